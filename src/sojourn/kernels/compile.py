@@ -1,0 +1,66 @@
+"""The one way a kernel is compiled."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder can be written to, so there is no cache
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, release the GIL, and cache on disk."""
+    return _compiled(function, fastmath={"contract"})
+
+
+def summing_kernel(function: Function) -> Function:
+    """A `kernel` whose sums may be reordered, which lets them use vector instructions."""
+    return _compiled(function, fastmath={"contract", "reassoc"})
+
+
+def _internal(function: Function, **options: Any) -> Function:
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
+def allocating_subroutine(function: Function) -> Function:
+    """A part of a kernel that Python never calls, and so needs no wrapper."""
+    return _internal(function)
+
+
+def subroutine(function: Function) -> Function:
+    """The same for a part that allocates no array, which spares it all reference counting."""
+    return _internal(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """A `subroutine` in a hot loop, where the cost of a call would show."""
+    return _internal(function, _nrt=False, forceinline=True)
+
+
+class _FirstCompilation(event.Listener):
+    """Explains the pause, once, when a kernel is not in the cache."""
+
+    announced = False
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if not self.announced and module.startswith("sojourn."):
+            self.announced = True
+            print("sojourn: compiling kernels for first use; later runs skip this", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompilation())

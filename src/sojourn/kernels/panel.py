@@ -1,0 +1,530 @@
+"""The panel kernel: `f = a' exp(Qt) b` for many intervals, with derivatives in the log rates.
+
+Q is uniformised: `R = I + Q/L`, with L the largest exit rate, and `f = sum_k w_k a' R^k b` with
+Poisson weights. No term is negative, so small probabilities keep their relative accuracy.
+Where `L t` is large the series covers a short step, which is then squared.
+
+Letters: K states, P transitions, `v_k = a' R^k`, `g_k = w_k b + R g_{k+1}`. Each local value is
+`Lanes`: one number for each row of a block.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sojourn.kernels.compile import allocating_subroutine, inlined, kernel, subroutine
+from sojourn.kernels.lanes import (
+    WIDTH,
+    any_above,
+    blocks,
+    clear,
+    full,
+    lane,
+    maximum,
+    padded,
+    with_lane,
+    zeros,
+)
+
+TOLERANCE = 1e-12  # bound on the omitted tail, relative to the result
+STIFF = 100.0  # past this L t, squaring is cheaper than the series
+STEP_TERMS = 15  # enough for a step with L h <= 1/2
+MAX_SQUARINGS = 200
+
+
+class Graph(NamedTuple):
+    """Allowed transitions. Indices are unsigned, which spares a wrap-around test at each use."""
+
+    source: np.ndarray
+    target: np.ndarray
+    incoming: np.ndarray  # transitions, sorted by target
+    incoming_end: np.ndarray  # where each state's run in `incoming` ends
+
+    @classmethod
+    def of(cls, source: Any, target: Any, n_states: int) -> "Graph":
+        ends = np.cumsum(np.bincount(target, minlength=n_states))
+        arrays = source, target, np.argsort(target, kind="stable"), ends
+        return cls(*(np.array(array, dtype=np.uint64) for array in arrays))
+
+
+class Ends(NamedTuple):
+    """What is known at both ends of each interval, as rows of a table of state weights."""
+
+    table: np.ndarray  # (m, K)
+    first: np.ndarray  # (n,) int32: a = table[first]
+    last: np.ndarray  # (n,) int32: b = table[last]
+    entered: np.ndarray  # (n,) 1.0 where `last` was entered at that instant, else 0.0
+
+
+def interval_logliks(
+    graph: Graph, rates: np.ndarray, gaps: np.ndarray, ends: Ends, order: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`log f` for each interval (n), its gradient (P, n) and its packed Hessian (P(P+1)/2, n).
+
+    `rates` is (P, n). Derivatives above `order` come back empty. The Hessian is the lower
+    triangle, row by row. Rows in order of gap are fastest, as a block runs to its longest series.
+    """
+    n = len(gaps)
+    rates, gaps = padded(rates), padded(gaps)
+    ends = Ends(ends.table, *map(padded, ends[1:]))
+    results = _outputs(len(rates), len(gaps), order)
+    loads = np.empty(len(gaps))
+    if _by_series(graph, rates, gaps, ends, order, loads, *results):
+        stiff = np.flatnonzero(~(loads <= STIFF))
+        results[0][stiff] = -np.inf
+        stiff = stiff[loads[stiff] < 2.0 ** (MAX_SQUARINGS - 1)]
+        if len(stiff):
+            rows = padded(stiff[np.argsort(loads[stiff], kind="stable")])
+            squared = _outputs(len(rates), len(rows), order)
+            chosen = Ends(ends.table, *(column[rows] for column in ends[1:]))
+            _by_squaring(graph, rates.take(rows, axis=1), gaps[rows], chosen, order, *squared)
+            for result, part in zip(results, squared, strict=True):
+                result[..., rows] = part
+    return results[0][:n], results[1][:, :n], results[2][:, :n]
+
+
+def _outputs(n_rates: int, n: int, order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    pairs = n_rates * (n_rates + 1) // 2
+    return np.empty(n), np.empty((n_rates * (order > 0), n)), np.empty((pairs * (order > 1), n))
+
+
+def transition_matrices(
+    graph: Graph, rates: np.ndarray, gaps: np.ndarray, discount: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`exp(Qt)` as (K, K, n) and, given a discount rate, `int_0^t exp((Q - discount) u) du`."""
+    n, n_states = len(gaps), len(graph.incoming_end)
+    rates, gaps = padded(rates), padded(gaps)
+    matrices = np.empty((n_states, n_states, len(gaps)))
+    integrals = np.empty((0 if discount is None else n_states, n_states, len(gaps)))
+    _matrices(graph, rates, gaps, float(discount or 0.0), matrices, integrals)
+    return matrices[..., :n], integrals[..., :n]
+
+
+@subroutine
+def _uniformise(graph: Graph, rates: Any, block: int, jump: Any, stay: Any) -> Any:
+    """Fill R, as `jump` off the diagonal and `stay` on it, and return L."""
+    clear(stay)
+    for p in range(len(jump)):
+        stay[graph.source[p]] += rates[p, block]
+    fastest = full(1e-300)
+    for r in range(len(stay)):
+        fastest = maximum(fastest, stay[r])
+    inverse = 1.0 / fastest
+    for p in range(len(jump)):
+        jump[p] = rates[p, block] * inverse
+    for r in range(len(stay)):
+        stay[r] = (fastest - stay[r]) * inverse
+    return fastest
+
+
+@subroutine
+def _read_ends(
+    graph: Graph, ends: Ends, rates: Any, block: int, a: Any, b: Any, direct: Any
+) -> None:
+    """Fill a and b. For an exact entry b holds rates, whose derivatives go in `direct`."""
+    for r in range(len(a)):
+        first, last = full(0.0), full(0.0)
+        for i in range(WIDTH):
+            row = np.uint64(block * WIDTH + i)
+            first = with_lane(first, i, ends.table[np.uint64(ends.first[row]), r])
+            last = with_lane(last, i, ends.table[np.uint64(ends.last[row]), r])
+        a[r], b[r] = first, last
+    entered = blocks(ends.entered)[block]
+    for p in range(len(direct)):
+        direct[p] = entered * rates[p, block] * b[graph.target[p]]
+    for r in range(len(b)):
+        b[r] *= 1.0 - entered
+    for p in range(len(direct)):
+        b[graph.source[p]] += direct[p]
+
+
+@inlined
+def _advance(graph: Graph, jump: Any, stay: Any, v: Any, k: int) -> None:
+    """`v[k + 1] = v[k] R`."""
+    begin = np.uint64(0)
+    for s in range(len(stay)):
+        total = v[k, s] * stay[s]
+        end = graph.incoming_end[s]
+        for edge in range(begin, end):
+            p = graph.incoming[edge]
+            total += v[k, graph.source[p]] * jump[p]
+        v[k + 1, s] = total
+        begin = end
+
+
+@subroutine
+def _series(graph: Graph, jump: Any, stay: Any, load: Any, b: Any, w: Any, v: Any) -> Any:
+    """Run v and w forward from `v[0]`; return the number of terms and `f exp(L t)`."""
+    largest, total = full(0.0), full(0.0)
+    for r in range(len(b)):
+        largest = maximum(largest, b[r])
+    w[0] = full(1.0)
+    for k in range(len(w) - 1):
+        term = full(0.0)
+        for r in range(len(b)):
+            term += v[k, r] * b[r]
+        total += w[k] * term
+        w[k + 1] = w[k] * load * (1.0 / (k + 1))
+        # The tail is below a geometric series of ratio load / (k + 2).
+        if not any_above(w[k + 1] * largest, TOLERANCE * total * (1.0 - load * (1.0 / (k + 2)))):
+            return k + 1, total
+        _advance(graph, jump, stay, v, k)
+    return len(w) - 1, total
+
+
+class _Scratch(NamedTuple):
+    g: Any  # (2, K)
+    pull: Any  # (P, terms): the derivative of f in log rate p, per unit of v_k[source]
+    dv: Any  # (terms, K)
+    first: Any  # (P,): df
+    second: Any  # (P, P): d2f = second + second' + diag(first)
+    tangents: Any  # (P, K): the derivatives of a' exp(Qt); empty if not wanted
+
+
+@allocating_subroutine
+def _scratch(n_states: int, n_rates: int, terms: int, n_tangents: Any) -> _Scratch:
+    return _Scratch(
+        zeros((2, n_states)),
+        zeros((n_rates, terms)),
+        zeros((terms, n_states)),
+        zeros((n_rates,)),
+        zeros((n_rates, n_rates)),
+        zeros((n_tangents, n_states)),
+    )
+
+
+@subroutine
+def _differentiate(
+    graph: Graph,
+    jump: Any,
+    stay: Any,
+    terms: int,
+    w: Any,
+    v: Any,
+    b: Any,
+    direct: Any,
+    order: int,
+    scratch: _Scratch,
+) -> None:
+    """Add the derivatives of `sum_k w_k v_k b` to `scratch.first` and `scratch.second`."""
+    g, pull, dv, first, second, tangents = scratch
+    source, target = graph.source, graph.target
+    clear(g)
+    for k in range(terms - 1, -1, -1):
+        now, later = k & 1, 1 - (k & 1)
+        for r in range(len(stay)):
+            g[now, r] = w[k] * b[r] + stay[r] * g[later, r]
+        for p in range(len(jump)):
+            r, s = source[p], target[p]
+            g[now, r] += jump[p] * g[later, s]
+            change = jump[p] * (g[later, s] - g[later, r]) + w[k] * direct[p]
+            pull[p, np.uint64(k)] = change
+            first[p] += v[np.uint64(k), r] * change
+    if order < 2:
+        return
+    for p in range(len(jump)):
+        for k in range(terms - 1):
+            _advance(graph, jump, stay, dv, k)
+            flow = v[k, source[p]] * jump[p]
+            dv[k + 1, source[p]] -= flow
+            dv[k + 1, target[p]] += flow
+        for q in range(len(jump)):
+            second[p, q] += _column_dot(dv, source[q], pull[q], terms)
+        for r in range(len(stay) if len(tangents) else 0):
+            tangents[p, r] = _column_dot(dv, r, w, terms)
+
+
+@inlined
+def _column_dot(v: Any, r: int, weights: Any, terms: int) -> Any:
+    total = full(0.0)
+    for k in range(terms):
+        total += v[k, r] * weights[k]
+    return total
+
+
+@subroutine
+def _write(
+    f: Any, shift: Any, scratch: _Scratch, block: int, loglik: Any, gradient: Any, hessian: Any
+) -> None:
+    """Turn the derivatives of f into those of `log f - shift`, and reset them."""
+    first, second = scratch.first, scratch.second
+    for i in range(WIDTH):
+        loglik[block * WIDTH + i] = np.log(lane(f, i)) - lane(shift, i)
+    inverse = 1.0 / f
+    for p in range(len(gradient)):
+        first[p] *= inverse
+        gradient[p, block] = first[p]
+    if len(hessian):
+        pair = 0
+        for p in range(len(first)):
+            for q in range(p + 1):
+                hessian[pair, block] = (second[p, q] + second[q, p]) * inverse - first[p] * first[q]
+                pair += 1
+            hessian[pair - 1, block] += first[p]
+        clear(second)
+    clear(first)
+
+
+@kernel
+def _by_series(
+    graph: Graph,
+    rates: Any,
+    gaps: Any,
+    ends: Ends,
+    order: int,
+    loads: Any,
+    loglik: Any,
+    gradient: Any,
+    hessian: Any,
+) -> int:
+    """Fill the results of all but the stiff rows, and count those."""
+    K, P = len(graph.incoming_end), len(rates)
+    q, t, slopes, curvatures = blocks(rates), blocks(gaps), blocks(gradient), blocks(hessian)
+    jump, direct, stay, a, b = zeros((P,)), zeros((P,)), zeros((K,)), zeros((K,)), zeros((K,))
+    room = 32 + K
+    w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, np.intp(0))
+    n_stiff = 0
+    for block in range(len(t)):
+        load = _uniformise(graph, q, block, jump, stay) * t[block]
+        blocks(loads)[block] = load
+        skipped = 0
+        for i in range(WIDTH):
+            if not loads[block * WIDTH + i] <= STIFF:
+                load = with_lane(load, i, 0.0)
+                skipped += 1
+        n_stiff += skipped
+        if skipped == WIDTH:
+            continue
+        _read_ends(graph, ends, q, block, a, b, direct)
+        while True:
+            for r in range(K):
+                v[0, r] = a[r]
+            terms, f = _series(graph, jump, stay, load, b, w, v)
+            if terms < room - 1 or room > 8 * STIFF:
+                break
+            room *= 2
+            w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, np.intp(0))
+        if order > 0:
+            _differentiate(graph, jump, stay, terms, w, v, b, direct, order, scratch)
+        _write(f, load, scratch, block, loglik, slopes, curvatures)
+    return n_stiff
+
+
+@subroutine
+def _halvings(load: Any) -> int:
+    count = 0
+    while count < MAX_SQUARINGS and any_above(load, full(0.5)):
+        load *= 0.5
+        count += 1
+    return count
+
+
+@subroutine
+def _poisson(load: Any, w: Any) -> None:
+    w[0] = total = full(1.0)
+    for k in range(1, len(w)):
+        w[k] = w[k - 1] * load * (1.0 / k)
+        total += w[k]
+    inverse = 1.0 / total
+    for k in range(len(w)):
+        w[k] *= inverse
+
+
+@subroutine
+def _powers(graph: Graph, jump: Any, stay: Any, v: Any) -> None:
+    """`v[r, k]` = row r of `R^k`."""
+    for r in range(len(v)):
+        row = v[r]
+        row[0, r] = full(1.0)
+        for k in range(len(row) - 1):
+            _advance(graph, jump, stay, row, k)
+
+
+@subroutine
+def _weighted_powers(v: Any, w: Any, out: Any) -> None:
+    for r in range(len(out)):
+        for s in range(len(out)):
+            out[r, s] = _column_dot(v[r], s, w, len(w))
+
+
+@subroutine
+def _add_product(left: Any, right: Any, out: Any) -> None:
+    for r in range(len(out)):
+        for s in range(len(out)):
+            total = out[r, s]
+            for u in range(len(out)):
+                total += left[r, u] * right[u, s]
+            out[r, s] = total
+
+
+@subroutine
+def _transpose(matrix: Any, out: Any) -> None:
+    for r in range(len(out)):
+        for s in range(len(out)):
+            out[r, s] = matrix[s, r]
+
+
+@inlined
+def _row_sum(matrix: Any, r: int) -> Any:
+    total = full(0.0)
+    for s in range(len(matrix)):
+        total += matrix[r, s]
+    return total
+
+
+@subroutine
+def _square(matrix: Any, out: Any) -> None:
+    """Rows are rescaled to sum to 1, or their rounding error would double at every squaring."""
+    clear(out)
+    _add_product(matrix, matrix, out)
+    for r in range(len(out)):
+        inverse = 1.0 / _row_sum(out, r)
+        for s in range(len(out)):
+            out[r, s] *= inverse
+
+
+@subroutine
+def _adjoints(M: Any, G: Any, levels: int, work: Any) -> None:
+    """Carry `G[i] = df/dM[i]` down from `levels`, where `M[i + 1] = M[i]^2`."""
+    for i in range(levels - 1, -1, -1):
+        _transpose(M[i], work)
+        clear(G[i])
+        _add_product(G[i + 1], work, G[i])
+        _add_product(work, G[i + 1], G[i])
+        # Changes in M have rows that sum to 0, so a row's mean only carries rounding error.
+        for r in range(len(work)):
+            mean = full(0.0)
+            for s in range(len(work)):
+                mean += M[i, r, s] * G[i, r, s]
+            for s in range(len(work)):
+                G[i, r, s] -= mean
+
+
+@subroutine
+def _square_tangents(M: Any, G: Any, levels: int, dM: Any, second: Any, work: Any) -> None:
+    """Carry the derivatives `dM` of `M[0]` up to `M[levels]`, adding their cross terms."""
+    P, K = dM.shape[0], dM.shape[1]
+    turned, product = work[0], work[1]
+    for i in range(levels):
+        for p in range(P):
+            _transpose(dM[p], turned)
+            clear(product)
+            _add_product(turned, G[i + 1], product)
+            for q in range(P):
+                total = second[p, q]
+                for r in range(K):
+                    for s in range(K):
+                        total += product[r, s] * dM[q, r, s]
+                second[p, q] = total
+        for p in range(P):
+            clear(product)
+            _add_product(dM[p], M[i], product)
+            _add_product(M[i], dM[p], product)
+            for r in range(K):
+                drift = _row_sum(product, r)
+                for s in range(K):
+                    dM[p, r, s] = product[r, s] - drift * M[i + 1, r, s]
+
+
+@kernel
+def _by_squaring(
+    graph: Graph,
+    rates: Any,
+    gaps: Any,
+    ends: Ends,
+    order: int,
+    loglik: Any,
+    gradient: Any,
+    hessian: Any,
+) -> None:
+    K, P = len(graph.incoming_end), len(rates)
+    q, t, slopes, curvatures = blocks(rates), blocks(gaps), blocks(gradient), blocks(hessian)
+    jump, direct, stay, a, b = zeros((P,)), zeros((P,)), zeros((K,)), zeros((K,)), zeros((K,))
+    w, v, scratch = zeros((STEP_TERMS,)), zeros((K, STEP_TERMS, K)), _scratch(K, P, STEP_TERMS, P)
+    dM, work, no_direct = zeros((P, K, K)), zeros((2, K, K)), zeros((P,))
+    M, G = zeros((1, K, K)), zeros((1, K, K))
+    for block in range(len(t)):
+        load = _uniformise(graph, q, block, jump, stay) * t[block]
+        _read_ends(graph, ends, q, block, a, b, direct)
+        levels = _halvings(load)
+        if levels >= len(M):
+            M, G = zeros((levels + 4, K, K)), zeros((levels + 4, K, K))
+        _poisson(load * 0.5**levels, w)
+        _powers(graph, jump, stay, v)
+        _weighted_powers(v, w, M[0])
+        for i in range(levels):
+            _square(M[i], M[i + 1])
+        f = full(0.0)
+        for r in range(K):
+            for s in range(K):
+                G[levels, r, s] = a[r] * b[s]
+                f += G[levels, r, s] * M[levels, r, s]
+        if order > 0:
+            _adjoints(M, G, levels, work[0])
+            for r in range(K):
+                _differentiate(
+                    graph, jump, stay, len(w), w, v[r], G[0, r], no_direct, order, scratch
+                )
+                for p in range(P):
+                    scratch.first[p] += a[r] * M[levels, r, graph.source[p]] * direct[p]
+                    for s in range(K):
+                        dM[p, r, s] = scratch.tangents[p, s]
+        if order > 1:
+            _square_tangents(M, G, levels, dM, scratch.second, work)
+            for p in range(P):
+                for u in range(P):
+                    scratch.second[p, u] += _column_dot(dM[p], graph.source[u], a, K) * direct[u]
+        _write(f, full(0.0), scratch, block, loglik, slopes, curvatures)
+
+
+@kernel
+def _matrices(
+    graph: Graph, rates: Any, gaps: Any, discount: float, matrices: Any, integrals: Any
+) -> None:
+    K, P = len(graph.incoming_end), len(rates)
+    q, t, out, out_integral = blocks(rates), blocks(gaps), blocks(matrices), blocks(integrals)
+    jump, stay, w, v = zeros((P,)), zeros((K,)), zeros((STEP_TERMS,)), zeros((K, STEP_TERMS, K))
+    M, squared, integral = zeros((K, K)), zeros((K, K)), zeros((K, K))
+    for block in range(len(t)):
+        fastest = _uniformise(graph, q, block, jump, stay)
+        levels = _halvings((fastest + discount) * t[block])
+        step = t[block] * 0.5**levels
+        _powers(graph, jump, stay, v)
+        _poisson(fastest * step, w)
+        _weighted_powers(v, w, M)
+        if len(integrals):
+            _time_weights(fastest, discount, step, w)
+            _weighted_powers(v, w, integral)
+        for _ in range(levels):
+            if len(integrals):
+                clear(squared)
+                _add_product(M, integral, squared)
+                decay = full(1.0)
+                for i in range(WIDTH if discount else 0):
+                    decay = with_lane(decay, i, np.exp(-discount * lane(step, i)))
+                for r in range(K):
+                    for s in range(K):
+                        integral[r, s] += decay * squared[r, s]
+                step *= 2.0
+            _square(M, squared)
+            M, squared = squared, M
+        for r in range(K):
+            for s in range(K):
+                out[r, s, block] = M[r, s]
+                if len(integrals):
+                    out_integral[r, s, block] = integral[r, s]
+
+
+@subroutine
+def _time_weights(fastest: Any, discount: float, step: Any, w: Any) -> None:
+    """`w_k`: the discounted time in one step that passes between events k and k + 1."""
+    rate = fastest + discount
+    _poisson(rate * step, w)
+    tail = full(0.0)
+    for k in range(len(w) - 1, -1, -1):
+        tail += w[k] * step * (1.0 / (k + 1))
+        w[k] = tail
+    undiscounted = full(1.0)
+    for k in range(len(w)):
+        w[k] *= undiscounted
+        undiscounted *= fastest / rate

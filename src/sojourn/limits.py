@@ -1,0 +1,8 @@
+"""Sizes past which input is refused at once. Each is well above real use."""
+
+STATES = 200
+RATES = 400  # transitions of a continuous-time model; the kernel's cost grows as their square
+PARAMETERS = 5_000
+FACTOR_LEVELS = 1_000
+FORMULA_CHARACTERS = 20_000
+FORMULA_TERMS = 2_000
