@@ -1,0 +1,1 @@
+"""Tables, panels, bouts, readers and formulas."""

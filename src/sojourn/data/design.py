@@ -1,0 +1,256 @@
+"""Design matrices, stored as (columns, rows), and the recipe that makes them again."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pandas.api import types
+
+from sojourn import limits
+from sojourn.data.columns import numbers
+from sojourn.data.expressions import FACTORS, LEARNED, Expression, expression
+from sojourn.data.formula import Formula, Product, codings, learned_basis
+from sojourn.data.labels import case_variants, coded, is_number, label, matching, recoded
+from sojourn.data.table import Table
+from sojourn.errors import DataError, ModelError
+from sojourn.saving import saved
+from sojourn.wording import choices, quoted
+
+INTERCEPT = "Intercept"
+
+
+@saved
+@dataclass(frozen=True)
+class Variable:
+    """One factor of a term, with what was learned from the data: levels, or a basis's state."""
+
+    text: str
+    is_code: bool
+    levels: tuple[str, ...] | None = None
+    state: Mapping[str, Any] = field(default_factory=dict)
+    width: int = 1
+
+    @property
+    def expression(self) -> Expression:
+        return expression(self.text, self.is_code)
+
+    @property
+    def name(self) -> str:
+        return (self.levels is not None and self.expression.column) or self.text
+
+    def column_names(self, reduced: bool) -> list[str]:
+        if self.levels is not None:
+            return [f"{self.name}[{level}]" for level in self.levels[self.skipped(reduced) :]]
+        return (
+            [f"{self.name}[{i + 1}]" for i in range(self.width)] if self.width > 1 else [self.name]
+        )
+
+    def skipped(self, reduced: bool) -> int:
+        # A factor with one level keeps its column, so that it is reported as having no effect.
+        return int(reduced and len(self.levels or ()) > 1)
+
+
+@saved
+@dataclass(frozen=True)
+class Encoder:
+    """Turns rows into the design matrix that a model was fitted with."""
+
+    variables: tuple[Variable, ...] = ()
+    products: tuple[tuple[Product, ...], ...] = (((),),)  # for each term
+    means: tuple[float, ...] = (1.0,)  # of the columns, in the fitted rows
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of data that are needed."""
+        return tuple(dict.fromkeys(c for v in self.variables for c in v.expression.columns))
+
+    @cached_property
+    def terms(self) -> dict[str, tuple[str, ...]]:
+        """The names of the design's columns, by the formula's term."""
+        return {
+            ":".join(self.variables[i].name for i, _ in max(term, key=len)) or INTERCEPT: tuple(
+                ":".join(parts) or INTERCEPT
+                for product in term
+                for parts in itertools.product(
+                    *(self.variables[i].column_names(reduced) for i, reduced in product)
+                )
+            )
+            for term in self.products
+            if term
+        }
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for names in self.terms.values() for name in names)
+
+    @property
+    def width(self) -> int:
+        return sum(
+            math.prod(len(self.variables[i].column_names(reduced)) for i, reduced in product)
+            for term in self.products
+            for product in term
+        )
+
+    def matrix(self, table: Table) -> np.ndarray:
+        """The design for new rows. A missing value or an unseen level is an error."""
+        if absent := [name for name in self.columns if not table.has(name)]:
+            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.")
+        for name in self.columns:
+            if (gaps := missing(table, [name])).any():
+                raise DataError(
+                    f"The model needs {name!r}, which is missing at {table.where(gaps)}."
+                )
+        return self._assembled([_applied(v, table) for v in self.variables], len(table))
+
+    def _assembled(self, values: list[np.ndarray], n_rows: int) -> np.ndarray:
+        def columns(index: int, reduced: bool) -> Any:
+            variable = self.variables[index]
+            if variable.levels is None:
+                return values[index]
+            return [
+                values[index] == i for i in range(variable.skipped(reduced), len(variable.levels))
+            ]
+
+        design = np.empty((self.width, n_rows))
+        rows = iter(design)
+        for product in itertools.chain(*self.products):
+            for parts in itertools.product(*(columns(*factor) for factor in product)):
+                row = next(rows)
+                row[:] = parts[0] if parts else 1.0
+                for part in parts[1:]:
+                    row *= part
+        return design
+
+
+def learn(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray]:
+    """The encoder and design for rows that have no missing values in the formula's columns."""
+    pairs = [_learned(factor, table) for factor in formula.factors]
+    variables = tuple(variable for variable, _ in pairs)
+    encoder = Encoder(
+        variables, codings(formula.terms, tuple(v.levels is not None for v in variables))
+    )
+    if encoder.width > limits.PARAMETERS:
+        raise ModelError(
+            f"{formula.text!r} makes {encoder.width:,} columns; the limit is {limits.PARAMETERS:,}."
+        )
+    if len(set(encoder.names)) < encoder.width:
+        raise ModelError(f"{formula.text!r} gives two terms one name. Remove or rename one.")
+    design = encoder._assembled([values for _, values in pairs], len(table))
+    return replace(encoder, means=tuple(design.mean(axis=1).tolist())), design
+
+
+def missing(table: Table, columns: Iterable[str]) -> np.ndarray:
+    """Which rows lack a value in any of the columns."""
+    gaps = np.zeros(len(table), dtype=bool)
+    for name in columns:
+        column = table.column(name)
+        if column.dtype.kind in "fiubmM":
+            gaps |= np.asarray(column.array.isna())
+        else:
+            gaps |= coded(column)[0] < 0
+    return gaps
+
+
+def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:
+    variable = Variable(factor.text, factor.column != factor.text)
+    if factor.function in FACTORS or (factor.function is None and _holds_labels(factor, table)):
+        codes, seen = _labels(factor, table)
+        if factor.function is None:
+            _check_is_factor(factor.text, table, codes, seen)
+        levels = _levels(factor, seen)
+        return replace(variable, levels=levels), recoded(codes, seen, levels)
+    values = _finite(factor, table)
+    if factor.function not in LEARNED:
+        return variable, values[None]
+    basis, state = learned_basis(factor, values, {})
+    if not np.isfinite(basis).all():
+        raise DataError(f"{factor.text} needs more distinct values than the data have.")
+    return replace(variable, state=state, width=len(basis)), basis
+
+
+def _applied(variable: Variable, table: Table) -> np.ndarray:
+    factor = variable.expression
+    if variable.levels is not None:
+        codes, seen = _labels(factor, table)
+        known = recoded(codes, [matching(name, variable.levels) for name in seen], variable.levels)
+        if (unseen := known < 0).any():
+            name = seen[codes[unseen.argmax()]]
+            raise DataError(
+                f"The fit never saw the level {name!r} of {variable.name!r}, at "
+                f"{table.where(unseen)}. {choices(name, variable.levels)}"
+            )
+        return known
+    values = _finite(factor, table)
+    if factor.function not in LEARNED:
+        return values[None]
+    return learned_basis(factor, values, dict(variable.state))[0]
+
+
+def _holds_labels(factor: Expression, table: Table) -> bool:
+    if factor.column is None:
+        return False
+    column = table.column(factor.column)
+    kind = "number" if column.dtype.kind in "fiub" else types.infer_dtype(column)
+    if kind.startswith(("date", "time", "period")):
+        raise DataError(
+            f"Column {factor.column!r} holds dates. Make it a number first, such as the year."
+        )
+    return kind not in ("number", "integer", "floating", "mixed-integer-float", "decimal")
+
+
+def _labels(factor: Expression, table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
+    if factor.column is None:
+        table = table.with_columns({factor.text: _finite(factor, table)})
+    return coded(table.column(factor.column or factor.text))
+
+
+def _check_is_factor(name: str, table: Table, codes: np.ndarray, seen: tuple[str, ...]) -> None:
+    """Refuse text that is more likely a slip than a set of levels."""
+    if table.column(name).dtype == "category":
+        return
+    remedy = f"Correct the cells, or write factor({name}) if each value is a level of its own."
+    numeric = np.array([is_number(level) for level in seen])
+    if numeric.sum() > max(1, (~numeric).sum()) and not numeric.all():
+        words = ~numeric[codes]
+        raise DataError(
+            f"Column {name!r} holds numbers, but also {seen[codes[words.argmax()]]!r} at "
+            f"{table.where(words)}. {remedy}"
+        )
+    if numeric.all() and len(seen) > 2:
+        raise DataError(
+            f"Column {name!r} holds numbers stored as text. Write I({name}) for a quantity, "
+            f"or factor({name}) for categories."
+        )
+    if variants := case_variants(seen):
+        raise DataError(f"Levels of {name!r} differ only in case: {quoted(variants)}. {remedy}")
+
+
+def _levels(factor: Expression, seen: tuple[str, ...]) -> tuple[str, ...]:
+    if len(seen) > limits.FACTOR_LEVELS:
+        raise DataError(
+            f"{factor.text!r} has {len(seen):,} levels; the limit is {limits.FACTOR_LEVELS:,}."
+        )
+    order = factor.options.get("levels", ())
+    if not isinstance(order, list | tuple):
+        raise ModelError(f"levels in {factor.text} should be a list.")
+    first = [label(factor.options["ref"])] if "ref" in factor.options else []
+    if unknown := [name for name in [*first, *map(label, order)] if name not in seen]:
+        raise DataError(
+            f"No row has the level {unknown[0]!r} in {factor.text}. {choices('', seen)}"
+        )
+    return tuple(dict.fromkeys([*first, *map(label, order), *seen]))
+
+
+def _finite(factor: Expression, table: Table) -> np.ndarray:
+    def equals(name: str, text: str) -> np.ndarray:
+        codes, seen = coded(table.column(name))
+        return np.array([level.casefold() == label(text).casefold() for level in seen])[codes]
+
+    values = np.asarray(factor.evaluate(lambda name: numbers(table, name), equals), dtype=float)
+    if not (finite := np.isfinite(values)).all():
+        raise DataError(f"{factor.text} is infinite or undefined at {table.where(~finite)}.")
+    return values

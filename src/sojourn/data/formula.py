@@ -1,0 +1,178 @@
+"""Formulas. This is the only module that uses formulaic.
+
+formulaic parses the formula, chooses full-rank codings and builds spline bases. It would run a
+term as Python, so it is never given one to evaluate.
+"""
+
+import copy
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn import limits
+from sojourn.data.expressions import Expression, expression
+from sojourn.errors import ModelError
+
+# A product of factors: each is an index into the formula's factors, and whether its first level
+# is left out. The intercept is the empty product.
+Product = tuple[tuple[int, bool], ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    response: str | None
+    factors: tuple[Expression, ...]
+    terms: tuple[tuple[int, ...], ...]  # indices into `factors`; () is the intercept
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the right-hand side reads."""
+        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.columns))
+
+
+def parse(text: object, *, response: bool = False) -> Formula:
+    """Parse `~ terms`, or `outcome ~ terms` where a `response` is expected."""
+    if not isinstance(text, str):
+        raise ModelError(f"A formula is text such as '~ age + sex', not {text!r}.")
+    if len(text) > limits.FORMULA_CHARACTERS:
+        raise ModelError(f"A formula may have {limits.FORMULA_CHARACTERS:,} characters at most.")
+    formula = _parsed(text.strip())
+    if response and formula.response is None:
+        raise ModelError(f"Put the outcome before the ~ in {text!r}, as in 'outcome ~ age + sex'.")
+    if not response and formula.response is not None:
+        raise ModelError(f"This formula takes nothing before the ~. Remove {formula.response!r}.")
+    return formula
+
+
+@lru_cache(maxsize=512)
+def _parsed(text: str) -> Formula:
+    left, tilde, right = text.partition("~")
+    response = (left.strip().strip("`") or None) if tilde else None
+    right = (right if tilde else left).strip()
+    if right == "1":
+        return Formula(text, response, (), ((),))
+    import formulaic
+
+    _check_expansion(right)
+    try:
+        parsed = formulaic.Formula(right)
+        if not right or not isinstance(parsed, formulaic.SimpleFormula):
+            raise ValueError("it needs one ~ and one list of terms, such as '~ age + sex' or '~ 1'")
+    except Exception as error:  # formulaic's parser raises many unrelated types
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise ModelError(f"Cannot read the formula {text[:200]!r}: {reason}.") from None
+    position: dict[tuple[str, bool], int] = {}
+    terms = []
+    for term in parsed:
+        factors = [(f.expr, f.eval_method.value) for f in term.factors if f.expr != "1"]
+        if any(method == "literal" for _, method in factors):
+            raise ModelError(f"Put arithmetic inside I(), as in I(2 * x), not {str(term)!r}.")
+        keys = [(code, method == "python") for code, method in factors]
+        terms.append(tuple(position.setdefault(key, len(position)) for key in keys))
+    if not terms:
+        raise ModelError(f"The formula {text!r} has no terms. '~ 1' means no covariates.")
+    return Formula(text, response, tuple(expression(*key) for key in position), tuple(terms))
+
+
+def _check_expansion(text: str) -> None:
+    """Bound the number of terms before formulaic multiplies them out."""
+    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\{[^}]*\}", "x", text)
+    tokens = re.findall(r"[\w.]+\(?|\*\*|%in%|\S", bare)
+    # For each open bracket: terms in finished summands, and the state of the current one.
+    sums, product, last, joined = [0.0], [1.0], [1.0], [""]
+    calls = 0
+    for token in tokens:
+        if calls or (token.endswith("(") and len(token) > 1):
+            calls += token.endswith("(") - (token == ")")
+            if calls:
+                continue
+            token = "x"
+        if token == "(":
+            for stack, start in ((sums, 0.0), (product, 1.0), (last, 1.0)):
+                stack.append(start)
+            joined.append("")
+        elif token in ("+", "-"):
+            sums[-1], product[-1], joined[-1] = sums[-1] + product[-1], 1.0, ""
+        elif token in ("*", ":", "/", "**", "^", "%in%"):
+            joined[-1] = token
+        else:
+            size = 1.0
+            if token == ")" and len(sums) > 1:
+                size = sums.pop() + product.pop()
+                last.pop(), joined.pop()
+            if joined[-1] in ("**", "^"):
+                power = min(int(token[:3]), 20) if token.isdecimal() else 20
+                if last[-1] == 1:
+                    raise ModelError("In a formula, write a power as I(x ** 2) or poly(x, 2).")
+                product[-1] *= last[-1] ** (power - 1) / 2
+            else:
+                crossed = joined[-1] in ("*", "/")
+                product[-1] = product[-1] * size + crossed * (product[-1] + size)
+            last[-1] = size
+        if sums[-1] + product[-1] > limits.FORMULA_TERMS:
+            raise ModelError(f"A formula may expand to {limits.FORMULA_TERMS:,} terms at most.")
+
+
+@lru_cache(maxsize=512)
+def codings(
+    terms: tuple[tuple[int, ...], ...], categorical: tuple[bool, ...]
+) -> tuple[tuple[Product, ...], ...]:
+    """For each term, the products that span it without repeating earlier terms."""
+    if not any(categorical):
+        return tuple((tuple((factor, False) for factor in term),) for term in terms)
+    if any(
+        2 ** sum(categorical[factor] for factor in term) > limits.FORMULA_TERMS for term in terms
+    ):
+        raise ModelError("An interaction may hold 10 factors at most.")
+    import formulaic
+
+    stand_in = pd.DataFrame(
+        {
+            f"f{i}": pd.Categorical(["a", "b"]) if c else [0.0, 1.0]
+            for i, c in enumerate(categorical)
+        }
+    )
+    plain = [":".join(f"f{factor}" for factor in term) or "1" for term in terms]
+    spec: Any = formulaic.Formula(plain, _ordering="none").get_model_matrix(stand_in).model_spec
+    return tuple(
+        tuple(
+            tuple(
+                sorted(
+                    ((int(f.factor.expr[1:]), f.reduced) for f in scoped.factors),
+                    key=lambda pair: term.index(pair[0]),
+                )
+            )
+            for scoped in entry.scoped_terms
+        )
+        for term, entry in zip(terms, spec.structure, strict=True)
+    )
+
+
+def learned_basis(
+    factor: Expression, values: np.ndarray, state: dict[str, Any]
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The columns of a spline, polynomial or scaling, and what it learned if `state` was empty."""
+    from formulaic.transforms import TRANSFORMS
+
+    options, state = dict(factor.options), copy.deepcopy(state)
+    if factor.function in ("cr", "cc"):
+        options["constraints"] = "center"  # otherwise collinear with the intercept
+    try:
+        if (
+            max(options.get("df") or 0, options.get("degree", 0), len(options.get("knots", ())))
+            > 100
+        ):
+            raise ValueError("it may have 100 columns at most")
+        transform: Any = TRANSFORMS[str(factor.function)]
+        with np.errstate(all="ignore"):
+            basis = transform(values, _state=state, **options)
+    except Exception as error:  # formulaic's transforms raise many unrelated types
+        raise ModelError(f"Cannot compute {factor.text}: {str(error).rstrip('.')}.") from None
+    basis = getattr(basis, "__wrapped__", basis)
+    columns = list(basis.values()) if isinstance(basis, dict) else np.atleast_2d(basis.T)
+    return np.array(columns, dtype=float), state

@@ -1,0 +1,71 @@
+"""Labels are text: `1`, `1.0` and `"1"` name one state or level."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+_WHOLE = re.compile(r"([+-]?\d+)\.0+")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def label(value: object) -> str:
+    """The text that names `value`."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    text = str(value).strip()
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def in_order(labels: Iterable[str]) -> tuple[str, ...]:
+    """Sorted by value if all are numbers, and as text otherwise."""
+    ordered = sorted(labels)
+    return tuple(sorted(ordered, key=float) if all(map(is_number, ordered)) else ordered)
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """A code for each cell (-1 if missing), and the values in the order of their codes."""
+    codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
+    return codes, pd.Index(values)
+
+
+def coded(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A code for each cell (-1 if missing or blank), and the labels in order.
+
+    A categorical column keeps its own order.
+    """
+    codes, values = distinct(column)
+    texts = [label(value) for value in values.tolist()]
+    names = dict.fromkeys(filter(None, texts))
+    labels = tuple(names) if isinstance(column.dtype, pd.CategoricalDtype) else in_order(names)
+    return recoded(codes, texts, labels), labels
+
+
+def recoded(codes: np.ndarray, old: Sequence[str | None], new: Sequence[str]) -> np.ndarray:
+    """Codes into `old` as codes into `new`; -1 for a label that `new` lacks."""
+    position = {name: code for code, name in enumerate(new)}
+    lookup = [-1 if name is None else position.get(name, -1) for name in old]
+    return np.array([*lookup, -1], dtype=np.int32)[codes]
+
+
+def matching(name: str, known: Sequence[str]) -> str | None:
+    """The one of `known` that `name` means, ignoring case only where that leaves no doubt."""
+    if name in known:
+        return name
+    alike = [other for other in known if other.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def case_variants(labels: Iterable[str]) -> list[str]:
+    """The labels that differ from another only in letter case."""
+    groups = defaultdict(list)
+    for name in labels:
+        groups[name.casefold()].append(name)
+    return [name for group in groups.values() if len(group) > 1 for name in group]

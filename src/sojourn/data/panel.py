@@ -1,0 +1,241 @@
+"""States seen at visits."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn import limits
+from sojourn.data import columns
+from sojourn.data.files import read_table
+from sojourn.data.labels import case_variants, coded, matching, recoded
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import DataError, ModelError
+from sojourn.summary import Summary
+from sojourn.wording import counted, listed, quoted
+
+
+class Panel:
+    """One row for each visit of each subject, in any order.
+
+    `frame` is a pandas or polars frame; `id`, `time` and `state` name its columns, and the rest
+    can serve as covariates. Dates become time since the earliest one, in `time_unit` (years of
+    365.25 days by default). Rows without an id or time and exact repeats are left out and
+    counted in `notes`. Two states at one time are an error.
+
+    `table`, `subject`, `times` and `codes` run over the visits in order of subject and time.
+    They include visits with no state, whose code is -1.
+    """
+
+    def __init__(
+        self,
+        frame: Any,
+        *,
+        id: str = "id",
+        time: str = "time",
+        state: str = "state",
+        time_unit: str | None = None,
+    ) -> None:
+        table = Table(as_frame(frame))
+        self.id, self.time, self.state = (table.resolve(name) for name in (id, time, state))
+        if self.id in (self.time, self.state) or self.time == self.state:
+            raise ModelError("id, time and state must name three different columns.")
+        table = replace(table, id=self.id)
+        subject, self.subjects = columns.groups(table, self.id)
+        times, self.time_unit, self.origin = columns.times(table, self.time, time_unit)
+        self.dropped: list[str] = []
+
+        rows = None
+        if (unplaced := (subject < 0) | np.isnan(times)).any():
+            self._drop(table, unplaced, f"with no {self.id} or {self.time}")
+            rows = np.flatnonzero(~unplaced)
+            subject, times = subject[rows], times[rows]
+        if not len(times):
+            raise DataError(f"No row has both {self.id!r} and {self.time!r}.")
+        if (order := _order(subject, times)) is not None:
+            subject, times = subject[order], times[order]
+            rows = order if rows is None else rows[order]
+        table = replace(table, rows=rows)
+        if (repeat := _tied(subject, times)).any():
+            table, keep = self._without_repeats(table, repeat)
+            subject, times = subject[keep], times[keep]
+        self.table = table.with_columns({self.time: times})
+        self.subject, self.times = subject, times
+
+    def _drop(self, table: Table, rows: np.ndarray, reason: str) -> None:
+        self.dropped.append(f"Left out {counted(rows.sum(), 'row')} {reason}: {table.where(rows)}.")
+
+    def _without_repeats(self, table: Table, repeat: np.ndarray) -> tuple[Table, np.ndarray]:
+        """Keep one row of each subject and time, preferring one that has a state."""
+        visit = np.concatenate([[0], np.cumsum(~repeat)])
+        rows = np.flatnonzero(np.bincount(visit)[visit] > 1)
+        codes, labels = coded(table.take(rows).column(self.state))
+        order = np.lexsort((codes < 0, visit[rows]))
+        rows, codes = rows[order], codes[order]
+        first = np.searchsorted(visit[rows], visit[rows])
+        folded = pd.factorize(np.array([name.casefold() for name in labels] + [""]))[0][codes]
+        if (conflict := np.flatnonzero((folded != folded[first]) & (codes >= 0))).size:
+            pair = [first[conflict[0]], conflict[0]]
+            raise DataError(
+                f"Two states at one time: {quoted(labels[code] for code in codes[pair])} at "
+                f"{table.where(rows[pair])}. Correct or remove one of the rows."
+                + f" There are {len(conflict):,} such pairs."
+                * (len(conflict) > 1)
+            )
+        extra = first != np.arange(len(rows))
+        keep = np.ones(len(table), dtype=bool)
+        keep[rows[extra]] = False
+        self._drop(table, ~keep, "as a duplicate of another")
+        twins = table.positions()[[rows[first[extra]], rows[extra]]]
+        return replace(table.take(keep), twins=twins), keep
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __repr__(self) -> str:
+        return f"<Panel: {counted(len(self), 'visit')} of {counted(self.n_subjects, 'subject')}>"
+
+    @property
+    def n_subjects(self) -> int:
+        return int(np.count_nonzero(np.diff(self.subject))) + 1
+
+    @property
+    def notes(self) -> list[str]:
+        """What was done to the data in reading them."""
+        if self.origin is None:
+            return list(self.dropped)
+        unit = f"{self.time_unit}{' of 365.25 days' * (self.time_unit == 'years')}"
+        return [f"Time is in {unit} since {self.origin:%Y-%m-%d}.", *self.dropped]
+
+    @cached_property
+    def _coded(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        column = replace(self.table, twins=None).column(self.state)
+        # A sample first, so that a continuous column is refused at once.
+        for part in (column.iloc[: 20 * limits.STATES], column):
+            codes, labels = coded(part)
+            if len(labels) > limits.STATES:
+                raise DataError(
+                    f"Column {self.state!r} has more than {limits.STATES} distinct values, the "
+                    "limit on states. Name the column of states, or group a measurement in bands."
+                )
+            if len(part) == len(column):
+                break
+        if not labels:
+            raise DataError(f"Column {self.state!r} is empty.")
+        return codes, labels
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The state column's labels as written, which `codes` index."""
+        return self._coded[1]
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self._coded[0]
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The states, where no model names them."""
+        if variants := case_variants(self.labels):
+            rarest = min(variants, key=lambda name: (self.codes == self.labels.index(name)).sum())
+            raise DataError(
+                f"Some states differ only in letter case: {quoted(variants, 12)}; see "
+                f"{self.table.where(self.codes == self.labels.index(rarest))}. Spell each state "
+                "one way, or name the transitions, whose spelling is then used."
+            )
+        return self.labels
+
+    def codes_in(self, states: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+        """Each visit's position in `states` (-1 for no state), and notes on matched spellings."""
+        meant = [matching(name, states) for name in self.labels]
+        codes = recoded(self.codes, meant, states)
+        if None in meant:
+            unknown = [name for name, found in zip(self.labels, meant, strict=True) if not found]
+            raise DataError(
+                f"The data hold {quoted(unknown)}, which the model does not: see "
+                f"{self.table.where((codes < 0) & (self.codes >= 0))}. Its states are "
+                f"{quoted(states, 12)}. Add transitions for the new state, or correct the rows."
+            )
+        changed = [f"{a!r} as {b!r}" for a, b in zip(self.labels, meant, strict=True) if a != b]
+        return codes, [f"Read the states {listed(changed)}."] * bool(changed)
+
+    def transition_counts(self) -> pd.DataFrame:
+        """How often each state (row) was followed by each (column) at the next visit."""
+        seen = self.codes >= 0
+        codes, size = self.codes[seen], len(self.states)
+        pairs = (codes[:-1] * size + codes[1:])[np.diff(self.subject[seen]) == 0]
+        return pd.DataFrame(
+            np.bincount(pairs, minlength=size * size).reshape(size, size),
+            index=pd.Index(self.states, name="from"),
+            columns=pd.Index(self.states, name="to"),
+        )
+
+    def describe(self) -> Summary:
+        """Subjects, visits, gaps and the table of consecutive states."""
+        seen = self.codes >= 0
+        subject = self.subject[seen]
+        visits = np.unique(subject, return_counts=True)[1]
+        gaps = np.diff(self.times[seen])[np.diff(subject) == 0]
+        spreads = {"visits per subject": visits, "gap between visits": gaps}
+        quartiles = pd.DataFrame(
+            [
+                [name, *np.percentile(x, [0, 25, 50, 75, 100])]
+                for name, x in spreads.items()
+                if len(x)
+            ],
+            columns=["of", "min", "25%", "median", "75%", "max"],
+        )
+        notes = self.notes
+        if not seen.all():
+            notes.append(f"No state at {self.table.where(~seen)}.")
+        if single := int((visits == 1).sum()):
+            notes.append(f"{counted(single, 'subject')} with only one visit.")
+        counts = self.transition_counts().rename_axis(index=None, columns=None)
+        counts.insert(0, "from \\ to", counts.index, allow_duplicates=True)
+        return Summary(
+            "Panel data",
+            facts={"subjects": len(visits), "visits": len(subject), "intervals": len(gaps)},
+            tables={"Spacing": quartiles, "Consecutive states": counts},
+            notes=notes,
+        )
+
+
+def _order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
+    """The order by subject and time, or None if the rows already have it."""
+    step = np.diff(subject)
+    if (step >= 0).all() and ((step > 0) | (times[1:] >= times[:-1])).all():
+        return None
+    rank = np.empty(len(times), dtype=np.int64)
+    rank[np.argsort(times)] = np.arange(len(times))
+    return np.argsort(subject * np.int64(len(times)) + rank)
+
+
+def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Whether each row but the first repeats the last one's subject and, up to rounding, time."""
+    return (subject[1:] == subject[:-1]) & (np.diff(times) <= 4e-16 * np.abs(times[1:]))
+
+
+def as_panel(data: Any) -> Panel:
+    if not isinstance(data, Panel):
+        raise DataError(
+            f"Expected a Panel, not {type(data).__name__}. "
+            "Make one with sj.Panel(frame, id=..., time=..., state=...)."
+        )
+    return data
+
+
+def read_panel(
+    path: str | os.PathLike[str],
+    *,
+    id: str = "id",
+    time: str = "time",
+    state: str = "state",
+    time_unit: str | None = None,
+) -> Panel:
+    """Read a `Panel` from a file. Messages then name the file's lines."""
+    frame = read_table(path, columns=[id, time, state], text=[id, state])
+    return Panel(frame, id=id, time=time, state=state, time_unit=time_unit)

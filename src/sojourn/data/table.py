@@ -1,0 +1,127 @@
+"""Some rows of the user's frame, which can always say where they came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.labels import label, matching
+from sojourn.errors import DataError
+from sojourn.wording import choices, listed
+
+LINE = "line"  # the name of an index that holds line numbers in a file
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas frame from pandas, polars, Arrow or a dict of columns."""
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=False)
+    if isinstance(data, Mapping):
+        scalars = all(np.ndim(value) == 0 for value in data.values())
+        try:
+            return pd.DataFrame(dict(data), index=[0] if scalars else None)
+        except ValueError as error:
+            raise DataError(f"These columns do not make a table: {error}.") from None
+    import narwhals as nw
+
+    other = nw.from_native(data, pass_through=True)
+    if isinstance(other, nw.LazyFrame):
+        other = other.collect()
+    if not isinstance(other, nw.DataFrame):
+        raise DataError(f"Expected a pandas or polars data frame, not {type(data).__name__}.")
+
+    def converted(column: Any) -> Any:
+        if isinstance(column.dtype, nw.Enum):
+            return pd.Categorical(column.to_list(), categories=column.dtype.categories)
+        if column.dtype.is_integer() and column.null_count():
+            return pd.array(column.to_list(), dtype="Int64")  # as floats, long ids would merge
+        return column.to_numpy()
+
+    return pd.DataFrame({name: converted(other[name]) for name in other.columns}, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows `rows` of `frame` (all, if None), with `derived` columns that take precedence.
+
+    `twins` pairs each row dropped as a duplicate (second row) with the one kept (first row), so
+    that a column is checked for disagreement between them only if it is used.
+    """
+
+    frame: pd.DataFrame
+    rows: np.ndarray | None = None
+    id: str | None = None
+    derived: Mapping[str, np.ndarray] = field(default_factory=dict)
+    twins: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.frame if self.rows is None else self.rows)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.frame.columns.tolist()]
+
+    def has(self, name: str) -> bool:
+        return name in self.derived or matching(name, self.names) is not None
+
+    def resolve(self, name: object) -> str:
+        """The frame's own spelling of a column name."""
+        found = matching(str(name), self.names)
+        if found is None:
+            raise DataError(f"There is no column {name!r}. {choices(str(name), self.names)}")
+        if self.names.count(found) > 1:
+            raise DataError(f"Two columns are called {found!r}. Rename or remove one.")
+        return found
+
+    def column(self, name: str) -> pd.Series:
+        """The cells of these rows, to be read by position."""
+        own = name if name in self.derived else self.resolve(name)
+        if own in self.derived:
+            return pd.Series(self.derived[own], copy=False)
+        whole = self._whole(own)
+        if self.twins is not None:
+            self._check_twins(own, whole, self.twins)
+        return whole if self.rows is None else pd.Series(whole.array.take(self.rows), copy=False)
+
+    def _whole(self, name: str) -> pd.Series:
+        return self.frame[self.frame.columns[self.names.index(name)]]
+
+    def _check_twins(self, name: str, whole: pd.Series, twins: np.ndarray) -> None:
+        kept, dropped = pd.factorize(whole.take(twins.ravel()))[0].reshape(2, -1)
+        if (differ := np.flatnonzero(kept != dropped)).size:
+            place = Table(self.frame, id=self.id).where(twins[:, differ[0]])
+            raise DataError(
+                f"Two rows for one time disagree on {name!r}: {place}. Correct or remove one."
+            )
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The rows picked by positions or by a mask."""
+        picked = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return replace(
+            self,
+            rows=picked if self.rows is None else self.rows[picked],
+            derived={name: values[picked] for name, values in self.derived.items()},
+        )
+
+    def with_columns(self, columns: Mapping[str, np.ndarray]) -> "Table":
+        return replace(self, derived={**self.derived, **columns})
+
+    def positions(self) -> np.ndarray:
+        """Where these rows are in the frame."""
+        return np.arange(len(self.frame)) if self.rows is None else self.rows
+
+    def where(self, rows: Any, most: int = 4) -> str:
+        """Such as `lines 3 and 4 (subject 17)`, for rows picked by positions or by a mask."""
+        positions = self.take(np.atleast_1d(rows)).positions()
+        shown, hidden = positions[:most], len(positions) - most
+        index = self.frame.index
+        noun = ("line" if index.name == LINE else "row") + "s" * (len(positions) > 1)
+        numbers = [label(name) for name in (index[shown] if index.is_unique else shown)]
+        text = f"{noun} {listed(numbers + [f'{hidden:,} more'] * (hidden > 0), most + 1)}"
+        if self.id is None:
+            return text
+        subjects = dict.fromkeys(map(label, self._whole(self.id).take(shown).dropna()))
+        return text + f" (subject{'s' * (len(subjects) > 1)} {listed(subjects)})" * bool(subjects)
