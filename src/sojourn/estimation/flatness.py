@@ -1,0 +1,110 @@
+"""Directions in which the likelihood is flat at its maximum, and what lies along them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.estimation.constraints import Coordinates
+from sojourn.estimation.newton import noise
+from sojourn.estimation.objective import Objective, Point
+
+_FALL = 0.05  # a loss of log-likelihood that no rounding or tilt of a direction explains
+
+
+class Spectrum:
+    """The information at a point, split into `curved` and `flat` directions (as columns)."""
+
+    def __init__(self, coordinates: Coordinates, point: Point) -> None:
+        curvature, axes = np.linalg.eigh(point.information)
+        is_flat = curvature < np.maximum(1e-5, 1e-7 * coordinates.reach(axes) ** 2)
+        self.flat, self.curved = axes[:, is_flat], axes[:, ~is_flat]
+        self.curvature = curvature[~is_flat]
+        self.root = self.curved / np.sqrt(self.curvature)  # covariance = root @ root.T
+        self._loose = self.flat / np.sqrt(np.maximum(np.abs(curvature[is_flat]), 1e-10))
+
+    def undetermined(self, combinations: np.ndarray) -> np.ndarray:
+        """Which rows, as linear functions of u, get their variance from the flat directions."""
+        loose, firm = (((combinations @ m) ** 2).sum(axis=1) for m in (self._loose, self.root))
+        return np.asarray(loose > 10 * firm)
+
+
+class Higher(Exception):
+    """Raised with a better point than the supposed maximum, from which to climb again."""
+
+    def __init__(self, u: np.ndarray) -> None:
+        self.u = u
+
+
+class Asymptote(NamedTuple):
+    """The likelihood rises for ever along `outward`, and falls within `depth` steps back."""
+
+    outward: np.ndarray  # one step moves the predictors by about 1
+    depth: float
+
+
+def asymptotes(
+    objective: Objective, point: Point, spectrum: Spectrum, keys: np.ndarray, start: np.ndarray
+) -> dict[int, Asymptote]:
+    """Those of the undetermined `keys` that run to infinity. The others lie on a ridge."""
+    flat, coordinates = spectrum.flat, objective.coordinates
+    travel = flat @ (flat.T @ (point.u - start))
+    tried: dict[bytes, Asymptote | None] = {}
+
+    def along(move: np.ndarray) -> Asymptote | None:
+        if not move.any():
+            return None
+        move = move * np.copysign(1.0, move @ travel) / coordinates.reach(move)
+        name = (move.round(5) + 0.0).tobytes()
+        if name not in tried:
+            tried[name] = _asymptote(objective, point, move)
+        return tried[name]
+
+    found = {}
+    for key in keys.tolist():
+        own = flat @ (coordinates.basis[key] @ flat)
+        asymptote = along(own)
+        # Under complete separation, coefficients can only run off together.
+        if asymptote is None and abs(own @ travel) > 0.3 * np.linalg.norm(own) * np.linalg.norm(
+            travel
+        ):
+            asymptote = along(travel)
+        if asymptote is not None:
+            found[key] = asymptote
+    return found
+
+
+def _asymptote(objective: Objective, point: Point, move: np.ndarray) -> Asymptote | None:
+    for outward in (move, -move):
+        depth = next((d for d, loss in _losses(objective, point, -outward) if loss > _FALL), None)
+        if depth is not None:
+            level = _loss(objective, point, point.u + (1.5 * depth + 4) * outward) < _FALL
+            return Asymptote(outward, depth) if level else None
+    return None
+
+
+def _losses(objective: Objective, point: Point, move: np.ndarray) -> Iterator[tuple[float, float]]:
+    farthest = 40 + 1.5 * max(-(point.u @ move) / (move @ move), 0.0)
+    distance = 2.0
+    while distance < farthest:
+        yield distance, _loss(objective, point, point.u + distance * move)
+        distance += max(2.0, distance / 10)
+
+
+def _loss(objective: Objective, point: Point, u: np.ndarray) -> float:
+    loss = point.loglik - objective.value(u)
+    if loss < -max(1e-6, 100 * noise(point.loglik)):
+        raise Higher(u)
+    return loss
+
+
+def retreat(objective: Objective, point: Point, found: dict[int, Asymptote]) -> np.ndarray:
+    """A point nearly as good, back where Newton can feel each asymptote. Refits start here."""
+    u, loglik = point.u, point.loglik
+    for asymptote in {id(a): a for a in found.values()}.values():
+        for share in (0.85, 0.7, 0.4):
+            nearer = u - share * asymptote.depth * asymptote.outward
+            if (value := objective.value(nearer)) > loglik - _FALL:
+                u, loglik = nearer, value
+                break
+    return u

@@ -1,0 +1,99 @@
+"""Newton's method on the exact Hessian, safeguarded one eigen-direction at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.estimation.objective import Objective, Point
+
+TOLERANCE = 1e-9  # on the Newton decrement: the last step is 3e-5 standard errors
+_WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
+_RADIUS = (2.0, 16.0)  # the first and the largest bound on a step in any one direction
+_STRETCH = 4.0
+_EXTRA_STEPS = 12
+
+
+class Optimum(NamedTuple):
+    point: Point  # the last one evaluated
+    u: np.ndarray  # with the final step, which is too small to need evaluating
+    loglik: float
+    converged: bool
+    iterations: int
+    concave: bool  # at every point after the start
+
+
+def noise(loglik: float) -> float:
+    """How far a log-likelihood of this size can move by rounding and truncation alone."""
+    return 1e-12 * (1.0 + abs(loglik))
+
+
+def newton(
+    objective: Objective,
+    start: np.ndarray,
+    *,
+    tolerance: float = TOLERANCE,
+    max_iterations: int = 200,
+    within: np.ndarray | None = None,
+) -> Optimum:
+    """Climb from `start`, moving only along the orthonormal columns of `within` if given."""
+    point = objective.point(start)
+    radius, concave, extra, polished = _RADIUS[0], True, 0, False
+    for iteration in range(max_iterations):
+        if point.loglik == -np.inf:
+            break
+        curvature, axes = _eigen(point.information, within)
+        slope = point.gradient @ axes
+        floor = max(1e-10, 1e-14 * curvature.max(initial=0.0))
+        # A convex direction is climbed as if it were concave, and no step passes the radius.
+        step = slope / np.maximum(np.maximum(np.abs(curvature), floor), np.abs(slope) / radius)
+        gain = float(slope @ step)
+        weak = np.abs(curvature) < _WEAK
+        concave &= iteration == 0 or not (curvature < -_WEAK).any()
+        if gain < tolerance:
+            rising = curvature < -100 * floor
+            saddle = curvature < -_WEAK
+            if extra < _EXTRA_STEPS and (saddle.any() or (np.abs(step[rising]) > 0.1).any()):
+                # The slope is nil, but this is a saddle or the flat foot of a hill.
+                step[saddle] = np.copysign(1.0, slope[saddle])
+                extra += 1
+            elif weak.any() and not polished:
+                # Along a curved ridge the curvature is only as small as the slope across it.
+                step[weak], polished = 0.0, True
+            else:
+                step[weak] = 0.0
+                u, loglik = point.u + axes @ step, point.loglik + float(slope @ step) / 2
+                return Optimum(point, u, loglik, not saddle.any(), iteration, concave)
+        trials = [step * 0.25**k for k in range(12)]
+        if gain < 10 * _WEAK and weak.any():
+            # On an asymptote each plain step gains only a factor of e.
+            running = weak & (np.abs(step) * objective.coordinates.reach(axes) > 0.5)
+            trials[:0] = [np.where(running, _STRETCH, 1.0) * step] * bool(running.any())
+        found = _first_ascent(objective, point, [axes @ trial for trial in trials])
+        if found is None:
+            stalled_at_top = gain < 1e4 * max(tolerance, noise(point.loglik))
+            return Optimum(point, point.u, point.loglik, stalled_at_top, iteration, concave)
+        longest = np.abs((found.u - point.u) @ axes).max()
+        if longest > 0.99 * radius:
+            radius = min(1.5 * radius, _RADIUS[1])
+        elif longest < 0.5 * np.abs(step).max():
+            radius = max(2 * longest, 0.5)
+        point = found
+    return Optimum(point, point.u, point.loglik, False, iteration + 1, concave)
+
+
+def _eigen(information: np.ndarray, within: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    if within is None:
+        return np.linalg.eigh(information)
+    curvature, axes = np.linalg.eigh(within.T @ information @ within)
+    return curvature, within @ axes
+
+
+def _first_ascent(objective: Objective, point: Point, moves: list[np.ndarray]) -> Point | None:
+    least = point.loglik - noise(point.loglik)
+    for attempt, move in enumerate(moves):
+        # The first move nearly always succeeds, so only later ones are screened by value.
+        if attempt == 0 or objective.value(point.u + move) >= least:
+            trial = objective.point(point.u + move)
+            if trial.loglik >= least:
+                return trial
+    return None

@@ -1,0 +1,46 @@
+"""A weighted likelihood as a function of free coordinates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.estimation.constraints import Constraints, Coordinates
+from sojourn.estimation.likelihood import Likelihood
+
+
+class Point(NamedTuple):
+    u: np.ndarray
+    loglik: float  # -inf where anything overflowed
+    gradient: np.ndarray
+    information: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    likelihood: Likelihood
+    coordinates: Coordinates
+    weights: Sequence[np.ndarray]  # of each part's records
+    on_evaluation: Callable[[], None] | None = None
+
+    def value(self, u: np.ndarray) -> float:
+        loglik = self.likelihood.evaluate(self.coordinates.working(u), self.weights, 0).loglik
+        return loglik if np.isfinite(loglik) else -np.inf
+
+    def point(self, u: np.ndarray) -> Point:
+        if self.on_evaluation is not None:
+            self.on_evaluation()
+        working = self.coordinates.working(u)
+        loglik, gradient, hessian, _ = self.likelihood.evaluate(working, self.weights, 2)
+        if not (np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
+            return Point(u, -np.inf, np.zeros(len(u)), np.zeros((len(u), len(u))))
+        directions = self.coordinates.directions
+        return Point(u, loglik, gradient @ directions, -directions.T @ hessian @ directions)
+
+    def reweighted(self, unit_weights: np.ndarray | None) -> "Objective":
+        """The same model with other weights on the subjects, as resampling needs."""
+        return replace(self, weights=self.likelihood.record_weights(unit_weights))
+
+    def constrained(self, constraints: Constraints) -> "Objective":
+        return replace(self, coordinates=Coordinates(self.likelihood.layout, constraints))

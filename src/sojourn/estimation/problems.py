@@ -1,0 +1,163 @@
+"""What a fit cannot estimate, in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sojourn.estimation.layout import Predictor
+from sojourn.estimation.links import LINKS
+from sojourn.estimation.solution import Solution
+from sojourn.saving import saved
+from sojourn.wording import listed, quoted
+
+_FEW_EVENTS = 3.0  # per covariate term
+_WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
+
+
+@saved
+@dataclass(frozen=True)
+class Problem:
+    """`kind` is `boundary`, `not_identified`, `not_converged`, or one particular to a model."""
+
+    kind: str
+    params: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def diagnose(solution: Solution) -> tuple[Problem, ...]:
+    layout = solution.objective.likelihood.layout
+    problems = list(_collinear(solution))
+    if not solution.optimum.converged:
+        message = (
+            f"The fit did not converge in {solution.optimum.iterations} iterations, so no estimate "
+            "or error can be trusted. Simplify the model, or pass control=sj.Control(...) with "
+            "more iterations or restarts."
+        )
+        return (*problems, Problem("not_converged", layout.keys, message))
+    ridge: list[str] = []
+    for predictor, span in zip(layout.predictors, layout.key_spans, strict=True):
+        own = range(span.start, span.stop)
+        idle = [layout.keys[k] for k in own if k in solution.idle]
+        if running := [k for k in own if k in solution.asymptotes]:
+            problems.append(_boundary(solution, predictor, running, idle))
+        else:
+            ridge += idle
+        ridge += [layout.keys[k] for k in own if solution.undetermined[k] and k not in running]
+    if ridge:
+        message = (
+            f"The data cannot determine {listed(ridge, 12)}: other values fit exactly as well. "
+            "Usually a state or a covariate level has nobody at risk, a covariate is constant "
+            "among those at risk, or only a combination of parameters affects what is seen. Remove "
+            "the terms, or constrain them with equal= or fixed=. The other estimates stand."
+        )
+        problems.append(Problem("not_identified", tuple(ridge), message))
+    return tuple(problems)
+
+
+def _boundary(
+    solution: Solution, predictor: Predictor, running: list[int], idle: list[str]
+) -> Problem:
+    layout, basis = solution.objective.likelihood.layout, solution.objective.coordinates.basis
+    keys = [layout.keys[k] for k in running]
+    natural = np.exp if predictor.link == "identity" else LINKS[predictor.link].natural
+    level_only = keys == [predictor.keys[0]] and predictor.basis.has_intercept
+    findings = []
+    for k, key in zip(running, keys, strict=True):
+        rises = basis[k] @ solution.asymptotes[k].outward > 0
+        with np.errstate(over="ignore"):
+            end, limit = (
+                natural(np.inf if rises else -np.inf),
+                natural(solution.limits[k].coefficient),
+            )
+        is_level = key == predictor.keys[0] and predictor.basis.has_intercept
+        subject = (
+            f"the {predictor.quantity} of {predictor.name}" if is_level else f"the ratio for {key}"
+        )
+        if is_level:
+            subject = subject + f" ({key})" if key != predictor.name else key
+        bound = f"95% profile {'lower' if rises else 'upper'} limit {limit:.4g}"
+        if not np.isfinite(solution.limits[k].coefficient):
+            bound = "the profile likelihood gives no limit"
+        findings.append(
+            f"{subject} is estimated at {'infinity' if end == np.inf else f'{end:g}'} ({bound})"
+        )
+    if not level_only:
+        cause = (
+            f"For some covariate values {predictor.name} never happens, or always does "
+            f"(separation), "
+            "or it has too few events for its terms. Merge levels, drop the term there, or share "
+            "its effect with equal="
+        )
+    elif predictor.quantity != "rate":
+        cause = "The data fit best at that extreme. Report the limit, or use the simpler model"
+    elif rises:
+        cause = (
+            "The move is too fast for the spacing of the observations to measure. Merge the "
+            "states, "
+            "fix the rate with fixed=, or report the limit"
+        )
+    else:
+        cause = (
+            "The data are explained as well without this move. Remove it from the model, or report "
+            "the limit"
+        )
+    text = "; ".join(findings[:6]) + f"; and so for {len(findings) - 6} more" * (len(findings) > 6)
+    opening = "On the boundary: " + text
+    unused = f" Its effects ({listed(idle)}) cannot be estimated and are held at 0." * bool(idle)
+    return Problem(
+        "boundary", (*keys, *idle), f"{opening}. {cause}.{unused} The other estimates stand."
+    )
+
+
+def _collinear(solution: Solution) -> Iterator[Problem]:
+    coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
+    if not len(coordinates.aliases):
+        return
+    terms = [key.removeprefix(p.name + ":") for p in layout.predictors for key in p.keys]
+    sizes = np.linalg.norm(layout.to_working, axis=0)
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for alias in coordinates.aliases:
+        share = np.abs(alias) * sizes
+        involved = np.flatnonzero(
+            (share > 1e-8 * share.max()) | (coordinates.is_aliased & (alias != 0))
+        )
+        dropped = next(terms[k] for k in involved if coordinates.is_aliased[k])
+        others = dict.fromkeys(terms[k] for k in involved if terms[k] != dropped)
+        groups.setdefault((dropped, *others), []).extend(layout.keys[k] for k in involved)
+    for (dropped, *partners), keys in groups.items():
+        if set(partners) <= {"Intercept"}:
+            cause = f"{dropped!r} does not vary in the rows used, so its effect cannot be estimated"
+        else:
+            cause = (
+                f"{quoted([*partners, dropped], 12)} are collinear: one follows from the others, "
+                f"so "
+                "their separate effects cannot be estimated"
+            )
+        remedy = f"{dropped!r} was dropped (held at 0). Remove it from the formula"
+        choice = ", or remove the one that matters least; the others include its effect"
+        choice *= not set(partners) <= {"Intercept"}
+        yield Problem("not_identified", tuple(dict.fromkeys(keys)), f"{cause}. {remedy}{choice}.")
+
+
+def cautions(solution: Solution) -> tuple[str, ...]:
+    """Notes on predictors that are estimable, but only just."""
+    coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
+    errors = np.linalg.norm(coordinates.directions @ solution.spectrum.root, axis=1) / layout.scale
+    sparse, wide = [], []
+    for predictor, span in zip(layout.predictors, layout.spans, strict=True):
+        n_terms = span.stop - span.start - 1
+        if errors[span].max(initial=0.0) > _WIDE:
+            wide.append(predictor.name)
+        # The variance of a log rate or log odds is about one over the number of events.
+        elif n_terms > 0 and errors[span.start] ** 2 * _FEW_EVENTS * n_terms > 1:
+            sparse.append(predictor.name)
+    notes = [
+        f"Too few events for the number of terms on {listed(sparse)}: effects there may be "
+        "exaggerated. Use fewer terms there, or share effects with equal=.",
+        f"The data say very little about {listed(wide)}. Prefer confint(method='profile') there.",
+    ]
+    return tuple(note for note, names in zip(notes, (sparse, wide), strict=True) if names)

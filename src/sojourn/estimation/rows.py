@@ -1,0 +1,147 @@
+"""Likelihoods that are sums over rows: a kernel in the predictors, carried back to coefficients."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sojourn.estimation.basis import Basis
+from sojourn.estimation.layout import Layout
+from sojourn.estimation.likelihood import Derivatives
+from sojourn.kernels.linear import fill_predictors, weighted_products
+
+# kernel(predictors (P, n), order) gives each row's log-likelihood (n), its gradient (P, n) and
+# its Hessian (P(P+1)/2, n), packed as the lower triangle, row by row. It may overwrite its input.
+RowKernel = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+class Wiring:
+    """Connects a run of a layout's predictors (all by default) to their coefficients.
+
+    Predictors with the same `Basis` object share one design. Methods take those designs, whitened
+    and contiguous, in the order of `bases`.
+    """
+
+    def __init__(self, layout: Layout, predictors: slice = slice(None)) -> None:
+        chosen, spans = layout.predictors[predictors], layout.spans[predictors]
+        self.n_predictors, self.n_working = len(chosen), layout.size
+        self.span = slice(spans[0].start, spans[-1].stop)
+        self.size = self.span.stop - self.span.start
+        self.bases: list[Basis] = list(dict.fromkeys(predictor.basis for predictor in chosen))
+        self._members = [np.flatnonzero([p.basis is basis for p in chosen]) for basis in self.bases]
+        starts = np.array([span.start for span in spans]) - self.span.start
+        self._slots = [
+            starts[members, None] + np.arange(len(basis.reach))
+            for members, basis in zip(self._members, self.bases, strict=True)
+        ]
+        self._blocks = []
+        for g, h in itertools.combinations_with_replacement(range(len(self.bases)), 2):
+            left, right = self._members[g], self._members[h]
+            i, j = np.nonzero((left[:, None] >= right) | (g != h))
+            high, low = np.maximum(left[i], right[j]), np.minimum(left[i], right[j])
+            rows, columns = self._slots[g][i, :, None], self._slots[h][j, None, :]
+            cells = rows * self.size + columns, columns * self.size + rows
+            self._blocks.append((g, h, high * (high + 1) // 2 + low, *cells))
+
+    def predictors(self, working: np.ndarray, designs: Sequence[np.ndarray]) -> np.ndarray:
+        values = np.empty((self.n_predictors, designs[0].shape[1]))
+        for members, slots, design in zip(self._members, self._slots, designs, strict=True):
+            fill_predictors(working[self.span], slots, design, members, values)
+        return values
+
+    def gradient(
+        self, slopes: np.ndarray, weights: np.ndarray, designs: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        gradient = np.empty(self.size)
+        ones = np.ones((1, len(weights)))
+        for members, slots, design in zip(self._members, self._slots, designs, strict=True):
+            gradient[slots] = weighted_products(slopes, members, weights, design, ones, False)[
+                ..., 0
+            ]
+        return gradient
+
+    def hessian(
+        self, curvatures: np.ndarray, weights: np.ndarray, designs: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        hessian = np.empty(self.size**2)
+        for g, h, pairs, cells, mirrored in self._blocks:
+            block = weighted_products(curvatures, pairs, weights, designs[g], designs[h], g == h)
+            hessian[cells] = hessian[mirrored] = block
+        return hessian.reshape(self.size, self.size)
+
+    def row_gradients(self, slopes: np.ndarray, designs: Sequence[np.ndarray]) -> np.ndarray:
+        """Each row's gradient in all the layout's working coefficients, as (n, size)."""
+        gradients = np.zeros((self.n_working, slopes.shape[1]))
+        for members, slots, design in zip(self._members, self._slots, designs, strict=True):
+            gradients[self.span][slots] = slopes[members, None] * design
+        return gradients.T
+
+
+@dataclass(frozen=True, eq=False)
+class RowPart:
+    """A `Part` made of a kernel that is bound to some rows, and those rows of the designs."""
+
+    wiring: Wiring
+    designs: Sequence[np.ndarray]
+    kernel: RowKernel
+
+    @property
+    def size(self) -> int:
+        return int(self.designs[0].shape[1])
+
+    def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
+        wiring, designs = self.wiring, self.designs
+        loglik, slopes, curvatures = self.kernel(wiring.predictors(working, designs), order)
+        total = float((loglik * weights).sum())
+        if (
+            np.isnan(total) and not weights.all()
+        ):  # an impossible row of weight 0 counts for nothing
+            for values in (loglik, slopes, curvatures)[: order + 1]:
+                values[..., weights == 0] = 0.0
+            total = float((loglik * weights).sum())
+        gradient = hessian = np.empty(0)
+        if order > 0:
+            gradient = wiring.gradient(np.ascontiguousarray(slopes), weights, designs)
+        if order > 1:
+            hessian = wiring.hessian(np.ascontiguousarray(curvatures), weights, designs)
+        return Derivatives(total, gradient, hessian, wiring.span)
+
+    def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        loglik, slopes, _ = self.kernel(self.wiring.predictors(working, self.designs), 1)
+        return loglik, self.wiring.row_gradients(slopes, self.designs)
+
+
+def runs(n_rows: int, most: int = 4096) -> list[slice]:
+    """Nearly equal runs of at most `most` rows: one, or an even number for threads to share."""
+    count = -(-n_rows // most)
+    step = -(-n_rows // (count + count % 2 * (count > 1)))
+    step += -step % 16
+    return [slice(begin, min(begin + step, n_rows)) for begin in range(0, n_rows, step)]
+
+
+def pool(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
+    """One row of each kind, and each row's kind; None unless that at least halves the rows."""
+    n = len(columns[0])
+    sample = slice(None, None, max(1, n // max(500, 20 * int(np.sqrt(n)))))
+    hashes = _hashes([column[sample] for column in columns])
+    # With kinds of two rows or more, a sample of m rows expects m^2 / 2n repeats or more.
+    if len(hashes) - len(pd.unique(hashes)) < len(hashes) ** 2 / (4 * n):
+        return None
+    kinds, distinct = pd.factorize(_hashes(columns))
+    if 2 * len(distinct) > n:
+        return None
+    examples = np.empty(len(distinct), dtype=np.intp)
+    examples[kinds] = np.arange(n)
+    exact = all((column[examples][kinds] == column).all() for column in columns)
+    return (examples, kinds) if exact else None
+
+
+def _hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        hashes ^= np.asarray(column, dtype=float).view(np.uint64)
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+    return hashes

@@ -1,0 +1,119 @@
+"""The best optimum: one climb, and seeded restarts only when that one gives cause."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.flatness import Spectrum
+from sojourn.estimation.newton import Optimum, newton
+from sojourn.estimation.objective import Objective
+
+_ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
+_SAME = 1e-3  # optima this close in log-likelihood count as one
+_AGREEING, _MOST = 3, 24  # restarts when all agree, and when there are several optima
+_SAMPLED_FROM = 24  # with this many parts, the neighbourhood is found on a sample of them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control:
+    """Optimiser settings. The defaults need no tuning.
+
+    `restarts` is the number of random starts; None makes them only when the first fit gives cause.
+    """
+
+    restarts: int | None = None
+    max_iterations: int = 200
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.max_iterations < 1 or (self.restarts or 0) < 0:
+            raise ModelError("max_iterations must be positive, and restarts not negative.")
+
+
+def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum:
+    """Maximise from the working coefficients `start`."""
+    likelihood = objective.likelihood
+    first = objective.coordinates.nearest(start)
+    if (near := _from_sample(objective, start, control)) is not None:
+        best = newton(objective, near, max_iterations=control.max_iterations)
+        if _is_interior(objective, best):
+            return best
+    best = newton(objective, first, max_iterations=control.max_iterations)
+    if not objective.coordinates.size:
+        return best
+    several = False
+
+    def consider(working: np.ndarray) -> None:
+        nonlocal best, several
+        u = objective.coordinates.nearest(working)
+        other = newton(objective, u, tolerance=_ROUGH, max_iterations=control.max_iterations)
+        several |= abs(other.loglik - best.loglik) > _SAME
+        if other.loglik > best.loglik + 1e-6:
+            other = newton(objective, other.u, max_iterations=control.max_iterations)
+            if not is_degenerate(objective, other, best):
+                best = other
+
+    for working in likelihood.other_starts:
+        consider(working)
+    if control.restarts or (control.restarts is None and _gives_cause(objective, best)):
+        rng = np.random.default_rng(control.seed)
+        for count in range(control.restarts or _MOST):
+            if control.restarts is None and count >= _AGREEING and not several:
+                break
+            consider(_drawn(objective, rng, count))
+    if best.loglik == -np.inf:
+        raise DataError(
+            "The data have probability 0 at every starting value. Check any fixed values, and "
+            "look for an extreme time or covariate."
+        )
+    return best
+
+
+def _from_sample(objective: Objective, start: np.ndarray, control: Control) -> np.ndarray | None:
+    """The optimum of every few parts, if it is clean. That spares most passes over large data."""
+    likelihood = objective.likelihood
+    if len(likelihood.parts) < _SAMPLED_FROM or control.restarts:
+        return None
+    every = slice(None, None, max(8, len(likelihood.parts) // 24))
+    parts = replace(likelihood, parts=likelihood.parts[every])
+    sample = replace(objective, likelihood=parts, weights=objective.weights[every])
+    optimum = search(sample, start, control)
+    return optimum.u if _is_interior(sample, optimum) else None
+
+
+def _is_interior(objective: Objective, optimum: Optimum) -> bool:
+    return optimum.converged and not Spectrum(objective.coordinates, optimum.point).flat.size
+
+
+def _gives_cause(objective: Objective, optimum: Optimum) -> bool:
+    likelihood = objective.likelihood
+    if likelihood.concave:
+        return optimum.loglik == -np.inf
+    if not (optimum.concave and _is_interior(objective, optimum)):
+        return True
+    return bool(likelihood.suspect and likelihood.suspect(objective.coordinates.working(optimum.u)))
+
+
+def _drawn(objective: Objective, rng: np.random.Generator, count: int) -> np.ndarray:
+    """A start with other levels but the same effects, since wild effects find degenerate optima."""
+    likelihood, layout = objective.likelihood, objective.likelihood.layout
+    if likelihood.draw_start is not None:
+        return likelihood.draw_start(rng)
+    together = (1.0, -0.5, 2.0, 0.0)[count % 4]
+    shifts = together + rng.normal(0.0, 0.5 + 0.5 * min(count, 3), len(layout.predictors))
+    return likelihood.start + layout.flat_start(shifts) * layout.scale
+
+
+def is_degenerate(objective: Objective, other: Optimum, best: Optimum) -> bool:
+    """Whether `other` buys a small gain with absurd effects on a predictor with few events."""
+    if not best.converged or other.loglik > best.loglik + 3.0:
+        return False
+    layout = objective.likelihood.layout
+
+    def effects(optimum: Optimum) -> np.ndarray:
+        curved = Spectrum(objective.coordinates, optimum.point).curved
+        working = objective.coordinates.working(curved @ (optimum.u @ curved)) / layout.scale
+        return np.array([np.linalg.norm(working[span][1:]) for span in layout.spans])
+
+    return bool((effects(other) > np.maximum(effects(best) + 1.5, 2.5)).any())

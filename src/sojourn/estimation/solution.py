@@ -1,0 +1,123 @@
+"""A maximum together with its likelihood: what profiles, refits and resampling start from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sojourn.estimation.flatness import Asymptote, Higher, Spectrum, asymptotes, retreat
+from sojourn.estimation.newton import Optimum, newton
+from sojourn.estimation.objective import Objective
+from sojourn.estimation.profile import Limit, profile_limit
+from sojourn.estimation.search import Control, is_degenerate, search
+from sojourn.estimation.weights import Weighting
+
+LOSS_95 = 1.920729410347062  # half the 95% point of chi-square on 1 df
+_CLIMBS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    objective: Objective
+    weighting: Weighting
+    optimum: Optimum
+    spectrum: Spectrum
+    base: np.ndarray  # a start for refits: the optimum, drawn back from any boundary
+    undetermined: np.ndarray  # by key: on a boundary or a ridge
+    asymptotes: dict[int, Asymptote] = field(default_factory=dict)
+    limits: dict[int, Limit] = field(default_factory=dict)  # one-sided, 95%
+    idle: tuple[int, ...] = ()  # effects held at 0 as their whole predictor is undetermined
+
+    @property
+    def working(self) -> np.ndarray:
+        return self.objective.coordinates.working(self.optimum.u)
+
+    def boundary_limit(self, key: int, loss: float) -> Limit:
+        """The one finite profile limit of a coefficient that runs to infinity."""
+        step = -2.0 * self.asymptotes[key].outward
+        return profile_limit(self.objective, key, self.base, self.optimum.loglik, step, loss)
+
+    def profile_limits(self, key: int, loss: float) -> list[Limit]:
+        """Both profile limits of a coefficient that has a standard error."""
+        spread = self.objective.coordinates.basis[key] @ self.spectrum.root
+        step = np.sqrt(2 * loss) * self.spectrum.root @ spread / np.linalg.norm(spread)
+        top = self.optimum.loglik
+        return [
+            profile_limit(self.objective, key, self.base, top, side, loss) for side in (-step, step)
+        ]
+
+
+def solve(
+    objective: Objective, weighting: Weighting, start: np.ndarray, control: Control
+) -> Solution:
+    """Maximise, then examine any flat direction. If that finds higher ground, climb again."""
+    optimum = search(objective, start, control)
+    for _ in range(_CLIMBS):
+        if not optimum.converged:
+            break
+        reduced, nearer, idle = _without_idle_effects(objective, optimum)
+        try:
+            return replace(_examined(reduced, weighting, nearer, start), idle=idle)
+        except Higher as higher:
+            u = objective.coordinates.nearest(reduced.coordinates.working(higher.u))
+            optimum = newton(objective, u, max_iterations=control.max_iterations)
+    spectrum = Spectrum(objective.coordinates, optimum.point)
+    undetermined = spectrum.undetermined(objective.coordinates.basis)
+    optimum = optimum._replace(converged=False)
+    return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
+
+
+def _examined(
+    objective: Objective, weighting: Weighting, optimum: Optimum, start: np.ndarray
+) -> Solution:
+    coordinates = objective.coordinates
+    spectrum = Spectrum(coordinates, optimum.point)
+    undetermined = spectrum.undetermined(coordinates.basis)
+    if not undetermined.any():
+        return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
+    keys = np.flatnonzero(undetermined)
+    found = asymptotes(objective, optimum.point, spectrum, keys, coordinates.nearest(start))
+    base = retreat(objective, optimum.point, found)
+    solution = Solution(objective, weighting, optimum, spectrum, base, undetermined, found)
+    limits = {}
+    for key in found:
+        limits[key] = solution.boundary_limit(key, LOSS_95)
+        if (higher := limits[key].higher) is not None:
+            other = newton(objective, higher)
+            if other.converged and not is_degenerate(objective, other, optimum):
+                raise Higher(other.u)
+    return replace(solution, limits=limits)
+
+
+def _without_idle_effects(
+    objective: Objective, optimum: Optimum
+) -> tuple[Objective, Optimum, tuple[int, ...]]:
+    """Hold at 0 the effects on a predictor whose level is undetermined, if that costs nothing.
+
+    A rate of 0 is 0 whatever its effects are, and they would only drift.
+    """
+    coordinates, layout = objective.coordinates, objective.likelihood.layout
+    if not coordinates.size or len(layout.keys) == len(layout.predictors):
+        return objective, optimum, ()
+    spectrum = Spectrum(coordinates, optimum.point)
+    if not spectrum.flat.size:
+        return objective, optimum, ()
+    undetermined = spectrum.undetermined(coordinates.basis)
+    share_flat = np.linalg.norm(coordinates.directions @ spectrum.flat, axis=1) / layout.scale
+    candidates: Iterable[list[int]] = [
+        [key for key in range(keys.start + 1, keys.stop) if undetermined[key]]
+        for predictor, span, keys in zip(
+            layout.predictors, layout.spans, layout.key_spans, strict=True
+        )
+        if predictor.basis.has_intercept and share_flat[span.start] > 0.999
+    ]
+    idle: list[int] = []
+    for effects in filter(None, candidates):
+        trial = objective.constrained(
+            objective.coordinates.constraints.holding(dict.fromkeys(effects, 0.0))
+        )
+        refit = newton(trial, trial.coordinates.nearest(objective.coordinates.working(optimum.u)))
+        if refit.converged and refit.loglik > optimum.loglik - 1e-6:
+            objective, optimum = trial, refit._replace(iterations=optimum.iterations)
+            idle += effects
+    return objective, optimum, tuple(idle)

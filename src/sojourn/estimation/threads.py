@@ -1,0 +1,64 @@
+"""One shared thread pool. Work is split the same way for any number of threads."""
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+from sojourn.errors import ModelError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """`SOJOURN_THREADS`, or else the processors that this process may use."""
+    setting = os.environ.get("SOJOURN_THREADS")
+    if not setting:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ModelError(f"SOJOURN_THREADS should be a positive whole number, not {setting!r}.")
+    return int(setting)
+
+
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, thread_name_prefix="sojourn")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item, in order. The caller works too, so calls can nest."""
+    spare = thread_count() - 1 if len(items) > 1 else 0
+    if not spare:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    tickets = itertools.count()
+    failed = False
+
+    def work() -> None:
+        nonlocal failed
+        try:
+            while not failed and (index := next(tickets)) < len(items):
+                results[index] = function(items[index])
+        except BaseException:
+            failed = True
+            raise
+
+    futures = [_pool(spare).submit(work) for _ in range(min(spare, len(items) - 1))]
+    try:
+        work()
+    finally:
+        started = [future for future in futures if not future.cancel()]
+    for future in started:
+        future.result()
+    return results

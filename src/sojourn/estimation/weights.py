@@ -1,0 +1,60 @@
+"""Weights that say what they are, and the clusters that errors are robust to."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.errors import DataError
+from sojourn.estimation.likelihood import Likelihood
+
+
+class Sampling(NamedTuple):
+    """A column of sampling weights. Their scale is immaterial, and errors are sandwich errors."""
+
+    column: str
+
+
+class Frequency(NamedTuple):
+    """A column of counts: each subject stands for that many identical, independent subjects."""
+
+    column: str
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """Weights and cluster codes, one for each unit."""
+
+    given: np.ndarray | None = None
+    sampling: bool = False
+    clusters: np.ndarray | None = None
+    by_subject: bool = False  # the clusters are the subjects themselves
+
+    @property
+    def robust(self) -> bool:
+        return self.sampling or self.clusters is not None
+
+    @property
+    def scale(self) -> float:
+        """What the given weights are multiplied by. Sampling weights sum to the effective size."""
+        if self.given is None or not self.sampling:
+            return 1.0
+        return float(self.given.sum() / (self.given**2).sum())
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return None if self.given is None else self.given * self.scale
+
+    def cluster_scores(self, likelihood: Likelihood, working: np.ndarray) -> tuple[np.ndarray, int]:
+        """Rows whose cross-product is the sandwich's filling, and the number of clusters."""
+        groups = np.arange(likelihood.n_units) if self.clusters is None else self.clusters
+        weights = self.weights
+        present = np.bincount(likelihood.units, minlength=len(groups)) > 0
+        if weights is not None:
+            present &= weights > 0
+        count = len(np.unique(groups[present]))
+        if weights is not None and self.by_subject and not self.sampling:
+            count, weights = int(weights[present].sum()), np.sqrt(weights)  # each copy is a cluster
+        if count < 2:
+            raise DataError("Robust errors need two or more clusters, and the data have one.")
+        return likelihood.grouped_scores(working, groups, weights)[1], count
