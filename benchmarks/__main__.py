@@ -1,0 +1,40 @@
+"""Print the benchmark table. Arguments pick suites, or single cases as `suite.case`.
+
+A suite is a module of this package with `CASES`: functions that each yield `Result`s.
+"""
+
+import importlib
+import pkgutil
+import platform
+import sys
+
+import benchmarks
+from sojourn.estimation.threads import thread_count
+
+
+def main(picked):
+    print(f"Python {platform.python_version()}, {platform.machine()}, {thread_count()} threads\n")
+    print("| Work | Against | sojourn | Theirs | Ratio | Goal |\n|---|---|---|---|---|---|")
+    for module in pkgutil.iter_modules(benchmarks.__path__):
+        wanted = [name for name in picked if name.partition(".")[0] == module.name]
+        if module.name == "__main__" or (picked and not wanted):
+            continue
+        for case in getattr(importlib.import_module(f"benchmarks.{module.name}"), "CASES", ()):
+            if not picked or {module.name, f"{module.name}.{case.__name__}"} & set(wanted):
+                for result in case():
+                    print(row(result), flush=True)
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def row(result):
+    ratio = result.theirs / result.ours
+    sizes = (f"{figure(value)} {result.unit}" for value in (result.ours, result.theirs))
+    goal = f"{figure(result.goal)}x" + (", missed" if ratio < result.goal else "")
+    return f"| {' | '.join([result.work, result.peer, *sizes, figure(ratio) + 'x', goal])} |"
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

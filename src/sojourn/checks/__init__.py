@@ -1,0 +1,1 @@
+"""Hypothesis tests, diagnostics and comparisons of models."""

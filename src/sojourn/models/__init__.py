@@ -1,0 +1,1 @@
+"""Model families. Each has a description, a likelihood and a result."""

@@ -1,0 +1,122 @@
+"""From formulas to linear predictors: for the fit, and again for new rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.design import Encoder, learn
+from sojourn.data.formula import parse
+from sojourn.data.graph import parse_transitions
+from sojourn.data.table import Table
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.basis import Basis
+from sojourn.estimation.layout import Predictor
+from sojourn.saving import saved
+from sojourn.wording import choices
+
+
+@saved
+@dataclass(frozen=True)
+class Equation:
+    """A predictor as a fit remembers it. The default encoder is an intercept alone."""
+
+    name: str
+    keys: tuple[str, ...]
+    encoder: Encoder = Encoder()  # noqa: RUF009
+
+
+def as_formulas(formula: Any) -> str | dict[str, str]:
+    """One formula, or a dict of them by `from->to`, checked and with its keys normalised."""
+    if not isinstance(formula, Mapping):
+        return parse(formula).text
+    by_transition: dict[str, str] = {}
+    for names, text in formula.items():
+        for name in parse_transitions([names]):
+            if name in by_transition:
+                raise ModelError(f"There are two formulas for {name!r}.")
+            by_transition[name] = parse(text).text
+    return by_transition
+
+
+def formula_for_each(formula: str | Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    """Each name's formula. One that a dict leaves out has an intercept only."""
+    if isinstance(formula, str):
+        return dict.fromkeys(names, formula)
+    if unknown := [name for name in formula if name not in names]:
+        raise ModelError(
+            f"There is a formula for {unknown[0]!r}, which the model lacks. "
+            f"{choices(unknown[0], names)}"
+        )
+    return {name: formula.get(name, "~ 1") for name in names}
+
+
+def formula_columns(formulas: Sequence[str] | Mapping[str, str]) -> tuple[str, ...]:
+    """The columns that any of the formulas reads."""
+    texts = formulas.values() if isinstance(formulas, Mapping) else formulas
+    return tuple(
+        dict.fromkeys(name for text in dict.fromkeys(texts) for name in parse(text).columns)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Designs:
+    """Equations with their predictors, and the whitened design (columns, rows) of each basis.
+
+    `matrices` is in the order of first use, which is the order that `Wiring` expects.
+    """
+
+    equations: tuple[Equation, ...]
+    predictors: tuple[Predictor, ...]
+    matrices: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, formulas: Mapping[str, str], table: Table, quantity: str = "rate") -> "Designs":
+        """Keys are `name:term`, or just `term` for the name "". Equal formulas share a design."""
+        shared: dict[str, tuple[Encoder, Basis, np.ndarray]] = {}
+        equations, predictors = [], []
+        for name, text in formulas.items():
+            if text not in shared:
+                encoder, design = learn(parse(text), table)
+                if not design.any():
+                    raise DataError(f"Every term of {text!r} is 0 in the rows used.")
+                shared[text] = (encoder, *Basis.of(design))
+            encoder, basis, _ = shared[text]
+            keys = tuple(f"{name}:{term}" if name else term for term in encoder.names)
+            equations.append(Equation(name, keys, encoder))
+            predictors.append(Predictor(name or "the outcome", keys, basis, quantity=quantity))
+        return cls(tuple(equations), tuple(predictors), tuple(z for _, _, z in shared.values()))
+
+    def take(self, rows: np.ndarray | slice) -> list[np.ndarray]:
+        """Some rows of each design, contiguous, as a part needs them."""
+        if isinstance(rows, slice):
+            return [np.ascontiguousarray(matrix[:, rows]) for matrix in self.matrices]
+        return [matrix.take(rows, axis=1) for matrix in self.matrices]
+
+
+class Covariates:
+    """New rows encoded for some equations, or the fitted rows' means if `table` is None."""
+
+    def __init__(
+        self, equations: Sequence[Equation], keys: Sequence[str], table: Table | None
+    ) -> None:
+        position = {key: index for index, key in enumerate(keys)}
+        self.table, self.n_rows = table, 1 if table is None else len(table)
+        self.slots = {e.name: np.array([position[key] for key in e.keys]) for e in equations}
+        self.designs: dict[str, np.ndarray] = {}
+        made: dict[tuple[object, ...], np.ndarray] = {}
+        for equation in equations:
+            encoder = equation.encoder
+            identity = (encoder.names, encoder.means)
+            if identity not in made:
+                made[identity] = (
+                    np.array(encoder.means)[:, None] if table is None else encoder.matrix(table)
+                )
+            self.designs[equation.name] = made[identity]
+
+    def predictors(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
+        """Each equation's value in each row."""
+        return {
+            name: coefficients[self.slots[name]] @ design for name, design in self.designs.items()
+        }

@@ -1,0 +1,255 @@
+"""The result of fitting any model."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.design import INTERCEPT
+from sojourn.errors import ModelError, SojournError, SojournWarning
+from sojourn.estimation.constraints import find_keys
+from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate
+from sojourn.estimation.intervals import delta_interval
+from sojourn.estimation.links import LINKS
+from sojourn.estimation.problems import Problem
+from sojourn.models.equations import Equation
+from sojourn.models.model import Source
+from sojourn.models.sample import Sample
+from sojourn.saving import UNSAVED, write_document
+from sojourn.summary import Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """Estimates for raw covariates in the user's units, with their uncertainty and `problems`.
+
+    A parameter on a boundary has no standard error. `params` holds the finite value at which the
+    likelihood stopped changing, so that it can be evaluated; `table()` shows the limit itself.
+    """
+
+    model: Any
+    estimate: Estimate
+    equations: tuple[Equation, ...]
+    sample: Sample
+    source: Source | None = field(default=None, metadata=UNSAVED)
+
+    title: ClassVar[str] = "Fitted model"
+    ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
+
+    def __repr__(self) -> str:
+        trouble = f", problems: {len(self.problems)}" * bool(self.problems)
+        return f"<{self.title}: {self.n_params} parameters, loglik {self.loglik:.3f}{trouble}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "source": None}  # like a saved fit, a pickle holds no rows
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.estimate.keys, name="parameter")
+
+    @property
+    def _slopes(self) -> np.ndarray:
+        values = self.estimate.reported(self.estimate.coefficients)
+        return np.array(
+            [LINKS[k].slope(v) for k, v in zip(self.estimate.links, values, strict=True)]
+        )
+
+    @property
+    def params(self) -> pd.Series:
+        return pd.Series(
+            self.estimate.reported(self.estimate.coefficients), self._index, name="estimate"
+        )
+
+    @property
+    def se(self) -> pd.Series:
+        """Standard errors; NaN for a parameter that is fixed, on a boundary or not identified."""
+        return pd.Series(self.estimate.errors * self._slopes, self._index, name="se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of `params`: 0 for one that is held, NaN for one with no error."""
+        status = np.array(self.estimate.status)
+        factor = np.select(
+            [status == FREE, np.isin(status, (FIXED, DROPPED))], [self._slopes, 0], np.nan
+        )
+        root = self.estimate.root * factor[:, None]
+        return pd.DataFrame(root @ root.T, self._index, self._index)
+
+    @property
+    def loglik(self) -> float:
+        return self.estimate.loglik
+
+    @property
+    def aic(self) -> float:
+        return self.estimate.aic
+
+    @property
+    def n_params(self) -> int:
+        """Free parameters: a shared one counts once, and a fixed or dropped one not at all."""
+        return self.estimate.n_params
+
+    @property
+    def n_obs(self) -> int:
+        return self.sample.n_obs
+
+    @property
+    def n_subjects(self) -> int:
+        return self.sample.n_subjects
+
+    @property
+    def converged(self) -> bool:
+        return self.estimate.converged
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(self.estimate.problems)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed or left out, and cautions that fall short of a problem."""
+        return [*self.sample.notes, *self.sample.dropped, *self.estimate.notes]
+
+    def fitted_from(self, purpose: str) -> Source:
+        """The data and likelihood, which a loaded fit does not have."""
+        if self.source is None:
+            raise SojournError(
+                f"{purpose} needs the data, which a saved fit does not hold. Fit again."
+            )
+        return self.source
+
+    def confint(
+        self, level: float = 0.95, *, method: str = "wald", params: Any = None
+    ) -> pd.DataFrame:
+        """`lower` and `upper` limits by `"wald"` or `"profile"`, for all keys or those in `params`.
+
+        A parameter on a boundary always gets its one-sided profile limit.
+        """
+        if method not in ("wald", "profile"):
+            raise ModelError(f"method should be 'wald' or 'profile', not {method!r}.")
+        estimate = self.estimate
+        names = estimate.keys if params is None else [params] if isinstance(params, str) else params
+        chosen = (
+            range(len(names))
+            if params is None
+            else [i for n in names for i in find_keys(n, estimate.keys)]
+        )
+        half = estimate.critical(level) * estimate.errors
+        limits = estimate.coefficients[:, None] + half[:, None] * [-1, 1]
+        for key in chosen:
+            if estimate.status[key] in (LOW, HIGH):
+                limit = self._boundary_limit(key, level)
+                limits[key] = (-np.inf, limit) if estimate.status[key] == LOW else (limit, np.inf)
+            elif method == "profile" and estimate.status[key] == FREE:
+                limits[key] = self._profile_limits(key, half[key])
+        lower, upper = (estimate.reported(side) for side in limits.T)
+        return pd.DataFrame({"lower": lower, "upper": upper}, self._index).iloc[list(chosen)]
+
+    def _boundary_limit(self, key: int, level: float) -> float:
+        if level == 0.95:
+            return float(self.estimate.limits[key])
+        solution = self.fitted_from("A profile limit at another level").solution
+        z = replace(self.estimate, df=None).critical(level)
+        return solution.boundary_limit(key, z**2 / 2).coefficient
+
+    def _profile_limits(self, key: int, half_width: float) -> tuple[float, float]:
+        solution = self.fitted_from("A profile interval").solution
+        # Relative to the model-based error, so that robust errors rescale the threshold.
+        naive = np.linalg.norm(solution.objective.coordinates.basis[key] @ solution.spectrum.root)
+        lower, upper = solution.profile_limits(key, float(half_width / naive) ** 2 / 2)
+        if lower.higher is not None or upper.higher is not None:
+            message = (
+                f"The profile of {self.estimate.keys[key]} rises above the fitted maximum, so "
+                f"there "
+                "are several. Usually a transition has too few events for its terms; simplify it."
+            )
+            warnings.warn(message, SojournWarning, stacklevel=3)
+        return lower.coefficient, upper.coefficient
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each parameter: equation, term, estimate, se, lower, upper, pvalue, status."""
+        estimate = self.estimate
+        status = np.array(estimate.status)
+        ends = np.select([status == LOW, status == HIGH], [-np.inf, np.inf], estimate.coefficients)
+        ends[~np.isin(status, (FREE, FIXED, LOW, HIGH))] = np.nan
+        owner = {key: equation.name for equation in self.equations for key in equation.keys}
+        equations = [owner.get(key, "") for key in estimate.keys]
+        table = pd.DataFrame(
+            {
+                "equation": equations,
+                "term": [
+                    k.removeprefix(e + ":") for k, e in zip(estimate.keys, equations, strict=True)
+                ],
+                "estimate": estimate.reported(ends),
+                "se": self.se,
+            },
+            self._index,
+        ).join(self.confint(level))
+        pvalues = estimate.pvalues(estimate.coefficients / estimate.errors)
+        return table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
+
+    def _is_effect(self) -> np.ndarray:
+        effects = {
+            key
+            for equation in self.equations
+            for key, term in zip(equation.keys, equation.encoder.names, strict=True)
+            if term != INTERCEPT
+        }
+        return np.array([key in effects for key in self.estimate.keys])
+
+    def ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """The exponential of each covariate effect, with limits."""
+        table = self.table(level)[self._is_effect()].drop(columns="se")
+        with np.errstate(over="ignore"):
+            return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "lower", "upper")})
+
+    def derived(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        labels: Mapping[str, Any],
+        link: str = "identity",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """A long table of `function(coefficients)`: `labels`, estimate, se, lower and upper."""
+        interval = delta_interval(self.estimate, function, link, level)
+        return pd.DataFrame({**labels, **{k: v.ravel() for k, v in interval._asdict().items()}})
+
+    def summary(self) -> Summary:
+        """The fit as text, or as HTML in a notebook."""
+        facts = {
+            "subjects": self.n_subjects,
+            self.sample.unit: self.n_obs,
+            "log-likelihood": self.loglik,
+            "-2 log L": -2 * self.loglik,
+            "parameters": self.n_params,
+            "AIC": self.aic,
+            "converged": self.converged,
+        }
+        tables = {name: _tidied(table) for name, table in self.summary_tables().items()}
+        return Summary(self.title, facts, tables, [p.message for p in self.problems], self.notes)
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        return {
+            "Coefficients, with 95% limits": self.table(),
+            f"{self.ratio_name}, with 95% limits": self.ratios(),
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it."""
+        counts = tuple(text.partition(": ")[0].rstrip(".") + "." for text in self.sample.dropped)
+        write_document(path, replace(self, sample=replace(self.sample, dropped=counts)))
+
+
+def _tidied(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the status of free parameters, or a text column that is then blank."""
+    if "status" in table:
+        table = table.assign(status=table["status"].replace(FREE, ""))
+    return table.drop(
+        columns=[c for c in ("equation", "status") if c in table and not table[c].any()]
+    )

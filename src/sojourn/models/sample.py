@@ -1,0 +1,34 @@
+"""What a fit remembers of its data: counts and a checksum, and no subject's rows."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from sojourn.saving import saved
+
+
+@saved
+@dataclass(frozen=True)
+class Sample:
+    """`dropped` has a sentence for each kind of row left out: `what and why: where`."""
+
+    n_subjects: int
+    n_obs: int
+    unit: str  # what n_obs counts, in the plural
+    responses: int  # the `checksum` of all that the likelihood explains
+    notes: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+
+
+def checksum(*arrays: np.ndarray, previous: int = 0) -> int:
+    """Equal for two fits only if their log-likelihoods are of the same observations."""
+    for array in arrays:
+        previous = zlib.crc32(np.ascontiguousarray(array).data, previous)
+    return previous
+
+
+def canonical(codes: np.ndarray, labels: tuple[str, ...]) -> np.ndarray:
+    """Codes that do not depend on the order or case in which a model lists its states."""
+    names = [zlib.crc32(name.casefold().encode()) for name in labels]
+    return np.array(names, dtype=np.uint32)[codes]

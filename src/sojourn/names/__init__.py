@@ -1,0 +1,1 @@
+"""The public names, by area: each module maps names to where they are defined."""

@@ -1,0 +1,15 @@
+NAMES = {
+    "sojourn.errors": ["SojournError", "DataError", "ModelError", "SojournWarning"],
+    "sojourn.data.panel": ["Panel", "read_panel"],
+    "sojourn.data.graph": ["progressive", "illness_death", "competing_risks", "all_transitions"],
+    "sojourn.estimation.weights": ["Frequency", "Sampling"],
+    "sojourn.estimation.search": ["Control"],
+    "sojourn.estimation.problems": ["Problem"],
+    "sojourn.processes.continuous": ["ContinuousProcess"],
+    "sojourn.models.fit": ["Fit"],
+    "sojourn.models.loading": ["load"],
+    "sojourn.models.example": ["demo_panel"],
+    "sojourn.models.multistate.model": ["MultiState"],
+    "sojourn.checks.result": ["TestResult"],
+    "sojourn.checks.likelihood_ratio": ["lr_test"],
+}

@@ -1,0 +1,1 @@
+"""Processes with known parameters: transition matrices, occupancy, passage, simulation."""

@@ -1,0 +1,120 @@
+"""A Markov process in continuous time with constant rates."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.graph import (
+    as_labels,
+    edges,
+    endpoints,
+    parse_transitions,
+    state_index,
+    states_of,
+)
+from sojourn.errors import ModelError
+from sojourn.kernels.panel import Graph, transition_matrices
+from sojourn.kernels.paths import walk
+from sojourn.processes.markov import MarkovProcess
+from sojourn.processes.process import Schedule
+
+
+class ContinuousProcess(MarkovProcess):
+    """Rates by transition; each is a number, or an array with one for each row of covariates.
+
+    >>> process = ContinuousProcess({"well->ill": 0.2, "ill->dead": 0.5})
+    >>> float(process.mean_first_passage("dead")["well"])
+    7.0
+    """
+
+    def __init__(self, rates: Mapping[Any, Any], states: Sequence[Any] | None = None) -> None:
+        self.transitions = parse_transitions(list(rates))
+        if len(self.transitions) != len(rates):
+            raise ModelError("Give each transition once, with its own rate.")
+        self.states = as_labels(states) or states_of(self.transitions)
+        for transition in self.transitions:
+            for state in endpoints(transition):
+                state_index(state, self.states)
+        self.rates = np.array(np.broadcast_arrays(*map(np.atleast_1d, rates.values())), dtype=float)
+        if not (np.isfinite(self.rates).all() and (self.rates >= 0).all()):
+            raise ModelError(
+                "Rates should be finite and not negative. If they come from a fit, check that "
+                "the covariates are in the units of the data."
+            )
+        self._source, self._target = edges(self.transitions, self.states)
+
+    def __repr__(self) -> str:
+        if self.n_rows > 1:
+            return f"<ContinuousProcess: {len(self.states)} states, {self.n_rows:,} rows>"
+        return f"ContinuousProcess with rates\n{self.rate_matrix()}"
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.rates.shape[1])
+
+    @cached_property
+    def flows(self) -> np.ndarray:
+        flows = np.zeros((self.n_rows, len(self.states), len(self.states)))
+        flows[:, self._source, self._target] = self.rates.T
+        return flows
+
+    def rate_matrix(self) -> pd.DataFrame:
+        """Q: the rate from each state (row) to each other (column). Rows sum to 0."""
+        exits = self.flows.sum(axis=2, keepdims=True) * np.eye(len(self.states))
+        return self._square(np.swapaxes(self.flows - exits, 0, 1))
+
+    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values = self._stepped(initial, times, None)
+        if np.isinf(times[-1]):
+            values[:, -1] = self.long_run_occupancy(initial)
+        return values
+
+    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
+        values = self._stepped(initial, times, discount)
+        if np.isinf(times[-1]):
+            values[:, -1] = self.lifetime_stays(initial, discount)
+        return values
+
+    def _stepped(
+        self, initial: np.ndarray, times: np.ndarray, discount: float | None
+    ) -> np.ndarray:
+        """Occupancy, or with a discount its integral, carried from each finite time to the next."""
+        graph = Graph.of(self._source, self._target, len(self.states))
+        values = np.zeros((len(times), len(self.states), self.n_rows))
+        now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
+        clock, gap, total = 0.0, np.nan, 0.0
+        for index, time in enumerate(times[np.isfinite(times)].tolist()):
+            if not abs(time - clock - gap) <= 1e-14 * time:  # an even grid needs one matrix
+                gap = time - clock
+                gaps = np.full(self.n_rows, gap)
+                matrix, integral = transition_matrices(graph, self.rates, gaps, discount)
+            if discount is not None:
+                total = total + np.exp(-discount * clock) * np.einsum("rn,rsn->sn", now, integral)
+            now, clock = np.einsum("rn,rsn->sn", now, matrix), time
+            values[index] = now if discount is None else total
+        return values.transpose(2, 0, 1)
+
+    def stopped_at(self, targets: np.ndarray) -> "ContinuousProcess":
+        rates = self.rates * ~targets[self._source, None]
+        return ContinuousProcess(dict(zip(self.transitions, rates, strict=True)), self.states)
+
+    def sample(
+        self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        times, states = schedule.times.astype(float), schedule.states.astype(np.int64)
+        rates = np.ascontiguousarray(self.rates.T)
+        walk(
+            self._source,
+            self._target,
+            rates,
+            schedule.row,
+            schedule.opens,
+            exact,
+            rng,
+            times,
+            states,
+        )
+        return times, states

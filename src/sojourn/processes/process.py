@@ -1,0 +1,175 @@
+"""What every process can answer, whatever its kind."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.graph import as_labels, state_index
+from sojourn.errors import ModelError
+
+
+class Schedule(NamedTuple):
+    """Visits to simulate, in order of subject and time."""
+
+    subject: np.ndarray
+    times: np.ndarray
+    row: np.ndarray  # the row of the process in force from each visit on
+    states: np.ndarray  # read only at each subject's first visit
+
+    @property
+    def opens(self) -> np.ndarray:
+        return np.diff(self.subject, prepend=-1) != 0
+
+
+class Process(ABC):
+    """A process with known parameters, for one or many rows of covariates at once.
+
+    The abstract methods work on arrays, for all `n_rows` rows: `initial` is a distribution (K) or
+    one for each row (n, K), `times` are increasing, and results are (n, times, K). The others
+    give labelled results for a process of one row.
+    """
+
+    states: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int: ...
+
+    @abstractmethod
+    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The chance of being in each state at each time."""
+
+    @abstractmethod
+    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
+        """The expected time in each state up to each time, which may be infinite."""
+
+    @abstractmethod
+    def entries(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The expected number of entries to each state, not counting the start."""
+
+    @abstractmethod
+    def stopped_at(self, targets: np.ndarray) -> "Process":
+        """The process in which the states picked by a mask are absorbing."""
+
+    @abstractmethod
+    def sample(
+        self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Times and states at the visits, with state -1 after absorption.
+
+        In continuous time, entry to a state in the mask `exact` is recorded when it happens.
+        """
+
+    def transition_matrix(self, time: float) -> pd.DataFrame:
+        """The chance of being in each state (column) after `time`, from each state (row)."""
+        times = as_times([time])
+        return self._square(
+            [self.occupancies(row, times)[:, 0] for row in np.eye(len(self.states))]
+        )
+
+    def occupancy(self, times: Any, start: Any) -> pd.DataFrame:
+        """The chance of each state (column) at each time (row), from a state or a distribution."""
+        asked = as_times(times)
+        ordered, back = np.unique(asked, return_inverse=True)
+        values = self._only(self.occupancies(self.distribution(start), ordered))[back]
+        return pd.DataFrame(values, pd.Index(asked, name="time"), self._labels("state"))
+
+    def time_in_state(
+        self, time: float = np.inf, *, start: Any, discount: float = 0.0
+    ) -> pd.Series:
+        """The expected time in each state up to `time`, discounted at a continuous rate."""
+        stays = self.stays(self.distribution(start), as_times([time]), as_discount(discount))
+        return self._by_state(stays[:, 0], "time_in_state")
+
+    def expected_visits(self, time: float = np.inf, *, start: Any) -> pd.Series:
+        """The expected number of entries to each state up to `time`, not counting the start."""
+        entries = self.entries(self.distribution(start), as_times([time]))
+        return self._by_state(entries[:, 0], "expected_visits")
+
+    def passage_probabilities(self, time: float = np.inf) -> pd.DataFrame:
+        """The chance of having been in each state (column) by `time`, from each state (row)."""
+        times, each = as_times([time]), np.eye(len(self.states))
+        stopped = [self.stopped_at(target > 0) for target in each]
+        reached = [
+            [p.occupancies(row, times)[:, 0, s] for s, p in enumerate(stopped)] for row in each
+        ]
+        return self._square(np.swapaxes(reached, 1, 2))
+
+    def simulate(
+        self, n_subjects: int, times: Any, *, start: Any, exact_entry: Any = (), seed: Any = None
+    ) -> pd.DataFrame:
+        """Simulated visits as a frame of id, time and state. A record ends on absorption.
+
+        `times` is one list for everyone, or an array with a row for each subject.
+        """
+        rng = np.random.default_rng(seed)
+        schedule = self.schedule(n_subjects, times, start, rng)
+        times, states = self.sample(schedule, rng, self.mask(exact_entry))
+        seen = states >= 0
+        labels = pd.Categorical.from_codes(states[seen], pd.Index(self.states))
+        return pd.DataFrame(
+            {"id": schedule.subject[seen] + 1, "time": times[seen], "state": labels}
+        )
+
+    def schedule(
+        self, n_subjects: int, times: Any, start: Any, rng: np.random.Generator
+    ) -> Schedule:
+        """Visits for subjects who share the one row, or who take the rows in turn."""
+        grid = np.asarray(times, dtype=float)
+        if n_subjects < 1 or grid.ndim not in (1, 2) or grid.shape[:-1] not in ((), (n_subjects,)):
+            raise ModelError("Give one or more subjects, and one list of times or one for each.")
+        if not grid.size or not np.isfinite(grid).all() or (np.diff(grid) <= 0).any():
+            raise ModelError("Visit times should be finite and increasing.")
+        n_visits = grid.shape[-1]
+        subject = np.repeat(np.arange(n_subjects), n_visits)
+        first = rng.choice(len(self.states), n_subjects, p=self.distribution(start))
+        grid = np.broadcast_to(grid, (n_subjects, n_visits)).flatten()
+        return Schedule(subject, grid, subject % self.n_rows, first[subject])
+
+    def distribution(self, start: Any) -> np.ndarray:
+        """A state, or probabilities by state, as a vector."""
+        shares = np.zeros(len(self.states))
+        for state, share in start.items() if hasattr(start, "items") else [(start, 1.0)]:
+            shares[state_index(state, self.states)] += share
+        if not ((shares >= 0).all() and abs(shares.sum() - 1) < 1e-6):
+            raise ModelError("Starting probabilities should not be negative, and should sum to 1.")
+        return shares / shares.sum()
+
+    def mask(self, states: Any) -> np.ndarray:
+        """One state or several, as a mask."""
+        picked = [state_index(state, self.states) for state in as_labels(states)]
+        return np.isin(np.arange(len(self.states)), picked)
+
+    def _only(self, values: np.ndarray) -> np.ndarray:
+        if len(values) != 1:
+            raise ModelError("This needs one set of covariates. For many, use predict().")
+        return values[0]
+
+    def _labels(self, name: str) -> pd.Index:
+        return pd.Index(self.states, name=name)
+
+    def _by_state(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(self._only(values), self._labels("state"), name=name)
+
+    def _square(self, by_origin: Any) -> pd.DataFrame:
+        """A labelled matrix from values of shape (from, n, to)."""
+        matrix = self._only(np.swapaxes(by_origin, 0, 1))
+        return pd.DataFrame(matrix, self._labels("from"), self._labels("to"))
+
+
+def as_times(times: Any) -> np.ndarray:
+    try:
+        values = np.atleast_1d(np.asarray(times, dtype=float))
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if values.ndim > 1 or not values.size or not (values >= 0).all():
+        raise ModelError(f"Times should be numbers, none negative, not {times!r}.")
+    return values
+
+
+def as_discount(discount: float) -> float:
+    if not 0 <= discount < np.inf:
+        raise ModelError(f"The discount rate should be 0 or more, not {discount!r}.")
+    return float(discount)
