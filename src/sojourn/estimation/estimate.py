@@ -61,6 +61,17 @@ class Estimate:
         """Standard errors of the coefficients; NaN for any that is not free."""
         return np.where(np.array(self.status) == FREE, np.linalg.norm(self.root, axis=1), np.nan)
 
+    @property
+    def direct_limit_points(self) -> np.ndarray:
+        """Like `limit_points`, but with only the boundary's own direction moved.
+
+        A function that is unchanged here does not involve that boundary, and keeps its interval.
+        """
+        keys = np.flatnonzero(np.isin(self.status, (LOW, HIGH)))
+        own = np.arange(len(keys)), keys
+        steps = (self.limit_points[own] - self.coefficients[keys]) / self.asymptotes[own]
+        return np.asarray(self.coefficients + steps[:, None] * self.asymptotes)
+
     def reported(self, coefficients: np.ndarray) -> np.ndarray:
         """Coefficients, or limits on them, on the scale of `params`."""
         with np.errstate(over="ignore", invalid="ignore"):
@@ -146,9 +157,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         status=tuple(status.tolist()),
         root=coordinates.basis @ root,
         limits=limits,
-        limit_points=rows(
-            [coordinates.coefficients(x.u) for x in solution.limits.values() if x.u is not None]
-        ),
+        limit_points=rows([coordinates.coefficients(x.u) for x in solution.limits.values()]),
         asymptotes=rows([coordinates.basis @ a.outward for a in solution.asymptotes.values()]),
         ridges=rows(_ridges(solution)),
         loglik=loglik,

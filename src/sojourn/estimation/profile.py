@@ -12,7 +12,7 @@ _FARTHEST = 60.0  # in units of the predictors; a profile still level here has n
 
 class Limit(NamedTuple):
     coefficient: float  # infinite if the profile never falls far enough, NaN if a refit failed
-    u: np.ndarray | None  # the best point with the coefficient at its limit
+    u: np.ndarray  # the best point with the coefficient at its limit
     higher: np.ndarray | None = None  # a point met on the way that beats the maximum
 
 
@@ -59,4 +59,4 @@ def profile_limit(
         else:
             distance = (inside + outside) / 2
             u = inner + (distance - inside) * step
-    return Limit(np.nan, None, higher)
+    return Limit(np.nan, inner, higher)

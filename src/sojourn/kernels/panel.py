@@ -39,12 +39,14 @@ class Graph(NamedTuple):
     target: np.ndarray
     incoming: np.ndarray  # transitions, sorted by target
     incoming_end: np.ndarray  # where each state's run in `incoming` ends
+    n_transient: int  # states from here on have no exits, so no rate depends on being in them
 
     @classmethod
     def of(cls, source: Any, target: Any, n_states: int) -> "Graph":
         ends = np.cumsum(np.bincount(target, minlength=n_states))
         arrays = source, target, np.argsort(target, kind="stable"), ends
-        return cls(*(np.array(array, dtype=np.uint64) for array in arrays))
+        source, target, incoming, ends = (np.array(a, dtype=np.uint64) for a in arrays)
+        return cls(source, target, incoming, ends, int(source.max()) + 1)
 
 
 class Ends(NamedTuple):
@@ -175,7 +177,7 @@ def _series(graph: Graph, jump: Any, stay: Any, load: Any, b: Any, w: Any, v: An
 class _Scratch(NamedTuple):
     g: Any  # (2, K)
     pull: Any  # (P, terms): the derivative of f in log rate p, per unit of v_k[source]
-    dv: Any  # (terms, K)
+    dv: Any  # (terms, K, 2): derivatives of v in two log rates
     first: Any  # (P,): df
     second: Any  # (P, P): d2f = second + second' + diag(first)
     tangents: Any  # (P, K): the derivatives of a' exp(Qt); empty if not wanted
@@ -186,7 +188,7 @@ def _scratch(n_states: int, n_rates: int, terms: int, n_tangents: Any) -> _Scrat
     return _Scratch(
         zeros((2, n_states)),
         zeros((n_rates, terms)),
-        zeros((terms, n_states)),
+        zeros((terms, n_states, 2)),
         zeros((n_rates,)),
         zeros((n_rates, n_rates)),
         zeros((n_tangents, n_states)),
@@ -222,16 +224,37 @@ def _differentiate(
             first[p] += v[np.uint64(k), r] * change
     if order < 2:
         return
-    for p in range(len(jump)):
+    # Two tangents at a time share their loads, which are what limits the speed.
+    followed = len(stay) if len(tangents) else graph.n_transient
+    for even in range(0, len(jump), 2):
+        p, u = np.uint64(even), np.uint64(min(even + 1, len(jump) - 1))
         for k in range(terms - 1):
-            _advance(graph, jump, stay, dv, k)
-            flow = v[k, source[p]] * jump[p]
-            dv[k + 1, source[p]] -= flow
-            dv[k + 1, target[p]] += flow
+            begin = np.uint64(0)
+            for s in range(followed):
+                one, two = dv[k, s, 0] * stay[s], dv[k, s, 1] * stay[s]
+                end = graph.incoming_end[s]
+                for edge in range(begin, end):
+                    q = graph.incoming[edge]
+                    one += dv[k, source[q], 0] * jump[q]
+                    two += dv[k, source[q], 1] * jump[q]
+                dv[k + 1, s, 0], dv[k + 1, s, 1], begin = one, two, end
+            for side, q in enumerate((p, u)):
+                flow = v[k, source[q]] * jump[q]
+                dv[k + 1, source[q], side] -= flow
+                if target[q] < followed:
+                    dv[k + 1, target[q], side] += flow
         for q in range(len(jump)):
-            second[p, q] += _column_dot(dv, source[q], pull[q], terms)
+            one, two, r = second[p, q], second[u, q], source[q]
+            for k in range(1, terms):
+                one += dv[k, r, 0] * pull[q, k]
+                two += dv[k, r, 1] * pull[q, k]
+            second[p, q], second[u, q] = one, two
         for r in range(len(stay) if len(tangents) else 0):
-            tangents[p, r] = _column_dot(dv, r, w, terms)
+            one = two = full(0.0)
+            for k in range(1, terms):
+                one += dv[k, r, 0] * w[k]
+                two += dv[k, r, 1] * w[k]
+            tangents[p, r], tangents[u, r] = one, two
 
 
 @inlined

@@ -17,6 +17,7 @@ from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution
+from sojourn.estimation.threads import single_threaded_blas
 from sojourn.estimation.weights import Frequency, Sampling, Weighting
 from sojourn.models.equations import Equation
 from sojourn.models.sample import Sample, checksum
@@ -58,6 +59,7 @@ class Model(ABC, Generic[Result]):
     def prepare(self, data: Any) -> Prepared[Result]:
         """Check the data against the model and build its likelihood."""
 
+    @single_threaded_blas()
     def fit(
         self,
         data: Any,
@@ -95,7 +97,7 @@ class Model(ABC, Generic[Result]):
             source=Source(data, options, prepared, solution),
         )
         for message in (*sample.dropped, *(problem.message for problem in fit.problems)):
-            warnings.warn(message, SojournWarning, stacklevel=2)
+            warnings.warn(message, SojournWarning, stacklevel=3)
         return fit
 
     def loglik(
