@@ -17,8 +17,8 @@ from sojourn.data.graph import (
 )
 from sojourn.errors import ModelError
 from sojourn.kernels.panel import Graph, transition_matrices
-from sojourn.kernels.paths import walk
 from sojourn.processes.markov import MarkovProcess
+from sojourn.processes.paths import Chain, sample_chain
 from sojourn.processes.process import Schedule
 
 
@@ -78,11 +78,23 @@ class ContinuousProcess(MarkovProcess):
             values[:, -1] = self.lifetime_stays(initial, discount)
         return values
 
+    def advance(
+        self, initial: np.ndarray, gaps: np.ndarray, discount: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
+        gaps = np.full(self.n_rows, gaps, dtype=float)
+        matrix, integral = transition_matrices(self._graph, self.rates, gaps, discount)
+        stays = np.empty(0) if discount is None else np.einsum("rn,rsn->sn", now, integral).T
+        return np.einsum("rn,rsn->sn", now, matrix).T, stays
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph.of(self._source, self._target, len(self.states))
+
     def _stepped(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
     ) -> np.ndarray:
         """Occupancy, or with a discount its integral, carried from each finite time to the next."""
-        graph = Graph.of(self._source, self._target, len(self.states))
         values = np.zeros((len(times), len(self.states), self.n_rows))
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
         clock, gap, total = 0.0, np.nan, 0.0
@@ -90,7 +102,7 @@ class ContinuousProcess(MarkovProcess):
             if not abs(time - clock - gap) <= 1e-14 * time:  # an even grid needs one matrix
                 gap = time - clock
                 gaps = np.full(self.n_rows, gap)
-                matrix, integral = transition_matrices(graph, self.rates, gaps, discount)
+                matrix, integral = transition_matrices(self._graph, self.rates, gaps, discount)
             if discount is not None:
                 total = total + np.exp(-discount * clock) * np.einsum("rn,rsn->sn", now, integral)
             now, clock = np.einsum("rn,rsn->sn", now, matrix), time
@@ -104,17 +116,19 @@ class ContinuousProcess(MarkovProcess):
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        times, states = schedule.times.astype(float), schedule.states.astype(np.int64)
-        rates = np.ascontiguousarray(self.rates.T)
-        walk(
-            self._source,
-            self._target,
-            rates,
-            schedule.row,
-            schedule.opens,
-            exact,
-            rng,
-            times,
-            states,
-        )
-        return times, states
+        return sample_paths([self], np.empty((1, 0)), schedule, rng, exact)
+
+
+def sample_paths(
+    pieces: Sequence[ContinuousProcess],
+    cuts: np.ndarray,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    exact: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Process.sample` for processes with the same transitions that take over at `cuts`."""
+    source, target = map(np.ascontiguousarray, (pieces[0]._source, pieces[0]._target))
+    rates = np.ascontiguousarray([piece.rates.T for piece in pieces])
+    return sample_chain(
+        Chain(source, target, rates, np.array(cuts, order="C")), schedule, rng, exact
+    )

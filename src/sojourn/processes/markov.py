@@ -103,8 +103,20 @@ class MarkovProcess(Process):
         stays[:, left] = (initial[:, None, left] @ self._fundamental(left, leak))[:, 0]
         return stays
 
+    def advance(
+        self, initial: np.ndarray, gaps: np.ndarray, discount: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Occupancy (n, K) after a finite gap for each row; with a discount, the stays as well."""
+        times, which = np.unique(np.broadcast_to(gaps, self.n_rows), return_inverse=True)
+        own = np.arange(self.n_rows), which
+        stays = np.empty(0) if discount is None else self.stays(initial, times, discount)[own]
+        return self.occupancies(initial, times)[own], stays
+
     def entries(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
-        stays = self.stays(initial, times)
+        return self.entries_during(self.stays(initial, times))
+
+    def entries_during(self, stays: np.ndarray) -> np.ndarray:
+        """The expected entries to each state that go with expected stays of shape (n, times, K)."""
         endless = np.isinf(stays)
         return np.where(
             endless @ (self.flows > 0), np.inf, np.where(endless, 0.0, stays) @ self.flows

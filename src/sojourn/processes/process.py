@@ -62,6 +62,13 @@ class Process(ABC):
         In continuous time, entry to a state in the mask `exact` is recorded when it happens.
         """
 
+    def starting_at(self, time: Any) -> "Process":
+        """The process with its clock set to 0 at `time`: one number, or one for each row.
+
+        This changes only a process whose rates depend on the time.
+        """
+        return self
+
     def transition_matrix(self, time: float) -> pd.DataFrame:
         """The chance of being in each state (column) after `time`, from each state (row)."""
         times = as_times([time])
@@ -157,6 +164,12 @@ class Process(ABC):
         """A labelled matrix from values of shape (from, n, to)."""
         matrix = self._only(np.swapaxes(by_origin, 0, 1))
         return pd.DataFrame(matrix, self._labels("from"), self._labels("to"))
+
+
+def draw_states(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One column for each row of `weights`, with chances in proportion to them."""
+    totals = np.cumsum(weights, axis=1)
+    return np.asarray((totals[:, :-1] <= rng.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1))
 
 
 def as_times(times: Any) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Plots. Each takes `ax=None` and returns the matplotlib axes that it drew on."""
