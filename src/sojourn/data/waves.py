@@ -1,0 +1,157 @@
+"""A panel as whole-number steps, for models in discrete time."""
+
+import numbers
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.columns import DAYS_IN
+from sojourn.data.panel import Panel
+from sojourn.errors import DataError, ModelError
+from sojourn.wording import counted
+
+_ROUNDING = 0.02  # of a step: how far times written with few decimals may be off
+_STATED = 0.25  # of a step: how far visits may stray once the user has stated the step
+_CALENDAR_DAYS = 3.5  # how far a run of calendar months is from as many mean months
+_DAY_COUNTS = (28, 30, 60, 63, 90, 91, 120, 180, 182, 364)  # schedules in days, close to months
+_MOST_STEPS = 2.0**52
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """`number` is the wave of each of the panel's visits, those with no state included.
+
+    The earliest visit is wave 0, and `step` is the time between waves in the panel's unit.
+    Subjects need not share a calendar: only the gaps within a subject must be whole steps.
+    """
+
+    panel: Panel
+    step: float
+    number: np.ndarray
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, panel: Panel, step: float | None = None) -> "Waves":
+        """By default the step is the commonest gap, and dates may follow calendar months.
+
+        With a stated `step`, a gap may be a quarter of a step from a whole number of them.
+        """
+        within = panel.subject[1:] == panel.subject[:-1]
+        gaps = np.diff(panel.times)[within]
+        if not len(gaps):
+            raise DataError("No subject has two visits, so there are no transitions.")
+        stated = as_step(step)
+        step, slack = (stated, _STATED * stated) if stated else _usual_step(panel, gaps)
+        if not np.ptp(panel.times) < _MOST_STEPS * step:
+            raise DataError(f"The times span too many steps of {step:g}. Check {panel.time!r}.")
+        steps = np.rint(gaps / step)
+        stray = np.abs(gaps - steps * step)
+        _refuse_uneven(panel, within, gaps, steps, stray > slack, step, bool(stated))
+
+        opens = np.flatnonzero(np.append(True, ~within))
+        moves = np.zeros(len(panel), dtype=np.int64)
+        moves[1:][within] = steps
+        number = np.cumsum(moves)
+        first = np.rint((panel.times[opens] - panel.times.min()) / step).astype(np.int64)
+        number += np.repeat(first - number[opens], np.diff(opens, append=len(panel)))
+        notes = [f"One step is {step_text(step, panel.time_unit)}."] * (step != 1)
+        if stated and (moved := int((stray > _ROUNDING * step).sum())):
+            notes.append(f"Rounded {counted(moved, 'gap')} between visits to whole steps.")
+        return cls(panel, step, number, tuple(notes))
+
+    @cached_property
+    def opens(self) -> np.ndarray:
+        """Whether each visit is its subject's first."""
+        return np.append(True, self.panel.subject[1:] != self.panel.subject[:-1])
+
+    @cached_property
+    def follows(self) -> np.ndarray:
+        """Whether each visit is exactly one step after the same subject's last."""
+        return np.append(False, np.diff(self.number) == 1) & ~self.opens
+
+    def depth(self, seen: np.ndarray) -> np.ndarray:
+        """How many waves in a row just before each `seen` visit are seen too; 0 if it is not.
+
+        Visit i ends a transition of order r where `depth[i] >= r`, from visits `i - r ... i - 1`.
+        """
+        linked = self.follows & seen & np.append(False, seen[:-1])
+        visits = np.arange(len(seen))
+        return np.asarray(visits - np.maximum.accumulate(np.where(linked, 0, visits)))
+
+
+def as_step(step: Any) -> float | None:
+    if step is not None and not (isinstance(step, numbers.Real) and 0 < float(step) < np.inf):
+        raise ModelError(f"step should be the time between waves, above 0, not {step!r}.")
+    return None if step is None else float(step)
+
+
+def step_text(step: float, unit: str | None) -> str:
+    """Such as `2 units of time`, or `3 months` for a quarter of a year."""
+    if unit is None:
+        return f"{step:.6g} unit{'s' * (step != 1)} of time"
+    for name, days in DAYS_IN.items():
+        count = step * DAYS_IN[unit] / days
+        if count > 0.5 and abs(count - round(count)) < 1e-6:
+            return counted(round(count), name[:-1]) + f" ({step:.6g} {unit})" * (name != unit)
+    return f"{step:.6g} {unit}"
+
+
+def _usual_step(panel: Panel, gaps: np.ndarray) -> tuple[float, float]:
+    """The commonest gap (the shortest of equals), and how far from its multiples a gap may be."""
+    sample = np.sort(gaps[:: 1 + len(gaps) // 100_000])
+    lengths = np.unique(sample)
+    day = 1 / DAYS_IN[panel.time_unit] if panel.origin is not None and panel.time_unit else np.nan
+    month = DAYS_IN["months"] * day
+    months = np.rint(lengths / month)
+    monthly = (months > 0) & (np.abs(lengths - months * month) <= _CALENDAR_DAYS * day)
+    slack = np.where(monthly, _CALENDAR_DAYS * day, _ROUNDING * lengths)
+    low, high = np.searchsorted(sample, [lengths - slack, lengths + slack])
+    best = int((high - low).argmax())
+    near = sample[low[best] : high[best]]
+    # A visit every four weeks without fail is not a calendar month.
+    constant = np.allclose(sample / lengths[best], np.rint(sample / lengths[best]), 0, 1e-6)
+    if monthly[best] and (not constant or round(lengths[best] / day) not in _DAY_COUNTS):
+        return float(months[best] * month), _CALENDAR_DAYS * day
+    median = float(near[len(near) // 2])
+    exact = np.isclose(near, median, 1e-9, 0).mean() > 0.9
+    step = float(f"{median if exact else near.mean():.12g}")
+    # Where clocks change, a day is an hour longer or shorter.
+    return step, max(_ROUNDING * step, day / 23 if step > 0.99 * day else 0.0)
+
+
+def _refuse_uneven(
+    panel: Panel,
+    within: np.ndarray,
+    gaps: np.ndarray,
+    steps: np.ndarray,
+    off_grid: np.ndarray,
+    step: float,
+    stated: bool,
+) -> None:
+    def first_of(faulty: np.ndarray) -> str:
+        at = int(faulty.argmax())
+        visit = np.flatnonzero(within)[at]
+        others = f"; {faulty.sum():,} of the {len(gaps):,} gaps are like that" * (faulty.sum() > 1)
+        place = panel.table.where(np.array([visit, visit + 1]))
+        return f"{place} are {gaps[at]:.6g} apart{others}"
+
+    usual = f"{'the' if stated else 'the usual'} step is {step_text(step, panel.time_unit)}"
+    if (twice := gaps < _STATED * step).any():
+        raise DataError(
+            f"Two visits in one wave: {usual}, but {first_of(twice)}. Remove one, or give step=."
+        )
+    remedy = "For visits at any times, use a continuous-time model (MultiState)."
+    if off_grid.any():
+        advice = "" if stated else ", give step= to round visits to the nearest wave"
+        raise DataError(
+            f"Unequal time steps: {usual}, but {first_of(off_grid)}. Correct the times{advice}, "
+            f"or number the waves in a column and use that as the time. {remedy}"
+        )
+    if not stated and 2 * (steps == 1).sum() < len(steps):
+        raise DataError(
+            f"Unequal time steps: {usual}, but {first_of(steps > 1)}. Give step={step:g} if the "
+            f"waves between are missing, or number the waves in a column and use that as the "
+            f"time. {remedy}"
+        )

@@ -1,0 +1,236 @@
+"""A Markov chain in discrete time with constant probabilities."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.graph import (
+    as_labels,
+    edges,
+    endpoints,
+    parse_transitions,
+    state_index,
+    states_of,
+)
+from sojourn.data.labels import label
+from sojourn.data.waves import as_step
+from sojourn.errors import ModelError
+from sojourn.kernels.chain import walk_chain
+from sojourn.processes.markov import MarkovProcess
+from sojourn.processes.process import Schedule, as_times
+from sojourn.processes.steps import VISIT_SLACK, whole_steps
+
+
+class DiscreteProcess(MarkovProcess):
+    """A chain that moves once every `step`. All times, given or returned, are in that unit.
+
+    `matrix` has rows = from. It is a labelled frame, an array (K, K), a stack (n, K, K) with one
+    for each row of covariates, or probabilities by `"from->to"`, where staying takes the rest.
+    A state counts as occupied from its wave until the next. At an infinite time, occupancy is
+    the long-run share of time, which a periodic chain has too.
+
+    >>> chain = DiscreteProcess({"dry->wet": 0.25, "wet->dry": 0.5})
+    >>> float(chain.mean_first_passage("wet")["dry"])
+    4.0
+    """
+
+    def __init__(
+        self, matrix: Any, states: Sequence[Any] | None = None, *, step: float = 1.0
+    ) -> None:
+        self.matrices, self.states = as_matrices(matrix, states)
+        self.step = as_step(step) or 1.0
+
+    def __repr__(self) -> str:
+        if self.n_rows > 1:
+            return f"<DiscreteProcess: {len(self.states)} states, {self.n_rows:,} rows>"
+        return f"DiscreteProcess with step {self.step:g}\n{self.transition_matrix(self.step)}"
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.matrices)
+
+    @cached_property
+    def flows(self) -> np.ndarray:
+        return np.asarray(self.matrices * (1 - np.eye(len(self.states))) / self.step)
+
+    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values = self._stepped(initial, times, None)
+        if np.isinf(times[-1]):
+            values[:, -1] = self.long_run_occupancy(initial)
+        return values
+
+    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
+        values = self._stepped(initial, times, discount)
+        if np.isinf(times[-1]):
+            growth = np.expm1(discount * self.step)
+            values[:, -1] = (1 + growth) * self.lifetime_stays(initial, growth / self.step)
+        return values
+
+    def _stepped(
+        self, initial: np.ndarray, times: np.ndarray, discount: float | None
+    ) -> np.ndarray:
+        """Occupancy, or with a discount its sum, carried from each finite time to the next."""
+        steps = whole_steps(times[np.isfinite(times)], self.step)
+        values = np.zeros((self.n_rows, len(times), len(self.states)))
+        now = np.broadcast_to(initial, values[:, 0].shape)[:, None]
+        shrink = np.exp(-(discount or 0.0) * self.step)
+        total, last_gap = np.zeros(now.shape), -1
+        for index, gap in enumerate(map(int, np.diff(steps, prepend=0))):
+            if gap != last_gap:
+                power, series = _power(self.matrices, gap, None if discount is None else shrink)
+            if discount is not None:
+                total = total + self.step * shrink ** (steps[index] - gap) * (now @ series)
+            now, last_gap = now @ power, gap
+            values[:, index] = (now if discount is None else total)[:, 0]
+        return values
+
+    def stopped_at(self, targets: np.ndarray) -> "DiscreteProcess":
+        matrices = np.where(targets[:, None], np.eye(len(targets)), self.matrices)
+        return DiscreteProcess(matrices, self.states, step=self.step)
+
+    def sample(
+        self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        gaps = np.where(schedule.opens, 0.0, np.diff(schedule.times, prepend=0.0))
+        steps = whole_steps(gaps, self.step, VISIT_SLACK).astype(np.int64)
+        states, row = schedule.states.astype(np.int64), schedule.row.astype(np.int64)
+        absorbing = self._reach.sum(axis=1) == 1
+        walk_chain(self.matrices.cumsum(axis=2), absorbing, row, schedule.opens, steps, rng, states)
+        return schedule.times.astype(float), states
+
+    def periods(self) -> pd.Series:
+        """The period of each state's class; missing for a state that cannot be returned to."""
+        from scipy.sparse.csgraph import shortest_path
+
+        possible = (self.matrices > 0).any(axis=0)
+        periods = np.zeros(len(self.states), dtype=int)
+        for members in self._classes:
+            inside = possible[np.ix_(members, members)]
+            level = shortest_path(inside, unweighted=True, indices=0).astype(int)
+            source, target = np.nonzero(inside)
+            periods[members] = np.gcd.reduce(level[source] + 1 - level[target])
+        result = pd.Series(periods, self._labels("state"), dtype="Int64", name="period")
+        return result.mask(periods == 0)
+
+    def mean_recurrence(self) -> pd.Series:
+        """The mean time until each state is next occupied; infinite if it is transient."""
+        with np.errstate(divide="ignore"):
+            return self._by_state(self.step / self._stationary().sum(axis=1), "mean_recurrence")
+
+    def hitting_probabilities(self) -> pd.DataFrame:
+        """The chance of being in each state (column) at some later wave, from each state (row).
+
+        The diagonal is the chance of a return, where `passage_probabilities` has 1.
+        """
+        ever = self.passage_probabilities().to_numpy()
+        return self._square(np.swapaxes(self.matrices @ ever, 0, 1))
+
+    def first_passage(self, to: Any, times: Any, *, start: Any) -> pd.Series:
+        """The chance that any of the states `to` is first occupied at each time after the start.
+
+        From a start among them, this is the distribution of the time to return.
+        """
+        targets, asked = self.mask(to), as_times(times)
+        ordered, back = np.unique(np.maximum(asked - self.step, 0), return_inverse=True)
+        steps = whole_steps(asked, self.step)
+        after_one = self.distribution(start) @ self.matrices
+        # The chance of arriving next from wherever the targets are still avoided: no subtraction.
+        waiting = self.stopped_at(targets).occupancies(
+            after_one * ~targets, np.maximum(ordered - self.step, 0)
+        )
+        arriving = (waiting * ~targets) @ self.matrices[:, :, targets].sum(axis=2, keepdims=True)
+        chances = np.select(
+            [steps == 1, np.isfinite(steps) & (steps > 1)],
+            [self._only(after_one)[targets].sum(), self._only(arriving)[back, 0]],
+        )
+        return pd.Series(chances, pd.Index(asked, name="time"), name="first_passage")
+
+    def time_to_absorption(self) -> pd.DataFrame:
+        """The mean and standard deviation of the time to reach a recurrent class."""
+        transient = self._transient
+        visits = self._only(self._fundamental(transient))
+        mean = visits.sum(axis=1)
+        variance = 2 * visits @ mean - self.step * mean - mean**2
+        return pd.DataFrame(
+            {"mean": mean, "sd": np.sqrt(np.maximum(variance, 0.0))},
+            self._labels("state")[transient],
+        )
+
+    def fundamental_matrix(self) -> pd.DataFrame:
+        """The expected number of waves in each transient state (column), the first included."""
+        transient = self._transient
+        return pd.DataFrame(
+            self._only(self._fundamental(transient)) / self.step,
+            self._labels("from")[transient],
+            self._labels("to")[transient],
+        )
+
+
+def _power(matrices: np.ndarray, count: int, shrink: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """`P^count` and, given `shrink`, the sum of `(shrink P)^k` for k < count, by doubling."""
+    power = np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape)
+    series, done = np.zeros(matrices.shape), 0
+    for bit in f"{count:b}":
+        if done:
+            if shrink is not None:
+                series = series + shrink**done * (power @ series)
+            power, done = power @ power, 2 * done
+            power /= power.sum(axis=2, keepdims=True)  # or rounding would double each time
+        if bit == "1":
+            if shrink is not None:
+                series = series + shrink**done * power
+            power, done = power @ matrices if done else matrices, done + 1
+    return power, series
+
+
+def as_matrices(matrix: Any, states: Any = None) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Any form that `DiscreteProcess` accepts, as a checked stack (n, K, K) and its states."""
+    names = as_labels(states)
+    if isinstance(matrix, Mapping):
+        matrix, names = _from_transitions(matrix, names)
+    elif isinstance(matrix, pd.DataFrame):
+        names = names or as_labels(matrix.index)
+        rows, columns = ([label(name) for name in axis] for axis in matrix.axes)
+        if not sorted(rows) == sorted(columns) == sorted(names):
+            raise ModelError("The matrix should have each state once as a row and as a column.")
+        matrix = matrix.iloc[[rows.index(s) for s in names], [columns.index(s) for s in names]]
+    try:
+        stack = np.array(matrix, dtype=float, ndmin=3)
+    except (TypeError, ValueError):
+        raise ModelError("A transition matrix should be a square table of numbers.") from None
+    names = names or as_labels(range(1, stack.shape[-1] + 1))
+    if stack.shape[1:] != (len(names), len(names)) or not stack.size:
+        raise ModelError(
+            f"A transition matrix for {len(names)} states is square and of that size, not "
+            f"{stack.shape[-2]} by {stack.shape[-1]}."
+        )
+    totals = stack.sum(axis=2, keepdims=True)
+    if (bad := ~((np.abs(totals[..., 0] - 1) < 1e-6) & (stack >= 0).all(axis=2))).any():
+        raise ModelError(
+            f"The probabilities from {names[np.nonzero(bad)[1][0]]!r} should not be negative and "
+            f"should sum to 1, but sum to {totals[bad][0, 0]:.7g}. Rows are the states moved from."
+        )
+    return stack / totals, names
+
+
+def _from_transitions(
+    chances: Mapping[Any, Any], states: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    transitions = parse_transitions(list(chances), staying=True)
+    if len(transitions) != len(chances):
+        raise ModelError("Give each transition once, with its own probability.")
+    states = states or states_of(transitions)
+    for transition in transitions:
+        for state in endpoints(transition):
+            state_index(state, states)
+    source, target = edges(transitions, states)
+    values = np.array(np.broadcast_arrays(*map(np.atleast_1d, chances.values())), dtype=float)
+    stack = np.zeros((values.shape[1], len(states), len(states)))
+    stack[:, source, target] = values.T
+    rest = np.setdiff1d(np.arange(len(states)), source[source == target])
+    left = 1 - stack[:, rest].sum(axis=2)
+    stack[:, rest, rest] = np.where(left < 1e-15, 0.0, left)
+    return stack, states
