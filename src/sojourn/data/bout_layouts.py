@@ -1,0 +1,220 @@
+"""From each layout of a continuous record to spans of time, refusing what cannot be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sojourn import limits
+from sojourn.data import columns
+from sojourn.data.graph import ARROW, state_index
+from sojourn.data.labels import case_variants, coded, recoded
+from sojourn.data.resolution import noise_in
+from sojourn.data.spans import CENSORED, Spans
+from sojourn.data.table import Table
+from sojourn.errors import DataError, ModelError
+from sojourn.wording import counted, quoted
+
+
+def as_amount(name: str, value: Any, *, zero: bool = False) -> float:
+    """An argument that is a finite length of time."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = np.nan
+    if not (0 < number < np.inf or (zero and number == 0)):
+        raise ModelError(f"{name} should be a number above 0{', or 0' * zero}, not {value!r}.")
+    return number
+
+
+def refuse(table: Table, bad: np.ndarray, what: str, remedy: str) -> None:
+    if bad.any():
+        raise DataError(f"{what} at {table.where(bad)}. {remedy}")
+
+
+def state_codes(
+    table: Table, column: str, unobserved: Sequence[str]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's state, with -1 where it is blank or one of `unobserved`; and the states."""
+    codes, labels = coded(table.column(column))
+    if len(labels) > limits.STATES:
+        raise DataError(
+            f"Column {column!r} has more than {limits.STATES} distinct values, the limit on "
+            "states. Name the column of states."
+        )
+    if variants := case_variants(labels):
+        rarest = min(map(labels.index, variants), key=lambda code: (codes == code).sum())
+        what = f"Some states differ only in letter case: {quoted(variants, 12)}; the rarest is"
+        refuse(table, codes == rarest, what, "Spell each state one way.")
+    if arrows := [name for name in labels if ARROW in name]:
+        raise DataError(f"Rename the state {arrows[0]!r}: {ARROW!r} is kept for transitions.")
+    hidden = [state_index(name, labels) for name in unobserved]
+    states = tuple(name for code, name in enumerate(labels) if code not in hidden)
+    return recoded(codes, labels, states), states
+
+
+class Timing(NamedTuple):
+    start: np.ndarray
+    stop: np.ndarray
+    unit: str | None
+    origin: pd.Timestamp | None
+
+
+@dataclass(frozen=True)
+class TimeColumns:
+    """Which columns give the times, as passed to `Bouts`."""
+
+    start: str | None = None
+    stop: str | None = None
+    duration: str | None = None
+    time: str | None = None
+    epoch: float | None = None
+    end: str | float | None = None
+
+    def __post_init__(self) -> None:
+        given = {name for name, value in vars(self).items() if value is not None}
+        layouts = [{"start", "stop"}, {"start", "duration"}, {"time", "end"}, {"time", "epoch"}]
+        if given == {"end"} or not any(given <= layout for layout in layouts):
+            raise ModelError(
+                f"{quoted(sorted(given))} do not make a layout. Give start and stop; duration, "
+                "with start if there are gaps; time, with end; or epoch, with time."
+            )
+        if self.epoch is not None:
+            object.__setattr__(self, "epoch", as_amount("epoch", self.epoch))
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The columns to read, by role."""
+        roles = {role: name for role, name in vars(self).items() if isinstance(name, str)}
+        if self.duration is None and self.time is None and self.epoch is None:
+            return {"start": "start", "stop": "stop"} | roles
+        return roles
+
+    def read(self, table: Table, record: np.ndarray, unit: str | None) -> Timing:
+        """Each row's start and stop. Rows without a clock follow each other in the table."""
+        values, unit, origin = _clocks(table, self.names, unit)
+        length = values.get("duration", self.epoch)
+        start = values.get("start", values.get("time"))
+        if "duration" in values:
+            refuse(table, values["duration"] < 0, "A duration is negative", "Correct it.")
+        if start is None:
+            steps = pd.Series(values.get("duration", np.ones(len(table)))).groupby(record)
+            ends = steps.cumsum() * (self.epoch or 1.0)
+            start = ends.groupby(record).shift(fill_value=0.0).to_numpy()
+            return Timing(start, ends.to_numpy(), unit, origin)
+        if "stop" in values:
+            stop = values["stop"]
+        elif length is not None:
+            stop = start + length
+        else:
+            stop = self._next_times(table, record, start, values.get("end", self.end))
+        return Timing(start, stop, unit, origin)
+
+    def _next_times(self, table: Table, record: np.ndarray, time: np.ndarray, end: Any) -> Any:
+        order = np.lexsort((time, record))
+        last = np.append(np.diff(record[order]) != 0, True)
+        final = time if end is None else np.broadcast_to(np.asarray(end, dtype=float), time.shape)
+        refuse(table, ~(time <= final), "An event comes after the end", "Correct it, or the end.")
+        stop = np.empty(len(time))
+        stop[order] = np.where(last, final[order], np.roll(time[order], -1))
+        return stop
+
+
+def _clocks(
+    table: Table, names: dict[str, str], unit: str | None
+) -> tuple[dict[str, np.ndarray], str | None, pd.Timestamp | None]:
+    """Columns of times on one scale. Dates count days, or seconds if they have a time of day."""
+    read = {role: columns.times(table, name, unit) for role, name in names.items()}
+    if unit is None and any(times.unit for times in read.values()):
+        values, unit, origin = _clocks(table, names, "seconds")
+        if any((np.rint(column) % 86400).any() for column in values.values()):
+            return values, unit, origin
+        return _clocks(table, names, "days")
+    origins = {role: times.origin for role, times in read.items() if times.origin is not None}
+    if origins and set(origins) != set(read) - {"duration"}:
+        raise DataError(f"Of {quoted(names.values())}, some hold dates and some do not.")
+    origin = min(origins.values(), default=None)
+    values = {role: times.values for role, times in read.items()}
+    for role, column in values.items():
+        refuse(table, np.isnan(column), f"{names[role]!r} is missing", "Fill it in.")
+        if origin is not None and unit is not None and role in origins:
+            ahead = (origins[role] - origin) / pd.Timedelta(days=1)
+            values[role] = column + ahead / columns.DAYS_IN[unit]
+    return values, unit, origin
+
+
+def linked(
+    table: Table, record: np.ndarray, codes: np.ndarray, timing: Timing, tolerance: float
+) -> tuple[Spans, list[str]]:
+    """The rows in order, each leading to the state of the row that it touches; and notes.
+
+    A row of no length may close an unbroken run, to mark the state entered. Rows with no state
+    are left out, which leaves a gap.
+    """
+    count = len(record)
+    noise = max(noise_in(timing.start), noise_in(timing.stop))
+    remedy = "Correct the times; a record that passes midnight needs dates."
+    refuse(table, timing.stop < timing.start - noise, "A bout stops before it starts", remedy)
+    rows = Spans(record, codes, *timing[:2], codes, np.zeros(count), np.arange(count))
+    step = np.diff(record)
+    if not ((step > 0) | ((step == 0) & (np.diff(rows.start) > 0))).all():
+        rows = rows.take(np.lexsort((rows.stop, rows.start, record)))
+    rows, notes = _closed(table, rows, tolerance, noise)
+    if (blank := rows.codes < 0).any():
+        notes.append(f"Time with no state is unobserved: {table.where(rows.row[blank])}.")
+        rows = rows.take(~blank)
+    follows = rows.touching
+    leads, instant = np.roll(follows, -1), rows.stop <= rows.start
+    if (inner := instant & leads).any():
+        raise DataError(
+            f"A bout has no length at {table.where(rows.row[inner])}. Only a last row may have "
+            "none, to mark the state entered. Remove the row, or record the times more finely."
+        )
+    if (alone := instant & ~follows).any():
+        notes.append(
+            f"Left out {counted(alone.sum(), 'row')} with no length and no bout before: "
+            f"{table.where(rows.row[alone])}."
+        )
+    rows = rows._replace(destination=np.where(leads, np.roll(rows.codes, -1), CENSORED))
+    return (rows.take(~instant) if instant.any() else rows), notes
+
+
+def _closed(table: Table, rows: Spans, tolerance: float, noise: float) -> tuple[Spans, list[str]]:
+    """Move each stop to the next start if that is within `tolerance`. Refuse other overlaps."""
+    following = np.roll(rows.start, -1)
+    gap = np.where(np.append(np.diff(rows.record) == 0, False), following - rows.stop, np.inf)
+    near = np.abs(gap) <= tolerance + noise
+    swallowed = near & (following == rows.start) & (rows.stop > rows.start)
+    if (clashes := np.flatnonzero(((gap < 0) & ~near) | swallowed)).size:
+        first = clashes[0]
+        shared = min(rows.stop[first : first + 2])
+        raise DataError(
+            f"Two bouts overlap from {following[first]:.10g} to {shared:.10g}: "
+            f"{table.where(np.sort(rows.row[first : first + 2]))}."
+            + f" There are {len(clashes):,} such pairs."
+            * (len(clashes) > 1)
+            + " One record can be in only one state at a time. Correct the times, keep only "
+            "states that exclude each other, or set a tolerance if this is rounding."
+        )
+    moved = int((near & (np.abs(gap) > noise)).sum())
+    notes = [f"Closed {counted(moved, 'gap')} of up to {tolerance:g}."] * bool(moved)
+    return rows._replace(stop=np.where(near, following, rows.stop)), notes
+
+
+def filled(rows: Spans, code: int) -> Spans:
+    """With a span of the state `code` in every gap that follows a censored span."""
+    before = np.flatnonzero(
+        (np.diff(rows.record) == 0) & ~rows.touching[1:] & (rows.destination[:-1] == CENSORED)
+    )
+    destination = rows.destination.copy()
+    destination[before] = code
+    gaps = rows.take(before)._replace(
+        codes=np.full(len(before), code),
+        start=rows.stop[before],
+        stop=rows.start[before + 1],
+        destination=rows.codes[before + 1],
+    )
+    pairs = zip(rows._replace(destination=destination), gaps, strict=True)
+    return Spans(*(np.insert(old, before + 1, new) for old, new in pairs))

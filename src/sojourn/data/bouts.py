@@ -1,0 +1,352 @@
+"""States watched continuously."""
+
+import copy
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data import columns
+from sojourn.data import resolution as grids
+from sojourn.data.bout_layouts import TimeColumns, as_amount, filled, linked, refuse, state_codes
+from sojourn.data.graph import ARROW, as_labels, state_index
+from sojourn.data.labels import label, recoded
+from sojourn.data.panel import Panel
+from sojourn.data.spans import CENSORED, Marks, Spans
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.summary import Summary
+from sojourn.wording import counted
+
+MOST_VISITS = 50_000_000  # that `to_panel` makes
+
+
+class Bouts:
+    """Records of which state held from when to when.
+
+    `frame` is a pandas or polars frame. `id` names the column of records (None for a single one)
+    and `state` that of states; other columns can serve as covariates. Times come in one of four
+    layouts: `start` and `stop` (the default); `duration`, with `start` or else in row order;
+    `time`, at which each state begins, until `end` (a number or a column); or one row for each
+    `epoch` of that length, at `time` or else in row order.
+
+    Neighbours in one state merge. The last bout of a record, and one before a gap, is censored.
+    A last row of no length marks the state entered, such as death. Gaps and overlaps of up to
+    `tolerance` are closed; longer gaps are unobserved, unless `gap_state` names what went on in
+    them. States that are blank or in `unobserved` are gaps. `resolution` is the step of the
+    recording: by default it is found from the lengths, and 0 takes times as exact.
+
+    These arrays have an entry for each bout, in order of record and time:
+
+    - `record`: a position in `records`; `codes`: a position in `states`
+    - `start`, `stop`: clock times
+    - `length`: stop - start, free of rounding error. With a `resolution` (0 if there is none) a
+      complete bout lasts a whole number of steps; a censored one may end between steps.
+    - `destination`: the next state's code, or -1 if the bout is censored; `complete`: not censored
+    - `follows`: whether it directly succeeds the bout before it in the arrays
+    - `age`: how long it had lasted at `start`; 0 except for a piece made by `split`
+
+    `table` has each bout's first row, for covariates and messages.
+    """
+
+    def __init__(
+        self,
+        frame: Any,
+        *,
+        id: str | None = "id",
+        state: str = "state",
+        start: str | None = None,
+        stop: str | None = None,
+        duration: str | None = None,
+        time: str | None = None,
+        end: str | float | None = None,
+        epoch: float | None = None,
+        resolution: float | None = None,
+        tolerance: float = 0.0,
+        unobserved: Any = (),
+        gap_state: Any = None,
+        time_unit: str | None = None,
+    ) -> None:
+        layout = TimeColumns(start, stop, duration, time, epoch, end)
+        table = Table(as_frame(frame))
+        if id is None:
+            id = "record_" if table.has("record") else "record"
+            table = Table(table.frame.assign(**{id: 1}))
+        self.id, self.state = table.resolve(id), table.resolve(state)
+        self._time_columns = [table.resolve(name) for name in layout.names.values()]
+        if len({self.id, self.state, *self._time_columns}) < 2 + len(self._time_columns):
+            raise ModelError("The id, the state and the times must be different columns.")
+        if not len(table):
+            raise DataError("The data have no rows.")
+        self._source = table = replace(table, id=self.id)
+        record, self.records = columns.groups(table, self.id)
+        refuse(table, record < 0, f"{self.id!r} is missing", "Say whose bout each row is.")
+        codes, self.states = state_codes(table, self.state, as_labels(unobserved))
+        timing = layout.read(table, record, time_unit)
+        self.time_unit, self.origin = timing.unit, timing.origin
+        tolerance = as_amount("tolerance", tolerance, zero=True)
+        rows, self.notes = linked(table, record, codes, timing, tolerance)
+        if not len(rows.record):
+            raise DataError("No row has both a state and a length of time.")
+        if gap_state is not None:
+            self.states = tuple(dict.fromkeys([*self.states, label(gap_state)]))
+            rows = filled(rows, self.states.index(label(gap_state)))
+        spans, self._joins = rows.merged()
+        if len(self._joins.row) and epoch is None:
+            self.notes.append(
+                f"Merged {counted(len(self._joins.row), 'row')} with the one before, of the same "
+                "state."
+            )
+        self._periods: dict[str, np.ndarray] = {}
+        self._set_resolution(spans, layout.epoch if resolution is None else resolution)
+        self._hold(spans)
+        self._report_gaps()
+
+    def _set_resolution(self, spans: Spans, given: float | None) -> None:
+        self._noise = max(grids.noise_in(spans.start), grids.noise_in(spans.stop))
+        self.resolution_given = given is not None
+        lengths = (spans.stop - spans.start)[spans.destination != CENSORED]
+        if given is None:
+            self.resolution = grids.detect(lengths, self._noise)
+        else:
+            self.resolution = as_amount("resolution", given, zero=True)
+        if self.origin is not None:
+            self.notes.append(f"Time is in {self.time_unit} since {self.origin}.")
+        if self.resolution and given is None:
+            self.notes.append(f"Lengths are whole steps of {self.resolution:.6g}.")
+        elif self.resolution:
+            if off := (~grids.on_grid(lengths, self.resolution, self.resolution / 8)).sum():
+                self.notes.append(
+                    f"Rounded {counted(off, 'length')} to whole steps of {self.resolution:.6g}."
+                )
+
+    def _hold(self, spans: Spans) -> None:
+        self._spans = spans
+        self.record, self.codes, self.start, self.stop, self.destination, self.age, _ = spans
+        self.complete = self.destination != CENSORED
+        self.follows = spans.touching & np.roll(self.complete, 1)
+        loose = ~self.complete | (self.age > 0)
+        self.length = grids.snapped(self.stop - self.start, self.resolution, self._noise, loose)
+        periods: dict[str, Any] = {
+            name: pd.Categorical.from_codes(
+                np.searchsorted(cuts, self.start, side="right"),
+                pd.Index([str(k + 1) for k in range(len(cuts) + 1)]),
+            )
+            for name, cuts in self._periods.items()
+        }
+        self.table = self._source.take(spans.row).with_columns(periods)
+
+    def _report_gaps(self) -> None:
+        inner = np.diff(self.record) == 0
+        if (before := np.flatnonzero(inner & ~self.complete[:-1])).size:
+            gaps = self.start[before + 1] - self.stop[before]
+            self.notes.append(
+                f"Censored {counted(len(before), 'bout')} before a gap (median "
+                f"{np.median(gaps):.4g}): {self.table.where(before)}. If gaps are not unobserved "
+                "time, close them with tolerance, or name their state with gap_state."
+            )
+            if 2 * len(before) > inner.sum() >= 5:
+                warnings.warn(self.notes[-1], SojournWarning, stacklevel=3)
+
+    def _with(self, spans: Spans, note: str | None = None, **changes: Any) -> "Bouts":
+        if not len(spans.record):
+            raise DataError("No bout is left.")
+        other = copy.copy(self)
+        vars(other).update(changes, notes=self.notes + ([note] if note else []))
+        other._hold(spans)
+        return other
+
+    def __len__(self) -> int:
+        return len(self.record)
+
+    def __repr__(self) -> str:
+        return f"<Bouts: {counted(len(self), 'bout')} in {counted(self.n_records, 'record')}>"
+
+    @property
+    def n_records(self) -> int:
+        return int(np.count_nonzero(np.diff(self.record))) + 1
+
+    def take(self, which: np.ndarray) -> "Bouts":
+        """The bouts picked by a mask. Each keeps its destination, and codes keep their meaning."""
+        mask = np.asarray(which)
+        if mask.dtype != bool or mask.shape != (len(self),):
+            raise ModelError("Pick bouts with one True or False for each.")
+        return self._with(self._spans.take(mask))
+
+    def without_first(self) -> "Bouts":
+        """Without the bouts that open a record or follow a gap, whose beginning was not seen."""
+        number = np.maximum.accumulate(np.where(self.age > 0, 0, np.arange(len(self))))
+        keep = self.follows[number]
+        note = f"Left out {counted((~keep).sum(), 'bout')} whose beginning was not seen."
+        return self._with(self._spans.take(keep), note)
+
+    def lump(self, groups: Mapping[Any, Any]) -> "Bouts":
+        """Treat several states as one, as in `{"sleep": ["N1", "N2"]}`; neighbours then merge."""
+        renamed: dict[int, str] = {}
+        for name, members in groups.items():
+            for code in (state_index(member, self.states) for member in as_labels(members)):
+                if renamed.setdefault(code, label(name)) != label(name):
+                    raise ModelError(f"The state {self.states[code]!r} is in two groups.")
+        names = [renamed.get(code, name) for code, name in enumerate(self.states)]
+        states = tuple(dict.fromkeys(names))
+        codes, destination = (recoded(old, names, states) for old in (self.codes, self.destination))
+        # Pieces of one bout are joined too, so that ages count from the start of the lump.
+        destination = np.where(
+            np.roll(self._spans.touching & (self.age > 0), -1), codes, destination
+        )
+        spans, joins = self._spans._replace(codes=codes, destination=destination).merged()
+        marks = Marks(*map(np.concatenate, zip(self._joins, joins, strict=True)))
+        lumped = self._with(spans, states=states, _joins=marks)
+        for name, cuts in self._periods.items():
+            lumped = lumped._cut_at(cuts, name)
+        return lumped
+
+    def split(self, at: Any, name: str = "period") -> "Bouts":
+        """Cut every record at the clock times `at`, and number the periods in a new covariate.
+
+        A bout that spans a cut is censored there, and goes on as a piece that knows its `age`.
+        """
+        try:
+            cuts = np.unique(np.asarray(at, dtype=float))
+        except (TypeError, ValueError):
+            cuts = np.empty(0)
+        if not len(cuts) or not np.isfinite(cuts).all():
+            raise ModelError(f"Give one or more times to split at, not {at!r}.")
+        if self.table.has(name):
+            raise ModelError(f"There is a column {name!r} already. Choose another name.")
+        return self._cut_at(cuts, name)
+
+    def _cut_at(self, cuts: np.ndarray, name: str) -> "Bouts":
+        first = np.searchsorted(cuts, self.start + self._noise, side="right")
+        count = np.maximum(np.searchsorted(cuts, self.stop - self._noise) - first, 0)
+        owner = np.repeat(np.arange(len(self)), count)
+        record, time = self.record[owner], cuts[first[owner] + _counting(count)]
+        spans = self._spans.cut(Marks(record, time, self._rows_at(record, time)))
+        return self._with(spans, _periods=self._periods | {name: cuts})
+
+    def _rows_at(self, record: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The row of the source that is in force at instants inside bouts."""
+        pieces = self._spans.cut(self._joins)
+        return pieces.row[pieces.containing(record, time)]
+
+    def between(self, begin: float = -np.inf, end: float = np.inf) -> "Bouts":
+        """The part of every record between two clock times."""
+        cuts = np.array([time for time in (begin, end) if np.isfinite(time)])
+        spans = self._cut_at(cuts, "")._spans
+        middle = (spans.start + spans.stop) / 2
+        return self._with(spans.take((begin < middle) & (middle < end)))
+
+    def pieces(self, covariates: Iterable[str]) -> "Bouts":
+        """Cut again wherever merged rows disagree on one of the covariates."""
+        names = [name for name in covariates if name not in self._periods]
+        if not names or not len(self._joins.row):
+            return self
+        spans = self._spans.cut(self._joins)
+        changes = np.zeros(len(spans.row), dtype=bool)
+        for name in names:
+            values = pd.factorize(self._source.take(spans.row).column(name))[0]
+            changes[1:] |= values[1:] != values[:-1]
+        marks = Marks(spans.record[changes], spans.start[changes], spans.row[changes])
+        return self._with(self._spans.cut(marks))
+
+    def _frame(self, table: Table, record: np.ndarray, codes: np.ndarray, **times: Any) -> Any:
+        labels = pd.Categorical.from_codes(codes, pd.Index(self.states))
+        own = pd.DataFrame({self.id: self.records[record], self.state: labels, **times})
+        others = table.frame.drop(columns=[*own, *self._time_columns], errors="ignore")
+        others = others.take(table.positions()).reset_index(drop=True)
+        return pd.concat([own, others], axis=1).assign(**table.derived)
+
+    def _unfollowed(self) -> np.ndarray:
+        """The complete bouts whose destination has no bout of its own after them."""
+        return np.flatnonzero(self.complete & ~np.roll(self.follows, -1))
+
+    def to_frame(self) -> pd.DataFrame:
+        """id, state, start, stop and covariates, with a row of no length for a state entered last."""
+        ends = self._unfollowed()
+        bout = np.insert(np.arange(len(self)), ends + 1, ends)
+        codes = np.insert(self.codes, ends + 1, self.destination[ends])
+        start = np.insert(self.start, ends + 1, self.stop[ends])
+        table, record = self.table.take(bout), self.record[bout]
+        return self._frame(table, record, codes, start=start, stop=self.stop[bout])
+
+    def to_panel(self, every: float) -> Panel:
+        """The state at each record's start and then `every` so often, except in gaps.
+
+        Entry to a state that is never left, such as death, is kept at its exact time.
+        """
+        every = as_amount("every", every)
+        spans = self._spans.cut(self._joins)
+        opening = spans.start[np.searchsorted(spans.record, spans.record)]
+        closing = (spans.destination == CENSORED) & ~np.roll(spans.touching, -1)
+        slack = self._noise / every
+        first = np.ceil((spans.start - opening) / every - slack)
+        count = np.ceil((spans.stop - opening) / every + np.where(closing, slack, -slack)) - first
+        if count.sum() > MOST_VISITS:
+            raise ModelError(f"That would make over {MOST_VISITS:,} visits. Sample less often.")
+        count = count.astype(np.intp)
+        owner = np.repeat(np.arange(len(count)), count)
+        time = opening[owner] + every * (first[owner] + _counting(count))
+        ends = np.flatnonzero((spans.destination >= 0) & ~np.isin(spans.destination, self.codes))
+        codes = np.concatenate([spans.codes[owner], spans.destination[ends]])
+        owner, time = np.concatenate([owner, ends]), np.concatenate([time, spans.stop[ends]])
+        table = self._with(spans).table.take(owner)
+        frame = self._frame(table, spans.record[owner], codes, time=time)
+        return Panel(frame, id=self.id, time="time", state=self.state, time_unit=self.time_unit)
+
+    def transition_counts(self) -> pd.DataFrame:
+        """How often each state (row) gave way to each (column)."""
+        size = len(self.states)
+        pairs = (self.codes * size + self.destination)[self.complete]
+        return pd.DataFrame(
+            np.bincount(pairs, minlength=size * size).reshape(size, size),
+            index=pd.Index(self.states, name="from"),
+            columns=pd.Index(self.states, name="to"),
+        )
+
+    @property
+    def transitions(self) -> tuple[str, ...]:
+        """The transitions seen, as `from->to`."""
+        pairs = np.argwhere(self.transition_counts().to_numpy())
+        return tuple(self.states[a] + ARROW + self.states[b] for a, b in pairs)
+
+    def describe(self) -> Summary:
+        """Bouts and time by state, and the table of transitions."""
+        size = len(self.states)
+        time = np.bincount(self.codes, self.length, size)
+        whole = self.complete & (self.age == 0)
+        lengths = pd.Series(self.length[whole]).groupby(self.codes[whole])
+        spread = lengths.agg(["min", "median", "mean", "max"]).reindex(range(size))
+        by_state = pd.DataFrame(
+            {
+                "state": self.states,
+                "bouts": np.bincount(self.codes, minlength=size),
+                "censored": np.bincount(self.codes[~self.complete], minlength=size),
+                "time": time,
+                "share": time / time.sum(),
+            }
+        ).join(spread)
+        counts = self.transition_counts().rename_axis(index=None, columns=None)
+        counts.insert(0, "from \\ to", counts.index, allow_duplicates=True)
+        return Summary(
+            "Bouts",
+            facts={"records": self.n_records, "bouts": len(self), "time": float(time.sum())},
+            tables={"States, and lengths of complete bouts": by_state, "Transitions": counts},
+            notes=self.notes,
+        )
+
+
+def _counting(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ... up to each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def as_bouts(data: Any) -> Bouts:
+    if not isinstance(data, Bouts):
+        raise DataError(
+            f"Expected Bouts, not {type(data).__name__}. "
+            "Make them with sj.Bouts(frame, id=..., state=..., start=..., stop=...)."
+        )
+    return data

@@ -1,0 +1,3 @@
+NAMES = {
+    "sojourn.data.bouts": ["Bouts"],
+}
