@@ -1,6 +1,7 @@
 """Ordinary but awkward data reach the best optimum by default, with the right diagnosis."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -28,7 +29,7 @@ NAMES = [
 
 
 def key_of(transition, term="Intercept"):
-    return f"{transition.replace('-', '->')}:{term.replace('siteB', 'site[B]').replace('siteC', 'site[C]')}"
+    return transition.replace("-", "->") + ":" + re.sub("^site(.)", r"site[\1]", term)
 
 
 @pytest.mark.parametrize("name", NAMES)

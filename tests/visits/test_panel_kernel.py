@@ -67,9 +67,9 @@ def test_a_slow_rate_survives_beside_a_fast_one(fast):
     assert chain_loglik([fast, 0.3], 2.0, 0, 1) == pytest.approx(expected, abs=1e-12)
 
 
-def test_overflowed_rates_give_minus_infinity():
+def test_an_overflowed_rate_acts_as_an_infinite_one():
     with np.errstate(all="ignore"):
-        assert chain_loglik([np.inf, 0.3], 2.0, 0, 1) == -np.inf
+        assert chain_loglik([np.inf, 0.3], 2.0, 0, 1) == pytest.approx(-0.6, abs=1e-12)
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.05])

@@ -39,9 +39,8 @@ def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
         equal = [[key.rstrip(",") for key in shlex.split(group)] for group in fitting["equal"]]
     except ValueError as error:
         raise click.UsageError(f"Cannot read --equal: {error}.") from None
-    fit = model.fit(
-        data, equal=equal, fixed=fitting["fixed"], weights=weights, cluster=fitting.get("cluster")
-    )
+    cluster = False if fitting.get("cluster") == "none" else fitting.get("cluster")
+    fit = model.fit(data, equal=equal, fixed=fitting["fixed"], weights=weights, cluster=cluster)
     if "save" in fitting:
         fit.save(fitting["save"])
     return fit

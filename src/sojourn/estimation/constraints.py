@@ -118,6 +118,10 @@ class Coordinates:
         """The free coordinates that come closest to these working coefficients."""
         return self._q.T @ (working / self.layout.scale)
 
+    def largest_change(self, move: np.ndarray) -> float:
+        """The most that a move changes any working coefficient, in units of its scale."""
+        return float(np.abs(self._q @ move).max())
+
     def reach(self, moves: np.ndarray) -> np.ndarray:
         """Roughly the largest change in any row's predictor, for a move or each column of moves."""
         return np.linalg.norm((self._q @ moves).T * self.layout.reach, axis=-1)

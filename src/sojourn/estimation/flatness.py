@@ -10,6 +10,7 @@ from sojourn.estimation.newton import noise
 from sojourn.estimation.objective import Objective, Point
 
 _FALL = 0.05  # a loss of log-likelihood that no rounding or tilt of a direction explains
+_STEEP = 25.0  # change in a predictor for one standard deviation of the covariates
 
 
 class Spectrum:
@@ -69,9 +70,26 @@ def asymptotes(
             travel
         ):
             asymptote = along(travel)
-        if asymptote is not None:
+        if (asymptote := asymptote or _runaway(objective, travel, key)) is not None:
             found[key] = asymptote
     return found
+
+
+def _runaway(objective: Objective, travel: np.ndarray, key: int) -> Asymptote | None:
+    """The way a key's predictor has gone, if its effects have made it a step function.
+
+    A few extreme rows then carry the whole predictor, along a valley too narrow to probe.
+    """
+    coordinates, layout = objective.coordinates, objective.likelihood.layout
+    span = next(
+        s for s, keys in zip(layout.spans, layout.key_spans, strict=True) if key < keys.stop
+    )
+    own = np.zeros(layout.size)
+    own[span] = coordinates.directions[span] @ travel
+    if np.linalg.norm((own / layout.scale)[span][1:]) < _STEEP:
+        return None
+    move = coordinates.nearest(own)
+    return Asymptote(move / coordinates.reach(move), 0.0)
 
 
 def _asymptote(objective: Objective, point: Point, move: np.ndarray) -> Asymptote | None:

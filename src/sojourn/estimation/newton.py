@@ -8,7 +8,7 @@ from sojourn.estimation.objective import Objective, Point
 
 TOLERANCE = 1e-9  # on the Newton decrement: the last step is 3e-5 standard errors
 _WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
-_RADIUS = (2.0, 16.0)  # the first and the largest bound on a step in any one direction
+_RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
 _EXTRA_STEPS = 12
 
@@ -63,6 +63,8 @@ def newton(
                 step[weak] = 0.0
                 u, loglik = point.u + axes @ step, point.loglik + float(slope @ step) / 2
                 return Optimum(point, u, loglik, not saddle.any(), iteration, concave)
+        # Many directions can add up on one coefficient, and extreme rates are slow to evaluate.
+        step /= max(1.0, objective.coordinates.largest_change(axes @ step) / radius)
         trials = [step * 0.25**k for k in range(12)]
         if gain < 10 * _WEAK and weak.any():
             # On an asymptote each plain step gains only a factor of e.
@@ -72,11 +74,12 @@ def newton(
         if found is None:
             stalled_at_top = gain < 1e4 * max(tolerance, noise(point.loglik))
             return Optimum(point, point.u, point.loglik, stalled_at_top, iteration, concave)
-        longest = np.abs((found.u - point.u) @ axes).max()
-        if longest > 0.99 * radius:
-            radius = min(1.5 * radius, _RADIUS[1])
-        elif longest < 0.5 * np.abs(step).max():
+        taken = (found.u - point.u) @ axes
+        longest = max(np.abs(taken).max(), objective.coordinates.largest_change(axes @ taken))
+        if np.abs(taken).max() < 0.5 * np.abs(step).max():
             radius = max(2 * longest, 0.5)
+        elif longest > 0.99 * radius and found.loglik - point.loglik > 0.4 * (slope @ taken):
+            radius = min(1.5 * radius, _RADIUS[1])
         point = found
     return Optimum(point, point.u, point.loglik, False, iteration + 1, concave)
 

@@ -9,7 +9,7 @@ from sojourn.estimation.layout import Predictor
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.solution import Solution
 from sojourn.saving import saved
-from sojourn.wording import listed, quoted
+from sojourn.wording import counted, listed, quoted
 
 _FEW_EVENTS = 3.0  # per covariate term
 _WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
@@ -32,12 +32,7 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
     layout = solution.objective.likelihood.layout
     problems = list(_collinear(solution))
     if not solution.optimum.converged:
-        message = (
-            f"The fit did not converge in {solution.optimum.iterations} iterations, so no estimate "
-            "or error can be trusted. Simplify the model, or pass control=sj.Control(...) with "
-            "more iterations or restarts."
-        )
-        return (*problems, Problem("not_converged", layout.keys, message))
+        return (*problems, _not_converged(solution))
     ridge: list[str] = []
     for predictor, span in zip(layout.predictors, layout.key_spans, strict=True):
         own = range(span.start, span.stop)
@@ -56,6 +51,23 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
         )
         problems.append(Problem("not_identified", tuple(ridge), message))
     return tuple(problems)
+
+
+def _not_converged(solution: Solution) -> Problem:
+    layout = solution.objective.likelihood.layout
+    moved = np.abs(solution.working - solution.objective.likelihood.start) / layout.scale
+    spans = zip(layout.predictors, layout.spans, strict=True)
+    remedy = "Simplify the model, or pass control=sj.Control(...) with more iterations or restarts."
+    if running := [p.name for p, span in spans if moved[span].max(initial=0.0) > 2 * _WIDE]:
+        remedy = (
+            f"The coefficients of {listed(running)} are running off, which usually means too few "
+            "events for the terms. Use fewer terms there, or share effects with equal=."
+        )
+    message = (
+        f"The fit did not converge in {counted(solution.optimum.iterations, 'iteration')}, so no "
+        f"estimate or error can be trusted. {remedy}"
+    )
+    return Problem("not_converged", layout.keys, message)
 
 
 def _boundary(

@@ -11,7 +11,8 @@ from sojourn.estimation.objective import Objective
 
 _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
 _SAME = 1e-3  # optima this close in log-likelihood count as one
-_AGREEING, _MOST = 3, 24  # restarts when all agree, and when there are several optima
+_MOST = 24  # restarts when there are several optima
+_SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _SAMPLED_FROM = 24  # with this many parts, the neighbourhood is found on a sample of them
 
 
@@ -58,8 +59,9 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
         consider(working)
     if control.restarts or (control.restarts is None and _gives_cause(objective, best)):
         rng = np.random.default_rng(control.seed)
+        agreeing = 8 if likelihood.bounds[-1] < _SMALL and not _is_firm(objective, best) else 3
         for count in range(control.restarts or _MOST):
-            if control.restarts is None and count >= _AGREEING and not several:
+            if control.restarts is None and count >= agreeing and not several:
                 break
             consider(_drawn(objective, rng, count))
     if best.loglik == -np.inf:
@@ -86,11 +88,16 @@ def _is_interior(objective: Objective, optimum: Optimum) -> bool:
     return optimum.converged and not Spectrum(objective.coordinates, optimum.point).flat.size
 
 
+def _is_firm(objective: Objective, optimum: Optimum) -> bool:
+    """Whether the data pin every combination of the predictors to within a unit or so."""
+    return optimum.converged and np.linalg.eigvalsh(optimum.point.information)[0] > 0.3
+
+
 def _gives_cause(objective: Objective, optimum: Optimum) -> bool:
     likelihood = objective.likelihood
     if likelihood.concave:
         return optimum.loglik == -np.inf
-    if not (optimum.concave and _is_interior(objective, optimum)):
+    if not (optimum.concave and _is_firm(objective, optimum)):
         return True
     return bool(likelihood.suspect and likelihood.suspect(objective.coordinates.working(optimum.u)))
 

@@ -116,6 +116,17 @@ class Fit:
         """What was assumed or left out, and cautions that fall short of a problem."""
         return [*self.sample.notes, *self.sample.dropped, *self.estimate.notes]
 
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        """What a smaller model can lack only by putting a parameter at the end of its range.
+
+        Examples are a rate, a variance or a share of stayers at 0. `lr_test` allows for these.
+        """
+        return ()
+
+    def require_contains(self, smaller: "Fit") -> None:
+        """Refuse, for `lr_test`, a smaller fit that this family knows is not nested in it."""
+
     def fitted_from(self, purpose: str) -> Source:
         """The data and likelihood, which a loaded fit does not have."""
         if self.source is None:

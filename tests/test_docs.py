@@ -1,0 +1,32 @@
+"""Every `python` block of a page runs, in order, in an empty folder."""
+
+import re
+import warnings
+from pathlib import Path
+
+import pytest
+
+import sojourn as sj
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        for block in blocks(page):
+            exec(compile(block, page.name, "exec"), namespace)
+    assert all(fit.converged for fit in namespace.values() if isinstance(fit, sj.Fit))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
