@@ -79,6 +79,33 @@ transitions = click.option(
     "--transitions", help="Allowed moves, as in 'a->b,b->c' or 'a<->b'. Default: the pairs seen."
 )
 
+
+def _list_if_given(context: Any, parameter: Any, values: Any) -> list[str] | None:
+    return comma_list(context, parameter, values) if values else None
+
+
+def _waves(context: Any, parameter: Any, value: str | None) -> Any:
+    """`a,b,c` is a list; one word is a stem or a range."""
+    return comma_list(context, parameter, value) if value and "," in value else value
+
+
+def _words(name: str, help: str) -> tuple[str, Any]:
+    return flag(name, multiple=True, metavar="WORDS", callback=_list_if_given, help=help)
+
+
+# The options of `read_table`: alone as `how`, or to spread into another `gathered`.
+FILE_FORMAT = (
+    flag("sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
+    flag("dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/2020."),
+    flag("decimal", type=click.Choice([".", ","]), help="The decimal mark, as in 1,234."),
+    _words("missing", "More codes for a missing value, as in '-99,unknown'."),
+    _words("not_missing", "Words such as NA that are labels here."),
+    flag("delimiter", metavar="CHARACTER", help="Default: found from the header."),
+    flag("encoding", metavar="NAME", help="For text that is not Unicode or Windows-1252."),
+    flag("codes", is_flag=True, default=None, help="Ignore Stata, SPSS or SAS value labels."),
+)
+file_format = gathered("how", *FILE_FORMAT)
+
 # The arguments of `read_panel`, as `reading`.
 panel = gathered(
     "reading",
@@ -86,6 +113,20 @@ panel = gathered(
     flag("time", default="time", metavar="COLUMN", show_default=True, help="Numbers or dates."),
     flag("state", default="state", metavar="COLUMN", show_default=True, help="The state seen."),
     flag("time_unit", metavar="UNIT", help="For dates: years (default), months, weeks, days..."),
+    flag(
+        "wide",
+        metavar="COLUMNS",
+        callback=_waves,
+        help="A column of states for each wave: 'y1,y2,y3', 'y1..y3' or the stem 'y'.",
+    ),
+    flag(
+        "wave_times",
+        metavar="TIMES",
+        callback=_waves,
+        help="With --wide: the waves' times, as in '0,2,5', or their columns.",
+    ),
+    _words("varying", "With --wide: covariates with a column for each wave. Default: all."),
+    *FILE_FORMAT,
 )
 
 # Options of every fit, as `fitting`. Pass them to `sojourn.cli.output.fitted`.

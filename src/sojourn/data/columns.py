@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from sojourn.data.labels import label
-from sojourn.data.table import Table
+from sojourn.data import dates, numerals
+from sojourn.data.labels import label, tidied, tidy
+from sojourn.data.table import Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
 
@@ -20,24 +21,61 @@ DAYS_IN = {
     "minutes": 1 / 1440,
     "seconds": 1 / 86400,
 }
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+_CORRECT = "Correct the cell, or leave it empty if the value is missing."
+
+
+class _Cells(NamedTuple):
+    """A column's distinct texts, apart from those that mean no value."""
+
+    table: Table
+    name: str
+    codes: np.ndarray
+    texts: list[str]
+
+    @classmethod
+    def of(cls, table: Table, name: str) -> "_Cells":
+        codes, values = pd.factorize(table.column(name))
+        texts = [tidy(str(value)) for value in values.tolist()]
+        kept = np.array([not numerals.is_no_value(text) for text in texts] + [False])
+        codes = np.where(kept, np.cumsum(kept) - 1, -1)[codes]
+        return cls(table, name, codes, [t for t, keep in zip(texts, kept, strict=False) if keep])
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values, np.nan)[self.codes]
+
+    def example(self, which: np.ndarray) -> str:
+        """Such as `'x' at line 3`, for a mask over `texts`."""
+        rows = np.append(which, False)[self.codes]
+        return f"{self.texts[self.codes[rows.argmax()]][:80]!r} at {self.table.where(rows)}"
+
+    def require(self, good: np.ndarray, kind: str) -> None:
+        if not good.all():
+            raise DataError(
+                f"Column {self.name!r} should hold {kind}, but has {self.example(~good)}. "
+                f"{_CORRECT}"
+            )
 
 
 def numbers(table: Table, name: str) -> np.ndarray:
     """Floats, with NaN for missing cells. A cell that is not a finite number is an error."""
     column = table.column(name)
-    if types.is_numeric_dtype(column.dtype):
+    if column.dtype == object and types.infer_dtype(column) in _NUMERIC_OBJECTS:
+        column = column.where(column.notna(), np.nan).astype(float)
+    if column.dtype.kind in "iufb":
         values = column.to_numpy(dtype=float, na_value=np.nan)
-        bad = np.isinf(values)
-    else:
-        text = column.astype("string").str.strip().replace("", pd.NA)
-        values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-        bad = ~np.isfinite(values) & text.notna().to_numpy()
-    if bad.any():
+        if not np.isinf(values).any():
+            return values
+    cells = _Cells.of(table, name)
+    values, *others = numerals.readings(cells.texts, origin_of(table.frame).decimal)
+    cells.require(np.isfinite(values), "numbers")
+    if others:
         raise DataError(
-            f"Column {name!r} should hold numbers, but has {str(column.iloc[bad.argmax()])!r} at "
-            f"{table.where(bad)}. Correct the cell, or leave it empty if the value is missing."
+            f"Column {name!r} reads two ways: {cells.example(values != others[0])} may have a "
+            "decimal mark or a thousands separator. Give the decimal mark: --decimal . or "
+            "--decimal , (decimal='.' or decimal=',' in Python)."
         )
-    return values
+    return cells.spread(values)
 
 
 class Times(NamedTuple):
@@ -47,15 +85,37 @@ class Times(NamedTuple):
 
 
 def times(table: Table, name: str, unit: str | None = None) -> Times:
-    """Numbers as they are; dates and durations in `unit` (years), dates from the earliest."""
+    """Numbers as they are; dates and durations in `unit`, dates from the earliest.
+
+    The unit is years by default, or seconds for clock times such as 01:02:03.
+    """
     if unit is not None and unit not in DAYS_IN:
-        raise ModelError(f"Unknown time unit {unit!r}. {choices(unit, list(DAYS_IN))}")
+        raise ModelError(f"Unknown time unit {unit!r}. {choices(str(unit), list(DAYS_IN))}")
     column: Any = table.column(name)
-    if column.dtype.kind not in "mM":
-        sample = column.iloc[:0] if column.dtype.kind in "iufb" else column.dropna().iloc[:100]
-        if sample.empty or pd.to_numeric(sample.astype(str), errors="coerce").notna().any():
-            return Times(numbers(table, name), unit, None)
-        column = _dates(table, name, column)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind in "mM":
+        return _elapsed(column, unit)
+    if column.dtype.kind in "iufb" or _mostly_numbers(column):
+        values = numbers(table, name)
+        packed = _packed_dates(values)
+        return Times(values, unit, None) if packed is None else _elapsed(packed, unit)
+    if types.infer_dtype(column) == "timedelta":
+        return _elapsed(pd.to_timedelta(column), unit)
+    cells = _Cells.of(table, name)
+    if 2 * np.isfinite(dates.clock_seconds(cells.texts[:100])[0]).sum() > len(cells.texts[:100]):
+        return _clock_times(cells, unit)
+    elapsed = _elapsed(_dates(cells), unit)
+    return elapsed._replace(values=cells.spread(elapsed.values))
+
+
+def _mostly_numbers(column: pd.Series) -> bool:
+    first = column.iloc[np.flatnonzero(column.notna())[:100]]
+    texts = [text for text in map(label, first.tolist()) if not numerals.is_no_value(text)]
+    return 2 * np.isfinite(numerals.readings(texts, None)[0]).sum() >= len(texts)
+
+
+def _elapsed(column: Any, unit: str | None) -> Times:
     unit = unit or "years"
     origin = column.min() if column.dtype.kind == "M" else None
     elapsed = column if origin is None else column - origin
@@ -63,15 +123,44 @@ def times(table: Table, name: str, unit: str | None = None) -> Times:
     return Times(days / DAYS_IN[unit], unit, origin)
 
 
-def _dates(table: Table, name: str, column: pd.Series) -> pd.Series:
-    text = column.astype("string").str.strip().replace("", pd.NA)
-    dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    if (bad := (dates.isna() & text.notna()).to_numpy()).any():
+def _packed_dates(values: np.ndarray) -> pd.Series | None:
+    """Numbers such as 20200403 as dates, if all are; their differences would mean nothing."""
+    for part in (values[:100], values):
+        if ((part < 1900_01_01) | (part > 2099_12_31) | (part % 1 > 0)).any():
+            return None
+    codes, distinct = pd.factorize(values)
+    days = pd.to_datetime([f"{value:.0f}" for value in distinct], format="%Y%m%d", errors="coerce")
+    if days.hasnans or days.empty:
+        return None
+    return pd.Series(days.array.take(codes, allow_fill=True))
+
+
+def _dates(cells: _Cells) -> pd.DatetimeIndex:
+    readings = dates.readings(cells.texts, origin_of(cells.table.frame).dates)
+    first, *others = readings.values()
+    cells.require(first.notna(), "numbers, or dates written one way such as 2020-04-03")
+    if others:
         raise DataError(
-            f"Column {name!r} should hold numbers or dates such as 2020-04-03, but has "
-            f"{text.iloc[bad.argmax()]!r} at {table.where(bad)}."
+            f"The dates in {cells.name!r} read more than one way, such as "
+            f"{cells.example(first != others[0])}. Give the order of day, month and year: "
+            f"{' or '.join(f'--dates {order}' for order in readings)} "
+            f"(dates={next(iter(readings))!r} in Python)."
         )
-    return dates.dt.tz_localize(None)
+    return first
+
+
+def _clock_times(cells: _Cells, unit: str | None) -> Times:
+    seconds, short = dates.clock_seconds(cells.texts)
+    cells.require(np.isfinite(seconds), "times such as 01:02:03")
+    if short.any() and unit not in ("hours", "minutes"):
+        raise DataError(
+            f"Column {cells.name!r} reads two ways: {cells.example(short)} may start with hours "
+            "or minutes. Say which: --time-unit hours or --time-unit minutes (time_unit= in "
+            "Python)."
+        )
+    unit = unit or "seconds"
+    seconds[short] /= 60 if unit == "minutes" else 1
+    return Times(cells.spread(seconds / round(86400 * DAYS_IN[unit])), unit, None)
 
 
 def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
@@ -85,8 +174,14 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
     if types.is_numeric_dtype(column.dtype):
         return pd.factorize(column, sort=True)
     codes, values = pd.factorize(column)
-    if not types.is_string_dtype(values):
-        values = pd.Index([v if isinstance(v, str) else label(v) for v in values], dtype=object)
-    text = values.astype("string").str.strip()
-    merged, names = pd.factorize(text.where(text != ""), sort=True)
-    return np.append(merged, -1)[codes], pd.Index(names)
+    texts = values.tolist()
+    plain = types.infer_dtype(values) == "string" and ".0" not in "".join(texts)
+    texts = tidied(texts) if plain else list(map(label, texts))
+    names = _sorted_names(set(texts) - {""})
+    return np.append(names.get_indexer(texts), -1)[codes], names
+
+
+def _sorted_names(names: set[str]) -> pd.Index:
+    """Digits sort as numbers do, so that a file and a frame of the same ids agree."""
+    ordered = sorted(names)
+    return pd.Index(sorted(ordered, key=len) if "".join(ordered).isdecimal() else ordered)

@@ -1,6 +1,7 @@
 """Labels are text: `1`, `1.0` and `"1"` name one state or level."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -8,14 +9,33 @@ import numpy as np
 import pandas as pd
 
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_UNSEEN = "\0\ufeff\u200b"  # padding that `str.strip` leaves
+
+
+def tidy(text: str) -> str:
+    """Without padding, and with each accent stored one way."""
+    return unicodedata.normalize("NFC", text.strip().strip(_UNSEEN).strip())
+
+
+def tidied(texts: list[str]) -> list[str]:
+    """`tidy` for many texts, which seldom need it."""
+    joined = "".join(texts)
+    if not joined.isascii() or "\0" in joined:
+        return list(map(tidy, texts))
+    return list(map(str.strip, texts))
+
+
+def folded(text: str) -> str:
+    """Equal for texts that differ only in padding, letter case or the width of letters."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 def label(value: object) -> str:
     """The text that names `value`."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    text = str(value).strip()
+    text = tidy(str(value))
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
 
@@ -59,7 +79,8 @@ def matching(name: str, known: Sequence[str]) -> str | None:
     """The one of `known` that `name` means, ignoring case only where that leaves no doubt."""
     if name in known:
         return name
-    alike = [other for other in known if other.strip().casefold() == name.strip().casefold()]
+    key = folded(name)
+    alike = [other for other in known if folded(other) == key]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -67,5 +88,5 @@ def case_variants(labels: Iterable[str]) -> list[str]:
     """The labels that differ from another only in letter case."""
     groups = defaultdict(list)
     for name in labels:
-        groups[name.casefold()].append(name)
+        groups[folded(name)].append(name)
     return [name for group in groups.values() if len(group) > 1 for name in group]

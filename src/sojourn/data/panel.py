@@ -11,9 +11,10 @@ import pandas as pd
 
 from sojourn import limits
 from sojourn.data import columns
+from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
 from sojourn.data.labels import case_variants, coded, matching, recoded
-from sojourn.data.table import Table, as_frame
+from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
 from sojourn.summary import Summary
 from sojourn.wording import counted, listed, quoted
@@ -25,7 +26,8 @@ class Panel:
     `frame` is a pandas or polars frame; `id`, `time` and `state` name its columns, and the rest
     can serve as covariates. Dates become time since the earliest one, in `time_unit` (years of
     365.25 days by default). Rows without an id or time and exact repeats are left out and
-    counted in `notes`. Two states at one time are an error.
+    counted in `notes`. Two states at one time are an error. `dates` (`"dmy"`, `"mdy"` or `"ymd"`)
+    and `decimal` (`"."` or `","`) settle text that reads two ways.
 
     `table`, `subject`, `times` and `codes` run over the visits in order of subject and time.
     They include visits with no state, whose code is -1.
@@ -39,8 +41,10 @@ class Panel:
         time: str = "time",
         state: str = "state",
         time_unit: str | None = None,
+        dates: str | None = None,
+        decimal: str | None = None,
     ) -> None:
-        table = Table(as_frame(frame))
+        table = Table(with_origin(as_frame(frame), dates=dates, decimal=decimal))
         self.id, self.time, self.state = (table.resolve(name) for name in (id, time, state))
         if self.id in (self.time, self.state) or self.time == self.state:
             raise ModelError("id, time and state must name three different columns.")
@@ -65,6 +69,35 @@ class Panel:
             subject, times = subject[keep], times[keep]
         self.table = table.with_columns({self.time: times})
         self.subject, self.times = subject, times
+
+    @classmethod
+    def from_wide(
+        cls,
+        frame: Any,
+        waves: Any,
+        *,
+        id: str | None = None,
+        times: Any = None,
+        varying: Any = None,
+        time: str = "time",
+        state: str = "state",
+        **options: Any,
+    ) -> "Panel":
+        """From a row for each subject, with the state at each wave in a column of its own.
+
+        `waves` lists those columns, or is a range (`"y1..y5"`) or a stem (`"y"`). `times` gives
+        the waves' times, or columns that hold them; by default they are the numbers in the names,
+        or else 1, 2, ... Columns numbered like the waves, such as bmi1 and bmi2, become one
+        covariate `bmi`; `varying` lists the stems to treat so, or maps names to columns. With no
+        `id` column, each row is a subject. `time` and `state` name the new columns.
+
+        >>> wide = {"y1": ["a", "b"], "y3": ["b", "b"], "bmi1": [20, 31], "bmi3": [22, 30]}
+        >>> panel = Panel.from_wide(wide, "y")
+        >>> panel.times.tolist(), panel.table.column("bmi").tolist()
+        ([1.0, 3.0, 1.0, 3.0], [20, 22, 31, 30])
+        """
+        long, id = wide_layout.long_frame(as_frame(frame), waves, id, time, state, times, varying)
+        return cls(long, id=id, time=time, state=state, **options)
 
     def _drop(self, table: Table, rows: np.ndarray, reason: str) -> None:
         self.dropped.append(f"Left out {counted(rows.sum(), 'row')} {reason}: {table.where(rows)}.")
@@ -106,10 +139,11 @@ class Panel:
     @property
     def notes(self) -> list[str]:
         """What was done to the data in reading them."""
-        if self.origin is None:
-            return list(self.dropped)
-        unit = f"{self.time_unit}{' of 365.25 days' * (self.time_unit == 'years')}"
-        return [f"Time is in {unit} since {self.origin:%Y-%m-%d}.", *self.dropped]
+        notes = list(origin_of(self.table.frame).notes)
+        if self.origin is not None:
+            unit = f"{self.time_unit}{' of 365.25 days' * (self.time_unit == 'years')}"
+            notes.append(f"Time is in {unit} since {self.origin:%Y-%m-%d}.")
+        return [*notes, *self.dropped]
 
     @cached_property
     def _coded(self) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -235,7 +269,24 @@ def read_panel(
     time: str = "time",
     state: str = "state",
     time_unit: str | None = None,
+    wide: Any = None,
+    wave_times: Any = None,
+    varying: Any = None,
+    **how: Any,
 ) -> Panel:
-    """Read a `Panel` from a file. Messages then name the file's lines."""
-    frame = read_table(path, columns=[id, time, state], text=[id, state])
-    return Panel(frame, id=id, time=time, state=state, time_unit=time_unit)
+    """Read a `Panel` from a file. Messages then name the file's lines.
+
+    `wide`, `wave_times` and `varying` describe a file with a column for each wave, as for
+    `Panel.from_wide`. `how` takes the options of `read_table`, such as `sheet` and `dates`.
+    """
+    names: dict[str, Any] = {"time": time, "state": state, "time_unit": time_unit}
+    if wide is None:
+        if wave_times is not None or varying is not None:
+            raise ModelError(
+                "The waves' times and covariates need `wide`, their columns of states."
+            )
+        frame = read_table(path, columns=[id, time, state], text=[id, state], **how)
+        return Panel(frame, id=id, **names)
+    waves, own_id = wide_layout.named_columns(wide), None if id == "id" else id
+    frame = read_table(path, columns=[*waves, *filter(None, [own_id])], text=[id, *waves], **how)
+    return Panel.from_wide(frame, wide, id=own_id, times=wave_times, varying=varying, **names)

@@ -3,16 +3,42 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data.dates import ORDERS
 from sojourn.data.labels import label, matching
-from sojourn.errors import DataError
+from sojourn.data.numerals import MARKS
+from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices, listed
 
 LINE = "line"  # the name of an index that holds line numbers in a file
+ROW = "row"  # the name of one that holds row numbers, in a format without lines
+
+
+class Origin(NamedTuple):
+    """How a frame's text is written, and what was noticed in reading it."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    notes: tuple[str, ...] = ()
+    preamble: str = "[]"  # JSON, which pandas copies with each column far faster than lists
+
+
+def origin_of(frame: pd.DataFrame) -> Origin:
+    return Origin(*frame.attrs.get("sojourn", ()))
+
+
+def with_origin(frame: pd.DataFrame, **changes: Any) -> pd.DataFrame:
+    """`frame`, changed in place to carry these fields of `Origin`. None changes nothing."""
+    for name, allowed in (("decimal", MARKS), ("dates", ORDERS)):
+        if changes.get(name) not in (None, *allowed):
+            raise ModelError(f"{name} cannot be {changes[name]!r}. {choices('', allowed)}")
+    if given := {name: value for name, value in changes.items() if value is not None}:
+        frame.attrs = {**frame.attrs, "sojourn": tuple(origin_of(frame)._replace(**given))}
+    return frame
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -118,8 +144,9 @@ class Table:
         positions = self.take(np.atleast_1d(rows)).positions()
         shown, hidden = positions[:most], len(positions) - most
         index = self.frame.index
-        noun = ("line" if index.name == LINE else "row") + "s" * (len(positions) > 1)
-        numbers = [label(name) for name in (index[shown] if index.is_unique else shown)]
+        named = index.name in (LINE, ROW) or index.is_unique
+        numbers = list(dict.fromkeys(map(label, index[shown] if named else shown)))
+        noun = ("line" if index.name == LINE else "row") + "s" * (len(numbers) > 1 or hidden > 0)
         text = f"{noun} {listed(numbers + [f'{hidden:,} more'] * (hidden > 0), most + 1)}"
         if self.id is None:
             return text

@@ -1,0 +1,104 @@
+"""Dates and clock times as people write them."""
+
+import datetime
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+ORDERS = ("dmy", "mdy", "ymd")
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: str(month)
+    for month, name in enumerate(_MONTH_NAMES.split(), start=1)
+    for length in (3, 4, len(name))
+}
+_CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))?\s*([ap]m)?"
+_DATE = re.compile(rf"(.*?)(?:[\st,:]+{_CLOCK})?")
+_PART = re.compile(r"(\d+)(?:st|nd|rd|th)?|([^\W\d_年月日]+)")
+_ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
+
+
+def readings(texts: Sequence[str], order: str | None) -> dict[str, pd.DatetimeIndex]:
+    """The dates under each order of day, month and year that reads the most cells.
+
+    Orders that agree on every cell appear once. A cell that is not a date is NaT.
+    """
+    if all(map(_ISO.fullmatch, texts)) and not (dates := _from_iso(texts)).hasnans:
+        return {"ymd": dates}
+    trials = {
+        trial: _from_iso([_as_iso(text, trial) for text in texts])
+        for trial in ([order] if order else ORDERS)
+    }
+    most = max(dates.notna().sum() for dates in trials.values())
+    best: dict[str, pd.DatetimeIndex] = {}
+    for trial, dates in trials.items():
+        if dates.notna().sum() == most and not any(map(dates.equals, best.values())):
+            best[trial] = dates
+    return best
+
+
+def _from_iso(texts: Sequence[str]) -> pd.DatetimeIndex:
+    return pd.to_datetime(list(texts), format="ISO8601", errors="coerce", utc=True).tz_localize(
+        None
+    )
+
+
+def _as_iso(text: str, order: str) -> str:
+    """One date in ISO form, or "" if it is none. `order` settles only what the cell leaves open."""
+    if _ISO.fullmatch(text) and not text.lower().endswith("m"):
+        return text
+    match = _DATE.fullmatch(text.lower()) if len(text) < 50 else None
+    if match is None:
+        return ""
+    parts = [digits or word for digits, word in _PART.findall(match[1])]
+    if re.fullmatch(r"\d{8}", match[1]):
+        cuts = (4, 6) if order == "ymd" else (2, 4)
+        parts = [match[1][: cuts[0]], match[1][cuts[0] : cuts[1]], match[1][cuts[1] :]]
+    if len(parts) == 2 and parts[0] in _MONTHS and len(parts[1]) == 4:
+        parts.insert(0, "1")
+    if len(parts) != 3:
+        return ""
+    if parts[0] in _MONTHS:
+        order = "mdy"
+    elif len(parts[0]) == 4:
+        order = "ymd"
+    elif parts[1] in _MONTHS:
+        order = "dmy"
+    day, month, year = (parts[order.index(letter)] for letter in "dmy")
+    month = _MONTHS.get(month, month)
+    if not (day + month + year).isdecimal() or len(year) not in (2, 4) or len(day) > 2:
+        return ""
+    date = f"{_full_year(year):04}-{int(month):02}-{int(day):02}"
+    if match[2] is None:
+        return date
+    return f"{date}T{_hour(match[2], match[6]):02}:{match[3]}:{match[4] or '00'}.{match[5] or 0}"
+
+
+def _full_year(year: str) -> int:
+    """Two digits mean the latest such year that is at most ten years ahead."""
+    latest = datetime.date.today().year + 10
+    return int(year) if len(year) == 4 else latest - (latest - int(year)) % 100
+
+
+def _hour(hour: str, half: str | None) -> int:
+    return int(hour) if half is None else int(hour) % 12 + 12 * (half == "pm")
+
+
+def clock_seconds(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Cells such as 1:02:03.5 in seconds (NaN for others), and which have two parts only.
+
+    Those, such as 12:30, are read as hours and minutes, though they could be minutes and seconds.
+    """
+    seconds, short = np.full(len(texts), np.nan), np.zeros(len(texts), dtype=bool)
+    clock = re.compile(_CLOCK, re.IGNORECASE)
+    for i, text in enumerate(texts):
+        if len(text) < 50 and (match := clock.fullmatch(text)):
+            hour, minute, second, digits, half = match.groups()
+            fraction = float(f"0.{digits or 0}") * (1 if second else 60)
+            whole = 3600 * _hour(hour, half and half.lower()) + 60 * int(minute) + int(second or 0)
+            seconds[i], short[i] = whole + fraction, not second and not half
+    return seconds, short

@@ -1,0 +1,69 @@
+"""Finding the header among the first rows of a file."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from sojourn.data.labels import folded, is_number
+from sojourn.errors import DataError
+from sojourn.wording import choices
+
+Rows = list[list[str]]
+Wanted = Sequence[str | tuple[str, ...]]  # a tuple stands for any one of its names
+View = TypeVar("View")
+
+
+def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
+    """Which view of a file (a delimiter, or a sheet) holds the table, and its header's row.
+
+    The header is the first row that holds every wanted column.
+    """
+    views = {view: rows for view, rows in views.items() if any(map(_filled, rows))}
+    if not views:
+        raise DataError("It is empty.")
+    options = [(name,) if isinstance(name, str) else name for name in wanted]
+    keys = [{folded(str(name)) for name in names} for names in options]
+    view = max(views, key=lambda view: _regularity(views[view]))
+    row = _likeliest(views[view])
+    absent = _absent(keys, views[view][row])
+    if not wanted:
+        return view, row
+    for position in range(max(map(len, views.values()))):
+        for other, rows in views.items():
+            if position < len(rows):
+                if not (lacking := _absent(keys, rows[position])):
+                    return other, position
+                if len(lacking) < len(absent):
+                    view, row, absent = other, position, lacking
+    names = options[absent[0]]
+    header = [cell.strip()[:60] for cell in views[view][row] if cell.strip()]
+    raise DataError(
+        f"There is no column {' or '.join(map(repr, names))}. {choices(str(names[0]), header)}"
+    )
+
+
+def _absent(keys: list[set[str]], row: list[str]) -> list[int]:
+    cells = set(map(folded, row))
+    return [i for i, names in enumerate(keys) if not names & cells]
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _regularity(rows: Rows) -> float:
+    """The share of rows that have the commonest number of cells, if that is more than one."""
+    widths = Counter(len(row) for row in rows[:200] if row)
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return count / widths.total() if width > 1 else 0.0
+
+
+def _likeliest(rows: Rows) -> int:
+    """With no names to go by: the first of the fullest rows, unless it looks like data."""
+    counts = [_filled(row) for row in rows]
+    most = max(counts)
+    fullest = counts.index(most)
+    first = next(i for i, count in enumerate(counts) if 2 * count > most)
+    has_numbers = any(is_number(cell.strip().replace(",", ".")) for cell in rows[fullest])
+    unnamed_index = counts[first] == most - 1 and not rows[first][0].strip()
+    return first if has_numbers or unnamed_index else fullest

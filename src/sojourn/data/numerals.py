@@ -1,0 +1,77 @@
+"""Numbers and missing values as people write them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+# Missing in any column. `None`, `-` and `?` are not here, as they can be states.
+MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".", "<NA>"])
+# Missing among numbers or dates, in any letter case.
+_NO_VALUE = {word.lower() for word in MISSING} | {"n.a.", "#null!", "nat", "..", "?", "-", "--"}
+_NO_VALUE |= {"\N{EN DASH}", "\N{EM DASH}"}
+
+MARKS = (".", ",")
+
+
+def _grammar(mark: str, other: str) -> re.Pattern[str]:
+    thousands = rf"[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{3}})+"
+    digits = rf"(?:\d+|{thousands})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return re.compile(rf"[+-]?(?:{digits})(?:[eE][+-]?\d+)?")
+
+
+_GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_AS_PYTHON = {
+    ".": str.maketrans("", "", ", '\u2019"),
+    ",": str.maketrans(",", ".", ". '\u2019"),
+}
+_CODE = re.compile(r"[+-]?(0\d+|\d{16,})")
+
+
+def is_no_value(text: str) -> bool:
+    return text.lower() in _NO_VALUE
+
+
+def is_code(text: str) -> bool:
+    """Whether digits would lose something as a float: a leading zero, or their last places."""
+    return _CODE.fullmatch(text) is not None
+
+
+def number(text: str, mark: str) -> float:
+    """The value of `text` where `mark` is the decimal mark; NaN if it is not a number."""
+    if not text.isascii():
+        # Wide digits and no-break spaces, but not superscripts, which would pass for digits.
+        text = "".join(
+            c if unicodedata.category(c) == "No" else unicodedata.normalize("NFKC", c) for c in text
+        ).replace("\N{MINUS SIGN}", "-")
+    return float(text.translate(_AS_PYTHON[mark])) if _GRAMMAR[mark].fullmatch(text) else np.nan
+
+
+def marks_shown(texts: Iterable[str]) -> set[str]:
+    """The decimal marks of those cells that are numbers with one mark only: 1.5, not 1.500."""
+    shown: set[str] = set()
+    for text in texts:
+        if "." in text or "," in text:
+            fitting = [mark for mark in MARKS if _GRAMMAR[mark].fullmatch(text)]
+            shown.update(fitting if len(fitting) == 1 else ())
+    return shown
+
+
+def readings(texts: Sequence[str], mark: str | None) -> list[np.ndarray]:
+    """The values of a column's cells: two arrays if they read as well with either decimal mark.
+
+    `mark` is that of the rest of the file, if known. It yields only to one that reads more cells.
+    """
+    best: list[np.ndarray] = []
+    fewest = len(texts) + 1
+    for trial in sorted(MARKS, key=lambda other: other != mark):
+        values = np.array([number(text, trial) for text in texts], dtype=float)
+        unread = sum(not is_no_value(texts[i]) for i in np.flatnonzero(np.isnan(values)))
+        if unread < fewest:
+            best, fewest = [values], unread
+        elif unread == fewest and not mark and not np.array_equal(values, best[0], equal_nan=True):
+            best.append(values)
+        if mark and not fewest:
+            break
+    return best

@@ -1,0 +1,176 @@
+"""Files that store types: workbooks, Parquet, and those of Stata, SPSS and SAS."""
+
+import datetime
+import importlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from sojourn import limits
+from sojourn.data.cells import Grid, Request, Words, decimal_mark
+from sojourn.data.header import find_header
+from sojourn.data.labels import label, matching
+from sojourn.data.table import LINE, ROW
+from sojourn.errors import DataError, SojournError
+from sojourn.wording import choices, quoted
+
+STATISTICAL = {
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+    ".por": "read_por",
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
+}
+
+
+@contextmanager
+def _library(name: str, extra: str | None = None) -> Iterator[Any]:
+    """A library that reads a format, with its failures put in plain words."""
+    try:
+        module = importlib.import_module(name)
+    except ImportError:
+        package = f"sojourn[{extra}]" if extra else name
+        raise DataError(f"This format needs a library: pip install '{package}'.") from None
+    try:
+        yield module
+    except (SojournError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own types for a damaged file
+        raise DataError(f"It is damaged, or not what its ending says ({error}).") from None
+
+
+def read_workbook(path: Path, request: Request) -> Grid:
+    with _library("python_calamine") as calamine, path.open("rb") as file:
+        book = calamine.CalamineWorkbook.from_filelike(file)
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in _sheets(book.sheet_names, request.sheet)
+        }
+    heads = {
+        name: [list(map(_written, row)) for row in rows[: limits.PREAMBLE_LINES]]
+        for name, rows in sheets.items()
+    }
+    found = {}
+    for name, head in heads.items():
+        try:
+            found[name] = find_header({name: head}, request.columns)[1]
+        except DataError:
+            continue
+    name, at = next(iter(found.items()), None) or find_header(heads, request.columns)
+    others = [other for other in found if other != name]
+    notes = [f"Read the sheet {name!r}, not {quoted(others)}. --sheet picks another."] * bool(
+        others
+    )
+    header, body = heads[name][at], sheets[name][at + 1 :]
+    typed_in = ({row[i] for row in body if isinstance(row[i], str)} for i in range(len(header)))
+    decimal = request.decimal or decimal_mark(typed_in)
+    columns = [
+        _sheet_column([row[i] for row in body], request.keeps_text(title), decimal)
+        for i, title in enumerate(header)
+    ]
+    index = pd.RangeIndex(at + 2, at + 2 + len(body), name=LINE)
+    return Grid(header, columns, index, decimal or ".", heads[name][:at], notes)
+
+
+def _sheets(names: list[str], sheet: str | int | None) -> list[str]:
+    if sheet is None:
+        return names
+    by_number = {str(i): name for i, name in enumerate(names, start=1)}
+    if found := matching(str(sheet), names) or by_number.get(str(sheet)):
+        return [found]
+    raise DataError(f"There is no sheet {sheet!r}. {choices(str(sheet), names)}")
+
+
+def _sheet_column(cells: list[Any], as_text: bool, decimal: str | None) -> Words:
+    comma = decimal == "," and not as_text  # stored numbers must read like the typed ones
+    texts = (
+        _written(cell).replace(".", ",") if comma and isinstance(cell, float) else _written(cell)
+        for cell in cells
+    )
+    return Words.of(np.fromiter(texts, dtype=object, count=len(cells)))
+
+
+def _written(cell: Any) -> str:
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def read_parquet(path: Path, request: Request) -> Grid:
+    with _library("pyarrow.parquet", "parquet") as parquet:
+        table = parquet.read_table(path.resolve())
+        frame = table.to_pandas(
+            ignore_metadata=True, integer_object_nulls=True, date_as_object=False
+        )
+    return _grid(frame, request, {})
+
+
+def read_statistical(path: Path, request: Request) -> Grid:
+    with _library("pyreadstat", "stats-files") as readstat:
+        reader = getattr(readstat, STATISTICAL[path.suffix.lower()])
+        options = {"encoding": request.encoding} if request.encoding else {}
+        frame, about = reader(str(path), **options)
+        label_sets = about.value_labels
+        for catalogue in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
+            if path.suffix.lower() in (".sas7bdat", ".xpt") and catalogue.is_file():
+                label_sets |= readstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
+    formats = about.variable_to_label.items()
+    labels = {name: label_sets[key] for name, key in formats if key in label_sets}
+    return _grid(frame, request, {} if request.codes else labels)
+
+
+def _grid(frame: pd.DataFrame, request: Request, labels: Mapping[str, Any]) -> Grid:
+    header = [str(name) for name in frame.columns]
+    find_header({"": [header]}, request.columns)
+    columns = [
+        _labelled(column, labels[name], request)
+        if name in labels
+        else _stored_column(column, request.keeps_text(name))
+        for name, column in frame.items()
+    ]
+    return Grid(header, columns, pd.RangeIndex(1, len(frame) + 1, name=ROW), request.decimal or ".")
+
+
+def _stored_column(column: pd.Series, as_text: bool) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    kind = types.infer_dtype(column)
+    if kind == "string" or (as_text and kind in ("integer", "floating", "boolean", "decimal")):
+        codes, values, _ = Words.of(column)
+        return Words(codes, values if kind == "string" else list(map(label, values)), False)
+    if kind == "integer" and column.dtype == object:
+        return column.astype("Int64").array
+    return column.astype(float).array if kind == "decimal" else column.array
+
+
+def _labelled(column: pd.Series, labels: Mapping[Any, str], request: Request) -> Any:
+    """Labels for codes: categories in the order of the codes, if every code has a label."""
+    codes, values = pd.factorize(column, sort=True)
+    uses = Counter(labels[value].strip() for value in values if value in labels)
+    if not uses:
+        return _stored_column(column, request.keeps_text(str(column.name)))
+    texts, complete = [], True
+    for value in values.tolist():
+        text = labels.get(value, "").strip()
+        if label(value) in request.missing or (text and text in request.missing):
+            text = ""
+        elif not text:
+            text, complete = label(value), False
+        elif uses[text] > 1:
+            text = f"{text} ({label(value)})"
+        texts.append(text)
+    if not complete or not any(texts):
+        return Words(codes, texts)
+    cells = np.array([*texts, ""], dtype=object)[codes]
+    categories = pd.Index(dict.fromkeys(filter(None, texts)))
+    return pd.Categorical.from_codes(categories.get_indexer(cells), categories)
