@@ -13,6 +13,7 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
+from sojourn.estimation.resampling import Replicates, bootstrap, draws
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.processes.process import Process
@@ -106,14 +107,32 @@ class StateFit(Fit, ABC):
         """
         return pd.Categorical.from_codes(states, pd.Index(self.states))
 
-    def covariates(self, newdata: Any) -> Covariates:
-        """Rows encoded for the process. None serves for a model without covariates."""
+    def covariate_lag(self, column: str) -> float:
+        """How long before a typical moment at risk the fit read this covariate.
+
+        Where age is held from one visit to the next, the rate fitted for an age is the true rate
+        at this much later. Predictions with ageing take it off again.
+        """
+        return 0.0
+
+    def new_rows(self, newdata: Any) -> Table:
+        """Rows to predict for. None is one empty row, which serves a model without covariates."""
         table = newdata
         if not isinstance(newdata, Table):
-            table = Table(pd.DataFrame(index=[0]) if newdata is None else as_frame(newdata))
+            empty = newdata is None or (isinstance(newdata, dict) and not newdata)
+            table = Table(pd.DataFrame(index=[0]) if empty else as_frame(newdata))
         if not len(table):
             raise DataError("newdata has no rows.")
-        return Covariates(self.process_equations, self.estimate.keys, table)
+        return table
+
+    def covariates(self, newdata: Any) -> Covariates:
+        """Rows encoded for the process."""
+        return Covariates(self.process_equations, self.estimate.keys, self.new_rows(newdata))
+
+    @property
+    def mean_covariates(self) -> Covariates:
+        """One row, at the means of the fitted rows."""
+        return Covariates(self.process_equations, self.estimate.keys, None)
 
     def covariates_at(self, values: dict[str, Any]) -> Covariates:
         """One row, from keyword arguments. A name that the model does not use is an error."""
@@ -133,10 +152,62 @@ class StateFit(Fit, ABC):
         )
 
     def predict(self, quantity: str = "occupancy", **options: Any) -> pd.DataFrame:
-        """A long table of predictions with intervals. See `sojourn.models.prediction.predict`."""
-        from sojourn.models.prediction import predict
+        """A long table of `row`, `time`, `state`, `estimate`, `lower` and `upper`.
+
+        `quantity` is "occupancy", "time_in_state", "expected_visits", "passage_probability",
+        "passage_time" or "passage_time_if_reached". The options are:
+
+        times: counted from the start. The default is infinity: a lifetime, or the long run.
+        start: a state, probabilities by state, or the name of a column of states.
+        start_time: where the start lies on the data's clock, for rates that change at cuts.
+        newdata: rows with every covariate. A `Panel` gives its subjects at their first visits.
+        history: a `Panel`, to predict for each subject from their last visit on.
+        average, weights: one result for all the rows, weighted by a column or an array.
+        to: the set of states to reach, for the passage quantities. By default, each in turn.
+        totals: values by state to sum with, or several, as `{"qaly": {"well": 1, "ill": 0.6}}`.
+        discount: a continuous rate, for time in state.
+        ageing: a covariate that rises with time, or a dict of changes per unit of time.
+        path: covariates that change at set times, as `{"time": [0, 2], "treated": [0, 1]}`.
+        interval, level: "delta", "draws", "bootstrap", None, or the result of `draws` or
+            `bootstrap`, which take a size and a seed.
+        """
+        from sojourn.models.prediction.questions import predict
 
         return predict(self, quantity, **options)
+
+    def contrast(
+        self, quantity: str, scenario: Any, reference: Any, *, ratio: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        """A prediction under `scenario` minus, or divided by, the same under `reference`.
+
+        Each sets covariates for every row, as in `{"treated": 1}`; `{}` leaves them as they are.
+        The options are those of `predict`. With `average`, the two averages are compared.
+        """
+        from sojourn.models.prediction.questions import predict
+
+        return predict(self, quantity, (scenario, reference), ratio, **options)
+
+    def life_expectancy(self, ages: Any, **options: Any) -> pd.DataFrame:
+        """The time to come in each living state and in total, from each age, as people grow older.
+
+        age: the covariate ("age" by default), or None if age is the data's clock.
+        max_age: where to stop counting; by default, when nobody is left.
+        per_time: units of age in one unit of time, such as 1/12 for years against months.
+        dead: the states that do not count; by default the absorbing ones.
+
+        Other options, `start` among them, are those of `predict`. Results are in units of time.
+        """
+        from sojourn.models.prediction.questions import life_expectancy
+
+        return life_expectancy(self, ages, **options)
+
+    def draws(self, replicates: int = 2000, *, seed: Any = 0) -> Replicates:
+        """Parameters drawn from their normal approximation. A saved fit can do this too."""
+        return draws(self.estimate, replicates, seed)
+
+    def bootstrap(self, replicates: int = 1000, *, seed: Any = 0) -> Replicates:
+        """Refits to resampled subjects, or clusters if the fit has them. Failures are counted."""
+        return bootstrap(self.estimate, self.fitted_from("A bootstrap").solution, replicates, seed)
 
     def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
         """Simulated visits from the fitted model. See `sojourn.models.simulation.simulate`."""

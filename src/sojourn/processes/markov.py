@@ -141,7 +141,7 @@ class MarkovProcess(Process):
             others = members & (np.arange(len(members)) != first)
             shares[:, number, first] = 1.0
             shares[:, number, others] = (
-                self.flows[:, first, None, others] @ self._fundamental(others)
+                self.flows[:, first][:, None, others] @ self._fundamental(others)
             )[:, 0]
         return shares / shares.sum(axis=2, keepdims=True)
 

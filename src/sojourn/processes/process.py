@@ -32,6 +32,7 @@ class Process(ABC):
     """
 
     states: tuple[str, ...]
+    step: Any = None  # the time between waves; None in continuous time
 
     @property
     @abstractmethod
@@ -137,12 +138,7 @@ class Process(ABC):
 
     def distribution(self, start: Any) -> np.ndarray:
         """A state, or probabilities by state, as a vector."""
-        shares = np.zeros(len(self.states))
-        for state, share in start.items() if hasattr(start, "items") else [(start, 1.0)]:
-            shares[state_index(state, self.states)] += share
-        if not ((shares >= 0).all() and abs(shares.sum() - 1) < 1e-6):
-            raise ModelError("Starting probabilities should not be negative, and should sum to 1.")
-        return shares / shares.sum()
+        return as_distribution(start, self.states)
 
     def mask(self, states: Any) -> np.ndarray:
         """One state or several, as a mask."""
@@ -170,6 +166,15 @@ def draw_states(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One column for each row of `weights`, with chances in proportion to them."""
     totals = np.cumsum(weights, axis=1)
     return np.asarray((totals[:, :-1] <= rng.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1))
+
+
+def as_distribution(start: Any, states: tuple[str, ...]) -> np.ndarray:
+    shares = np.zeros(len(states))
+    for state, share in start.items() if hasattr(start, "items") else [(start, 1.0)]:
+        shares[state_index(state, states)] += share
+    if not ((shares >= 0).all() and abs(shares.sum() - 1) < 1e-6):
+        raise ModelError("Starting probabilities should not be negative, and should sum to 1.")
+    return shares / shares.sum()
 
 
 def as_times(times: Any) -> np.ndarray:

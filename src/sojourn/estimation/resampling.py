@@ -1,0 +1,193 @@
+"""Seeded replicates: draws of the coefficients, the bootstrap, and folds for cross-validation."""
+
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.estimation.estimate import FREE, Estimate
+from sojourn.estimation.intervals import interval_from_replicates, probes
+from sojourn.estimation.newton import newton
+from sojourn.estimation.solution import Solution
+from sojourn.estimation.threads import parallel_map, single_threaded_blas
+from sojourn.progress import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_REPLICATES = 1_000_000
+_FEW_GROUPS = 20
+_TOLERANCE = 1e-5  # on a refit's last Newton step, which is still taken
+
+
+def map_replicates(
+    function: Callable[[Item], Result], items: Sequence[Item], label: str
+) -> list[Result]:
+    """`function` of each item, in order, with a progress bar. Every replicate runs through here.
+
+    Functions and items can be pickled. A replicate's warnings are not the user's, and are hidden.
+    """
+    with progress(label, "replicates", len(items)) as advance, warnings.catch_warnings():
+        warnings.simplefilter("ignore", SojournWarning)
+
+        def counted(item: Item) -> Result:
+            result = function(item)
+            advance()
+            return result
+
+        with single_threaded_blas():
+            return parallel_map(counted, items)
+
+
+def seeds(count: Any, seed: Any) -> list[int]:
+    """A seed for each replicate, so that results do not depend on where each one runs."""
+    return list(np.random.default_rng(seed).integers(2**63, size=_as_count(count)).tolist())
+
+
+def _as_count(count: Any) -> int:
+    if not isinstance(count, numbers.Integral) or not 2 <= int(count) <= MOST_REPLICATES:
+        raise ModelError(
+            f"replicates should be a whole number from 2 to {MOST_REPLICATES:,}, not {count!r}."
+        )
+    return int(count)
+
+
+def without_failures(results: Sequence[Result | None]) -> list[Result]:
+    """The replicates that succeeded, with a warning that counts the others."""
+    kept = [result for result in results if result is not None]
+    message = f"{len(results) - len(kept):,} of {len(results):,} refits failed"
+    if 2 * len(kept) <= len(results):
+        raise ModelError(f"{message}. The model asks too much of these data; simplify it.")
+    if len(kept) < len(results):
+        warnings.warn(f"{message}, and are left out.", SojournWarning, stacklevel=3)
+    return kept
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Replicates:
+    """Resampled parameters of one fit. Pass them to any prediction as `interval=`."""
+
+    estimate: Estimate
+    coefficients: np.ndarray  # (replicates, keys)
+    method: str
+    failed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.coefficients)
+
+    def __repr__(self) -> str:
+        return f"<Replicates: {len(self):,} by {self.method}, {self.failed:,} failed>"
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.estimate.keys, name="parameter")
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """A row for each replicate."""
+        return pd.DataFrame(self.estimate.reported(self.coefficients.T).T, columns=self._index)
+
+    @property
+    def se(self) -> pd.Series:
+        """Standard deviations. Replicates that reach a boundary inflate them; prefer `confint`."""
+        return self.params.std().where(np.array(self.estimate.status) == FREE).rename("se")
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Percentile limits. A parameter on a boundary gets its one-sided profile limit."""
+        estimate = self.estimate
+        interval = interval_from_replicates(
+            estimate, probes(estimate), self.coefficients, "identity", level
+        )
+        limits = np.array([interval.lower, interval.upper])
+        for side, other in ((0, 1), (1, 0)):
+            runs = np.isinf(limits[other]) & ~np.isnan(estimate.limits)
+            limits[side, runs] = estimate.limits[runs]
+        lower, upper = map(estimate.reported, limits)
+        return pd.DataFrame({"lower": lower, "upper": upper}, self._index)
+
+
+def draws(estimate: Estimate, count: int, seed: Any) -> Replicates:
+    """Coefficients from their normal approximation, in mirrored pairs to cut the noise."""
+    shape = (-(-_as_count(count) // 2), estimate.root.shape[1])
+    moves = np.random.default_rng(seed).standard_normal(shape) @ estimate.root.T
+    return Replicates(estimate, estimate.coefficients + np.vstack([moves, -moves])[:count], "draws")
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The independent parts of the data: clusters, or else subjects.
+
+    A subject with a frequency weight is one group with that many `copies`.
+    """
+
+    of_unit: np.ndarray
+    copies: np.ndarray  # of each group
+    unit_weights: np.ndarray  # in one copy; 0 for a unit that is not in the likelihood
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Groups":
+        weighting, likelihood = solution.weighting, solution.objective.likelihood
+        size = likelihood.n_units
+        weights = 1.0 * (np.bincount(likelihood.units, minlength=size) > 0)
+        if weighting.weights is not None:
+            weights *= weighting.weights[:size]
+        codes, present = np.arange(size), weights > 0
+        if weighting.clusters is not None and not weighting.by_subject:
+            codes = weighting.clusters[:size]
+        of_unit = np.zeros(size, dtype=np.intp)
+        of_unit[present] = np.unique(codes[present], return_inverse=True)[1]
+        copies = np.ones(of_unit.max() + 1, dtype=np.int64)
+        if not weighting.sampling and (weighting.clusters is None or weighting.by_subject):
+            copies, weights = weights[present].astype(np.int64), 1.0 * present
+        if copies.sum() < 2:
+            raise DataError("Resampling needs two or more subjects or clusters; the data have one.")
+        return cls(of_unit, copies, weights)
+
+    def weights(self, counts: np.ndarray) -> np.ndarray:
+        """The units' weights in data that hold each group `counts` times."""
+        return np.asarray(self.unit_weights * counts[self.of_unit])
+
+    def folds(self, count: int, seed: Any) -> np.ndarray:
+        """How many copies of each group (column) each fold (row) holds."""
+        rng, size = np.random.default_rng(seed), len(self.copies)
+        order = rng.permutation(size)
+        # Copies are dealt round the folds like cards, one group after another.
+        ends = np.empty(size, dtype=np.int64)
+        ends[order] = np.cumsum(self.copies[order])
+        fold = np.arange(count)[:, None]
+        dealt = (ends - 1 - fold) // count - (ends - self.copies - 1 - fold) // count
+        several = self.copies > 1  # whose even split would make every fold a copy of the data
+        dealt[:, several] = rng.multinomial(self.copies[several], np.full(count, 1 / count)).T
+        return np.asarray(dealt)
+
+
+def refit(solution: Solution, unit_weights: np.ndarray) -> np.ndarray | None:
+    """The free coordinates of the maximum under other weights; None if none is found."""
+    optimum = newton(
+        solution.objective.reweighted(unit_weights), solution.base, tolerance=_TOLERANCE
+    )
+    return optimum.u if optimum.converged else None
+
+
+def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> Replicates:
+    """Refit to subjects, or clusters if the fit has them, drawn with replacement."""
+    groups = Groups.of(solution)
+    if (total := groups.copies.sum()) < _FEW_GROUPS:
+        message = f"With only {total} subjects or clusters, a bootstrap understates uncertainty."
+        warnings.warn(message, SojournWarning, stacklevel=3)
+    results = map_replicates(partial(_resampled, solution, groups), seeds(count, seed), "bootstrap")
+    kept = without_failures(results)
+    return Replicates(estimate, np.array(kept), "bootstrap", count - len(kept))
+
+
+def _resampled(solution: Solution, groups: Groups, seed: int) -> np.ndarray | None:
+    total = groups.copies.sum()
+    counts = np.random.default_rng(seed).multinomial(total, groups.copies / total)
+    u = refit(solution, groups.weights(counts))
+    return None if u is None else solution.objective.coordinates.coefficients(u)

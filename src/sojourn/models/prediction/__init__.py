@@ -1,0 +1,1 @@
+"""Predictions with intervals, written once for every model of states."""

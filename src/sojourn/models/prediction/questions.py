@@ -1,0 +1,178 @@
+"""The questions that a fit answers: predictions, contrasts and life expectancy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.columns import numbers
+from sojourn.data.graph import as_labels
+from sojourn.errors import ModelError
+from sojourn.estimation.resampling import Replicates
+from sojourn.models.prediction.courses import MOST_PIECES, Course, covariate, with_values
+from sojourn.models.prediction.people import People
+from sojourn.models.prediction.quantities import Measure
+from sojourn.models.prediction.results import Request
+from sojourn.processes.process import Process, as_times
+from sojourn.wording import choices
+
+if TYPE_CHECKING:
+    from sojourn.models.states import StateFit
+
+MOST_RESULTS = 50_000_000
+_REMAINING = 1e-9  # the chance of still being alive at which a lifetime is taken to end
+
+
+def predict(
+    fit: "StateFit",
+    quantity: str,
+    scenarios: Sequence[Any] = ({},),
+    ratio: bool = False,
+    /,
+    *,
+    times: Any = np.inf,
+    start: Any = None,
+    start_time: Any = None,
+    newdata: Any = None,
+    history: Any = None,
+    average: bool = False,
+    weights: Any = None,
+    to: Any = None,
+    totals: Any = None,
+    discount: float = 0.0,
+    ageing: Any = None,
+    path: Any = None,
+    interval: Any = "delta",
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """`StateFit.predict`, or with two scenarios `StateFit.contrast`."""
+    ordered, order = np.unique(as_times(times), return_inverse=True)
+    fit.estimate.critical(level)
+    measure = Measure.of(quantity, fit.states, ordered, discount, to, totals)
+    measure = replace(measure, step=_typical(fit).step)
+    people = People.of(fit, newdata, history, start, start_time)
+    if weights is not None and not average:
+        raise ModelError("weights apply to an average. Add average=True.")
+    if (count := (1 if average else len(people)) * len(order) * len(measure.labels)) > MOST_RESULTS:
+        raise ModelError(
+            f"That is {count:,} results; the limit is {MOST_RESULTS:,}. Use average=True, or "
+            "fewer rows or times in each call."
+        )
+    if ageing is not None or path is not None:
+        people = replace(people, course=Course.of(fit, ageing, path, measure.step))
+    each = [_with_pieces(people.under(scenario), measure) for scenario in scenarios]
+    shares = people.shares(weights) if average else None
+    return Request(each, ratio, shares, _as_interval(fit, interval), level).table(measure, order)
+
+
+def life_expectancy(
+    fit: "StateFit",
+    ages: Any,
+    *,
+    age: str | None = "age",
+    max_age: float = np.inf,
+    per_time: float = 1.0,
+    dead: Any = None,
+    newdata: Any = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """`StateFit.life_expectancy`."""
+    ages, process = as_times(ages), _typical(fit)
+    if not (ages < max_age).all() or not per_time > 0:
+        raise ModelError("Every age should be below max_age, and per_time above 0.")
+    ends = _absorbing(process) if dead is None else process.mask(as_labels(dead))
+    if not ends.any():
+        raise ModelError("The model has no absorbing state. Name the states of death with dead=.")
+    living = [state for state, end in zip(fit.states, ends, strict=True) if not end]
+    total = "total" if "total" not in living else "all states"
+    options.setdefault("totals", {state: [state] for state in living} | {total: living})
+    options["interval"] = _as_interval(fit, options.get("interval", "delta"))
+    table, results = fit.new_rows(newdata), []
+    for value in ages.tolist():
+        if age is None:
+            own = {"newdata": table, "start_time": value / per_time}
+        else:
+            name = covariate(age, fit)
+            own = {"newdata": with_values(table, {name: value}), "ageing": {name: per_time}}
+        result = predict(fit, "time_in_state", times=(max_age - value) / per_time, **own, **options)
+        results.append(result.rename(columns={"time": "age"}).assign(age=value))
+    result = pd.concat(results, ignore_index=True)
+    return (
+        result.sort_values("row", kind="stable", ignore_index=True) if "row" in result else result
+    )
+
+
+def _typical(fit: "StateFit") -> Process:
+    return fit.process_from(fit.mean_covariates.predictors(fit.estimate.coefficients))
+
+
+def _absorbing(process: Process) -> np.ndarray:
+    """The states from which no other is ever entered."""
+    forever = np.array([np.inf])
+    return np.array(
+        [not process.entries(row, forever).any() for row in np.eye(len(process.states))]
+    )
+
+
+def _as_interval(fit: "StateFit", interval: Any) -> Replicates | str | None:
+    if isinstance(interval, Replicates):
+        if not np.array_equal(interval.estimate.coefficients, fit.estimate.coefficients):
+            raise ModelError("These replicates come from another fit.")
+        return interval
+    methods = {"delta": lambda: "delta", "draws": fit.draws, "bootstrap": fit.bootstrap}
+    if interval is not None and str(interval) not in methods:
+        raise ModelError(f"There is no interval {interval!r}. {choices('', list(methods))}")
+    return None if interval is None else methods[interval]()  # type: ignore[operator]
+
+
+def _with_pieces(people: People, measure: Measure) -> People:
+    """Divide time finely enough for ageing, up to the last time or the end of life."""
+    course, fit = people.course, people.fit
+    if course is None or not course.speeds:
+        return people
+    # The youngest live longest, so they join a spread of the rest in judging both.
+    extremes = [
+        pick(numbers(people.table, name))
+        for name in course.speeds
+        for pick in (np.argmin, np.argmax)
+    ]
+    rows = np.union1d(np.arange(0, len(people), 1 + len(people) // 64), extremes)
+    table, horizon = (
+        people.table.take(rows),
+        measure.times[np.isfinite(measure.times)].max(initial=0),
+    )
+    if np.isfinite(measure.times[-1]):
+        if (divided := course.until(horizon, fit, table)) is None:
+            raise ModelError(
+                f"Ageing up to time {horizon:g} would take more than {MOST_PIECES:,} steps. Check "
+                "that the times and ageing are in the units of the data."
+            )
+        return replace(people, course=divided)
+
+    living = ~_absorbing(_typical(fit))
+    brief = 1e-6 / max(map(abs, course.speeds.values()), default=1.0)
+    pace = course.variation(brief, fit, table) / brief
+    horizon = max(
+        horizon, course.changes.index[-1], course.step or 0, 0.5 / max(pace, 1e-9 / brief)
+    )
+    while (divided := course.until(horizon, fit, table)) is not None:
+        trial, at = replace(people, course=divided), divided.edges[-1:]
+        alive = (
+            trial.block(rows)
+            .values_at(
+                lambda process, initial, at=at: process.occupancies(initial, at),  # type: ignore[misc]
+                fit.estimate.coefficients[None],
+            )[..., living]
+            .sum(axis=-1)
+        )
+        if alive.max() * np.exp(-measure.discount * horizon) < _REMAINING:
+            return trial
+        if course.variation(horizon, fit, table) > 60:
+            break
+        horizon *= 1.5
+    raise ModelError(
+        "With this ageing some people are never absorbed, so a lifetime has no end. Give finite "
+        "times, or for life expectancy a max_age."
+    )

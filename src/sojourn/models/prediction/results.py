@@ -1,0 +1,136 @@
+"""From people and a measure to a long table with intervals, one block of rows at a time."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.estimation.estimate import Estimate
+from sojourn.estimation.intervals import interval_from_replicates, interval_from_variance, probes
+from sojourn.estimation.resampling import Replicates
+from sojourn.estimation.threads import parallel_map, single_threaded_blas
+from sojourn.models.prediction.blocks import Evaluated
+from sojourn.models.prediction.people import People
+from sojourn.models.prediction.quantities import Measure
+from sojourn.progress import progress
+
+_CELLS = 2**22  # numbers held for one block
+_ROWS = 1024  # of one process, which keeps its arrays in cache
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A measure for one set of people, or its difference or ratio between two."""
+
+    scenarios: Sequence[People]
+    ratio: bool
+    shares: np.ndarray | None  # of each person in an average
+    interval: Replicates | str | None  # "delta", if it is text
+    level: float
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.scenarios[0].fit.estimate
+
+    @single_threaded_blas()
+    def table(self, measure: Measure, order: np.ndarray) -> pd.DataFrame:
+        """The results, with the measure's times taken in `order`."""
+        parts = [self._limits(part) for part in measure.by_kind_of_range()]
+        numbers = np.concatenate(parts, axis=2)[:, :, order]
+        name, people = self.scenarios[0].names
+        n_rows, n_times, n_labels = numbers.shape[1:]
+        columns: dict[str, Any] = {}
+        if self.shares is None:
+            columns[name] = np.repeat(people, n_times * n_labels)
+        columns["time"] = np.tile(np.repeat(measure.times[order], n_labels), n_rows)
+        states = pd.Index(measure.labels)
+        columns["state"] = states.take(np.tile(np.arange(n_labels), n_rows * n_times))
+        columns |= dict(zip(("estimate", "lower", "upper"), numbers.reshape(3, -1), strict=True))
+        return pd.DataFrame(columns, copy=False)
+
+    def _limits(self, measure: Measure) -> np.ndarray:
+        """The estimate and both limits, as (3, rows, times, labels)."""
+        estimate, people = self.estimate, self.scenarios[0]
+        points = probes(estimate)
+        root = estimate.root if self.interval == "delta" else estimate.root[:, :0]
+        if isinstance(self.interval, Replicates):
+            points = np.vstack([points, self.interval.coefficients])
+
+        n_states = len(people.fit.states)
+        cells = len(measure.times) * max(n_states, len(measure.labels))
+        pieces = max(1 if p.course is None else len(p.course.edges) for p in self.scenarios)
+        widest = max(4 * cells, pieces * (len(estimate.keys) + n_states**2))
+        most_rows = int(np.clip(_CELLS // widest, 1, _ROWS))
+        held = len(estimate.keys) if self.shares is not None else len(points) + root.shape[1]
+        size = int(np.clip(_CELLS // (cells * held), 1, most_rows))
+        rows = np.arange(len(people)) if self.shares is None else np.flatnonzero(self.shares)
+        runs = [rows[begin : begin + size] for begin in range(0, len(rows), size)]
+        functions = [measure] if measure.divisor is None else [measure, measure.divisor]
+
+        def evaluated(run: np.ndarray) -> list[Evaluated]:
+            shares = None if self.shares is None else self.shares[run]
+            blocks = [scenario.block(run) for scenario in self.scenarios]
+            with np.errstate(all="ignore"):
+                terms = [
+                    b.evaluate(f, points, root, shares, most_rows)
+                    for b in blocks
+                    for f in functions
+                ]
+            advance()
+            return terms
+
+        with progress("predicting", "blocks", len(runs)) as advance:
+            if self.shares is None:
+                done = parallel_map(lambda run: self._interval(measure, evaluated(run)), runs)
+                return np.concatenate(done, axis=1)
+            totals: list[Evaluated] = []
+            for begin in range(0, len(runs), 32):
+                batch = parallel_map(evaluated, runs[begin : begin + 32])
+                terms = zip(*([totals] if totals else []), *batch, strict=True)
+                totals = [reduce(operator.add, term) for term in terms]
+            return self._interval(measure, totals)
+
+    def _interval(self, measure: Measure, terms: list[Evaluated]) -> np.ndarray:
+        """Combine the scenarios, and find limits on a scale that spans the possible range."""
+        low, high = measure.range
+        with np.errstate(all="ignore"):
+            if measure.divisor is not None:
+                terms = [a / b for a, b in zip(terms[::2], terms[1::2], strict=True)]
+            result, size = terms[0], sum(np.abs(term.values[0]) for term in terms)
+            if len(terms) > 1 and self.ratio:
+                result, size = terms[0] / terms[1], np.ones(size.shape)
+                low, high = np.where(low < 0, -np.inf, 0.0), np.full(high.shape, np.inf)
+            elif len(terms) > 1:
+                result, low, high = terms[0] - terms[1], low - high, high - low
+            if np.isfinite(high).all():
+                link, origin, unit = "logit", low, np.where(high > low, high - low, 1.0)
+            elif (low == 0).all():
+                link, origin, unit = "log", np.zeros(1), np.ones(1)
+            else:
+                link, origin = "identity", np.zeros(1)
+                unit = np.where((size > 0) & np.isfinite(size), size, 1.0)
+            values, estimate = (result.values - origin) / unit, self.estimate
+            variance = np.einsum("r...,r...->...", result.slopes, result.slopes) / unit**2
+        if link == "logit":
+            # Next to a bound other than 0, what remains is rounding error.
+            values = np.minimum(np.where(values < 1e-12 * (origin != 0), 0.0, values), 1.0)
+        if isinstance(self.interval, Replicates):
+            probed, replicates = np.split(values, [-len(self.interval)])
+            found = interval_from_replicates(estimate, probed, replicates, link, self.level)
+        else:
+            found = interval_from_variance(estimate, values, variance, link, self.level)
+        numbers = origin + unit * np.array([found.estimate, found.lower, found.upper])
+        # Changing scale and back would cost a small difference its last digits.
+        unmoved = (found.estimate == values[0]) & (np.abs(origin) > 0)
+        numbers[0] = np.where(unmoved, np.clip(result.values[0], low, high), numbers[0])
+        numbers[1], numbers[2] = (
+            np.minimum(numbers[1], numbers[0]),
+            np.maximum(numbers[2], numbers[0]),
+        )
+        if self.interval is None:
+            numbers[1:] = np.nan
+        return np.asarray(numbers)

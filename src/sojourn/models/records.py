@@ -1,0 +1,56 @@
+"""The panel behind a fit, and new panels made from its rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.columns import numbers
+from sojourn.data.labels import matching
+from sojourn.data.panel import Panel
+from sojourn.errors import ModelError
+from sojourn.estimation.weights import Frequency
+from sojourn.models.fit import Fit
+
+MOST_VISITS = 100_000_000
+
+
+def rebuilt(panel: Panel, visits: np.ndarray, columns: Mapping[str, Any] | None = None) -> Panel:
+    """A panel of some visits, which may repeat, with some columns set or added."""
+    table = panel.table.take(visits)
+    frame = table.frame.take(table.positions())
+    for name, values in {**table.derived, **(columns or {})}.items():
+        known = matching(name, table.names)
+        frame[name if known is None else frame.columns[table.names.index(known)]] = values
+    return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+
+
+def weight_column(fit: Fit) -> str | None:
+    """The column that the fit was weighted by, if it still holds its data."""
+    weights = None if fit.source is None else fit.source.options["weights"]
+    return getattr(weights, "column", weights)
+
+
+def fitted_panel(fit: Fit, purpose: str) -> Panel:
+    """The fitted visits, with a subject of its own for each copy under frequency weights."""
+    source = fit.fitted_from(purpose)
+    panel, weights = source.data, source.options["weights"]
+    if not isinstance(panel, Panel):
+        raise ModelError(f"{purpose} needs a model fitted to a Panel of visits.")
+    if not isinstance(weights, Frequency):
+        return panel
+    firsts = np.flatnonzero(np.diff(panel.subject, prepend=-1))
+    lengths = np.diff(firsts, append=len(panel))
+    copies = np.nan_to_num(np.fmax.reduceat(numbers(panel.table, weights.column), firsts))
+    if (total := copies @ lengths) > MOST_VISITS:
+        raise ModelError(f"{purpose} needs {total:,.0f} visits; the limit is {MOST_VISITS:,}.")
+    originals = np.repeat(np.arange(len(firsts)), copies.astype(int))
+    subject, offset = spread(lengths[originals])
+    visits = firsts[originals][subject] + offset
+    return rebuilt(panel, visits, {panel.id: subject + 1, weights.column: 1})
+
+
+def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths laid end to end: each item's run, and its place in that run."""
+    run = np.repeat(np.arange(len(lengths)), lengths)
+    return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]

@@ -1,0 +1,77 @@
+"""States as boxes and transitions as arrows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import to_rgba
+
+from sojourn.errors import ModelError
+from sojourn.report.plots import style
+
+_MOST_LABELLED = 30  # arrows; past this, numbers would hide each other
+_BEND = 0.14
+
+
+def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> Any:
+    """The state diagram of a labelled square matrix (rows = from), or of a process.
+
+    Each positive entry off the diagonal is an arrow, labelled with it and thicker the larger it
+    is. A positive diagonal, as in a matrix of probabilities, is written in the state's box. With
+    more than 30 arrows the numbers are left out.
+    """
+    table = _as_matrix(matrix)
+    values, size = table.to_numpy(dtype=float), len(table)
+    side = float(np.clip(3.6 + 0.4 * size, 4.8, 11.0))
+    ax = style.axes(ax, (1.2 * side, side if size > 2 else 2.4))
+    angles = np.pi * (0.5 + (1 - 2 * np.arange(size)) / size)
+    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    boxes = []
+    for name, place, stay, colour in zip(
+        table.index, places, values.diagonal(), style.colours(size), strict=True
+    ):
+        label = style.text(name, 16 if size < 10 else 12) + f"\nstay {stay:.3g}" * bool(stay > 0)
+        box = {"boxstyle": "round,pad=0.5", "fc": to_rgba(colour, 0.2), "ec": colour, "lw": 1.5}
+        font = "medium" if size < 10 else "small"
+        written = ax.text(*place, label, ha="center", va="center", size=font, bbox=box, zorder=2)
+        boxes.append(written.get_bbox_patch())
+    moves = (values > 0) & ~np.eye(size, dtype=bool)
+    largest = values[moves & np.isfinite(values)].max(initial=1e-300)
+    labelled = moves.sum() <= _MOST_LABELLED
+    for r, s in np.argwhere(moves):
+        strength, bend = min(values[r, s] / largest, 1.0), _BEND * moves[s, r]
+        arrow = {
+            "arrowstyle": "-|>",
+            "connectionstyle": f"arc3,rad={bend}",
+            "patchA": boxes[r],
+            "patchB": boxes[s],
+            "color": to_rgba("#555555", 1.0 if labelled else 0.1 + 0.7 * strength),
+            "lw": 0.7 + 1.8 * strength,
+            "mutation_scale": 14,
+        }
+        ax.annotate("", places[s], places[r], arrowprops=arrow, zorder=3)
+        if labelled:
+            # Off centre on a diagonal, since diagonals cross at their middles.
+            along = 0.5 if (r - s) % size in (1, size - 1) else 0.36
+            step = places[s] - places[r]
+            at = places[r] + along * step + 2 * along * (1 - along) * bend * step[::-1] * [1, -1]
+            backing = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
+            number = f"{values[r, s]:.3g}"
+            ax.text(*at, number, ha="center", va="center", size="small", bbox=backing, zorder=4)
+    low, high = places.min(axis=0) - [0.42, 0.28], places.max(axis=0) + np.array([0.42, 0.28])
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    ax.set_axis_off()
+    return style.finish(ax, title)
+
+
+def _as_matrix(source: Any) -> pd.DataFrame:
+    if hasattr(source, "rate_matrix"):
+        return source.rate_matrix()
+    if getattr(source, "step", None) and hasattr(source, "transition_matrix"):
+        return source.transition_matrix(source.step)
+    if not isinstance(source, pd.DataFrame) or set(source.index) != set(source.columns):
+        raise ModelError(
+            "Give a process with constant rates, such as fit.process(age=60), or a frame with the "
+            "same states as its rows and columns."
+        )
+    return source[list(source.index)]
