@@ -33,14 +33,15 @@ class Waves:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, panel: Panel, step: float | None = None) -> "Waves":
+    def of(cls, panel: Panel, step: float | None = None, *, pairs: bool = True) -> "Waves":
         """By default the step is the commonest gap, and dates may follow calendar months.
 
         With a stated `step`, a gap may be a quarter of a step from a whole number of them.
+        Unless `pairs` is False, some subject must have two visits.
         """
         within = panel.subject[1:] == panel.subject[:-1]
         gaps = np.diff(panel.times)[within]
-        if not len(gaps):
+        if not len(gaps) and (pairs or step is None):
             raise DataError("No subject has two visits, so there are no transitions.")
         stated = as_step(step)
         step, slack = (stated, _STATED * stated) if stated else _usual_step(panel, gaps)
@@ -65,6 +66,11 @@ class Waves:
     def opens(self) -> np.ndarray:
         """Whether each visit is its subject's first."""
         return np.append(True, self.panel.subject[1:] != self.panel.subject[:-1])
+
+    @property
+    def closes(self) -> np.ndarray:
+        """Whether each visit is its subject's last."""
+        return np.roll(self.opens, -1)
 
     @cached_property
     def follows(self) -> np.ndarray:

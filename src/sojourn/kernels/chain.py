@@ -7,12 +7,12 @@ from sojourn.kernels.compile import kernel
 
 @kernel
 def walk_chain(
-    bounds: Any, absorbing: Any, row: Any, opens: Any, steps: Any, rng: Any, states: Any
+    bounds: Any, after: Any, absorbing: Any, row: Any, opens: Any, steps: Any, rng: Any, states: Any
 ) -> None:
     """Fill `states` at each visit that does not open a record, `steps` after the one before.
 
-    From visit j on, the cumulative probabilities are `bounds[row[j]]`. Visits after absorption
-    get the state -1.
+    From visit j on, the cumulative probabilities are `bounds[row[j]]`, and an outcome leads to
+    `after[state, outcome]`, so a state may be a history. Visits after absorption get -1.
     """
     for visit in range(len(states)):
         if opens[visit]:
@@ -25,5 +25,5 @@ def walk_chain(
             draw, chosen = rng.random() * bounds[own, state, -1], 0
             while bounds[own, state, chosen] <= draw:
                 chosen += 1
-            state = chosen
+            state = after[state, chosen]
         states[visit] = state

@@ -21,7 +21,7 @@ from sojourn.errors import ModelError
 from sojourn.kernels.chain import walk_chain
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.process import Schedule, as_times
-from sojourn.processes.steps import VISIT_SLACK, whole_steps
+from sojourn.processes.steps import steps_between, whole_steps
 
 
 class DiscreteProcess(MarkovProcess):
@@ -29,6 +29,7 @@ class DiscreteProcess(MarkovProcess):
 
     `matrix` has rows = from. It is a labelled frame, an array (K, K), a stack (n, K, K) with one
     for each row of covariates, or probabilities by `"from->to"`, where staying takes the rest.
+    Without labels the states are 0, 1, ...
     A state counts as occupied from its wave until the next. At an infinite time, occupancy is
     the long-run share of time, which a periodic chain has too.
 
@@ -94,11 +95,11 @@ class DiscreteProcess(MarkovProcess):
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        gaps = np.where(schedule.opens, 0.0, np.diff(schedule.times, prepend=0.0))
-        steps = whole_steps(gaps, self.step, VISIT_SLACK).astype(np.int64)
+        steps, size = steps_between(schedule, self.step), len(self.states)
+        bounds, after = self.matrices.cumsum(axis=2), np.tile(np.arange(size), (size, 1))
         states, row = schedule.states.astype(np.int64), schedule.row.astype(np.int64)
         absorbing = self._reach.sum(axis=1) == 1
-        walk_chain(self.matrices.cumsum(axis=2), absorbing, row, schedule.opens, steps, rng, states)
+        walk_chain(bounds, after, absorbing, row, schedule.opens, steps, rng, states)
         return schedule.times.astype(float), states
 
     def periods(self) -> pd.Series:
@@ -201,7 +202,7 @@ def as_matrices(matrix: Any, states: Any = None) -> tuple[np.ndarray, tuple[str,
         stack = np.array(matrix, dtype=float, ndmin=3)
     except (TypeError, ValueError):
         raise ModelError("A transition matrix should be a square table of numbers.") from None
-    names = names or as_labels(range(1, stack.shape[-1] + 1))
+    names = names or as_labels(range(stack.shape[-1]))
     if stack.shape[1:] != (len(names), len(names)) or not stack.size:
         raise ModelError(
             f"A transition matrix for {len(names)} states is square and of that size, not "

@@ -1,11 +1,12 @@
-"""What all processes in discrete time share: the grid of times, and drawing the next state."""
+"""What all processes in discrete time share: the grid of times."""
 
 import numpy as np
 
 from sojourn.errors import ModelError
+from sojourn.processes.process import Schedule
 
 _OFF_GRID = 0.01  # of a step
-VISIT_SLACK = 0.26  # of a step: visits to simulate may stray as far as those of a panel
+_VISIT_SLACK = 0.26  # of a step: visits to simulate may stray as far as those of a panel
 
 
 def whole_steps(times: np.ndarray, step: float, slack: float = _OFF_GRID) -> np.ndarray:
@@ -24,7 +25,10 @@ def whole_steps(times: np.ndarray, step: float, slack: float = _OFF_GRID) -> np.
     return np.asarray(steps)
 
 
-def draw(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One outcome for each row of probabilities."""
-    bounds = chances.cumsum(axis=1)
-    return np.asarray((bounds <= rng.random((len(bounds), 1)) * bounds[:, -1:]).sum(axis=1))
+def steps_between(schedule: Schedule, step: float) -> np.ndarray:
+    """The steps to each visit from the same subject's last; 0 for a first visit."""
+    gaps = np.where(schedule.opens, 0.0, np.diff(schedule.times, prepend=0.0))
+    steps = whole_steps(gaps, step, _VISIT_SLACK).astype(np.int64)
+    if not steps[~schedule.opens].all():
+        raise ModelError(f"Visits to simulate should be one step ({step:.6g}) apart or more.")
+    return steps

@@ -1,0 +1,105 @@
+"""The chi-square test of state against a factor, for subjects who are seen more than once."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn import limits
+from sojourn.checks import contingency
+from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.data.labels import coded
+from sojourn.data.panel import Panel
+from sojourn.data.sequences import as_counts
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.wording import counted
+
+_FEWEST_SUBJECTS = 10
+_CHUNK_CELLS = 2**21
+
+
+def association_test(
+    data: Any, by: str | None = None, *, repeated: bool = True, method: str = "auto", seed: Any = 0
+) -> TestResult:
+    """Test whether the state is independent of the column `by`, over all visits of a panel.
+
+    A subject's visits are not independent, so Pearson's X2 is divided by its design effect, found
+    from the differences between subjects (Rao and Scott's second-order correction).
+    `repeated=False` gives the textbook test, which is also what a table of counts gets. Its
+    statistic is G2, with X2 in `details`; `method` and `seed` are as for `order_test`.
+    """
+    if not isinstance(data, Panel):
+        counts = as_counts(data, "Expected a Panel, or a table of counts.").to_numpy()
+        return contingency.independence(counts, "Test of association", method=method, seed=seed)
+    if by is None:
+        raise ModelError("Name the column to test the state against, as by='sex'.")
+    factor, levels = coded(data.table.column(by))
+    if len(levels) * len(data.states) > limits.PARAMETERS:
+        raise DataError(f"{by!r} has {len(levels):,} levels. Group its values into a few.")
+    usable, notes = (factor >= 0) & (data.codes >= 0), list(data.dropped)
+    if not usable.any():
+        raise DataError(f"No row has both {data.state!r} and {by!r}.")
+    if not usable.all():
+        rows = counted((~usable).sum(), "row")
+        notes.append(f"Left out {rows} with no {data.state} or {by}: {data.table.where(~usable)}.")
+    for message in notes:
+        warnings.warn(message, SojournWarning, stacklevel=2)
+
+    shape = len(levels), len(data.states)
+    cells = factor[usable] * shape[1] + data.codes[usable]
+    subject = np.cumsum(np.diff(data.subject[usable], prepend=-1) != 0) - 1
+    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    table = pd.DataFrame(counts, columns=list(data.states))
+    table.insert(0, by, levels, allow_duplicates=True)
+    name, has_repeats = f"Test of {data.state} against {by}", subject[-1] + 1 < len(subject)
+    if repeated and has_repeats:
+        result = _corrected(
+            contingency.independence(counts, name, method="chi-square"), counts, cells, subject
+        )
+    else:
+        result = contingency.independence(counts, name, method=method, seed=seed)
+        notes += [
+            "Repeated visits are counted as independent, so the p-value is not valid."
+        ] * has_repeats
+    return replace(result, table=table, notes=(*result.notes, *notes))
+
+
+def _corrected(
+    naive: TestResult, counts: np.ndarray, cells: np.ndarray, subject: np.ndarray
+) -> TestResult:
+    """X2 is `|sum u|^2` over subjects' residuals u, which under the null are independent.
+
+    Its mean and variance come from those residuals, and give a scaled chi-square.
+    """
+    n_subjects, pearson = int(subject[-1]) + 1, naive.details["X2"]
+    details = {"X2": pearson, "uncorrected pvalue": naive.details["X2 pvalue"]}
+    details |= {"n": len(subject), "subjects": n_subjects}
+    if naive.df == 0:
+        return naive
+    rows, columns = counts.sum(axis=1) / len(cells), counts.sum(axis=0) / len(cells)
+    expected = len(cells) * np.outer(rows, columns).ravel()
+    scale = np.divide(1, np.sqrt(expected), out=np.zeros(counts.size), where=expected > 0)
+    products, own = np.zeros((counts.size, counts.size)), 0.0
+    size = _CHUNK_CELLS // counts.size
+    for first in range(0, n_subjects, size):
+        run = slice(*np.searchsorted(subject, [first, first + size]))
+        places = (subject[run] - first) * counts.size + cells[run]
+        u = np.bincount(places, minlength=(subject[run][-1] - first + 1) * counts.size)
+        u = u.reshape(-1, *counts.shape)
+        u = u - u.sum(axis=2, keepdims=True) * columns
+        u = (u - u.sum(axis=1, keepdims=True) * rows[:, None]).reshape(len(u), -1) * scale
+        products += u.T @ u
+        own += float(((u**2).sum(axis=1) ** 2).sum())
+    mean, half_variance = float(products.trace()), float((products**2).sum()) - own
+    if n_subjects < _FEWEST_SUBJECTS or not half_variance > 1e-12 * mean**2 > 0:
+        note = (
+            "Too few subjects differ to allow for repeated visits. For a few long records, test "
+            "the moves with homogeneity_test."
+        )
+        return TestResult(naive.name, np.nan, naive.df, np.nan, "Rao-Scott", details, notes=(note,))
+    effect, df = mean / naive.df, mean**2 / half_variance
+    details |= {"design effect": effect, "adjusted df": df}
+    pvalue = chi_square_tail(df * pearson / mean, df)
+    return TestResult(naive.name, pearson / effect, naive.df, pvalue, "Rao-Scott", details)

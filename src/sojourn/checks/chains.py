@@ -1,0 +1,205 @@
+"""The Anderson-Goodman tests of a chain in discrete time.
+
+Each takes a `Panel`, or where it can a table of counts, and these options. `transitions` and
+`step` are as for `MarkovChain`; `weights` is `Frequency(column)`. `method` is `"chi-square"`,
+`"simulated"`, or `"auto"`, which simulates (from `seed`) if the table is sparse. The statistic is
+G2, and degrees of freedom leave out the moves that never happen.
+"""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.checks import contingency
+from sojourn.checks.result import TestResult
+from sojourn.checks.tally import Tally
+from sojourn.data import columns
+from sojourn.data.graph import ARROW, state_index
+from sojourn.errors import ModelError
+from sojourn.estimation.weights import Frequency
+from sojourn.models.chains.moves import as_order, renumbered
+from sojourn.processes.discrete import DiscreteProcess, as_matrices
+from sojourn.wording import counted, listed
+
+_PER_WAVE = 10  # with fewer transitions a wave than this, waves are merged into periods
+_PER_CELL, _MOST_PERIODS = 25, 10
+
+
+def order_test(
+    data: Any,
+    order: int = 1,
+    *,
+    against: int | None = None,
+    transitions: Any = None,
+    step: float | None = None,
+    weights: Frequency | None = None,
+    method: str = "auto",
+    seed: Any = 0,
+) -> TestResult:
+    """Test a chain of this `order` against a higher one, by default the next.
+
+    The default is the test of the Markov property. It uses the transitions that have the longer
+    history. Differences between subjects look like memory, and make it reject too.
+    """
+    order = as_order(order, least=0)
+    against = order + 1 if against is None else as_order(against, "against", order + 1)
+    tally = Tally.of(data, against, transitions, step, weights)
+    if against == 1:
+        return tally.reported(*_independence(tally, method, seed))
+    older = tally.moves.histories(against, order + 1)[0]
+    name = f"Test of order {order} against {against}" + " (the Markov property)" * (order == 1)
+    return tally.reported(tally.within_histories(order, older, name, method=method, seed=seed))
+
+
+def independence_test(
+    data: Any,
+    *,
+    transitions: Any = None,
+    step: float | None = None,
+    weights: Frequency | None = None,
+    method: str = "auto",
+    seed: Any = 0,
+) -> TestResult:
+    """Test whether the next state depends on the present one at all: order 0 against 1.
+
+    Where `transitions` rules moves out, this is quasi-independence on the other cells. A
+    rejection does not show the Markov property; `order_test` tests that.
+    """
+    tally = Tally.of(data, 1, transitions, step, weights)
+    return tally.reported(*_independence(tally, method, seed))
+
+
+def _independence(tally: Tally, method: str, seed: Any) -> tuple[Any, ...]:
+    counts, allowed, notes = tally.matrix(), tally.moves.allowed, []
+    if tally.moves.declared is None and not counts.trace():
+        allowed = ~np.eye(len(counts), dtype=bool)
+        notes.append("No state is ever repeated, so staying is taken to be impossible.")
+    name = "independence of successive states"
+    if allowed.all():
+        return (contingency.independence(counts, f"Test of {name}", method=method, seed=seed),)
+    name = f"Test of quasi-{name}"
+    return contingency.quasi_independence(counts, allowed, name, method=method, seed=seed), *notes
+
+
+def stationarity_test(
+    data: Any,
+    periods: int | str | Sequence[float] | None = None,
+    *,
+    order: int = 1,
+    transitions: Any = None,
+    step: float | None = None,
+    weights: Frequency | None = None,
+    method: str = "auto",
+    seed: Any = 0,
+) -> TestResult:
+    """Test whether the transition probabilities are the same in every period.
+
+    A transition belongs to the period of the wave it starts from. `periods` is a number of equal
+    runs of waves, a list of the times at which a new period begins, or a column. By default each
+    wave is a period, unless there are too few subjects for that, as with one long sequence.
+    """
+    order = as_order(order, least=0)
+    tally = Tally.of(data, max(order, 1), transitions, step, weights)
+    if isinstance(periods, str):
+        tally, period = _grouped(tally, periods)
+        note = f"The periods are the {counted(period.max() + 1, 'value')} of {periods!r}."
+    else:
+        period, note = _periods(tally, periods)
+    name = "Test of stationarity over time"
+    return tally.reported(
+        tally.within_histories(order, period, name, method=method, seed=seed), note
+    )
+
+
+def _periods(tally: Tally, periods: Any) -> tuple[np.ndarray, str]:
+    moves = tally.moves
+    wave = renumbered(moves.waves.number[moves.ends - 1])
+    n_waves = int(wave.max()) + 1
+    if periods is None:
+        counts = tally.matrix()
+        enough = int(counts.sum() // (_PER_CELL * np.count_nonzero(counts)))
+        few = counts.sum() < _PER_WAVE * n_waves
+        periods = int(np.clip(enough, 2, _MOST_PERIODS)) if few else max(n_waves, 2)
+    if isinstance(periods, numbers.Integral) and int(periods) >= 2:
+        if int(periods) >= n_waves:
+            return wave, "Each wave is a period."
+        note = f"The periods are {periods} equal runs of the {n_waves:,} waves."
+        return wave * int(periods) // n_waves, note
+    try:
+        cuts = np.array(periods, dtype=float)
+    except (TypeError, ValueError):
+        cuts = np.empty(0)
+    if cuts.ndim != 1 or not cuts.size or not (np.diff(cuts, prepend=-np.inf) > 0).all():
+        raise ModelError(
+            f"periods should be a number from 2, a column, or increasing times, not {periods!r}."
+        )
+    times = moves.panel.times[moves.ends - 1] + 1e-6 * moves.waves.step
+    return np.searchsorted(cuts, times), f"New periods begin at {listed(f'{c:g}' for c in cuts)}."
+
+
+def homogeneity_test(
+    data: Any,
+    by: str | Sequence[str],
+    *,
+    order: int = 1,
+    transitions: Any = None,
+    step: float | None = None,
+    weights: Frequency | None = None,
+    method: str = "auto",
+    seed: Any = 0,
+) -> TestResult:
+    """Test whether the groups that a column (or several) makes share one transition matrix.
+
+    The group is read at the wave that a transition starts from. With the id as `by`, this tests
+    whether subjects differ.
+    """
+    order, names = as_order(order, least=0), [by] if isinstance(by, str) else list(by)
+    tally, group = _grouped(Tally.of(data, max(order, 1), transitions, step, weights), *names)
+    name = f"Test of homogeneity over {listed(names)}"
+    result = tally.within_histories(order, group, name, method=method, seed=seed)
+    return tally.reported(
+        replace(result, details={**result.details, "groups": int(group.max()) + 1})
+    )
+
+
+def _grouped(tally: Tally, *names: str) -> tuple[Tally, np.ndarray]:
+    moves, group = tally.moves, np.zeros(len(tally.moves.ends), dtype=np.int64)
+    for name in names:
+        codes = columns.groups(moves.table, name)[0]
+        moves = moves.without(codes < 0, f"with a missing value of {name}")
+        group = renumbered((group * (codes.max() + 1) + codes)[codes >= 0])
+    return replace(tally, moves=moves), group
+
+
+def matrix_test(
+    data: Any,
+    matrix: Any,
+    *,
+    step: float | None = None,
+    weights: Frequency | None = None,
+    method: str = "auto",
+    seed: Any = 0,
+) -> TestResult:
+    """Test whether the data come from a given one-step matrix.
+
+    `matrix` is a `DiscreteProcess` or anything that makes one. The rows and columns of a bare
+    array are the data's states, in order. A move that it gives probability 0 makes the p-value 0.
+    """
+    tally = Tally.of(data, 1, None, step, weights)
+    seen = tally.moves.states
+    if isinstance(matrix, DiscreteProcess):
+        matrix = matrix.transition_matrix(matrix.step)
+    is_bare = not hasattr(matrix, "keys")
+    stack, states = as_matrices(matrix, seen if is_bare else None)
+    own = [state_index(state, states) for state in seen]
+    counts = np.zeros(stack.shape[1:])
+    counts[np.ix_(own, own)] = tally.matrix()
+    name = "Test of a given transition matrix"
+    result = contingency.given_probabilities(counts, stack[0], name, method=method, seed=seed)
+    ruled_out = [states[i] + ARROW + states[j] for i, j in np.argwhere(counts * (stack[0] == 0))]
+    notes = [f"The matrix is read in the order {listed(states, 12)}."] * is_bare
+    notes += [f"The data hold {listed(ruled_out)}, which the matrix rules out."] * bool(ruled_out)
+    return tally.reported(result, *notes)

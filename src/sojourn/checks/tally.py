@@ -1,0 +1,78 @@
+"""A chain's transitions, counted into the tables that its tests need."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.checks import contingency
+from sojourn.checks.result import TestResult
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.estimation.weights import Frequency
+from sojourn.models.chains.moves import Moves, as_moves, panel_and_weights, renumbered
+
+_MOST_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The transitions to test, with any frequency weights."""
+
+    moves: Moves
+    weights: Frequency | None
+
+    @classmethod
+    def of(cls, data: Any, depth: int, transitions: Any, step: Any, weights: Any) -> "Tally":
+        panel, weights = panel_and_weights(data, weights)
+        if not isinstance(weights, Frequency | None):
+            raise ModelError(
+                "These tests count independent subjects, so weights should be "
+                "sj.Frequency(column). "
+                "With sampling weights, compare two TransitionLogit fits by lr_test."
+            )
+        return cls(
+            Moves.of(panel, as_moves(transitions), depth, step).weighted(weights)[0], weights
+        )
+
+    def counts(self, strata: Any, rows: np.ndarray) -> np.ndarray:
+        """Tables (strata, rows, next state)."""
+        moves = self.moves
+        shape = (int(np.max(strata)) + 1, int(rows.max()) + 1, len(moves.states))
+        if np.prod(shape, dtype=float) > _MOST_CELLS:
+            raise DataError(
+                f"The table to test has {shape[0]:,} x {shape[1]:,} x {shape[2]:,} cells; the "
+                f"limit "
+                f"is {_MOST_CELLS:,}. Use fewer groups or periods, or a lower order."
+            )
+        cells = (strata * shape[1] + rows) * shape[2] + moves.lagged(0)
+        copies = moves.weighted(self.weights)[1]
+        return np.bincount(cells, copies, int(np.prod(shape))).reshape(shape)
+
+    def matrix(self) -> np.ndarray:
+        counts = self.counts(0, self.moves.lagged(1))[0]
+        return np.pad(counts, [(0, counts.shape[1] - len(counts)), (0, 0)])
+
+    def within_histories(self, order: int, rows: np.ndarray, name: str, **how: Any) -> TestResult:
+        """Whether the next state is independent of `rows`, given the last `order` states."""
+        kinds, histories = self.moves.histories(order)
+        names = [",".join(self.moves.states[i] for i in h) for h in histories.tolist()]
+        # Each stratum numbers its own rows, since most may be empty in it.
+        pairs = renumbered(kinds * (int(rows.max()) + 1) + rows)
+        first = np.full(len(names), len(pairs))
+        np.minimum.at(first, kinds, pairs)
+        tables = self.counts(kinds, pairs - first[kinds])
+        result = contingency.independence(tables, name, strata=names if order else None, **how)
+        if result.table is not None:
+            result = replace(result, table=result.table.rename(columns={"stratum": "from"}))
+        return result
+
+    def warn(self) -> None:
+        for message in self.moves.dropped:
+            warnings.warn(message, SojournWarning, stacklevel=4)
+
+    def reported(self, result: TestResult, *notes: str) -> TestResult:
+        self.warn()
+        return replace(
+            result, notes=(*notes, *result.notes, *self.moves.notes, *self.moves.dropped)
+        )

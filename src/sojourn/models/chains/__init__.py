@@ -1,0 +1,1 @@
+"""Models that move a wave at a time, given the states before."""

@@ -1,0 +1,189 @@
+"""The Markov chain with constant probabilities, of any order."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.graph import ARROW
+from sojourn.data.waves import as_step
+from sojourn.errors import ModelError
+from sojourn.estimation.estimate import FREE, Estimate
+from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.weights import Sampling
+from sojourn.models.chains.course import Predictors, Timing
+from sojourn.models.chains.fit import structure
+from sojourn.models.chains.moves import Moves, as_depth, as_moves, as_order, panel_and_weights
+from sojourn.models.chains.share_fit import ShareFit
+from sojourn.models.chains.shares import Shares
+from sojourn.models.model import Model, Prepared
+from sojourn.saving import saved
+
+_MOST_CELLS = 1_000_000
+_MOST_SHOWN = 400  # rows of a summary, past which it leaves out the moves never seen
+
+
+@saved
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MarkovChainFit(ShareFit):
+    """`params` are probabilities, keyed `from->to`, or `older,from->to` for a higher order."""
+
+    counts: np.ndarray  # (histories seen, K), with any weights
+    cells: np.ndarray  # the position of each key in `counts`, flattened
+
+    title = "Markov chain"
+
+    def _by_history(self, values: np.ndarray) -> pd.DataFrame:
+        names = self.memory.names(self.states)[: len(values)]
+        return pd.DataFrame(values, pd.Index(names, name="from"), pd.Index(self.states, name="to"))
+
+    def transition_counts(self) -> pd.DataFrame:
+        """How often each history (row) was followed by each state (column) one step later."""
+        whole = (self.counts == np.round(self.counts)).all()
+        return self._by_history(self.counts.astype(int) if whole else self.counts)
+
+    def chances(self, predictors: Predictors, rows: np.ndarray, *_: np.ndarray) -> np.ndarray:  # type: ignore[override]
+        matrix = np.zeros((len(self.memory.last), len(self.states)))
+        matrix.flat[self.cells] = self.probabilities(predictors.coefficients)
+        return np.broadcast_to(matrix, (len(rows), *matrix.shape))
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each probability: term, count, estimate, se, lower, upper, status."""
+        table = super().table(level)
+        table.insert(1, "count", self.transition_counts().to_numpy().ravel()[self.cells])
+        return table
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        table = self.table().rename(columns={"term": "move"})
+        if len(table) > _MOST_SHOWN:
+            return {
+                "Probabilities of the moves seen, with 95% Wilson limits": table[table["count"] > 0]
+            }
+        return {"Transition probabilities, with 95% Wilson limits": table}
+
+
+@saved
+@dataclass(frozen=True)
+class MarkovChain(Model[MarkovChainFit]):
+    """A chain in discrete time, whose next state depends on the last `order` states.
+
+    `transitions` lists the moves allowed in one step, and None allows all. Staying is allowed
+    everywhere, unless it is listed for some of the states that can be left. `step` is the time
+    between waves; by default the commonest gap. Transitions need `condition_on` waves in a row
+    before them (by default `order`): set it alike to compare the likelihoods of two orders.
+
+    >>> fit = MarkovChain().fit([[30, 10], [5, 15]])
+    >>> round(float(fit.params["0->1"]), 6)
+    0.25
+    """
+
+    transitions: Any = None
+    _: KW_ONLY
+    order: int = 1
+    step: float | None = None
+    condition_on: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "transitions", as_moves(self.transitions))
+        object.__setattr__(self, "order", as_order(self.order))
+        object.__setattr__(self, "step", as_step(self.step))
+        as_depth(self.order, self.condition_on)
+
+    def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MarkovChainFit:
+        """Fit to a `Panel`, or to a table of counts with rows = from. See `Model.fit`."""
+        panel, weights = panel_and_weights(data, weights)
+        return super().fit(panel, weights=weights, **options)
+
+    def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
+        panel, weights = panel_and_weights(data, weights)
+        return super().loglik(panel, params, weights=weights)
+
+    def prepare(self, data: Any) -> Prepared[MarkovChainFit]:
+        return self.prepare_for(data, equal=None, fixed=None, start=None, weights=None)
+
+    def prepare_for(self, data: Any, **options: Any) -> Prepared[MarkovChainFit]:
+        moves = Moves.of(data, self.transitions, as_depth(self.order, self.condition_on), self.step)
+        moves, copies = moves.weighted(options["weights"])
+        kinds, histories = moves.histories(self.order)
+        size, last = len(moves.states), histories[:, -1]
+        if len(histories) * size > _MOST_CELLS:
+            raise ModelError(f"There are {len(histories):,} histories. Lower the order.")
+        seen = kinds * size + moves.lagged(0)
+        counts = 1.0 * np.bincount(seen, copies, len(histories) * size).reshape(-1, size)
+        fields, notes = structure(moves, histories, counts)
+
+        # A declared absorbing state has no probabilities, however often it is recorded.
+        has_exit = (moves.allowed & ~np.eye(size, dtype=bool)).any(axis=1)
+        cells = np.flatnonzero(moves.allowed[last] & has_exit[last, None])
+        rows, group = np.unique(cells // size, return_inverse=True)
+        names = fields["memory"].names(moves.states)
+        keys = tuple(names[c // size] + ARROW + moves.states[c % size] for c in cells.tolist())
+        guess = (counts / counts.sum(axis=1, keepdims=True)).ravel()[cells]
+        wanted = (guess > 0) | (self.order == 1 and self.transitions is not None)
+        shares = Shares.chosen(keys, group, guess, wanted, options)
+        if len(shares.active) < len(keys):
+            notes.append("Predictions take a move that was never seen to be impossible.")
+
+        record = np.full(counts.size, -1)
+        record[cells[shares.active]] = np.arange(len(shares.active))
+        records = record[seen]
+        start = shares.coefficients(guess, options["fixed"])
+        likelihood = Likelihood(
+            shares.layout(),
+            shares.parts(shares.active[:, None]),
+            moves.subject[records >= 0],
+            start,
+            records[records >= 0],
+            other_starts=[start - np.log(size) - np.maximum(start, 0)] * bool(options["equal"]),
+            concave=True,  # in the probabilities
+        )
+        trials = counts.sum(axis=1)
+        if isinstance(options["weights"], str | Sampling):
+            trials = trials**2 / np.bincount(kinds, np.square(copies))  # Kish's effective size
+        timing = Timing(moves.waves.step, moves.panel.time_unit)
+        fields |= {"shares": shares, "trials": trials[rows], "counts": counts, "cells": cells}
+        return Prepared(
+            likelihood,
+            (),
+            moves.sample(*notes),
+            moves.table,
+            moves.subject,
+            partial(MarkovChainFit, timing=timing, **fields),
+            closed_form=lambda _: _proportions(shares, counts.ravel()[cells]),
+            free_values=shares.free_values,
+        )
+
+
+def _proportions(shares: Shares, counts: np.ndarray) -> Estimate | None:
+    """The estimate in closed form, unless some coefficient is on its boundary."""
+    if not counts[shares.active].all():
+        return None
+    totals = np.bincount(shares.group, counts)[shares.group]
+    chances = counts / totals
+    p, n, group = chances[shares.free], totals[shares.free], shares.group[shares.free]
+    # diag(p) - pp' = AA' for A = diag(sqrt p) - c p sqrt(p)', where c = 1 / (1 + sqrt(rest)).
+    root = np.zeros((len(p), len(p)))
+    i, j = np.nonzero(group[:, None] == group)
+    shrink = 1 / (1 + np.sqrt(chances[shares.rest][group[i]]))
+    root[i, j] = np.sqrt(p[j] / n[j]) * ((i == j) - shrink * p[i]) / (p[i] * (1 - p[i]))
+    loglik = float(counts[shares.active] @ np.log(chances[shares.active]))
+    nowhere = np.empty((0, len(p)))
+    return Estimate(
+        keys=tuple(shares.keys[k] for k in shares.free),
+        links=("logit",) * len(p),
+        coefficients=np.log(counts[shares.free] / (n - counts[shares.free])),
+        status=(FREE,) * len(p),
+        root=root,
+        limits=np.full(len(p), np.nan),
+        limit_points=nowhere,
+        asymptotes=nowhere,
+        ridges=nowhere,
+        loglik=loglik,
+        n_params=len(p),
+        aic=2 * (len(p) - loglik),
+        converged=True,
+        iterations=0,
+        design_trace=len(p),
+    )

@@ -1,0 +1,148 @@
+"""Covariates over the waves of a prediction: some stay as given, and some move on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data import columns
+from sojourn.data.table import Table
+from sojourn.errors import DataError
+from sojourn.models.chains.moves import Moves
+from sojourn.models.equations import Covariates, Equation
+from sojourn.saving import saved
+from sojourn.wording import listed, quoted
+
+_SAMPLED = 20_000  # transitions looked at to see how a covariate changes
+_STEADY = 0.15  # how far a clock's gain may stray, as with calendar months or rounded ages
+_KEPT = 2**24  # cells of designs to keep, since an interval asks for each one many times
+
+
+@saved
+@dataclass(frozen=True)
+class Timing:
+    """How a fit's covariates change from one wave to the next."""
+
+    step: float = 1.0
+    time_unit: str | None = None
+    clocks: Mapping[str, float] = field(default_factory=dict)  # what each column gains in a step
+    time: str | None = None  # the clock that is the panel's time
+    duration: str | None = None  # the name under which formulas read the duration in state
+    ahead: bool = False  # covariates are read at the wave moved to
+
+
+class Predictors(dict[str, np.ndarray]):
+    """Each equation's value if that is constant, and all that is needed to find it at any wave."""
+
+    def __init__(self, course: "Course", coefficients: np.ndarray) -> None:
+        super().__init__(Covariates.predictors(course, coefficients))
+        self.course, self.coefficients = course, coefficients
+
+    def at(
+        self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        if self.course.is_constant:
+            return {name: values[rows] for name, values in self.items()}
+        return self.course.at(rows, waves, durations).predictors(self.coefficients)
+
+
+class Course(Covariates):
+    """Rows of covariates as they stand at the start.
+
+    `earlier` (n, order - 1) holds the states before the start, if they are known. Given `length`,
+    the table instead holds whole paths: that many rows for each subject, one for each move.
+    """
+
+    def __init__(
+        self,
+        equations: Sequence[Equation],
+        keys: Sequence[str],
+        table: Table,
+        timing: Timing,
+        earlier: np.ndarray | None = None,
+        length: int | None = None,
+    ) -> None:
+        self.timing, self.earlier, self.length = timing, earlier, length
+        self.by_wave = bool(timing.clocks or length)
+        self.is_constant = not (self.by_wave or timing.duration)
+        self._equations, self._keys, self._rows = equations, keys, table
+        needed = {name for equation in equations for name in equation.encoder.columns}
+        complete = all(map(table.has, needed - {timing.duration}))
+        # Encoding is put off until a wave is asked for, except to say which columns are lacking.
+        whole = table.with_columns(
+            {timing.duration: np.ones(len(table))} if timing.duration else {}
+        )
+        super().__init__(() if complete and not self.is_constant else equations, keys, whole)
+        self.table, self.n_rows = table, len(table) // (length or 1)
+        self.durations = _durations(table, timing.duration)[::length] if timing.duration else None
+        self._clocks = {name: columns.numbers(table, name) for name in timing.clocks if not length}
+        self._made: dict[bytes, Covariates] = {}
+        self._room = _KEPT
+
+    def predictors(self, coefficients: np.ndarray) -> Predictors:
+        return Predictors(self, coefficients)
+
+    def at(self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> Covariates:
+        """Some rows, each so many waves on, after so many waves in the same state."""
+        name = rows.tobytes() + waves.tobytes() + durations.tobytes()
+        if name in self._made:
+            return self._made[name]
+        timing = self.timing
+        moved = {
+            clock: values[rows] + (waves + timing.ahead) * timing.clocks[clock]
+            for clock, values in self._clocks.items()
+        }
+        if timing.duration:
+            moved[timing.duration] = durations
+        table = self._rows.take(rows * self.length + waves if self.length else rows)
+        made = Covariates(self._equations, self._keys, table.with_columns(moved))
+        self._room -= 3 * len(rows) + sum({id(x): x.size for x in made.designs.values()}.values())
+        if self._room > 0:
+            self._made[name] = made
+        return made
+
+
+def read_timing(
+    moves: Moves, names: Sequence[str], duration: str | None, ahead: bool
+) -> tuple[Timing, list[str]]:
+    """Which of the columns that formulas read move with the waves, and notes that say so."""
+    panel, step = moves.panel, moves.waves.step
+    ends = moves.ends[:: 1 + len(moves.ends) // _SAMPLED]
+    pairs = panel.table.take(np.concatenate([ends - 1, ends]))
+    clocks, varying, time = {}, [], None
+    for name in names:
+        if name == duration:
+            continue
+        if panel.table.resolve(name) == panel.time:
+            clocks[name], time = step, name
+            continue
+        column = pairs.column(name)
+        is_number = column.dtype.kind in "iuf"
+        values = columns.numbers(pairs, name) if is_number else pd.factorize(column)[0] + 1.0
+        before, after = np.where(is_number | (values > 0), values, np.nan).reshape(2, -1)
+        gains = (after - before)[~np.isnan(after - before)]
+        if gains.any() and is_number and np.allclose(gains, gains.mean(), rtol=_STEADY, atol=0):
+            clocks[name] = float(f"{gains.mean():.12g}")
+        elif gains.any():
+            varying.append(name)
+    paces = [f"{name} by {pace:.4g}" for name, pace in clocks.items()]
+    notes = [f"Each step of a prediction advances {listed(paces)}."] * bool(paces)
+    if varying:
+        notes.append(
+            f"{quoted(varying)} can change within a subject, but predict() keeps the value given. "
+            "For a changing value use predict_along()."
+        )
+    return Timing(step, panel.time_unit, clocks, time, duration, ahead), notes
+
+
+def _durations(table: Table, name: str) -> np.ndarray:
+    if not table.has(name):
+        return np.ones(len(table))
+    values = columns.numbers(table, name)
+    if (bad := ~((values >= 1) & (values == np.round(values)))).any():
+        raise DataError(
+            f"{name!r} counts the waves spent in the starting state, 1 on entry, but is "
+            f"{values[bad][0]:g} at {table.where(bad)}."
+        )
+    return values

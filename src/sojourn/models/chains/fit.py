@@ -1,0 +1,217 @@
+"""What the fits of all chains share: a memory of states, and a process made from it."""
+
+import warnings
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data import columns
+from sojourn.data.graph import ARROW, state_index
+from sojourn.data.labels import coded
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table, as_frame
+from sojourn.data.waves import Waves
+from sojourn.errors import DataError, SojournWarning
+from sojourn.estimation.problems import Problem
+from sojourn.models.chains.course import Course, Predictors, Timing
+from sojourn.models.chains.moves import Moves, run_lengths
+from sojourn.models.states import History, StateFit
+from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.evolving import EvolvingProcess
+from sojourn.processes.memory import Memory
+from sojourn.wording import counted, quoted
+
+PREVIOUS = "previous_states"  # the optional covariate that gives the history before the start
+_ENDINGS = 3  # records that must end early in a state before it is taken to be absorbing
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ChainFit(StateFit):
+    """Times are in the panel's unit, and must be multiples of `step`.
+
+    Above the first order, `previous_states="a,b"` (oldest first) may be given like a covariate.
+    Without it, the states before the start are mixed as they were in the data.
+    """
+
+    memory: Memory
+    timing: Timing
+    absorbing: np.ndarray  # a mask of the states with no estimated way out
+    unestimated: tuple[Problem, ...] = ()  # for those of them that may well have one
+
+    @abstractmethod
+    def chances(
+        self, predictors: Predictors, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray
+    ) -> np.ndarray:
+        """The chance of each next state after each history, as `EvolvingProcess` asks for it."""
+
+    @property
+    def step(self) -> float:
+        return self.timing.step
+
+    @property
+    def time_unit(self) -> str | None:
+        return self.timing.time_unit
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [*super().problems, *self.unestimated]
+
+    @property
+    def process_columns(self) -> tuple[str, ...]:
+        return tuple(name for name in super().process_columns if name != self.timing.duration)
+
+    def covariates(self, newdata: Any) -> Course:
+        table = newdata
+        if not isinstance(newdata, Table):
+            table = Table(pd.DataFrame(index=[0]) if newdata is None else as_frame(newdata))
+        if not len(table):
+            raise DataError("newdata has no rows.")
+        return self._course(table)
+
+    def covariates_at(self, values: dict[str, Any]) -> Course:
+        optional = [self.timing.duration, PREVIOUS if self.memory.order > 1 else None]
+        super().covariates_at({k: v for k, v in values.items() if k not in optional})
+        if np.ndim(values.get(PREVIOUS)):
+            values = values | {PREVIOUS: ",".join(map(str, values[PREVIOUS]))}
+        return self.covariates(values or None)
+
+    def _course(
+        self, table: Table, length: int | None = None, earlier: np.ndarray | None = None
+    ) -> Course:
+        if earlier is None and self.memory.order > 1 and table.has(PREVIOUS):
+            earlier = self._earlier(table)[::length]
+        for problem in self.unestimated:
+            warnings.warn(problem.message, SojournWarning, stacklevel=4)
+        equations, keys = self.process_equations, self.estimate.keys
+        return Course(equations, keys, table, self.timing, earlier, length)
+
+    def _earlier(self, table: Table) -> np.ndarray:
+        codes, texts = coded(table.column(PREVIOUS))
+        length = self.memory.order - 1
+        lists = [text.split(",") if length > 1 else [text] for text in texts]
+        if (bad := np.array([*(len(names) != length for names in lists), True])[codes]).any():
+            raise DataError(
+                f"{PREVIOUS} should list the {counted(length, 'state')} before the start, oldest "
+                f"first and with commas between; see {table.where(bad)}."
+            )
+        return np.array([[state_index(s, self.states) for s in names] for names in lists])[codes]
+
+    def process_memory(self) -> Memory:
+        """The histories that `chances` gives probabilities for."""
+        return self.memory
+
+    def process_from(self, predictors: Any) -> DiscreteProcess | EvolvingProcess:
+        course, memory = predictors.course, self.process_memory()
+        process = EvolvingProcess(
+            self.states,
+            memory,
+            lambda *where: self.chances(predictors, *where),
+            self.absorbing,
+            course.n_rows,
+            self.step,
+            course.by_wave,
+            course.durations,
+            None if course.earlier is None else memory.ending_in_each_state(course.earlier),
+            self.timing.ahead,
+        )
+        if memory.order > 1 or not course.is_constant or self.timing.ahead:
+            return process
+        by_state = process.constant_chances[:, np.argsort(memory.last)]
+        return DiscreteProcess(by_state, self.states, step=self.step)
+
+    def history_process(self, panel: Panel) -> History:
+        """Each subject goes on from their last states, and the time they have spent in the last."""
+        visits = super().history_process(panel).visits
+        waves, codes = Waves.of(panel, self.step, pairs=False), self.seen_states(panel)
+        back = np.arange(self.memory.order - 1, 0, -1)
+        in_reach = waves.depth(codes >= 0)[visits, None] >= back
+        earlier = np.where(in_reach, codes[np.maximum(visits[:, None] - back, 0)], -1)
+        table = panel.table.take(visits)
+        if self.timing.duration:
+            lasted, known = run_lengths(waves, codes, self.model.known_start)
+            table = table.with_columns({self.timing.duration: lasted[visits]})
+            if (unknown := ~known[visits] & ~self.absorbing[codes[visits]]).any():
+                message = (
+                    f"The start of the present stay was not seen at {table.where(unknown)}, so "
+                    "its duration is counted from the first wave seen."
+                )
+                warnings.warn(message, SojournWarning, stacklevel=3)
+        course, initial = (
+            self._course(table, None, earlier),
+            np.eye(len(self.states))[codes[visits]],
+        )
+        return History(visits, lambda c: (self.process_from(course.predictors(c)), initial))
+
+    def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
+        """As for any model. For new subjects, covariates that advance do so in the result too."""
+        timing = self.timing
+        if options.get("times") is None or not (timing.clocks or timing.duration):
+            return super().simulate(like, **options)
+        newdata, times = options.get("newdata"), np.asarray(options["times"], dtype=float)
+        frame = pd.DataFrame(index=[0]) if newdata is None else as_frame(newdata)
+        if timing.time:
+            if np.ptp(times[..., 0]) > 0:
+                raise DataError("With time in the formula, new subjects share their first time.")
+            frame = frame.assign(**{timing.time: times.flat[0]})
+        panel = super().simulate(like, **options | {"newdata": frame})
+        table = panel.table
+        elapsed = panel.times - panel.times[np.searchsorted(panel.subject, panel.subject)]
+        frame = table.frame.take(table.positions())
+        for name, pace in timing.clocks.items():
+            if (column := table.resolve(name)) != panel.time:
+                frame[column] = columns.numbers(table, name) + np.rint(elapsed / self.step) * pace
+        if timing.duration and table.has(timing.duration):
+            frame = frame.drop(columns=table.resolve(timing.duration))
+        return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+
+
+def structure(
+    moves: Moves, histories: np.ndarray, counts: np.ndarray, backs_off: bool = True
+) -> tuple[dict[str, Any], list[str]]:
+    """The fields of a `ChainFit` that follow from the counts (H, K) of moves, and notes."""
+    states, size = moves.states, len(moves.states)
+    memory = Memory.of(histories, counts.sum(axis=1), size)
+    at_risk = np.bincount(memory.last, memory.counts, size) > 0
+    leaves = moves.allowed & ~np.eye(size, dtype=bool)
+    doubtful, notes = ~at_risk & leaves.any(axis=1), []
+    if moves.declared is None and doubtful.any():
+        number = moves.waves.number
+        early = moves.waves.closes & (number < number.max()) & (moves.codes >= 0)
+        ends_records = np.bincount(moves.codes[early], minlength=size) >= _ENDINGS
+        if taken := [states[i] for i in np.flatnonzero(doubtful & ends_records)]:
+            notes.append(f"Records end at {quoted(taken)}, which is taken to be absorbing.")
+        doubtful &= ~ends_records
+    unestimated = tuple(
+        Problem(
+            "not_identified",
+            tuple(states[i] + ARROW + states[j] for j in np.flatnonzero(leaves[i])),
+            f"No usable transition starts in {states[i]!r}, so the moves from it cannot be "
+            "estimated, and predictions treat it as absorbing. If it is, list the transitions "
+            "with none from it; if not, merge it with another state.",
+        )
+        for i in np.flatnonzero(doubtful)
+    )
+    source, target = np.nonzero(counts)
+    reached = np.column_stack([histories[source, 1:], target])
+    stand_ins = memory.histories[memory.after[source, target]]
+    if backs_off and ((reached != stand_ins).any(axis=1) & at_risk[target]).any():
+        notes.append(
+            "Some histories occur only at the end of a record. In predictions, each moves like "
+            "the commonest history that has the same latest states."
+        )
+    return {
+        "states": states,
+        "memory": memory,
+        "absorbing": ~at_risk | ~leaves.any(axis=1) | _never_left(memory, counts, moves),
+        "unestimated": unestimated,
+    }, notes
+
+
+def _never_left(memory: Memory, counts: np.ndarray, moves: Moves) -> np.ndarray:
+    """Where no transitions are listed, a state that nobody leaves has no way out."""
+    last = memory.last[: len(counts)]
+    exits = counts.sum(axis=1) - counts[np.arange(len(counts)), last]
+    return (np.bincount(last, exits, memory.n_states) == 0) & (moves.declared is None)

@@ -1,0 +1,183 @@
+"""Markov regression: a logit for the move from each state, after Muenz and Rubinstein."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.design import missing
+from sojourn.data.formula import parse
+from sojourn.data.graph import ARROW, states_of
+from sojourn.data.table import Table
+from sojourn.data.waves import as_step
+from sojourn.errors import DataError, ModelError
+from sojourn.models.chains.course import read_timing
+from sojourn.models.chains.fit import structure
+from sojourn.models.chains.logit_fit import TransitionLogitFit
+from sojourn.models.chains.logit_likelihood import Origin, logit_likelihood
+from sojourn.models.chains.moves import (
+    Moves,
+    allowed_moves,
+    as_depth,
+    as_moves,
+    as_order,
+    run_lengths,
+)
+from sojourn.models.equations import as_formulas, formula_columns, formula_for_each
+from sojourn.models.model import Model, Prepared
+from sojourn.saving import saved
+from sojourn.wording import listed
+
+DURATION = "duration"
+
+
+@saved
+@dataclass(frozen=True)
+class TransitionLogit(Model[TransitionLogitFit]):
+    """`log(P(i->j) / P(i->i)) = x'b`, with its own b for each move and history of `order` states.
+
+    `formula` is one string, or a dict by `"from->to"`. Besides the panel's columns and its time,
+    it may use `duration`: the waves so far in the present state, 1 on entry. Stays whose entry
+    was not seen are then left out, unless `known_start` says that each record begins on entry.
+
+    The terms of `shared` have one effect on the odds of being in each state, whatever the origin.
+    `covariates_at` is `"origin"` or `"destination"`, the wave whose covariates explain a move.
+    `transitions` lists the moves allowed, by default those seen; it, `step` and `condition_on`
+    are as for `MarkovChain`.
+    """
+
+    formula: Any = "~ 1"
+    _: KW_ONLY
+    order: int = 1
+    transitions: Any = None
+    shared: str | None = None
+    covariates_at: str = "origin"
+    known_start: bool = False
+    step: float | None = None
+    condition_on: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "formula", as_formulas(self.formula))
+        object.__setattr__(self, "order", as_order(self.order))
+        object.__setattr__(self, "transitions", as_moves(self.transitions))
+        object.__setattr__(self, "step", as_step(self.step))
+        as_depth(self.order, self.condition_on)
+        if self.covariates_at not in ("origin", "destination"):
+            raise ModelError(
+                f"covariates_at should be 'origin' or 'destination', not {self.covariates_at!r}."
+            )
+        if self.shared is not None and parse(self.shared).terms[:1] != ((),):
+            raise ModelError("Write shared as in '~ age + sex', without removing the intercept.")
+        if self.shared is not None and not parse(self.shared).columns:
+            object.__setattr__(self, "shared", None)
+        if self.transitions is not None:
+            states = states_of(self.transitions)
+            self._formulas(states, allowed_moves(self.transitions, states))
+
+    def _formulas(
+        self, states: tuple[str, ...], possible: np.ndarray
+    ) -> dict[tuple[int, int], str]:
+        pairs = [(i, j) for i, j in np.argwhere(possible).tolist() if i != j]
+        texts = formula_for_each(self.formula, [states[i] + ARROW + states[j] for i, j in pairs])
+        return dict(zip(pairs, texts.values(), strict=True))
+
+    def prepare(self, data: Any) -> Prepared[TransitionLogitFit]:
+        return self.prepare_for(data, weights=None)
+
+    def prepare_for(self, data: Any, **options: Any) -> Prepared[TransitionLogitFit]:
+        moves = Moves.of(data, self.transitions, as_depth(self.order, self.condition_on), self.step)
+        moves = moves.weighted(options["weights"])[0]
+        states, size = moves.states, len(moves.states)
+        possible = moves.declared
+        if possible is None:
+            pairs = moves.lagged(1) * size + moves.lagged(0)
+            possible = np.bincount(pairs, minlength=size**2).reshape(size, size) > 0
+        formulas = self._formulas(states, possible)
+        readers: dict[str, np.ndarray] = {}  # for each column, the states whose moves read it
+        for (origin, _), text in formulas.items():
+            for name in formula_columns([text, self.shared or "~ 1"]):
+                readers.setdefault(name, np.zeros(size, dtype=bool))[origin] = True
+        moves, table, duration = self._usable(moves, readers)
+
+        kinds, histories = moves.histories(self.order)
+        outcomes = moves.lagged(0)
+        counts = np.bincount(kinds * size + outcomes, minlength=len(histories) * size)
+        counts = counts.reshape(-1, size)
+        fields, notes = structure(moves, histories, 1.0 * counts)
+        names = fields["memory"].names(states)
+        origins = []
+        for name, state, row in zip(names, histories[:, -1].tolist(), counts, strict=False):
+            reference = state if row[state] else int(row.argmax())
+            targets = np.flatnonzero(row if moves.declared is None else possible[state]).tolist()
+            texts = {j: formulas[state, j] for j in targets if j not in (state, reference)}
+            origins.append(Origin(name, reference, texts))
+        if not any(origin.formulas for origin in origins):
+            raise DataError("Every state is always followed by the same one: nothing is uncertain.")
+        likelihood, equations, shared = logit_likelihood(
+            origins, states, self.shared, table, kinds, outcomes, moves.subject
+        )
+        ahead = self.covariates_at == "destination"
+        timing, remarks = read_timing(moves, list(readers), duration, ahead)
+        notes += self._notes(moves, origins, histories[:, -1], counts) + remarks
+        return Prepared(
+            likelihood,
+            equations,
+            moves.sample(*notes),
+            moves.table,
+            moves.subject,
+            partial(
+                TransitionLogitFit,
+                timing=timing,
+                references=np.array([origin.reference for origin in origins]),
+                targets=np.array([(h, j) for h, o in enumerate(origins) for j in o.formulas]),
+                shared=np.array(shared, dtype=int),
+                **fields,
+            ),
+        )
+
+    def _usable(
+        self, moves: Moves, readers: dict[str, np.ndarray]
+    ) -> tuple[Moves, Table, str | None]:
+        """The transitions with all that their formulas read, their covariates, and any duration."""
+        panel, back = moves.panel, int(self.covariates_at == "origin")
+        for name in readers:
+            if name != DURATION and panel.table.resolve(name) == panel.state and not back:
+                raise ModelError(f"{name!r} at the destination is the outcome itself. Remove it.")
+        duration = DURATION if DURATION in readers and not panel.table.has(DURATION) else None
+        if duration:
+            lasted, known = run_lengths(moves.waves, moves.codes, self.known_start)
+            unknown = ~known[moves.ends - 1] & readers[duration][moves.lagged(1)]
+            moves = moves.without(
+                unknown, "from a stay of unknown duration, as its entry was not seen"
+            )
+        gaps = {
+            name: lacking[moves.ends - back] & reads[moves.lagged(1)]
+            for name, reads in readers.items()
+            if name != duration and (lacking := missing(panel.table, [name])).any()
+        }
+        if names := [name for name, gap in gaps.items() if gap.any()]:
+            moves = moves.without(
+                np.any(list(gaps.values()), axis=0), f"with a missing value of {listed(names)}"
+            )
+        table = moves.table if back else panel.table.take(moves.ends)
+        return (
+            moves,
+            table.with_columns({duration: lasted[moves.ends - 1]} if duration else {}),
+            duration,
+        )
+
+    def _notes(
+        self, moves: Moves, origins: list[Origin], last: np.ndarray, counts: np.ndarray
+    ) -> list[str]:
+        states, notes = moves.states, []
+        if restless := [
+            f"{origin.name}{ARROW}{states[origin.reference]}"
+            for origin, state in zip(origins, last, strict=True)
+            if origin.reference != state and origin.formulas
+        ]:
+            notes.append(f"Where nobody stays, odds are against another move: {listed(restless)}.")
+        unseen = [origins[h].name + ARROW + states[j] for h, j in np.argwhere(counts == 0).tolist()]
+        if unseen and moves.declared is None:
+            notes.append(f"Moves never seen are taken to be impossible: {listed(unseen, 12)}.")
+        return notes

@@ -1,0 +1,236 @@
+"""The likelihood of a transition regression: one multinomial logit for each history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.data.design import Encoder, learn
+from sojourn.data.formula import parse
+from sojourn.data.graph import ARROW
+from sojourn.data.table import Table
+from sojourn.errors import DataError
+from sojourn.estimation.basis import Basis
+from sojourn.estimation.layout import Layout, Predictor
+from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
+from sojourn.estimation.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.kernels.logit import LogitRows
+from sojourn.models.equations import Equation
+
+_PART_ROWS = 8192
+
+
+class Origin(NamedTuple):
+    """A history, the state that odds are against, and a formula for each other that may follow."""
+
+    name: str
+    reference: int
+    formulas: dict[int, str]
+
+
+class _Block(NamedTuple):
+    """An origin's share of the model. Its records are its distinct rows."""
+
+    origin: Origin
+    predictors: list[Predictor]
+    designs: list[np.ndarray]  # whitened, in the order of first use
+    outcomes: np.ndarray  # of the records: 0 for the reference, and then as the formulas run
+    rows: np.ndarray
+    records: np.ndarray  # of each of `rows`
+    common: np.ndarray | None  # the shared design
+
+
+def logit_likelihood(
+    origins: Sequence[Origin],
+    states: tuple[str, ...],
+    shared: str | None,
+    table: Table,
+    kinds: np.ndarray,
+    outcomes: np.ndarray,
+    subject: np.ndarray,
+) -> tuple[Likelihood, tuple[Equation, ...], list[int]]:
+    """The likelihood, its equations, and the states that the last of them give shared effects."""
+    order = np.argsort(kinds.astype(np.min_scalar_type(len(origins))), kind="stable")
+    members = np.split(order, np.cumsum(np.bincount(kinds))[:-1])
+    live = [
+        (origin, rows) for origin, rows in zip(origins, members, strict=True) if origin.formulas
+    ]
+    encoders, designs = {}, {}
+    for text in dict.fromkeys(text for origin, _ in live for text in origin.formulas.values()):
+        users = {o.name: rows for o, rows in live if text in o.formulas.values()}
+        encoders[text], designs[text] = _learned(text, table, users)
+    sharing, common = _sharing(shared, table, live, states)
+
+    blocks, equations = [], []
+    for origin, rows in live:
+        names = [origin.name + ARROW + states[j] for j in origin.formulas]
+        own = [
+            _equation(n, encoders[t]) for n, t in zip(names, origin.formulas.values(), strict=True)
+        ]
+        raw = {
+            text: designs[text].pop(origin.name) for text in dict.fromkeys(origin.formulas.values())
+        }
+        numbers = np.zeros(len(states), dtype=np.int16)
+        numbers[list(origin.formulas)] = np.arange(1, len(own) + 1)
+        blocks.append(
+            _block(origin, own, raw, numbers[outcomes[rows]], rows, common.get(origin.name))
+        )
+        equations += own
+    layout = Layout([*(p for b in blocks for p in b.predictors), *(p for _, p in sharing.values())])
+
+    parts, records, levels = [], [], []
+    first = done = 0
+    for block in blocks:
+        parts += _parts(block, layout, first, list(sharing))
+        records.append(block.records + done)
+        first, done = first + len(block.predictors), done + len(block.outcomes)
+        tally = (
+            np.bincount(block.outcomes[block.records], minlength=len(block.predictors) + 1) + 0.5
+        )
+        levels += np.log(tally[1:] / tally[0]).tolist()
+    units = subject[np.concatenate([block.rows for block in blocks])]
+    likelihood = Likelihood(
+        layout,
+        parts,
+        units,
+        layout.flat_start(levels + [0.0] * len(sharing)),
+        None if done == len(units) else np.concatenate(records),
+        concave=True,
+    )
+    return likelihood, (*equations, *(e for e, _ in sharing.values())), list(sharing)
+
+
+def _equation(name: str, encoder: Encoder) -> Equation:
+    return Equation(name, tuple(f"{name}:{term}" for term in encoder.names), encoder)
+
+
+def _learned(
+    text: str, table: Table, users: dict[str, np.ndarray]
+) -> tuple[Encoder, dict[str, np.ndarray]]:
+    """One coding of a formula for all the origins that use it, and each one's design."""
+    encoder, design = learn(parse(text), table.take(np.concatenate(list(users.values()))))
+    cuts = np.cumsum([len(rows) for rows in users.values()])[:-1]
+    return encoder, dict(zip(users, np.split(design, cuts, axis=1), strict=True))
+
+
+def _sharing(
+    text: str | None, table: Table, live: list[tuple[Origin, np.ndarray]], states: tuple[str, ...]
+) -> tuple[dict[int, tuple[Equation, Predictor]], dict[str, np.ndarray]]:
+    """An equation for each state but the first that moves lead to, and each origin's design."""
+    if text is None:
+        return {}, {}
+    encoder, designs = _learned(text, table, {origin.name: rows for origin, rows in live})
+    # Each origin has its own intercept.
+    encoder = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
+    design = np.concatenate([part[1:] for part in designs.values()], axis=1)
+    if not design.any():
+        raise DataError(f"Every term of {text!r} is 0 in the rows used.")
+    basis, whitened = Basis.of(design)
+    reached = sorted({j for origin, _ in live for j in (origin.reference, *origin.formulas)})
+    equations = {j: _equation(f"to {states[j]}", encoder) for j in reached[1:]}
+    cuts = np.cumsum([len(rows) for _, rows in live])[:-1]
+    return (
+        {j: (e, Predictor(e.name, e.keys, basis, quantity="odds")) for j, e in equations.items()},
+        dict(zip(designs, np.split(whitened, cuts, axis=1), strict=True)),
+    )
+
+
+def _block(
+    origin: Origin,
+    equations: list[Equation],
+    designs: dict[str, np.ndarray],
+    outcomes: np.ndarray,
+    rows: np.ndarray,
+    common: np.ndarray | None,
+) -> _Block:
+    matrices = [*designs.values(), *([] if common is None else [common])]
+    examples, records = pool([outcomes, *(row for matrix in matrices for row in matrix)]) or (
+        slice(None),
+        np.arange(len(rows)),
+    )
+    whitened = {}
+    for text, design in designs.items():
+        if not design.any():
+            raise DataError(f"Every term of {text!r} is 0 in the rows from {origin.name!r}.")
+        whitened[text] = Basis.of(design[:, examples])
+    predictors = [
+        Predictor(equation.name, equation.keys, whitened[text][0], quantity="odds")
+        for equation, text in zip(equations, origin.formulas.values(), strict=True)
+    ]
+    own = [matrix for _, matrix in whitened.values()]
+    common = None if common is None else common[:, examples]
+    return _Block(origin, predictors, own, outcomes[examples], rows, records, common)
+
+
+def _parts(block: _Block, layout: Layout, first: int, sharing: list[int]) -> list[Part]:
+    size, designs = len(block.predictors), block.designs
+    if block.common is None:
+        wiring = Wiring(layout, slice(first, first + size))
+    else:
+        chosen = [
+            *range(first, first + size),
+            *range(len(layout.spans) - len(sharing), len(layout.spans)),
+        ]
+        wiring = Wiring(Layout([layout.predictors[p] for p in chosen]))
+        slots = np.r_[tuple(layout.spans[p] for p in chosen)]
+        # A move's log odds gain the shared effect on its state, less that on the reference.
+        effects = 1.0 * np.equal.outer([block.origin.reference, *block.origin.formulas], sharing)
+        mixing = np.hstack([np.eye(size), effects[1:] - effects[0]])
+        designs = [*designs, block.common]
+    parts: list[Part] = []
+    for run in runs(len(block.outcomes), int(np.clip(2**19 // size**2, 256, _PART_ROWS))):
+        kernel = LogitRows.of_outcomes(block.outcomes[run], size)
+        own = [np.ascontiguousarray(design[:, run]) for design in designs]
+        if block.common is None:
+            parts.append(RowPart(wiring, own, kernel))
+        else:
+            parts.append(_Scattered(RowPart(wiring, own, _Mixed(kernel, mixing)), slots))
+    return parts
+
+
+@dataclass(frozen=True, eq=False)
+class _Mixed:
+    """A kernel whose own predictors are `mixing @ predictors`."""
+
+    kernel: RowKernel
+    mixing: np.ndarray
+
+    def __call__(
+        self, predictors: np.ndarray, order: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        loglik, slopes, curvatures = self.kernel(self.mixing @ predictors, order)
+        if order > 1:
+            (a, b), (i, j) = (np.tril_indices(size) for size in self.mixing.shape)
+            left, right = self.mixing.T[i], self.mixing.T[j]
+            curvatures = (
+                left[:, a] * right[:, b] + (a != b) * left[:, b] * right[:, a]
+            ) @ curvatures
+        return loglik, self.mixing.T @ slopes if order else slopes, curvatures
+
+
+@dataclass(frozen=True, eq=False)
+class _Scattered:
+    """A part whose coefficients are not one run of the model's, but those at `slots`."""
+
+    part: Part
+    slots: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return self.part.size
+
+    def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
+        own = self.part.evaluate(working[self.slots], weights, order)
+        gradient, hessian = np.zeros(len(working)), np.zeros((len(working) * (order > 1),) * 2)
+        if order > 0:
+            gradient[self.slots] = own.gradient
+        if order > 1:
+            hessian[np.ix_(self.slots, self.slots)] = own.hessian
+        return Derivatives(own.loglik, gradient, hessian)
+
+    def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        loglik, own = self.part.scores(working[self.slots])
+        scores = np.zeros((self.size, len(working)))
+        scores[:, self.slots] = own
+        return loglik, scores

@@ -1,0 +1,207 @@
+"""Parameters that are probabilities, in groups that sum to 1, and likelihoods made of them.
+
+One probability in each group is what the others leave. The coefficients are the logits of the
+others, so `equal` and `fixed` act on the probabilities themselves.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sojourn import limits
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.constraints import find_keys
+from sojourn.estimation.layout import Layout, Predictor
+from sojourn.estimation.likelihood import Derivatives
+from sojourn.estimation.links import LINKS
+from sojourn.estimation.rows import runs
+from sojourn.saving import saved
+from sojourn.wording import listed
+
+_LOGIT = LINKS["logit"]
+_TINY = 1e-15
+_PART_CELLS = 2**20
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Shares:
+    """`free` and `rest` are positions in `keys`. A key in neither has the probability 0."""
+
+    keys: tuple[str, ...]
+    group: np.ndarray  # of each key
+    free: np.ndarray  # one for each coefficient
+    rest: np.ndarray  # one for each group
+
+    @classmethod
+    def chosen(
+        cls,
+        keys: tuple[str, ...],
+        group: np.ndarray,
+        guess: np.ndarray,
+        wanted: np.ndarray,
+        options: Mapping[str, Any],
+    ) -> "Shares":
+        """Estimate the `wanted` keys, and any that the fit's `options` name.
+
+        The rest of each group is one that they leave alone, and by the `guess` a large one, so
+        that it keeps clear of 0.
+        """
+        held, started = np.zeros((2, len(keys)), dtype=bool)
+        for name in (*_names(options["equal"]), *_by_key(options["fixed"], keys)):
+            held[find_keys(name, keys)] = True
+        for name, value in _by_key(options["start"], keys).items():
+            started[find_keys(name, keys)] = value > 0
+        ranked = np.lexsort((guess, ~started & (guess > 0), ~held, group))
+        rest = ranked[np.flatnonzero(np.diff(group[ranked], append=-1))]
+        if held[rest].any():
+            names = [keys[i] for i in np.flatnonzero(group == held[rest].argmax())]
+            raise ModelError(f"{listed(names)} sum to 1, so leave one out of equal and fixed.")
+        # If nothing is left to estimate, the moves that never happen are, on their boundary.
+        for active in (wanted | held | started, np.ones(len(keys), dtype=bool)):
+            if len(free := np.setdiff1d(np.flatnonzero(active), rest)):
+                break
+        else:
+            raise DataError("Each state has only one move, so there is nothing to estimate.")
+        if len(free) > limits.PARAMETERS:
+            raise ModelError(
+                f"The chain has {len(free):,} free probabilities; the limit is "
+                f"{limits.PARAMETERS:,}. Merge states, or for long memory use MixtureTransition."
+            )
+        return cls(keys, group, free, rest)
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        return np.concatenate([self.free, self.rest])
+
+    def layout(self) -> Layout:
+        keys = [self.keys[i] for i in self.free]
+        return Layout(
+            [Predictor(key, (key,), link="logit", quantity="probability") for key in keys]
+        )
+
+    def values(self, coefficients: np.ndarray) -> np.ndarray:
+        """All the probabilities. Coefficients out of range make a rest negative."""
+        values = np.zeros(len(self.keys))
+        values[self.free] = _LOGIT.natural(coefficients)
+        values[self.rest] = 1 - np.bincount(self.group, values)
+        return values
+
+    def coefficients(self, guess: np.ndarray, fixed: Any = None) -> np.ndarray:
+        """A start near the `guess`, which leaves room for the `fixed` probabilities."""
+        held = np.zeros(len(self.keys))
+        for name, value in _by_key(fixed, self.keys).items():
+            held[find_keys(name, self.keys)] = value
+        room = 1 - np.bincount(self.group, held)
+        if not (room > 0).all():
+            names = [self.keys[i] for i in np.flatnonzero((self.group == room.argmin()) * held)]
+            raise ModelError(f"The fixed values of {listed(names)} should sum to less than 1.")
+        loose = np.zeros(len(self.keys))
+        loose[self.active] = np.where(guess > 0, guess, 1e-3)[self.active]
+        loose[held > 0] = 0.0
+        values = held + loose * (room / np.bincount(self.group, loose))[self.group]
+        return np.asarray(_LOGIT.free(np.clip(values[self.free], _TINY, 1 - _TINY)))
+
+    def free_values(self, given: Any) -> dict[str, float]:
+        """Of values by key, those that have a coefficient."""
+        values = np.full(len(self.keys), np.nan)
+        for name, value in _by_key(given, self.keys).items():
+            values[find_keys(name, self.keys)] = value
+        totals = np.bincount(self.group, np.nan_to_num(values))
+        whole = np.bincount(self.group[self.active], np.isnan(values[self.active])) == 0
+        if (bad := (totals > 1 + 1e-6) | whole & (totals < 1 - 1e-6)).any():
+            names = [self.keys[i] for i in np.flatnonzero(self.group == bad.argmax())]
+            raise ModelError(f"{listed(names)} should sum to 1, not {totals[bad][0]:.7g}.")
+        inside = np.clip(values, _TINY, 1 - _TINY)
+        return {self.keys[i]: inside[i] for i in self.free if not np.isnan(values[i])}
+
+    def carried(self, changes: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Small changes (coefficients, r) as changes in the `active` probabilities."""
+        free = changes * _LOGIT.slope(_LOGIT.natural(coefficients))[:, None]
+        rest = np.zeros((len(self.rest), changes.shape[1]))
+        for row, group in zip(free, self.group[self.free].tolist(), strict=True):
+            rest[group] -= row
+        return np.concatenate([free, rest])
+
+    def parts(self, terms: np.ndarray, mixing: np.ndarray | None = None) -> list["MixturePart"]:
+        """Records whose chance is the sum of their `terms` (n, L), each times one of `mixing`."""
+        slot = np.zeros(len(self.keys), dtype=np.intp)
+        slot[self.active] = np.arange(len(self.active))
+        return [
+            MixturePart(self, slot[terms[run]], None if mixing is None else slot[mixing])
+            for run in runs(len(terms), max(_PART_CELLS // len(self.active), len(self.active)))
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class MixturePart:
+    """A `Part`, whose `terms` and `mixing` are positions among the active probabilities."""
+
+    shares: Shares
+    terms: np.ndarray
+    mixing: np.ndarray | None
+
+    @property
+    def size(self) -> int:
+        return len(self.terms)
+
+    def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
+        values, chances = self._chances(working)
+        loglik = float(weights @ np.log(chances)) if values.min() >= 0 else -np.inf
+        if order == 0:
+            return Derivatives(loglik, np.empty(0), np.empty(0))
+        scores = self._scores(values, chances)
+        gradient = weights @ scores
+        if order == 1:
+            return Derivatives(loglik, gradient, np.empty(0))
+        hessian = np.diag(gradient * (1 - 2 * values[: len(working)])) - scores.T * weights @ scores
+        if self.mixing is not None:
+            cross = np.zeros((len(values), len(values)))
+            for slot, terms in zip(self.mixing, self.terms.T, strict=True):
+                cross[slot] = np.bincount(terms, weights / chances, len(values))
+            hessian += self._pulled(self._pulled(cross + cross.T, values).T, values)
+        return Derivatives(loglik, gradient, hessian)
+
+    def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, chances = self._chances(working)
+        return np.log(chances), self._scores(values, chances)
+
+    def _chances(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = self.shares.values(working)[self.shares.active]
+        return values, np.maximum(values[self.terms] @ self._weights(values), 1e-150)
+
+    def _weights(self, values: np.ndarray) -> np.ndarray:
+        return np.ones(1) if self.mixing is None else values[self.mixing]
+
+    def _scores(self, values: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        slopes, records = np.zeros((self.size, len(values))), np.arange(self.size)
+        for weight, terms in zip(self._weights(values), self.terms.T, strict=True):
+            slopes[records, terms] += weight / chances
+        if self.mixing is not None:
+            slopes[:, self.mixing] = values[self.terms] / chances[:, None]
+        return self._pulled(slopes, values)
+
+    def _pulled(self, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Derivatives in the active probabilities (last axis) as ones in the coefficients."""
+        size = len(self.shares.free)
+        rest = size + self.shares.group[self.shares.free]
+        return np.asarray((slopes[:, :size] - slopes[:, rest]) * _LOGIT.slope(values[:size]))
+
+
+def _names(nested: Any) -> list[Any]:
+    if isinstance(nested, Iterable) and not isinstance(nested, str):
+        return [name for item in nested for name in _names(item)]
+    return [] if nested is None else [nested]
+
+
+def _by_key(values: Any, keys: tuple[str, ...]) -> dict[Any, float]:
+    try:
+        given = {} if values is None else {key: float(value) for key, value in values.items()}
+    except (AttributeError, TypeError, ValueError):
+        given = {None: np.nan}
+    if not all(0 <= value <= 1 for value in given.values()):
+        raise ModelError(f"Give probabilities by key, as in {{{keys[0]!r}: 0.5}}.")
+    return given
