@@ -1,0 +1,1 @@
+"""Models for states that are watched continuously."""

@@ -1,0 +1,1 @@
+"""Processes whose hazards run on the age of the current bout."""

@@ -1,0 +1,83 @@
+"""The law of a bout's length."""
+
+import inspect
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sojourn.data.bout_layouts import as_amount
+from sojourn.errors import ModelError
+from sojourn.processes.semi_markov.families import FAMILIES, Family, family_name
+from sojourn.wording import listed
+
+_AT_ONCE = 700.0  # a log rate so high that a bout ends as soon as its minimum is over
+
+
+class Law(NamedTuple):
+    """A length of `minimum` plus a draw from a family, with an `eta` for each row of covariates."""
+
+    family: Family
+    eta: np.ndarray
+    extra: float = 0.0
+    minimum: float = 0.0
+
+    def take(self, rows: Any) -> "Law":
+        return self._replace(eta=self.eta[rows])
+
+    def cumulative(self, ages: np.ndarray) -> np.ndarray:
+        """The cumulative hazard at ages that broadcast with `eta`."""
+        with np.errstate(all="ignore"):
+            u = np.log(np.maximum(ages - self.minimum, 0.0))
+            return np.where(u > -np.inf, self.family.cumulative(u, self.eta, self.extra), 0.0)
+
+    def excess_at(self, cumulative: Any) -> np.ndarray:
+        """How long after the minimum the cumulative hazard reaches a value."""
+        with np.errstate(all="ignore"):
+            return np.asarray(np.exp(self.family.inverse(cumulative, self.eta, self.extra)))
+
+
+class Duration:
+    """How long a bout lasts: a family with its parameters, after an optional `minimum`.
+
+    The families are `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale),
+    `lognormal` (meanlog, sdlog), `loglogistic` (median, spread) and `fixed` (length). A rate,
+    scale, meanlog or median may be an array, with a value for each record.
+
+    >>> Duration("exponential", rate=0.5, minimum=2)
+    Duration('exponential', rate=0.5, minimum=2)
+    """
+
+    def __init__(self, family: str, *, minimum: float = 0.0, **parameters: Any) -> None:
+        name = family_name(family, "fixed")
+        natural = FAMILIES[name].natural if name in FAMILIES else lambda length: (_AT_ONCE, 0.0)
+        needed = list(inspect.signature(natural).parameters)
+        if set(parameters) != set(needed):
+            raise ModelError(f"The family {name!r} takes {listed(needed)}.")
+        self._given = name, parameters | ({"minimum": minimum} if minimum else {})
+        minimum = as_amount("minimum", minimum, zero=True)
+        if "length" in parameters:
+            minimum += as_amount("length", parameters["length"])
+        try:
+            with np.errstate(all="ignore"):
+                eta, extra = natural(**{k: np.asarray(v, float) for k, v in parameters.items()})
+        except (TypeError, ValueError):
+            eta = extra = np.nan
+        possible = np.isfinite(eta) | ((eta == -np.inf) & ("rate" in parameters))
+        if np.ndim(extra) or np.ndim(eta) > 1 or not (np.isfinite(extra) and possible.all()):
+            raise ModelError(
+                f"{self!r} is not valid. Parameters other than meanlog must be above 0, and a "
+                "shape, sdlog or spread must be one number."
+            )
+        kind = FAMILIES.get(name, FAMILIES["exponential"])
+        self.law = Law(kind, np.atleast_1d(eta), float(extra), minimum)
+
+    def __repr__(self) -> str:
+        name, given = self._given
+        return f"Duration({name!r}, {', '.join(f'{k}={v}' for k, v in given.items())})"
+
+
+def as_law(value: Any) -> Law:
+    """A `Duration`, or a rate."""
+    if isinstance(value, Law):
+        return value
+    return (value if isinstance(value, Duration) else Duration("exponential", rate=value)).law

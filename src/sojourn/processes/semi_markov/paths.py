@@ -1,0 +1,103 @@
+"""Simulated paths, as lists of entries to states."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sojourn.errors import ModelError
+from sojourn.kernels.bouts import run_records
+from sojourn.processes.process import draw_states
+from sojourn.processes.semi_markov.exits import Exits
+
+MOST_BOUTS = 30_000_000
+_CHUNK = 1 << 16
+
+
+@dataclass(eq=False)
+class Paths:
+    """Records being simulated: each one's current state, when it was entered, and bouts done."""
+
+    row: np.ndarray  # of the exits
+    state: np.ndarray
+    entered: np.ndarray
+    rng: np.random.Generator
+    done: np.ndarray = field(init=False)
+    _entries: list[np.ndarray] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.row, self.state = self.row.astype(np.int64), self.state.astype(np.int64)
+        self.entered, self.done = self.entered.astype(float), np.zeros_like(self.state)
+        self._entries = [np.array([np.arange(len(self.state)), self.state, self.entered])]
+
+    def run(
+        self, exits: Exits, until: np.ndarray, bouts: int = MOST_BOUTS, since: float = -np.inf
+    ) -> None:
+        """Go on until the clock times `until`, or until a record has `bouts` complete bouts.
+
+        A bout that began before `since` is known to have lasted until then.
+        """
+        row = self.row % exits.n_rows
+        under_way = (self.entered < since) & (self.done < bouts)
+        waiting = self._finish(exits, np.flatnonzero(under_way), row, since, until)
+        left = np.maximum(bouts - self.done, 0)
+        left[waiting] = 0
+        self.done += left
+        tables, first, total = _tables(exits), 0, self.done.sum() - left.sum()
+        while True:
+            out = np.empty((3, _CHUNK))
+            records = (array[first:] for array in (row, until, self.state, self.entered, left))
+            count = run_records(*tables, *records, self.rng, out)
+            out[0, :count] += first
+            self._entries.append(out[:, :count])
+            if (total := total + count) >= MOST_BOUTS:
+                raise ModelError(
+                    f"That would make over {MOST_BOUTS:,} bouts. Simulate fewer or shorter records."
+                )
+            if count < _CHUNK:
+                break
+            first = int(out[0, -1])
+        self.done -= left
+
+    def _finish(
+        self, exits: Exits, records: np.ndarray, row: np.ndarray, since: float, until: np.ndarray
+    ) -> np.ndarray:
+        """End the bouts that are under way, given their age. Returns those that outlast `until`."""
+        ends, winner = np.full(len(records), np.inf), np.zeros(len(records), dtype=int)
+        for j, whole in enumerate(exits.laws):
+            own = np.flatnonzero(self.state[records] == exits.source[j])
+            law, entered = whole.take(row[records[own]]), self.entered[records[own]]
+            spent = law.cumulative(since - entered)
+            excess = law.excess_at(spent + self.rng.standard_exponential(len(own)))
+            # Where the new law allows no bout of this age, it ends at once.
+            end = np.where(spent < 600, np.maximum(entered + law.minimum + excess, since), since)
+            sooner = end < ends[own]
+            ends[own[sooner]], winner[own[sooner]] = end[sooner], j
+        over = ends < until[records]
+        for j in np.unique(winner[over]):
+            own = records[over & (winner == j)]
+            self.state[own] = draw_states(exits.leads_to(j)[row[own]], self.rng)
+        ended = records[over]
+        self.entered[ended] = ends[over]
+        self.done[ended] += 1
+        self._entries.append(np.array([ended, self.state[ended], ends[over]]))
+        return records[~over]
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The record, state and time of every entry, in order of record and time."""
+        record, state, time = np.concatenate(self._entries, axis=1)
+        order = np.argsort(record, kind="stable")
+        return record[order].astype(np.int64), state[order].astype(np.int64), time[order]
+
+
+def _tables(exits: Exits) -> tuple[np.ndarray, ...]:
+    """The exits as the kernel takes them."""
+    laws = np.empty((exits.n_rows, len(exits.laws), 4))
+    for j, law in enumerate(exits.laws):
+        location, spread = law.family.placement(law.eta, law.extra)
+        for k, value in enumerate((law.minimum, location, spread, np.exp(law.extra))):
+            laws[:, j, k] = value
+    first_law = np.searchsorted(exits.source, np.arange(exits.n_states + 1))
+    base = np.array([law.family.standard.code for law in exits.laws], dtype=np.int64)
+    chances = exits.chances.cumsum(axis=2)
+    chances[chances >= chances[..., -1:]] = 1.0
+    return first_law, exits.target, base, laws, chances

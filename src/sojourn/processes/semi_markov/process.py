@@ -1,0 +1,163 @@
+"""A semi-Markov process with known parameters."""
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.errors import ModelError
+from sojourn.processes.continuous import ContinuousProcess
+from sojourn.processes.process import Process, Schedule, as_times
+from sojourn.processes.semi_markov import renewal
+from sojourn.processes.semi_markov.exits import read_exits
+from sojourn.processes.semi_markov.paths import Paths
+from sojourn.wording import counted, quoted
+
+if TYPE_CHECKING:
+    from sojourn.data.bouts import Bouts
+
+
+class SemiMarkovProcess(Process):
+    """A process in which the chance of leaving a state depends on how long it has lasted.
+
+    `durations` maps `"from->to"` to a `Duration`, or to a number for a constant rate; the exits
+    of a state compete, and the shortest wins. Or it maps a state to the length of its bouts, and
+    `destinations` gives the probability of each `"from->to"`. States may differ in kind. Every
+    answer is for a bout that begins at time 0.
+
+    >>> process = SemiMarkovProcess({"rest->walk": 0.5, "walk->rest": 0.25})
+    >>> process.long_run().round(4).tolist()
+    [0.3333, 0.6667]
+    """
+
+    def __init__(
+        self,
+        durations: Mapping[Any, Any],
+        destinations: Mapping[Any, Any] | None = None,
+        *,
+        states: Any = None,
+    ) -> None:
+        self.exits, self.states = read_exits(durations, destinations or {}, states)
+
+    def __repr__(self) -> str:
+        return f"<SemiMarkovProcess: {quoted(self.states)}; {counted(self.n_rows, 'row')}>"
+
+    @property
+    def n_rows(self) -> int:
+        return self.exits.n_rows
+
+    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values = self._finite(initial, times, renewal.OCCUPANCY)
+        if np.isinf(times[-1]):
+            values[:, -1:] = self._markov_twin().occupancies(initial, times[-1:])
+        return values / values.sum(axis=2, keepdims=True)
+
+    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
+        values = self._finite(initial, times, renewal.STAYS, discount)
+        if np.isinf(times[-1]):
+            values[:, -1:] = self._markov_twin(discount).stays(initial, times[-1:], discount)
+        return values
+
+    def entries(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values = self._finite(initial, times, renewal.ENTRIES)
+        if np.isinf(times[-1]):
+            jumps = self._chain(renewal.jumps_and_means(self.exits)[0])
+            values[:, -1:] = jumps.entries(initial, times[-1:])
+        return values
+
+    def _finite(
+        self, initial: np.ndarray, times: np.ndarray, what: int, discount: float = 0.0
+    ) -> np.ndarray:
+        """Values at the finite times, worked out once for each distinct row."""
+        exits, finite = self.exits, np.isfinite(times)
+        initial = np.broadcast_to(initial, exits.chances.shape[:2])
+        columns = [initial, exits.chances.reshape(self.n_rows, -1), *(w.eta for w in exits.laws)]
+        _, rows, back = np.unique(
+            np.column_stack(columns), axis=0, return_index=True, return_inverse=True
+        )
+        values = np.zeros((len(rows), len(times), len(self.states)))
+        values[:, finite] = renewal.at_times(
+            exits.take(rows), initial[rows], times[finite], what, discount
+        )
+        return values[back]
+
+    def _chain(self, flows: np.ndarray) -> ContinuousProcess:
+        pairs = np.argwhere(flows.any(axis=0)).tolist() or [[0, 1]]
+        rates = {(self.states[a], self.states[b]): flows[:, a, b] for a, b in pairs}
+        return ContinuousProcess(rates, self.states)
+
+    def _markov_twin(self, discount: float = 0.0) -> ContinuousProcess:
+        """The Markov process with the same jumps and mean lengths, and so the same totals."""
+        jumps, means = renewal.jumps_and_means(self.exits, discount)
+        if (endless := (np.isinf(means) & jumps.any(axis=2)).any(axis=0)).any():
+            raise ModelError(
+                f"Bouts of {self.states[endless.argmax()]!r} have an infinite mean length. Ask "
+                "for a finite time."
+            )
+        return self._chain(jumps / means[..., None])
+
+    def stopped_at(self, targets: np.ndarray) -> "SemiMarkovProcess":
+        stopped = copy.copy(self)
+        stopped.exits = self.exits.without(targets)
+        return stopped
+
+    def mean_sojourn(self) -> pd.Series:
+        """The mean length of a bout of each state; infinite if it is absorbing."""
+        return self._by_state(renewal.jumps_and_means(self.exits)[1], "mean_sojourn")
+
+    def jump_probabilities(self) -> pd.DataFrame:
+        """The chance that a bout of each state (row) gives way to each (column)."""
+        return self._square(np.swapaxes(renewal.jumps_and_means(self.exits)[0], 0, 1))
+
+    def passage_times(self, targets: np.ndarray) -> np.ndarray:
+        """The mean time to reach a mask of states, as (n, K)."""
+        return self.stopped_at(targets)._markov_twin().passage_times(targets)
+
+    def mean_first_passage(self, to: Any) -> pd.Series:
+        """The mean time to reach any of the states `to`; infinite where they can be missed."""
+        return self.stopped_at(self.mask(to))._markov_twin().mean_first_passage(to)
+
+    def long_run(self, start: Any = None) -> pd.Series:
+        """The long-run share of time in each state. `start` is needed only if it matters."""
+        twin = self._markov_twin()
+        if start is None and len(twin.recurrent_classes()) > 1:
+            raise ModelError("The long run depends on the first state. Give start=.")
+        initial = self.distribution(self.states[0] if start is None else start)
+        return self._by_state(twin.long_run_occupancy(initial), "long_run")
+
+    def survival(self, ages: Any) -> pd.DataFrame:
+        """The chance that a bout of each state (column) lasts beyond each age (row)."""
+        asked = as_times(ages)
+        total = np.zeros((self.n_rows, len(asked), len(self.states)))
+        for law, state in zip(self.exits.laws, self.exits.source, strict=True):
+            total[..., state] += law.take((slice(None), None)).cumulative(asked)
+        index = pd.Index(asked, name="age")
+        return pd.DataFrame(np.exp(-self._only(total)), index, self._labels("state"))
+
+    def simulate(self, n_records: int | None = None, **options: Any) -> "Bouts":  # type: ignore[override]
+        """Simulated continuous records. See `simulate_bouts` for the options."""
+        from sojourn.processes.semi_markov.simulation import simulate_bouts
+
+        return simulate_bouts(self, n_records, **options)
+
+    def sample(
+        self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each subject begins a bout at their first visit, and keeps that visit's covariates."""
+        opens, times = schedule.opens, schedule.times.astype(float)
+        subject = np.cumsum(opens) - 1
+        paths = Paths(schedule.row[opens], schedule.states[opens], times[opens], rng)
+        paths.run(self.exits, times[np.roll(opens, -1)])
+        record, state, entered = paths.entries()
+        keys = record + 1j * entered
+        current = np.searchsorted(keys, subject + 1j * times, side="right") - 1
+        # The first entry to an exact state since the last visit brings this visit forward.
+        marked = np.append(np.flatnonzero(exact[state]), len(state))
+        first = marked[np.searchsorted(marked, np.roll(current, 1), side="right")]
+        early = ~opens & (first <= current)
+        current[early], times[early] = first[early], entered[first[early]]
+        states = state[current]
+        states[~opens & np.roll(self.exits.absorbing[states], 1)] = -1
+        return times, states

@@ -1,0 +1,206 @@
+"""The renewal equation of a semi-Markov process, solved on a lattice of times.
+
+Each bout length is shared between its two neighbouring lattice points so that its mean is kept.
+The long run is then right however coarse the step, and the error in between is of second order,
+which extrapolation from two steps removes. The step is halved until the result settles.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.errors import SojournWarning
+from sojourn.processes.semi_markov.exits import Exits
+
+_SETTLED, _ROUGH = 3e-5, 2e-3  # changes on halving the step: enough to stop, and to warn of
+_STEPS = [32 << k for k in range(10)]
+_CELLS = 1 << 21  # numbers in the largest array, which sets how many rows go together
+_ALIASING = 1e-9  # the weight with which the far future wraps round in the transform
+_FAR = 60.0  # a cumulative hazard past which no bout lasts
+
+OCCUPANCY, STAYS, ENTRIES = range(3)
+
+
+class Bout(NamedTuple):
+    """One bout of one state, by each of some ages."""
+
+    ended: np.ndarray  # (laws, rows, ages): the chance that each law has ended it
+    lived: np.ndarray  # (rows, ages): the expected time spent in it
+    cumulative: np.ndarray  # (rows, ages): the total cumulative hazard
+
+
+def _bout(exits: Exits, own: np.ndarray, ages: np.ndarray, discount: float) -> Bout:
+    """Takes hazards as constant between `ages`, which start at 0; they may be infinite at 0."""
+    laws = [exits.laws[j].take((slice(None), None)) for j in own]
+    each = np.array([np.minimum(law.cumulative(ages), 1e6) for law in laws])
+    each = each.reshape(len(own), exits.n_rows, len(ages))
+    total = each.sum(axis=0) + discount * ages
+    rise = np.maximum(np.diff(total), 1e-300)
+    alive = np.exp(-total[:, :-1]) * (-np.expm1(-rise) / rise)
+    return Bout(_running(alive * np.diff(each)), _running(alive * np.diff(ages)), total)
+
+
+def _running(steps: np.ndarray) -> np.ndarray:
+    sums = np.zeros((*steps.shape[:-1], steps.shape[-1] + 1))
+    np.cumsum(steps, axis=-1, out=sums[..., 1:])
+    return sums
+
+
+def _fine_ages(exits: Exits, own: np.ndarray, end: float, count: int) -> np.ndarray:
+    """Ages up to `end` that crowd in after each minimum, where a hazard changes fastest."""
+    ages = [np.zeros(1)]
+    for minimum in {exits.laws[j].minimum for j in own if exits.laws[j].minimum < end}:
+        early = min(exits.laws[j].excess_at(1e-5).min() for j in own)
+        first = max(min(early, (end - minimum) / 100), 1e-13 * minimum, 1e-100 * end)
+        ages += [np.array([minimum]), minimum + np.geomspace(first, end - minimum, count)]
+    return np.concatenate(ages)
+
+
+def _extrapolated(
+    solve: Callable[[int], np.ndarray], scale: Callable[..., np.ndarray]
+) -> np.ndarray:
+    coarse = solve(_STEPS[0])
+    best = np.full_like(coarse, np.inf)
+    for steps in _STEPS[1:]:
+        fine, previous = solve(steps), best
+        best, coarse = fine + (fine - coarse) / 3, fine
+        if (change := (np.abs(best - previous) / scale(best)).max()) < _SETTLED:
+            break
+    if change > _ROUGH:
+        message = (
+            "Lengths are so regular that some results are only approximate: they may be wrong by "
+            f"{change:.1g} or more. Simulate the process instead."
+        )
+        warnings.warn(message, SojournWarning, stacklevel=5)
+    return np.maximum(best, 0.0)
+
+
+def _in_batches(solve: Callable[[slice], np.ndarray], n_rows: int, cells: int) -> np.ndarray:
+    size = max(1, _CELLS // cells)
+    return np.concatenate([solve(slice(at, at + size)) for at in range(0, n_rows, size)])
+
+
+def jumps_and_means(exits: Exits, discount: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """The embedded chain (rows, K, K) and mean lengths (rows, K), both discounted."""
+    jumps = np.zeros(exits.chances.shape)
+    means = np.full(jumps.shape[:2], 1 / discount if discount else np.inf)
+    for state in np.unique(exits.source):
+        own = exits.of_state(state)
+        ends = np.min([exits.laws[j].minimum + exits.laws[j].excess_at(_FAR) for j in own], axis=0)
+        ends = np.minimum(ends, _FAR / discount) if discount else ends
+        if not (rows := np.flatnonzero(ends < 1e250)).size:
+            continue
+        leaving, end = exits.take(rows), ends[rows].max() * (1 + 1e-9)
+        solve = partial(_whole_bouts, leaving, own, end, discount)
+        *won, means[rows, state], heavy = _extrapolated(solve, lambda v: np.abs(v) + 1e-9).T
+        means[rows[heavy > 0], state] = np.inf
+        jumps[rows, state] = sum(
+            w[:, None] * leaving.leads_to(j) for w, j in zip(won, own, strict=True)
+        )
+    return jumps, means
+
+
+def _whole_bouts(
+    exits: Exits, own: np.ndarray, end: float, discount: float, steps: int
+) -> np.ndarray:
+    """By row: each law's chance of winning, the mean length, and 1 if that is infinite."""
+    ages = np.unique(_fine_ages(exits, own, end, 8 * steps))
+
+    def solve(rows: slice) -> np.ndarray:
+        bout = _bout(exits.take(rows), own, ages, discount)
+        # Beyond the last age the survival is taken to fall as a power of the age.
+        power = np.diff(bout.cumulative[:, [-8, -1]])[:, 0] / np.log(ages[-1] / ages[-8])
+        beyond = ages[-1] * np.exp(-bout.cumulative[:, -1])
+        heavy = (power <= 1 + 1e-6) & (beyond > 1e-9 * bout.lived[:, -1])
+        mean = bout.lived[:, -1] + beyond / np.maximum(power - 1, 1e-6)
+        return np.column_stack([*bout.ended[..., -1], np.where(heavy, 1.0, mean), heavy])
+
+    return _in_batches(solve, exits.n_rows, len(ages) * len(own))
+
+
+def at_times(
+    exits: Exits, initial: np.ndarray, times: np.ndarray, what: int, discount: float = 0.0
+) -> np.ndarray:
+    """`OCCUPANCY`, `STAYS` or `ENTRIES` at increasing finite times, as (rows, times, K)."""
+    values = np.zeros((exits.n_rows, len(times), exits.n_states))
+    values[:, times == 0] = initial[:, None] * (what == OCCUPANCY)
+    times = np.minimum(times, _FAR / discount) if discount else times
+    stop = len(times)
+    while stop and times[stop - 1] > 0:  # one lattice serves times within a factor of 4
+        band = slice(int(np.searchsorted(times, times[stop - 1] / 4)), stop)
+        floor = (1.0, times[band, None], 1.0)[what]
+        solve = partial(_on_lattice, exits, initial, times[band], what, discount)
+        values[:, band] = _extrapolated(solve, partial(np.maximum, floor))
+        stop = band.start
+    return values
+
+
+def _on_lattice(
+    exits: Exits, initial: np.ndarray, times: np.ndarray, what: int, discount: float, steps: int
+) -> np.ndarray:
+    lattice = np.linspace(0.0, times[-1] * 8 / 7, steps + 1)
+    # The totals are integrals over time: of occupancy, or of the number of entries so far.
+    near, weights = _interpolation(times / lattice[1], slope=what != STAYS)
+    weights = weights if what == STAYS else weights / lattice[1]
+    ages = []
+    for state in range(exits.n_states):
+        fine = _fine_ages(exits, exits.of_state(state), lattice[-1], 2 * steps)
+        ages.append(np.union1d(lattice, fine[fine < lattice[-1]]))
+
+    def solve(rows: slice) -> np.ndarray:
+        totals = _totals(exits.take(rows), initial[rows], lattice, ages, what, discount)
+        return np.einsum("nktm,tm->ntk", totals[..., near], weights)
+
+    return _in_batches(solve, exits.n_rows, 4 * steps * exits.n_states**2)
+
+
+def _totals(
+    exits: Exits,
+    initial: np.ndarray,
+    lattice: np.ndarray,
+    ages: list[np.ndarray],
+    what: int,
+    discount: float,
+) -> np.ndarray:
+    """Time in each state, or the integral of entries to it, up to each lattice point."""
+    steps, step, size = len(lattice) - 1, lattice[1], exits.n_states
+    damping = _ALIASING ** (np.arange(steps) / (2 * steps))
+
+    def transform(series: np.ndarray) -> np.ndarray:
+        return np.fft.rfft(series * damping, 2 * steps)
+
+    system = np.zeros((exits.n_rows, steps + 1, size, size), dtype=complex)
+    system[..., range(size), range(size)] = 1.0
+    staying = np.empty((exits.n_rows, size, steps + 1), dtype=complex)
+    for state, nodes in enumerate(ages):
+        own, points = exits.of_state(state), np.searchsorted(nodes, lattice)
+        bout = _bout(exits, own, nodes, discount)
+        staying[:, state] = transform(np.diff(bout.lived[:, points]))
+        if not len(own):
+            continue
+        # The mean over each cell of the chance of having ended, by the trapezoid rule. It is
+        # scaled to agree with the time lived, which keeps the total probability at 1.
+        areas = (bout.ended[..., 1:] + bout.ended[..., :-1]) * (np.diff(nodes) / 2)
+        ended = np.add.reduceat(areas, points[:-1], axis=-1) / step
+        if not discount:
+            gone = np.maximum(1 - np.diff(bout.lived[:, points]) / step, 0.0)
+            ended *= gone / np.maximum(ended.sum(axis=0), 1e-300)
+        for j, masses in zip(own, transform(np.diff(ended, prepend=0.0)), strict=True):
+            system[..., state] -= masses[..., None] * exits.leads_to(j)[:, None]
+    entries = np.linalg.solve(system, initial[:, None, :, None])[..., 0].swapaxes(1, 2)
+    spectrum = entries - initial[..., None] if what == ENTRIES else entries * staying
+    series = np.fft.irfft(spectrum)[..., :steps] / damping
+    return _running(step * series.cumsum(axis=-1) if what == ENTRIES else series)
+
+
+def _interpolation(positions: np.ndarray, *, slope: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Six lattice points round each position, and their weights in a value or a slope there."""
+    offsets, powers = np.arange(-2, 4), np.arange(6)
+    whole = np.floor(positions)
+    part = (positions - whole)[:, None]
+    basis = powers * part ** np.maximum(powers - 1, 0) if slope else part**powers
+    inverse = np.linalg.inv(offsets[:, None].astype(float) ** powers)
+    return whole.astype(int)[:, None] + offsets, basis @ inverse

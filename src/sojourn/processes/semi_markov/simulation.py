@@ -1,0 +1,124 @@
+"""Simulated continuous records."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.bout_layouts import as_amount
+from sojourn.data.bouts import Bouts
+from sojourn.data.table import as_frame
+from sojourn.errors import ModelError
+from sojourn.processes.continuous import ContinuousProcess
+from sojourn.processes.semi_markov.exits import Exits
+from sojourn.processes.semi_markov.paths import MOST_BOUTS, Paths
+from sojourn.processes.semi_markov.process import SemiMarkovProcess
+from sojourn.wording import quoted
+
+
+def simulate_bouts(
+    process: Any,
+    n_records: int | None = None,
+    *,
+    duration: float | None = None,
+    n_bouts: int | None = None,
+    start: Any = None,
+    from_time: Mapping[float, Any] | None = None,
+    after_bout: Mapping[int, Any] | None = None,
+    covariates: Any = None,
+    resolution: float = 0.0,
+    seed: Any = None,
+) -> Bouts:
+    """Simulate records until the time `duration`, for `n_bouts` complete bouts, or to absorption.
+
+    `process` is a `SemiMarkovProcess`, a `ContinuousProcess`, or a dict of rates or `Duration`s by
+    transition. Records take its rows, and those of the frame `covariates`, in turn; by default
+    there is one for each row. They begin a bout at time 0, in `start`: a state (by default the
+    first) or probabilities by state.
+
+    `from_time` maps clock times to processes that then take over, even within a bout, which keeps
+    its age. `after_bout` maps numbers of bouts to them instead. With a `resolution`, the state is
+    seen only at its multiples, so bouts that fall between them are lost. For a lumped chain, call
+    `lump` on the result.
+
+    >>> simulate_bouts({"rest->walk": 0.5, "walk->rest": 2.0}, 3, n_bouts=10, seed=1)
+    <Bouts: 30 bouts in 3 records>
+    """
+    first = _as_process(process)
+    frame = None if covariates is None else as_frame(covariates)
+    if n_records is None:
+        n_records = max(first.n_rows, 1 if frame is None else len(frame))
+    n_records = _as_count("n_records", n_records)
+    most = MOST_BOUTS if n_bouts is None else _as_count("n_bouts", n_bouts)
+    horizon = np.inf if duration is None else as_amount("duration", duration)
+    resolution = as_amount("resolution", resolution, zero=True)
+    if from_time and after_bout:
+        raise ModelError("Give from_time or after_bout, not both.")
+    phases = [(0.0, 0, first.exits)]
+    for time, later in (from_time or {}).items():
+        phases.append((as_amount("A time of change", time), 0, _exits(later, first)))
+    for number, later in (after_bout or {}).items():
+        phases.append((0.0, _as_count("A bout number", number), _exits(later, first)))
+    phases.sort(key=lambda phase: phase[:2])
+    last = phases[-1][2]
+    if duration is None and n_bouts is None and not last.absorbing.any():
+        raise ModelError("No state is absorbing, so give duration or n_bouts to end the records.")
+
+    rng = np.random.default_rng(seed)
+    initial = first.distribution(first.states[0] if start is None else start)
+    states = rng.choice(len(initial), n_records, p=initial)
+    paths = Paths(np.arange(n_records), states, np.zeros(n_records), rng)
+    until, going = np.empty(n_records), np.ones(n_records, dtype=bool)
+    for (since, _, exits), (time, number, _) in zip(
+        phases, [*phases[1:], (0.0, 0, last)], strict=True
+    ):
+        until[:] = np.where(going, min(time or np.inf, horizon), -np.inf)
+        paths.run(exits, until, min(number or most, most), since)
+        going &= paths.done >= number  # the others have met the horizon
+    over = (paths.done >= most) | last.absorbing[paths.state] | np.isinf(horizon)
+    ends = np.where(over, paths.entered, horizon)
+    return as_records(paths, ends, first.states, frame, resolution)
+
+
+def as_records(
+    paths: Paths, ends: np.ndarray, states: tuple[str, ...], covariates: Any, resolution: float
+) -> Bouts:
+    """Finished paths as `Bouts`, with ids from 1."""
+    record, state, start = paths.entries()
+    if resolution:
+        start = resolution * np.ceil(start / resolution - 1e-9)
+        ends = resolution * np.ceil(ends / resolution - 1e-9)
+    last = np.append(np.diff(record) != 0, True)
+    stop = np.where(last, ends[record], np.roll(start, -1))
+    seen = (stop > start) | last
+    labels = pd.Categorical.from_codes(state[seen], pd.Index(states))
+    own = {"id": record[seen] + 1, "state": labels, "start": start[seen], "stop": stop[seen]}
+    frame = pd.DataFrame(own, copy=False)
+    if covariates is not None:
+        others = covariates.drop(columns=list(own), errors="ignore")
+        frame = frame.join(others.take(record[seen] % len(others)).reset_index(drop=True))
+    return Bouts(frame, resolution=resolution)
+
+
+def _as_process(process: Any, states: tuple[str, ...] | None = None) -> SemiMarkovProcess:
+    if isinstance(process, ContinuousProcess):
+        rates = dict(zip(process.transitions, process.rates, strict=True))
+        return SemiMarkovProcess(rates, states=states or process.states)
+    if isinstance(process, SemiMarkovProcess):
+        return process
+    return SemiMarkovProcess(process, states=states)
+
+
+def _exits(later: Any, first: SemiMarkovProcess) -> Exits:
+    process = _as_process(later, first.states)
+    if process.states != first.states:
+        raise ModelError(f"Every process needs the same states in order: {quoted(first.states)}.")
+    return process.exits
+
+
+def _as_count(name: str, value: Any) -> int:
+    number = as_amount(name, value)
+    if not number.is_integer() or number > MOST_BOUTS:
+        raise ModelError(f"{name} should be a whole number up to {MOST_BOUTS:,}, not {value!r}.")
+    return int(number)
