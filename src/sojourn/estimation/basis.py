@@ -1,12 +1,38 @@
 """Centred, orthonormal coordinates for a design, so that units and offsets never matter."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 _ROWS = 8192
 _COLLINEAR = 1e-8  # of a column's spread
 _ROUNDING = 1e-13  # of its size
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A design's means, and a matrix whose cross-product is that of the centred design."""
+
+    count: int
+    mean: np.ndarray
+    root: np.ndarray
+
+    @classmethod
+    def of(cls, design: np.ndarray) -> "Spread":
+        mean = design.mean(axis=1)
+        roots = [
+            np.linalg.qr((design[:, run] - mean[:, None]).T, mode="r") for run in _runs(design)
+        ]
+        return cls(design.shape[1], mean, np.concatenate(roots))
+
+    @classmethod
+    def merged(cls, parts: Sequence["Spread"]) -> "Spread":
+        """The spread of all the parts' rows together."""
+        count = sum(part.count for part in parts)
+        mean = np.sum([part.count * part.mean for part in parts], axis=0) / count
+        between = [np.sqrt(part.count) * (part.mean - mean) for part in parts]
+        return cls(count, mean, np.vstack([*between, *(part.root for part in parts)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +58,18 @@ class Basis:
     @classmethod
     def of(cls, design: np.ndarray) -> tuple["Basis", np.ndarray]:
         """The basis of `design`, and Z."""
-        width, n = design.shape
-        has_intercept = bool((design[0] == 1).all())
-        if has_intercept and width == 1:
+        if len(design) == 1 and (design == 1).all():
             return cls.constant(), design
-        centre = design.mean(axis=1) * has_intercept
+        return cls.spanning(Spread.of(design)).measured_on(design)
+
+    @classmethod
+    def spanning(cls, spread: Spread) -> "Basis":
+        """The basis of a design known only by its spread. `reach` is yet to be measured."""
+        width = len(spread.mean)
+        has_intercept = bool(spread.mean[0] == 1 and not spread.root[:, 0].any())
+        centre = spread.mean * has_intercept
         centre[0] = 0.0
-        step = max(_ROWS, 4 * width)
-        runs = [slice(begin, begin + step) for begin in range(0, n, step)]
-        triangles = [np.linalg.qr((design[:, run] - centre[:, None]).T, mode="r") for run in runs]
-        factor = np.concatenate(triangles) / np.sqrt(n)
+        factor = np.vstack([spread.mean - centre, spread.root / np.sqrt(spread.count)])
         floors = np.maximum(_COLLINEAR * np.linalg.norm(factor, axis=0), _ROUNDING * np.abs(centre))
         _, loadings, kept = independent_columns(factor, floors)
         whitening = np.zeros((len(kept), width))
@@ -49,16 +77,26 @@ class Basis:
         if has_intercept:
             whitening[0] = np.eye(width)[0]
             loadings[0] += centre
-        whitened = np.empty((len(kept), n))
-        for run in runs:
-            whitened[:, run] = whitening @ (design[:, run] - centre[:, None])
+        mean = whitening @ (spread.mean - centre)
+        return cls(centre, whitening, loadings, np.ones(len(kept)), mean, has_intercept)
+
+    def measured_on(self, design: np.ndarray) -> tuple["Basis", np.ndarray]:
+        """This basis with its reach in the rows of `design`, and their Z."""
+        whitened = self.apply(design)
         reach = np.maximum(whitened.max(axis=1), -whitened.min(axis=1))
-        mean = np.eye(len(kept))[0] if has_intercept else whitened.mean(axis=1)
-        return cls(centre, whitening, loadings, reach, mean, has_intercept), whitened
+        return replace(self, reach=reach), whitened
 
     def apply(self, design: np.ndarray) -> np.ndarray:
         """Z for other rows."""
-        return self.whitening @ (design - self.centre[:, None])
+        whitened = np.empty((len(self.whitening), design.shape[1]))
+        for run in _runs(design):
+            whitened[:, run] = self.whitening @ (design[:, run] - self.centre[:, None])
+        return whitened
+
+
+def _runs(design: np.ndarray) -> list[slice]:
+    step = max(_ROWS, 4 * len(design))
+    return [slice(begin, begin + step) for begin in range(0, design.shape[1], step)]
 
 
 def independent_columns(

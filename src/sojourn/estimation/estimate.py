@@ -54,6 +54,7 @@ class Estimate:
     notes: tuple[str, ...] = ()
     n_clusters: int | None = None  # None unless errors are robust
     df: int | None = None  # clusters less the coefficients that they must determine
+    model_root: np.ndarray | None = None  # with robust errors, the root of the inverse information
     design_trace: float = 0.0  # tr(robust covariance @ information), in units of loglik
 
     @property
@@ -150,6 +151,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         return np.array(vectors, dtype=float).reshape(-1, len(coefficients))
 
     loglik = optimum.loglik / weighting.scale
+    model_root = coordinates.basis @ solution.spectrum.root
     return Estimate(
         keys=layout.keys,
         links=layout.links,
@@ -170,6 +172,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         notes=notes,
         n_clusters=n_clusters,
         df=df,
+        model_root=model_root * np.sqrt(weighting.scale) if weighting.robust else None,
         design_trace=trace / weighting.scale,
     )
 

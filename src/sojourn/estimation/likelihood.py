@@ -66,6 +66,10 @@ class Likelihood:
         """Where each part's records begin, and where the last ends."""
         return [0, *np.cumsum([part.size for part in self.parts]).tolist()]
 
+    def is_present(self, n_units: int) -> np.ndarray:
+        """Which units have a record. Some may have been left out after they were numbered."""
+        return np.bincount(self.units, minlength=n_units) > 0
+
     def record_weights(self, unit_weights: np.ndarray | None = None) -> list[np.ndarray]:
         """The weights to evaluate each part with."""
         shares = None if unit_weights is None else unit_weights[self.units]
@@ -84,13 +88,13 @@ class Likelihood:
         def total(batch: range) -> Derivatives:
             with np.errstate(all="ignore"):  # a trial step may overflow, and is then rejected
                 terms = (self.parts[i].evaluate(working, weights[i], order) for i in batch)
-                return _sum(terms, size, order)
+                return summed(terms, size, order)
 
         step = -(-len(self.parts) // _BATCHES)
         numbers = range(len(self.parts))
         batches = [numbers[begin : begin + step] for begin in numbers[::step]]
         with np.errstate(all="ignore"):
-            return _sum(parallel_map(total, batches), size, order)
+            return summed(parallel_map(total, batches), size, order)
 
     def grouped_scores(
         self, working: np.ndarray, group: np.ndarray, unit_weights: np.ndarray | None = None
@@ -112,8 +116,17 @@ class Likelihood:
                 sums[touched] += own.T @ np.column_stack(part.scores(working))
         return sums[:, 0], sums[:, 1:]
 
+    def score_root(
+        self, working: np.ndarray, group: np.ndarray | None, unit_weights: np.ndarray | None
+    ) -> np.ndarray:
+        """A matrix with the cross-product of the groups' gradients (the units', if None)."""
+        group = np.arange(self.n_units) if group is None else group
+        return np.asarray(
+            np.linalg.qr(self.grouped_scores(working, group, unit_weights)[1], mode="r")
+        )
 
-def _sum(terms: Any, size: int, order: int) -> Derivatives:
+
+def summed(terms: Any, size: int, order: int) -> Derivatives:
     loglik = 0.0
     gradient, hessian = np.zeros(size * (order > 0)), np.zeros((size * (order > 1),) * 2)
     for term in terms:

@@ -49,12 +49,17 @@ class Weighting:
         """Rows whose cross-product is the sandwich's filling, and the number of clusters."""
         groups = np.arange(likelihood.n_units) if self.clusters is None else self.clusters
         weights = self.weights
-        present = np.bincount(likelihood.units, minlength=len(groups)) > 0
+        present = likelihood.is_present(len(groups))
         if weights is not None:
-            present &= weights > 0
+            present &= weights[: len(groups)] > 0
         count = len(np.unique(groups[present]))
         if weights is not None and self.by_subject and not self.sampling:
-            count, weights = int(weights[present].sum()), np.sqrt(weights)  # each copy is a cluster
+            count, weights = (
+                int(weights[: len(groups)][present].sum()),
+                np.sqrt(weights),
+            )  # each copy is a cluster
         if count < 2:
             raise DataError("Robust errors need two or more clusters, and the data have one.")
-        return likelihood.grouped_scores(working, groups, weights)[1], count
+        return likelihood.score_root(
+            working, None if self.by_subject else self.clusters, weights
+        ), count

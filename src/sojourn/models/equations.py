@@ -1,6 +1,7 @@
 """From formulas to linear predictors: for the fit, and again for new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,26 @@ def formula_columns(formulas: Sequence[str] | Mapping[str, str]) -> tuple[str, .
     )
 
 
+Design = tuple[Encoder, Basis, np.ndarray]
+
+
+def _learned(formulas: Mapping[str, str], table: Table) -> list[Design]:
+    designs = []
+    for text in formulas.values():
+        encoder, design = learn(parse(text), table)
+        if not design.any():
+            raise DataError(f"Every term of {text!r} is 0 in the rows used.")
+        designs.append((encoder, *Basis.of(design)))
+    return designs
+
+
+# What makes a design for each distinct formula. On one partition of larger data it is replaced
+# by a function that uses the levels, knots and centring agreed over all of them.
+designer: ContextVar[Callable[[Mapping[str, str], Table], list[Design]]] = ContextVar(
+    "designer", default=_learned
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Designs:
     """Equations with their predictors, and the whitened design (columns, rows) of each basis.
@@ -74,14 +95,11 @@ class Designs:
     @classmethod
     def of(cls, formulas: Mapping[str, str], table: Table, quantity: str = "rate") -> "Designs":
         """Keys are `name:term`, or just `term` for the name "". Equal formulas share a design."""
-        shared: dict[str, tuple[Encoder, Basis, np.ndarray]] = {}
+        first_use = {text: name for name, text in reversed(formulas.items())}
+        wanted = {first_use[text]: text for text in formulas.values()}
+        shared = dict(zip(wanted.values(), designer.get()(wanted, table), strict=True))
         equations, predictors = [], []
         for name, text in formulas.items():
-            if text not in shared:
-                encoder, design = learn(parse(text), table)
-                if not design.any():
-                    raise DataError(f"Every term of {text!r} is 0 in the rows used.")
-                shared[text] = (encoder, *Basis.of(design))
             encoder, basis, _ = shared[text]
             keys = tuple(f"{name}:{term}" if name else term for term in encoder.names)
             equations.append(Equation(name, keys, encoder))

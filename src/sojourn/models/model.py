@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import numpy as np
 
+from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
@@ -42,6 +43,7 @@ class Prepared(Generic[Result]):
     units: np.ndarray
     result: Callable[..., Result]  # takes the fields of `Fit`, by name
     cluster: str | None = None  # the column to cluster by unless the user names one
+    warnings: tuple[str, ...] = ()  # assumptions that the user must hear of, not only read
     # Given the units' weights, the unconstrained estimate, or None if Newton must find it.
     closed_form: Callable[[np.ndarray | None], Estimate | None] | None = None
     # Takes values by key, and leaves out those that follow from the others.
@@ -96,6 +98,13 @@ class Model(ABC, Generic[Result]):
         """`prepare`, for a model whose likelihood depends on the options of the fit."""
         return self.prepare(data)
 
+    def _prepared(self, data: Any, **options: Any) -> Prepared[Result]:
+        if not isinstance(data, PartitionedPanel):
+            return self.prepare_for(data, **options)
+        from sojourn.models.partitioned import prepare_partitioned
+
+        return prepare_partitioned(partial(self.prepare_for, **options), data)
+
     @single_threaded_blas()
     def fit(
         self,
@@ -116,7 +125,7 @@ class Model(ABC, Generic[Result]):
         that errors are robust to; False turns off any clustering that a model does by default.
         Weights and clusters are constant within a subject.
         """
-        prepared = self.prepare_for(data, equal=equal, fixed=fixed, start=start, weights=weights)
+        prepared = self._prepared(data, equal=equal, fixed=fixed, start=start, weights=weights)
         likelihood = prepared.likelihood
         weighting, sample = prepared.weighted(
             weights, prepared.cluster if cluster is None else cluster or None
@@ -139,13 +148,17 @@ class Model(ABC, Generic[Result]):
             sample=sample,
             source=source,
         )
-        for message in (*sample.dropped, *(problem.message for problem in fit.problems)):
+        for message in (
+            *prepared.warnings,
+            *sample.dropped,
+            *(problem.message for problem in fit.problems),
+        ):
             warnings.warn(message, SojournWarning, stacklevel=3)
         return fit
 
     def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
         """The log-likelihood at `params`, which gives a value for every key, without fitting."""
-        prepared = self.prepare(data)
+        prepared = self._prepared(data, equal=None, fixed=None, start=params, weights=weights)
         likelihood = prepared.likelihood
         for message in prepared.sample.dropped:
             warnings.warn(message, SojournWarning, stacklevel=2)

@@ -1,5 +1,7 @@
 NAMES = {
     "sojourn.errors": ["SojournError", "DataError", "ModelError", "SojournWarning"],
+    "sojourn.data.files": ["read_table"],
+    "sojourn.data.partitioned": ["PartitionedPanel"],
     "sojourn.data.panel": ["Panel", "read_panel"],
     "sojourn.data.graph": ["progressive", "illness_death", "competing_risks", "all_transitions"],
     "sojourn.estimation.weights": ["Frequency", "Sampling"],
