@@ -1,11 +1,15 @@
 """Versioned JSON for fits. Loading builds registered dataclasses and runs nothing else."""
 
 import dataclasses
+import functools
 import json
 import math
 import os
 import secrets
-from collections.abc import Callable, Mapping
+import types
+import typing
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +28,10 @@ Class = TypeVar("Class", bound=type)
 
 
 def saved(cls: Class) -> Class:
-    """Let a dataclass appear in saved fits. Its name and fields become part of the format."""
+    """Let a dataclass appear in saved fits. Its name and fields become part of the format.
+
+    Loading checks each field against its type hint, and then `is_consistent` if the class has it.
+    """
     _CLASSES[cls.__name__] = cls
     return cls
 
@@ -59,12 +66,47 @@ def decode(node: Any) -> Any:
         case "float":
             return float(node["value"])
         case "array":
-            kind = {"bool": bool, "int": np.int64, "float": float}[node["of"]]
-            return np.array(decode(node["cells"]), dtype=kind).reshape(node["shape"])
+            kind = {"bool": bool, "int": int, "float": float}[node["of"]]
+            cells = decode(node["cells"])
+            if not _conforms(cells, tuple[kind, ...]) or min(node["shape"], default=0) < 0:  # type: ignore[valid-type]
+                raise ValueError("not an array")
+            return np.array(cells, dtype=kind).reshape(node["shape"])
         case "map":
             return {decode(key): decode(value) for key, value in node["items"]}
     cls = _CLASSES[node["type"]]
-    return cls(**{name: decode(node["fields"][name]) for name in _saved_fields(cls)})
+    fields = {name: decode(node["fields"][name]) for name in _saved_fields(cls)}
+    if not all(_conforms(value, _hints(cls)[name]) for name, value in fields.items()):
+        raise ValueError("a field of the wrong type")
+    value = cls(**fields)
+    if not getattr(value, "is_consistent", True):
+        raise ValueError("fields that contradict each other")
+    return value
+
+
+@functools.cache
+def _hints(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls)
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    """Whether a decoded value has the type hinted. Any sequence comes back as a tuple."""
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (typing.Union, types.UnionType):
+        return any(_conforms(value, part) for part in parts)
+    if kind is typing.Literal:
+        return value in parts
+    if kind is Any or not isinstance(kind, type):
+        return True
+    if kind is float:
+        return isinstance(value, int | float)
+    if issubclass(kind, Mapping):
+        item = tuple[parts or (Any, Any)]  # type: ignore[misc,valid-type]
+        return isinstance(value, dict) and all(_conforms(pair, item) for pair in value.items())
+    if isinstance(value, tuple) and issubclass(kind, Iterable) and kind not in (str, np.ndarray):
+        if kind is not tuple or not parts or parts[-1] is ...:
+            return not parts or all(_conforms(item, parts[0]) for item in value)
+        return len(value) == len(parts) and all(map(_conforms, value, parts))
+    return isinstance(value, kind)
 
 
 def _saved_fields(cls: Any) -> list[str]:
@@ -89,8 +131,14 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
 
 
 def write_document(path: str | os.PathLike[str], fit: Any) -> None:
-    document = {"format": FORMAT, "version": VERSION, "fit": encode(fit)}
+    body = encode(fit)
+    document = {"format": FORMAT, "version": VERSION, "checksum": checksum(body), "fit": body}
     write_atomically(path, json.dumps(document, allow_nan=False))
+
+
+def checksum(body: Any) -> int:
+    """Shows a changed digit, which no other check could. Layout and key order do not count."""
+    return zlib.crc32(json.dumps(body, sort_keys=True).encode())
 
 
 def read_document(path: str | os.PathLike[str]) -> Any:
@@ -100,10 +148,12 @@ def read_document(path: str | os.PathLike[str]) -> Any:
             raise ValueError("another format")
         if document["version"] > VERSION:
             raise SojournError(f"{path} was saved by a newer sojourn. Upgrade sojourn to open it.")
+        if document["checksum"] != checksum(document["fit"]):
+            raise SojournError(f"{path} has changed since it was saved. Fit and save it again.")
         for version in range(document["version"], VERSION):
             document = MIGRATIONS[version](document)
         return decode(document["fit"])
     except OSError as error:
         raise SojournError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError):
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError):
         raise SojournError(f"{path} is not a fit saved by sojourn, or it is damaged.") from None

@@ -143,6 +143,10 @@ fitting = gathered(
     ),
     flag("weights", metavar="COLUMN", help="Sampling weights."),
     flag("frequency", metavar="COLUMN", help="Counts of identical subjects."),
-    flag("cluster", metavar="COLUMN", help="Make errors robust to these clusters."),
+    flag(
+        "cluster",
+        metavar="COLUMN",
+        help="Make errors robust to these clusters; 'none' turns off a model's default clustering.",
+    ),
     flag("save", type=OUTPUT, help="Save the fit as JSON."),
 )

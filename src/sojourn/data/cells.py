@@ -21,6 +21,7 @@ class Request:
 
     columns: Wanted
     text: Sequence[str] | bool
+    labels: Sequence[str]
     sheet: str | int | None
     delimiter: str | None
     decimal: str | None
@@ -28,10 +29,11 @@ class Request:
     missing: frozenset[str]  # in any column
     codes: bool
 
-    def keeps_text(self, name: str) -> bool:
-        if isinstance(self.text, bool):
-            return self.text
-        return folded(name) in map(folded, self.text)
+    def keeps_text(self, name: str, whole: bool = False) -> bool:
+        """Whether a column must stay text, given whether it holds only plain whole numbers."""
+        if self.text is True:
+            return True
+        return folded(name) in map(folded, [*(self.text or ()), *(() if whole else self.labels)])
 
     @property
     def missing_numbers(self) -> list[float]:
@@ -81,8 +83,11 @@ def typed(name: str, column: Any, request: Request, decimal: str | None) -> Any:
             return pd.Series(column).mask(gaps).array if gaps.any() else column
         return column
     texts = [text if text not in request.missing else "" for text in tidied(column.texts)]
-    may_be_numbers = column.untyped and not request.keeps_text(name)
-    if may_be_numbers and (values := _numbers(texts, decimal)) is not None:
+    if (
+        column.untyped
+        and not request.keeps_text(name)
+        and (values := _numbers(texts, decimal)) is not None
+    ):
         values[np.isin(values, request.missing_numbers)] = np.nan
         cells = np.append(values, np.nan)[column.codes]
         is_whole = (np.abs(cells) < 2**53).all() and (cells == np.round(cells)).all()
@@ -94,10 +99,18 @@ def typed(name: str, column: Any, request: Request, decimal: str | None) -> Any:
     )
 
 
+def may_be_numbers(texts: list[str]) -> bool:
+    return _all_read(texts, numerals.readings(texts, None)[0])
+
+
+def _all_read(texts: list[str], values: np.ndarray) -> bool:
+    return all(numerals.is_no_value(texts[i]) for i in np.flatnonzero(~np.isfinite(values)))
+
+
 def _numbers(texts: list[str], decimal: str | None) -> np.ndarray | None:
-    for part in (texts[:20], texts):  # a few first, as most text shows itself at once
-        values, *others = numerals.readings(part, decimal)
-        if not all(numerals.is_no_value(part[i]) for i in np.flatnonzero(~np.isfinite(values))):
-            return None
+    if not may_be_numbers(texts[:20]):  # a few first, as most text shows itself at once
+        return None
+    values, *others = numerals.readings(texts, decimal)
     only_signs = np.isnan(values).all() and any(texts)
-    return None if others or only_signs or any(map(numerals.is_code, texts)) else values
+    in_doubt = others or only_signs or any(map(numerals.is_code, texts))
+    return values if _all_read(texts, values) and not in_doubt else None

@@ -174,14 +174,16 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
     if types.is_numeric_dtype(column.dtype):
         return pd.factorize(column, sort=True)
     codes, values = pd.factorize(column)
-    texts = values.tolist()
-    plain = types.infer_dtype(values) == "string" and ".0" not in "".join(texts)
-    texts = tidied(texts) if plain else list(map(label, texts))
-    names = _sorted_names(set(texts) - {""})
-    return np.append(names.get_indexer(texts), -1)[codes], names
-
-
-def _sorted_names(names: set[str]) -> pd.Index:
-    """Digits sort as numbers do, so that a file and a frame of the same ids agree."""
-    ordered = sorted(names)
-    return pd.Index(sorted(ordered, key=len) if "".join(ordered).isdecimal() else ordered)
+    written = values.tolist()
+    plain = types.infer_dtype(values) == "string" and ".0" not in "".join(written)
+    texts = tidied(written) if plain else list(map(label, written))
+    if texts != written or "" in texts:
+        merged, values = pd.factorize(pd.Index([text or None for text in texts]))
+        codes, texts = np.append(merged, -1)[codes], values.tolist()
+    order = np.array(sorted(range(len(texts)), key=texts.__getitem__), dtype=np.intp)
+    if "".join(texts).isdecimal():  # in order of value, so that a file and a frame agree
+        order = order[np.argsort(np.fromiter(map(len, texts), np.intp)[order], kind="stable")]
+    rank = np.full(len(texts) + 1, -1)
+    rank[order] = np.arange(len(texts))
+    names = values if values.dtype.name != "category" else pd.Index(texts)
+    return rank[codes], names.take(order)

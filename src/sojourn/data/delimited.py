@@ -2,18 +2,20 @@
 
 import csv
 import gzip
+import io
 import itertools
 import re
 import warnings
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from sojourn import limits
 from sojourn.data import numerals
-from sojourn.data.cells import Grid, Request, Words, decimal_mark
+from sojourn.data.cells import Grid, Request, Words, decimal_mark, may_be_numbers
 from sojourn.data.header import Rows, find_header
 from sojourn.data.table import LINE
 from sojourn.errors import DataError
@@ -24,76 +26,65 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _ADVICE = "Put quotes around a cell that holds the delimiter, and double any quote inside it."
 
 
+class _Layout(NamedTuple):
+    """What the first lines of a file show."""
+
+    delimiter: str
+    decimal: str | None
+    preamble: Rows
+    header: list[str]
+    width: int
+    lines: list[str]  # down to the header's last
+
+
 def read_delimited(path: Path, request: Request) -> Grid:
-    encoding = request.encoding or _encoding(path)
-    with _opened(path, "rt", encoding=encoding, newline="") as file:
-        lines = list(itertools.islice(file, limits.PREAMBLE_LINES))
-    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-    delimiters = request.delimiter or _DELIMITERS
-    if not request.delimiter and not any(d in line for line in lines[-5:] for d in delimiters):
-        delimiters += " " * (len(request.columns) > 1)
-    views = {delimiter: _rows(lines, delimiter) for delimiter in delimiters}
-    delimiter, at = find_header({key: rows for key, (rows, _) in views.items()}, request.columns)
-    rows, ends = views[delimiter]
-    header, width = rows[at], max(map(len, rows[at:]))
-    sample = [set(cells) for cells in itertools.zip_longest(*rows[at + 1 :], fillvalue="")]
-    sample += [set()] * (width - len(sample))
-    decimal = request.decimal or decimal_mark(sample) or ("." if delimiter == "," else None)
+    """pandas types the cells; any column that it may have changed is read again as text."""
+    data = path.read_bytes()
+    if packed := path.suffix.lower() == ".gz":
+        data = gzip.decompress(data)
+    encoding = request.encoding or _encoding(data)
+    if recoded := encoding not in ("ascii", "utf-8"):
+        data = data.decode(encoding).removeprefix("\ufeff").encode()
+    layout = _layout(data, request)
+    zeros, bare = _has_leading_zeros(data, layout.delimiter), _is_bare(data, layout.delimiter)
+    bare &= request.missing <= numerals.MISSING and layout.decimal != ","
+    skipped = len(layout.lines)
+    source: Path | bytes = path  # which pandas reads fastest, with no copy in memory
+    if packed or recoded or skipped > 1 or not layout.lines[0].endswith("\n"):
+        body = data[len("".join(layout.lines).encode()) :]
+        source = b"\n" + body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    del data
 
-    def parsed(as_text: list[int], only: list[int] | None = None) -> pd.DataFrame:
-        with _opened(path, "rt", encoding=encoding) as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
-            for _ in range(ends[at]):
-                file.readline()
-            return pd.read_csv(
-                file,
-                sep=delimiter,
-                names=range(width),
-                usecols=only,
-                dtype=dict.fromkeys(as_text, object),
-                decimal=decimal or ".",
-                keep_default_na=False,
-                na_values=[word for word in request.missing if word in numerals.MISSING],
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-
-    # pandas types only the columns whose first cells are plain numbers. The rest start as text.
-    names = header + [""] * (width - len(header))
-    as_text = [
-        i for i in range(width) if request.keeps_text(names[i]) or not _plain(sample[i], decimal)
+    names = layout.header + [""] * (layout.width - len(layout.header))
+    text = [i for i, name in enumerate(names) if request.keeps_text(name, whole=True)]
+    columns = _parsed(source, layout, request, text)
+    changed = [
+        i
+        for i, (name, column) in enumerate(zip(names, columns, strict=True))
+        if i not in text
+        and not _is_text(column)
+        and not _is_exact(name, column, request, layout.decimal, zeros)
     ]
-    try:
-        columns = dict(parsed(as_text).items())
-        kinds = "if" if decimal else "i"
-        if again := [i for i in columns if i not in as_text and columns[i].dtype.kind not in kinds]:
-            columns |= dict(parsed(again, again).items())
-    except pd.errors.ParserError as error:
-        raise DataError(_explained(str(error), ends[at])) from None
-    length = len(columns[0])
+    if changed:
+        text += changed
+        columns = _parsed(source, layout, request, text)
     cells = [
-        Words.of(columns.pop(i).to_numpy()) if i in as_text + again else columns.pop(i).to_numpy()
-        for i in range(width)
+        _words(column, request.keeps_text(names[i]), bare)
+        if i in text or _is_text(column)
+        else column.array
+        for i, column in enumerate(columns)
     ]
-    index, notes = _lines(cells, ends[at] + 1, length)
-    _refuse_overflow(cells[len(header) :], index)
+    index, notes = _lines(cells, skipped + 1, len(columns[0]))
+    _refuse_overflow(cells[len(layout.header) :], index)
     if not request.encoding and encoding.lower() == "windows-1252":
         notes.append("Read as Windows-1252 text. If letters look wrong, name the encoding.")
-    if not decimal:
-        decimal = decimal_mark(column.texts for column in cells if isinstance(column, Words))
-    return Grid(names, cells, index, decimal, rows[:at], notes)
+    decimal = layout.decimal or decimal_mark(c.texts for c in cells if isinstance(c, Words))
+    return Grid(names, cells, index, decimal, layout.preamble, notes)
 
 
-def _opened(path: Path, mode: str, **options: Any) -> IO[Any]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, **options)
-
-
-def _encoding(path: Path) -> str:
+def _encoding(data: bytes) -> str:
     import chardet
 
-    with _opened(path, "rb") as file:
-        data = file.read()
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
     if found is None:
         raise DataError(
@@ -101,6 +92,90 @@ def _encoding(path: Path) -> str:
             "text, name the encoding, as in --encoding utf-8 (encoding='utf-8' in Python)."
         )
     return found
+
+
+def _layout(data: bytes, request: Request) -> _Layout:
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+    lines = list(itertools.islice(text, limits.PREAMBLE_LINES))
+    delimiters = request.delimiter or _DELIMITERS
+    if not request.delimiter and len(request.columns) > 1:
+        delimiters += " "
+    views = {key: _rows(lines, key) for key in delimiters if key == "," or key in "".join(lines)}
+    views = views or {delimiters[0]: _rows(lines, delimiters[0])}
+    delimiter, at = find_header({key: rows for key, (rows, _) in views.items()}, request.columns)
+    rows, ends = views[delimiter]
+    decimal = request.decimal or decimal_mark([set(itertools.chain(*rows[at + 1 :]))])
+    decimal = decimal or ("." if delimiter == "," else None)
+    width = max(map(len, rows[at:]))
+    return _Layout(delimiter, decimal, rows[:at], rows[at], width, lines[: ends[at]])
+
+
+def _parsed(
+    source: Path | bytes, layout: _Layout, request: Request, as_text: list[int]
+) -> list[pd.Series]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
+            frame = pd.read_csv(
+                io.BytesIO(source) if isinstance(source, bytes) else source.resolve(),
+                sep=layout.delimiter,
+                names=range(layout.width),
+                skiprows=1,
+                compression=None,
+                dtype=dict.fromkeys(as_text, object) or None,
+                decimal=layout.decimal or ".",
+                keep_default_na=False,
+                na_values=list(request.missing & numerals.MISSING),
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+    except pd.errors.ParserError as error:
+        raise DataError(_explained(str(error), len(layout.lines) - 1)) from None
+    return [column for _, column in frame.items()]
+
+
+def _has_leading_zeros(data: bytes, delimiter: str) -> bool:
+    """Whether any cell starts like 01. In blocks, which stay in the cache."""
+    whole, block = np.frombuffer(data, dtype=np.uint8), 1 << 17
+    for start in range(0, len(whole), block):
+        part = whole[start : start + block + 2]
+        before, after = part[:-2], part[2:]
+        zero_digit = (part[1:-1] == ord("0")) & (after - np.uint8(ord("0")) < 10)
+        # Line ends, spaces, quotes and the plus sign all come before the comma in ASCII.
+        if (zero_digit & ((before < ord(",")) | (before == ord(delimiter)))).any():
+            return True
+    return False
+
+
+def _is_bare(data: bytes, delimiter: str) -> bool:
+    """Whether no cell can have padding, an accent or a line break."""
+    return data.isascii() and not any(sign in data for sign in b'" \t\0' if sign != ord(delimiter))
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind == "O" and types.infer_dtype(column) == "string"
+
+
+def _is_exact(
+    name: str, column: pd.Series, request: Request, decimal: str | None, zeros: bool
+) -> bool:
+    """Whether pandas's numbers say all that the cells did."""
+    values = column.to_numpy()
+    if values.dtype.kind not in "if" or request.keeps_text(name, whole=values.dtype.kind == "i"):
+        return False
+    if values.dtype.kind == "i":
+        return not zeros
+    if not decimal:
+        return False
+    has_fraction = (values[:1000] != np.round(values[:1000]))[np.isfinite(values[:1000])].any()
+    return has_fraction or not (zeros or (np.abs(values) >= 1e15).any())
+
+
+def _words(column: pd.Series, as_text: bool, bare: bool) -> Any:
+    """Text as `Words`, unless it is plainly finished as it stands."""
+    first = column.iloc[:20].dropna().tolist()
+    finished = bare and column.dtype != object and (as_text or not may_be_numbers(first))
+    return column.array if finished else Words.of(column)
 
 
 def _rows(lines: list[str], delimiter: str) -> tuple[Rows, list[int]]:
@@ -114,12 +189,6 @@ def _rows(lines: list[str], delimiter: str) -> tuple[Rows, list[int]]:
     except csv.Error:
         pass  # a cell too long for this delimiter to be right; the rows before it stand
     return rows, ends
-
-
-def _plain(cells: set[str], decimal: str | None) -> bool:
-    fraction = rf"([{decimal}]\d+)?([eE][+-]?\d+)?" if decimal else ""
-    plain = re.compile(rf"-?(0|[1-9]\d{{0,14}}){fraction}", re.ASCII)
-    return all(map(plain.fullmatch, cells - numerals.MISSING))
 
 
 def _lines(cells: list[Any], first: int, length: int) -> tuple[pd.Index, list[str]]:
@@ -144,7 +213,7 @@ def _refuse_overflow(beyond_header: list[Any], index: pd.Index) -> None:
         if isinstance(column, Words):
             filled = np.array([bool(text.strip()) for text in column.texts] + [False])[column.codes]
         else:
-            filled = ~np.isnan(column)
+            filled = ~pd.isna(column)
         if filled.any():
             raise DataError(
                 f"Line {index[filled.argmax()]} has more cells than the header. {_ADVICE}"

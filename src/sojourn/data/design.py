@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,16 +12,19 @@ import numpy as np
 from pandas.api import types
 
 from sojourn import limits
+from sojourn.data import numerals
 from sojourn.data.columns import numbers
 from sojourn.data.expressions import FACTORS, LEARNED, Expression, expression
 from sojourn.data.formula import Formula, Product, codings, learned_basis
-from sojourn.data.labels import case_variants, coded, is_number, label, matching, recoded
-from sojourn.data.table import Table
+from sojourn.data.labels import case_variants, folded, label, matching, recoded
+from sojourn.data.table import Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.saving import saved
 from sojourn.wording import choices, quoted
 
 INTERCEPT = "Intercept"
+_MEASUREMENT = re.compile(r"[^\w\s]?\s?\d[\d.,:/ -]*\D{0,6}")  # 12%, $1,200, 70 kg, 2020-04-03
+_FEW_LEVELS = 25  # doses and age bands look the same, but there are not many
 
 
 @saved
@@ -62,6 +66,16 @@ class Encoder:
     variables: tuple[Variable, ...] = ()
     products: tuple[tuple[Product, ...], ...] = (((),),)  # for each term
     means: tuple[float, ...] = (1.0,)  # of the columns, in the fitted rows
+
+    @property
+    def is_consistent(self) -> bool:
+        """Whether the parts fit together, as those from a file may not."""
+        used = {index for term in self.products for product in term for index, _ in product}
+        return (
+            used <= set(range(len(self.variables)))
+            and all(0 < v.width <= limits.PARAMETERS and v.expression for v in self.variables)
+            and self.width == len(self.means)
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -147,11 +161,11 @@ def missing(table: Table, columns: Iterable[str]) -> np.ndarray:
     """Which rows lack a value in any of the columns."""
     gaps = np.zeros(len(table), dtype=bool)
     for name in columns:
-        column = table.column(name)
-        if column.dtype.kind in "fiubmM":
-            gaps |= np.asarray(column.array.isna())
-        else:
-            gaps |= coded(column)[0] < 0
+        dtype = table.dtype(name)
+        if dtype.kind not in "fiubmM":
+            gaps |= table.coded(name)[0] < 0
+        elif dtype.kind not in "iub" or not isinstance(dtype, np.dtype):
+            gaps |= np.asarray(table.column(name).array.isna())
     return gaps
 
 
@@ -163,7 +177,7 @@ def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:
             _check_is_factor(factor.text, table, codes, seen)
         levels = _levels(factor, seen)
         return replace(variable, levels=levels), recoded(codes, seen, levels)
-    values = _finite(factor, table)
+    values = _finite(factor, table, learning=True)
     if factor.function not in LEARNED:
         return variable, values[None]
     basis, state = learned_basis(factor, values, {})
@@ -187,43 +201,57 @@ def _applied(variable: Variable, table: Table) -> np.ndarray:
     values = _finite(factor, table)
     if factor.function not in LEARNED:
         return values[None]
-    return learned_basis(factor, values, dict(variable.state))[0]
+    basis = learned_basis(factor, values, dict(variable.state))[0]
+    if len(basis) != variable.width or not np.isfinite(basis).all():
+        raise DataError(f"{factor.text} cannot be computed for these rows.")
+    return basis
 
 
 def _holds_labels(factor: Expression, table: Table) -> bool:
     if factor.column is None:
         return False
-    column = table.column(factor.column)
-    kind = "number" if column.dtype.kind in "fiub" else types.infer_dtype(column)
+    dtype = table.dtype(factor.column)
+    if dtype.kind in "fiub" or dtype.name in ("str", "string", "category"):
+        return dtype.kind not in "fiub"
+    kind = types.infer_dtype(table.column(factor.column))
     if kind.startswith(("date", "time", "period")):
         raise DataError(
             f"Column {factor.column!r} holds dates. Make it a number first, such as the year."
         )
-    return kind not in ("number", "integer", "floating", "mixed-integer-float", "decimal")
+    return kind not in ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
 
 
 def _labels(factor: Expression, table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
     if factor.column is None:
         table = table.with_columns({factor.text: _finite(factor, table)})
-    return coded(table.column(factor.column or factor.text))
+    return table.coded(factor.column or factor.text)
 
 
 def _check_is_factor(name: str, table: Table, codes: np.ndarray, seen: tuple[str, ...]) -> None:
     """Refuse text that is more likely a slip than a set of levels."""
-    if table.column(name).dtype == "category":
+    if table.dtype(name).name == "category":
         return
     remedy = f"Correct the cells, or write factor({name}) if each value is a level of its own."
-    numeric = np.array([is_number(level) for level in seen])
+    values, *others = numerals.readings(seen, origin_of(table.frame).decimal)
+    numeric = np.isfinite(values)
     if numeric.sum() > max(1, (~numeric).sum()) and not numeric.all():
         words = ~numeric[codes]
         raise DataError(
             f"Column {name!r} holds numbers, but also {seen[codes[words.argmax()]]!r} at "
             f"{table.where(words)}. {remedy}"
         )
+    if numeric.all() and others:
+        numbers(table, name)  # which explains the doubt about the decimal mark
     if numeric.all() and len(seen) > 2:
         raise DataError(
             f"Column {name!r} holds numbers stored as text. Write I({name}) for a quantity, "
             f"or factor({name}) for categories."
+        )
+    measured = [level for level in seen if _MEASUREMENT.fullmatch(level)]
+    if len(measured) > max(_FEW_LEVELS, len(seen) / 2):
+        raise DataError(
+            f"Column {name!r} has {len(seen):,} different texts such as {measured[0]!r}, which "
+            f"look like amounts or dates. Make them plain numbers, or write factor({name})."
         )
     if variants := case_variants(seen):
         raise DataError(f"Levels of {name!r} differ only in case: {quoted(variants)}. {remedy}")
@@ -245,10 +273,13 @@ def _levels(factor: Expression, seen: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*first, *map(label, order), *seen]))
 
 
-def _finite(factor: Expression, table: Table) -> np.ndarray:
+def _finite(factor: Expression, table: Table, learning: bool = False) -> np.ndarray:
     def equals(name: str, text: str) -> np.ndarray:
-        codes, seen = coded(table.column(name))
-        return np.array([level.casefold() == label(text).casefold() for level in seen])[codes]
+        codes, seen = table.coded(name)
+        same = np.array([folded(level) == folded(label(text)) for level in seen] + [False])
+        if learning and not same.any():
+            raise DataError(f"No row has {name!r} equal to {text!r}. {choices(text, seen)}")
+        return same[codes]
 
     values = np.asarray(factor.evaluate(lambda name: numbers(table, name), equals), dtype=float)
     if not (finite := np.isfinite(values)).all():

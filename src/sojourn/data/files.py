@@ -32,6 +32,7 @@ def read_table(
     *,
     columns: Wanted = (),
     text: Sequence[str] | bool = (),
+    labels: Sequence[str] = (),
     sheet: str | int | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -45,7 +46,7 @@ def read_table(
 
     The header is the first row that holds all of `columns`; a tuple among them stands for any one
     of its names. A column becomes numbers only if every cell is one beyond doubt. Those in `text`
-    (all, if True) stay as written.
+    (all, if True) stay as written, as do those in `labels` unless they hold only plain integers.
 
     `decimal` (`"."` or `","`) and `dates` (`"dmy"`, `"mdy"` or `"ymd"`) settle cells that read two
     ways. `missing` adds codes for a missing value, and `not_missing` keeps words such as `NA` as
@@ -60,6 +61,7 @@ def read_table(
     request = Request(
         [columns] if isinstance(columns, str) else columns,
         [text] if isinstance(text, str) else text,
+        [labels] if isinstance(labels, str) else labels,
         sheet,
         delimiter,
         decimal,

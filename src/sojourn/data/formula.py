@@ -5,6 +5,7 @@ term as Python, so it is never given one to evaluate.
 """
 
 import copy
+import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -58,11 +59,13 @@ def _parsed(text: str) -> Formula:
         return Formula(text, response, (), ((),))
     import formulaic
 
-    _check_expansion(right)
     try:
+        _check_expansion(formulaic.parser.DefaultFormulaParser().get_ast(right))
         parsed = formulaic.Formula(right)
         if not right or not isinstance(parsed, formulaic.SimpleFormula):
             raise ValueError("it needs one ~ and one list of terms, such as '~ age + sex' or '~ 1'")
+    except ModelError:
+        raise
     except Exception as error:  # formulaic's parser raises many unrelated types
         reason = str(error).partition("\n")[0].rstrip(".")
         raise ModelError(f"Cannot read the formula {text[:200]!r}: {reason}.") from None
@@ -79,43 +82,31 @@ def _parsed(text: str) -> Formula:
     return Formula(text, response, tuple(expression(*key) for key in position), tuple(terms))
 
 
-def _check_expansion(text: str) -> None:
-    """Bound the number of terms before formulaic multiplies them out."""
-    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\{[^}]*\}", "x", text)
-    tokens = re.findall(r"[\w.]+\(?|\*\*|%in%|\S", bare)
-    # For each open bracket: terms in finished summands, and the state of the current one.
-    sums, product, last, joined = [0.0], [1.0], [1.0], [""]
-    calls = 0
-    for token in tokens:
-        if calls or (token.endswith("(") and len(token) > 1):
-            calls += token.endswith("(") - (token == ")")
-            if calls:
-                continue
-            token = "x"
-        if token == "(":
-            for stack, start in ((sums, 0.0), (product, 1.0), (last, 1.0)):
-                stack.append(start)
-            joined.append("")
-        elif token in ("+", "-"):
-            sums[-1], product[-1], joined[-1] = sums[-1] + product[-1], 1.0, ""
-        elif token in ("*", ":", "/", "**", "^", "%in%"):
-            joined[-1] = token
+def _check_expansion(root: Any) -> None:
+    """Bound the number of terms in formulaic's syntax tree, before it multiplies them out."""
+    nodes = [root]
+    for node in nodes:  # parents before children, with no recursion: a long sum is a deep tree
+        nodes += getattr(node, "args", ())
+    sizes: dict[int, int] = {}
+    for node in reversed(nodes):
+        parts = [sizes[id(child)] for child in getattr(node, "args", ())]
+        symbol = node.operator.symbol if parts else ""
+        if symbol in ("**", "^"):
+            size = _power_size(parts[0], str(node.args[1]))
         else:
-            size = 1.0
-            if token == ")" and len(sums) > 1:
-                size = sums.pop() + product.pop()
-                last.pop(), joined.pop()
-            if joined[-1] in ("**", "^"):
-                power = min(int(token[:3]), 20) if token.isdecimal() else 20
-                if last[-1] == 1:
-                    raise ModelError("In a formula, write a power as I(x ** 2) or poly(x, 2).")
-                product[-1] *= last[-1] ** (power - 1) / 2
-            else:
-                crossed = joined[-1] in ("*", "/")
-                product[-1] = product[-1] * size + crossed * (product[-1] + size)
-            last[-1] = size
-        if sums[-1] + product[-1] > limits.FORMULA_TERMS:
+            size = math.prod(parts) * (symbol in ("", ":", "*")) + sum(parts) * (symbol != ":")
+        if size > limits.FORMULA_TERMS:
             raise ModelError(f"A formula may expand to {limits.FORMULA_TERMS:,} terms at most.")
+        sizes[id(node)] = size
+
+
+def _power_size(terms: int, exponent: str) -> int:
+    if terms == 1:
+        raise ModelError("In a formula, write a power as I(x ** 2) or poly(x, 2).")
+    # formulaic forms every ordered product before it removes the repeats.
+    if not re.fullmatch(r"[1-9]", exponent) or terms ** int(exponent) > 10 * limits.FORMULA_TERMS:
+        raise ModelError(f"Cannot expand {terms} terms to the power {exponent[:20]}. Use 2 or 3.")
+    return sum(math.comb(terms, order + 1) for order in range(int(exponent)))
 
 
 @lru_cache(maxsize=512)

@@ -23,7 +23,8 @@ def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
         raise DataError("It is empty.")
     options = [(name,) if isinstance(name, str) else name for name in wanted]
     keys = [{folded(str(name)) for name in names} for names in options]
-    view = max(views, key=lambda view: _regularity(views[view]))
+    # A space is too common in text to be taken for the delimiter unless the names say so.
+    view = max(views, key=lambda view: -1 if view == " " else _regularity(views[view]))
     row = _likeliest(views[view])
     absent = _absent(keys, views[view][row])
     if not wanted:

@@ -13,7 +13,7 @@ from sojourn import limits
 from sojourn.data import columns
 from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
-from sojourn.data.labels import case_variants, coded, matching, recoded
+from sojourn.data.labels import case_variants, coded, folded, matching, recoded
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
 from sojourn.summary import Summary
@@ -107,11 +107,11 @@ class Panel:
         visit = np.concatenate([[0], np.cumsum(~repeat)])
         rows = np.flatnonzero(np.bincount(visit)[visit] > 1)
         codes, labels = coded(table.take(rows).column(self.state))
-        order = np.lexsort((codes < 0, visit[rows]))
+        order = np.lexsort((table.positions()[rows], codes < 0, visit[rows]))
         rows, codes = rows[order], codes[order]
         first = np.searchsorted(visit[rows], visit[rows])
-        folded = pd.factorize(np.array([name.casefold() for name in labels] + [""]))[0][codes]
-        if (conflict := np.flatnonzero((folded != folded[first]) & (codes >= 0))).size:
+        alike = pd.factorize(np.array([folded(name) for name in labels] + [""]))[0][codes]
+        if (conflict := np.flatnonzero((alike != alike[first]) & (codes >= 0))).size:
             pair = [first[conflict[0]], conflict[0]]
             raise DataError(
                 f"Two states at one time: {quoted(labels[code] for code in codes[pair])} at "
@@ -147,17 +147,16 @@ class Panel:
 
     @cached_property
     def _coded(self) -> tuple[np.ndarray, tuple[str, ...]]:
-        column = replace(self.table, twins=None).column(self.state)
+        table = replace(self.table, twins=None)
         # A sample first, so that a continuous column is refused at once.
-        for part in (column.iloc[: 20 * limits.STATES], column):
-            codes, labels = coded(part)
-            if len(labels) > limits.STATES:
-                raise DataError(
-                    f"Column {self.state!r} has more than {limits.STATES} distinct values, the "
-                    "limit on states. Name the column of states, or group a measurement in bands."
-                )
-            if len(part) == len(column):
-                break
+        sample = table.take(np.arange(min(len(table), 5 * limits.STATES))).column(self.state)
+        crowded = len(table) > len(sample) and sample.nunique() > 2 * limits.STATES
+        codes, labels = coded(sample) if crowded else table.coded(self.state)
+        if crowded or len(labels) > limits.STATES:
+            raise DataError(
+                f"Column {self.state!r} has more than {limits.STATES} distinct values, the "
+                "limit on states. Name the column of states, or group a measurement in bands."
+            )
         if not labels:
             raise DataError(f"Column {self.state!r} is empty.")
         return codes, labels
@@ -243,9 +242,11 @@ def _order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
     step = np.diff(subject)
     if (step >= 0).all() and ((step > 0) | (times[1:] >= times[:-1])).all():
         return None
-    rank = np.empty(len(times), dtype=np.int64)
-    rank[np.argsort(times)] = np.arange(len(times))
-    return np.argsort(subject * np.int64(len(times)) + rank)
+    # Sorting values is several times faster than sorting positions, so the key carries its own.
+    by_time, bits = np.argsort(times), len(times).bit_length()
+    keys = (subject[by_time].astype(np.int64) << bits) | np.arange(len(times))
+    keys.sort()
+    return by_time[keys & ((1 << bits) - 1)]
 
 
 def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -285,8 +286,8 @@ def read_panel(
             raise ModelError(
                 "The waves' times and covariates need `wide`, their columns of states."
             )
-        frame = read_table(path, columns=[id, time, state], text=[id, state], **how)
+        frame = read_table(path, columns=[id, time, state], labels=[id, state], **how)
         return Panel(frame, id=id, **names)
     waves, own_id = wide_layout.named_columns(wide), None if id == "id" else id
-    frame = read_table(path, columns=[*waves, *filter(None, [own_id])], text=[id, *waves], **how)
+    frame = read_table(path, columns=[*waves, *filter(None, [own_id])], labels=[id, *waves], **how)
     return Panel.from_wide(frame, wide, id=own_id, times=wave_times, varying=varying, **names)

@@ -135,13 +135,14 @@ def _grid(frame: pd.DataFrame, request: Request, labels: Mapping[str, Any]) -> G
     columns = [
         _labelled(column, labels[name], request)
         if name in labels
-        else _stored_column(column, request.keeps_text(name))
+        else _stored_column(column, request)
         for name, column in frame.items()
     ]
     return Grid(header, columns, pd.RangeIndex(1, len(frame) + 1, name=ROW), request.decimal or ".")
 
 
-def _stored_column(column: pd.Series, as_text: bool) -> Any:
+def _stored_column(column: pd.Series, request: Request) -> Any:
+    as_text = request.keeps_text(str(column.name), whole=True)  # a stored number loses nothing
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array
     kind = types.infer_dtype(column)
@@ -158,7 +159,7 @@ def _labelled(column: pd.Series, labels: Mapping[Any, str], request: Request) ->
     codes, values = pd.factorize(column, sort=True)
     uses = Counter(labels[value].strip() for value in values if value in labels)
     if not uses:
-        return _stored_column(column, request.keeps_text(str(column.name)))
+        return _stored_column(column, request)
     texts, complete = [], True
     for value in values.tolist():
         text = labels.get(value, "").strip()

@@ -1,5 +1,6 @@
 """Some rows of the user's frame, which can always say where they came from."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.dates import ORDERS
-from sojourn.data.labels import label, matching
+from sojourn.data.labels import coded, in_order, label, matching, recoded
 from sojourn.data.numerals import MARKS
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices, listed
@@ -82,6 +83,8 @@ class Table:
     id: str | None = None
     derived: Mapping[str, np.ndarray] = field(default_factory=dict)
     twins: np.ndarray | None = None
+    # Whole columns of labels, coded once for all the tables that are taken from this one.
+    _codings: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.frame if self.rows is None else self.rows)
@@ -112,11 +115,37 @@ class Table:
             self._check_twins(own, whole, self.twins)
         return whole if self.rows is None else pd.Series(whole.array.take(self.rows), copy=False)
 
+    def dtype(self, name: str) -> Any:
+        own = name if name in self.derived else self.resolve(name)
+        return (self.derived[own] if own in self.derived else self._whole(own)).dtype
+
+    def coded(self, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
+        """A code for each cell (-1 if missing or blank), and the labels in these rows, in order."""
+        own = name if name in self.derived else self.resolve(name)
+        if own in self.derived:
+            return coded(self.column(own))
+        whole, key = self._whole(own), (id(self.frame), own)
+        if self.twins is not None:
+            self._check_twins(own, whole, self.twins)
+        if key not in self._codings:
+            self._codings[key] = (self.frame, *coded(whole))  # held, so that its id stays its own
+        _, codes, labels = self._codings[key]
+        if self.rows is None:
+            return codes.copy(), labels
+        codes = codes[self.rows]
+        seen = np.zeros(len(labels) + 1, dtype=bool)
+        seen[codes] = True
+        if seen[:-1].all():
+            return codes, labels
+        kept = tuple(itertools.compress(labels, seen))
+        kept = kept if isinstance(whole.dtype, pd.CategoricalDtype) else in_order(kept)
+        return recoded(codes, labels, kept), kept
+
     def _whole(self, name: str) -> pd.Series:
         return self.frame[self.frame.columns[self.names.index(name)]]
 
     def _check_twins(self, name: str, whole: pd.Series, twins: np.ndarray) -> None:
-        kept, dropped = pd.factorize(whole.take(twins.ravel()))[0].reshape(2, -1)
+        kept, dropped = coded(whole.take(twins.ravel()))[0].reshape(2, -1)
         if (differ := np.flatnonzero(kept != dropped)).size:
             place = Table(self.frame, id=self.id).where(twins[:, differ[0]])
             raise DataError(

@@ -5,8 +5,11 @@ import os
 import pkgutil
 from typing import Any
 
+import numpy as np
+
 from sojourn import models
 from sojourn.errors import SojournError
+from sojourn.estimation.links import LINKS
 from sojourn.models.fit import Fit
 from sojourn.saving import read_document
 
@@ -18,4 +21,21 @@ def load(path: str | os.PathLike[str]) -> Any:
     fit = read_document(path)
     if not isinstance(fit, Fit):
         raise SojournError(f"{path} holds no fit.")
+    if not _is_whole(fit):
+        raise SojournError(f"{path} is damaged: its parts do not belong to one fit.")
     return fit
+
+
+def _is_whole(fit: Fit) -> bool:
+    """Whether all that runs over the parameters has their number, and names them."""
+    estimate, size = fit.estimate, len(fit.estimate.keys)
+    vectors = (estimate.coefficients, estimate.limits, estimate.links, estimate.status)
+    matrices = (estimate.root.T, estimate.limit_points, estimate.asymptotes, estimate.ridges)
+    return (
+        len(set(estimate.keys)) == size
+        and all(np.shape(vector) == (size,) for vector in vectors)
+        and all(matrix.shape[1:] == (size,) for matrix in matrices)
+        and set(estimate.links) <= set(LINKS)
+        and all(set(equation.keys) <= set(estimate.keys) for equation in fit.equations)
+        and all(len(equation.keys) == equation.encoder.width for equation in fit.equations)
+    )
