@@ -11,7 +11,7 @@ def fit_streaming(folder):
     sj.MultiState(TRANSITIONS, FORMULA, exact_entry=4).fit(sj.PartitionedPanel(folder))
 
 
-def streaming(n_files=45):
+def streaming(n_files=30):
     piece = cohort(100_000)
     with tempfile.TemporaryDirectory() as folder:
         for i in range(n_files):

@@ -59,7 +59,10 @@ class PartitionedPanel:
         partitions = partitions or max(
             -(-n_rows // ROWS_PER_PARTITION), min(threads, n_rows // 20_000), 1
         )
-        together = frame.assign(**{_SUBJECT: frame[self.id].astype("string").str.strip()})
+        ids = frame[self.id]
+        if ids.dtype.kind not in "iuf":
+            ids = ids.astype("string").str.strip()
+        together = frame.assign(**{_SUBJECT: ids})
         together = together.shuffle(
             _SUBJECT, npartitions=int(partitions), shuffle_method="p2p", force=True
         )

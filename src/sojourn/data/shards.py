@@ -1,5 +1,6 @@
 """Objects that stay on the workers of a Dask cluster, and functions sent to them."""
 
+import logging
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ def streaming_client() -> Any:
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             set_as_default=False,
+            silence_logs=logging.ERROR,
         )
 
 

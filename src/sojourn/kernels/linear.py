@@ -30,23 +30,23 @@ def weighted_products(
 
     `same` says that left and right are one design, which halves the work.
     """
-    last = len(which) - 1
-    out = np.empty((last + 4, len(left), len(right)))
+    out = np.empty((len(which), len(left), len(right)))
     for i in range(out.size):
         out.flat[i] = 0.0
-    product = np.empty(_ROWS)
+    weighted, product = np.empty(_ROWS), np.empty(_ROWS)
+    in_fours = len(which) - len(which) % 4
     for begin in range(0, len(weights), _ROWS):
-        size = min(_ROWS, len(weights) - begin)
-        at = np.uint64(begin)
+        at, rows = np.uint64(begin), range(np.uint64(min(_ROWS, len(weights) - begin)))
         for i in range(len(left)):
-            for j in range(i + 1 if same else len(right)):
-                for n in range(np.uint64(size)):
+            width = i + 1 if same else len(right)
+            for j in range(width if in_fours else 0):
+                for n in rows:
                     product[n] = weights[at + n] * left[i, at + n] * right[j, at + n]
-                for m in range(0, last + 1, 4):
-                    v0, v1 = np.uint64(which[m]), np.uint64(which[min(m + 1, last)])
-                    v2, v3 = np.uint64(which[min(m + 2, last)]), np.uint64(which[min(m + 3, last)])
+                for m in range(0, in_fours, 4):
+                    v0, v1 = np.uint64(which[m]), np.uint64(which[m + 1])
+                    v2, v3 = np.uint64(which[m + 2]), np.uint64(which[m + 3])
                     s0 = s1 = s2 = s3 = 0.0
-                    for n in range(np.uint64(size)):
+                    for n in rows:
                         s0 += values[v0, at + n] * product[n]
                         s1 += values[v1, at + n] * product[n]
                         s2 += values[v2, at + n] * product[n]
@@ -55,8 +55,17 @@ def weighted_products(
                     out[m + 1, i, j] += s1
                     out[m + 2, i, j] += s2
                     out[m + 3, i, j] += s3
-    for m in range(last + 1 if same else 0):
+            for m in range(in_fours, len(which)):
+                v0 = np.uint64(which[m])
+                for n in rows:
+                    weighted[n] = weights[at + n] * left[i, at + n] * values[v0, at + n]
+                for j in range(width):
+                    s0 = 0.0
+                    for n in rows:
+                        s0 += weighted[n] * right[j, at + n]
+                    out[m, i, j] += s0
+    for m in range(len(which) if same else 0):
         for i in range(len(left)):
             for j in range(i):
                 out[m, j, i] = out[m, i, j]
-    return out[: last + 1]
+    return out
