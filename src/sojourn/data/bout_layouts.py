@@ -129,7 +129,7 @@ def _clocks(
     read = {role: columns.times(table, name, unit) for role, name in names.items()}
     if unit is None and any(times.unit for times in read.values()):
         values, unit, origin = _clocks(table, names, "seconds")
-        if any((np.rint(column) % 86400).any() for column in values.values()):
+        if origin is None or any((np.rint(column) % 86400).any() for column in values.values()):
             return values, unit, origin
         return _clocks(table, names, "days")
     origins = {role: times.origin for role, times in read.items() if times.origin is not None}

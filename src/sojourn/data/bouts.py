@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data import columns
+from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
 from sojourn.data.bout_layouts import TimeColumns, as_amount, filled, linked, refuse, state_codes
 from sojourn.data.graph import ARROW, as_labels, state_index
 from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
-from sojourn.data.spans import CENSORED, Marks, Spans
-from sojourn.data.table import Table, as_frame
+from sojourn.data.spans import CENSORED, Marks, Spans, counting
+from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
 from sojourn.wording import counted
-
-MOST_VISITS = 50_000_000  # that `to_panel` makes
 
 
 class Bouts:
@@ -48,6 +46,7 @@ class Bouts:
     - `destination`: the next state's code, or -1 if the bout is censored; `complete`: not censored
     - `follows`: whether it directly succeeds the bout before it in the arrays
     - `age`: how long it had lasted at `start`; 0 except for a piece made by `split`
+    - `final_age`: age + length
 
     `table` has each bout's first row, for covariates and messages.
     """
@@ -76,8 +75,8 @@ class Bouts:
             id = "record_" if table.has("record") else "record"
             table = Table(table.frame.assign(**{id: 1}))
         self.id, self.state = table.resolve(id), table.resolve(state)
-        self._time_columns = [table.resolve(name) for name in layout.names.values()]
-        if len({self.id, self.state, *self._time_columns}) < 2 + len(self._time_columns):
+        self.time_columns = [table.resolve(name) for name in layout.names.values()]
+        if len({self.id, self.state, *self.time_columns}) < 2 + len(self.time_columns):
             raise ModelError("The id, the state and the times must be different columns.")
         if not len(table):
             raise DataError("The data have no rows.")
@@ -89,6 +88,7 @@ class Bouts:
         self.time_unit, self.origin = timing.unit, timing.origin
         tolerance = as_amount("tolerance", tolerance, zero=True)
         rows, self.notes = linked(table, record, codes, timing, tolerance)
+        self.notes[:0] = origin_of(table.frame).notes
         if not len(rows.record):
             raise DataError("No row has both a state and a length of time.")
         if gap_state is not None:
@@ -106,33 +106,40 @@ class Bouts:
         self._report_gaps()
 
     def _set_resolution(self, spans: Spans, given: float | None) -> None:
-        self._noise = max(grids.noise_in(spans.start), grids.noise_in(spans.stop))
+        self.noise = max(grids.noise_in(spans.start), grids.noise_in(spans.stop))
         self.resolution_given = given is not None
         lengths = (spans.stop - spans.start)[spans.destination != CENSORED]
         if given is None:
-            self.resolution = grids.detect(lengths, self._noise)
+            self.resolution = grids.detect(lengths, self.noise)
         else:
             self.resolution = as_amount("resolution", given, zero=True)
         if self.origin is not None:
             self.notes.append(f"Time is in {self.time_unit} since {self.origin}.")
         if self.resolution and given is None:
             self.notes.append(f"Lengths are whole steps of {self.resolution:.6g}.")
-        elif self.resolution:
-            if off := (~grids.on_grid(lengths, self.resolution, self.resolution / 8)).sum():
-                self.notes.append(
-                    f"Rounded {counted(off, 'length')} to whole steps of {self.resolution:.6g}."
-                )
+        elif (step := self.resolution) and not (on := grids.on_grid(lengths, step, step / 8)).all():
+            self.notes.append(f"Rounded {counted((~on).sum(), 'length')} to steps of {step:.6g}.")
 
     def _hold(self, spans: Spans) -> None:
         self._spans = spans
         self.record, self.codes, self.start, self.stop, self.destination, self.age, _ = spans
         self.complete = self.destination != CENSORED
         self.follows = spans.touching & np.roll(self.complete, 1)
-        loose = ~self.complete | (self.age > 0)
-        self.length = grids.snapped(self.stop - self.start, self.resolution, self._noise, loose)
+        lengths, step = self.stop - self.start, self.resolution
+        if self.age.any():  # together, so that a piece begins at the very age where one ended
+            later, count = np.flatnonzero(self.age), len(lengths)
+            loose = np.append(~self.complete, np.ones(len(later), dtype=bool))
+            ages = grids.snapped(
+                np.append(self.age + lengths, self.age[later]), step, self.noise, loose
+            )
+            self.final_age, self.age = ages[:count], np.zeros(count)
+            self.age[later] = np.minimum(ages[count:], self.final_age[later])
+        else:
+            self.final_age = grids.snapped(lengths, step, self.noise, ~self.complete)
+        self.length = self.final_age - self.age
         periods: dict[str, Any] = {
             name: pd.Categorical.from_codes(
-                np.searchsorted(cuts, self.start, side="right"),
+                np.searchsorted(cuts, self.start + self.noise, side="right"),
                 pd.Index([str(k + 1) for k in range(len(cuts) + 1)]),
             )
             for name, cuts in self._periods.items()
@@ -192,17 +199,33 @@ class Bouts:
                     raise ModelError(f"The state {self.states[code]!r} is in two groups.")
         names = [renamed.get(code, name) for code, name in enumerate(self.states)]
         states = tuple(dict.fromkeys(names))
-        codes, destination = (recoded(old, names, states) for old in (self.codes, self.destination))
-        # Pieces of one bout are joined too, so that ages count from the start of the lump.
+        return self._recoded(
+            states, *(recoded(c, names, states) for c in (self.codes, self.destination))
+        )
+
+    def bridge(self, state: Any, shorter_than: float) -> "Bouts":
+        """Count short bouts of `state` as part of the act that they interrupt.
+
+        This applies a bout criterion: feed, a short pause and feed again become one bout of feed.
+        """
+        short = (self.codes == state_index(state, self.states)) & self.follows
+        short &= self.length < as_amount("shorter_than", shorter_than)
+        short &= self.destination == np.roll(self.codes, 1)
+        codes = np.where(short, self.destination, self.codes)
+        destination = np.where(np.roll(short, -1), self.codes, self.destination)
+        return self._recoded(self.states, codes, destination)
+
+    def _recoded(self, states: tuple[str, ...], codes: np.ndarray, destination: Any) -> "Bouts":
+        # Pieces are joined and then cut again, so that ages count from the start of the new bouts.
         destination = np.where(
             np.roll(self._spans.touching & (self.age > 0), -1), codes, destination
         )
         spans, joins = self._spans._replace(codes=codes, destination=destination).merged()
         marks = Marks(*map(np.concatenate, zip(self._joins, joins, strict=True)))
-        lumped = self._with(spans, states=states, _joins=marks)
+        other = self._with(spans, states=states, _joins=marks)
         for name, cuts in self._periods.items():
-            lumped = lumped._cut_at(cuts, name)
-        return lumped
+            other = other._cut_at(cuts, name)
+        return other
 
     def split(self, at: Any, name: str = "period") -> "Bouts":
         """Cut every record at the clock times `at`, and number the periods in a new covariate.
@@ -220,10 +243,10 @@ class Bouts:
         return self._cut_at(cuts, name)
 
     def _cut_at(self, cuts: np.ndarray, name: str) -> "Bouts":
-        first = np.searchsorted(cuts, self.start + self._noise, side="right")
-        count = np.maximum(np.searchsorted(cuts, self.stop - self._noise) - first, 0)
+        first = np.searchsorted(cuts, self.start + self.noise, side="right")
+        count = np.maximum(np.searchsorted(cuts, self.stop - self.noise) - first, 0)
         owner = np.repeat(np.arange(len(self)), count)
-        record, time = self.record[owner], cuts[first[owner] + _counting(count)]
+        record, time = self.record[owner], cuts[first[owner] + counting(count)]
         spans = self._spans.cut(Marks(record, time, self._rows_at(record, time)))
         return self._with(spans, _periods=self._periods | {name: cuts})
 
@@ -252,49 +275,21 @@ class Bouts:
         marks = Marks(spans.record[changes], spans.start[changes], spans.row[changes])
         return self._with(self._spans.cut(marks))
 
-    def _frame(self, table: Table, record: np.ndarray, codes: np.ndarray, **times: Any) -> Any:
-        labels = pd.Categorical.from_codes(codes, pd.Index(self.states))
-        own = pd.DataFrame({self.id: self.records[record], self.state: labels, **times})
-        others = table.frame.drop(columns=[*own, *self._time_columns], errors="ignore")
-        others = others.take(table.positions()).reset_index(drop=True)
-        return pd.concat([own, others], axis=1).assign(**table.derived)
-
-    def _unfollowed(self) -> np.ndarray:
-        """The complete bouts whose destination has no bout of its own after them."""
-        return np.flatnonzero(self.complete & ~np.roll(self.follows, -1))
-
     def to_frame(self) -> pd.DataFrame:
-        """id, state, start, stop and covariates, with a row of no length for a state entered last."""
-        ends = self._unfollowed()
-        bout = np.insert(np.arange(len(self)), ends + 1, ends)
-        codes = np.insert(self.codes, ends + 1, self.destination[ends])
-        start = np.insert(self.start, ends + 1, self.stop[ends])
-        table, record = self.table.take(bout), self.record[bout]
-        return self._frame(table, record, codes, start=start, stop=self.stop[bout])
+        """id, state, start, stop and covariates. A row of no length marks a state entered last."""
+        return bout_tables.bout_frame(self)
 
     def to_panel(self, every: float) -> Panel:
         """The state at each record's start and then `every` so often, except in gaps.
 
         Entry to a state that is never left, such as death, is kept at its exact time.
         """
-        every = as_amount("every", every)
-        spans = self._spans.cut(self._joins)
-        opening = spans.start[np.searchsorted(spans.record, spans.record)]
-        closing = (spans.destination == CENSORED) & ~np.roll(spans.touching, -1)
-        slack = self._noise / every
-        first = np.ceil((spans.start - opening) / every - slack)
-        count = np.ceil((spans.stop - opening) / every + np.where(closing, slack, -slack)) - first
-        if count.sum() > MOST_VISITS:
-            raise ModelError(f"That would make over {MOST_VISITS:,} visits. Sample less often.")
-        count = count.astype(np.intp)
-        owner = np.repeat(np.arange(len(count)), count)
-        time = opening[owner] + every * (first[owner] + _counting(count))
-        ends = np.flatnonzero((spans.destination >= 0) & ~np.isin(spans.destination, self.codes))
-        codes = np.concatenate([spans.codes[owner], spans.destination[ends]])
-        owner, time = np.concatenate([owner, ends]), np.concatenate([time, spans.stop[ends]])
-        table = self._with(spans).table.take(owner)
-        frame = self._frame(table, spans.record[owner], codes, time=time)
-        return Panel(frame, id=self.id, time="time", state=self.state, time_unit=self.time_unit)
+        rows = self._with(self._spans.cut(self._joins))
+        return bout_tables.sampled(rows, as_amount("every", every))
+
+    def describe(self) -> Summary:
+        """Bouts and time by state, and the table of transitions."""
+        return bout_tables.described(self)
 
     def transition_counts(self) -> pd.DataFrame:
         """How often each state (row) gave way to each (column)."""
@@ -311,36 +306,6 @@ class Bouts:
         """The transitions seen, as `from->to`."""
         pairs = np.argwhere(self.transition_counts().to_numpy())
         return tuple(self.states[a] + ARROW + self.states[b] for a, b in pairs)
-
-    def describe(self) -> Summary:
-        """Bouts and time by state, and the table of transitions."""
-        size = len(self.states)
-        time = np.bincount(self.codes, self.length, size)
-        whole = self.complete & (self.age == 0)
-        lengths = pd.Series(self.length[whole]).groupby(self.codes[whole])
-        spread = lengths.agg(["min", "median", "mean", "max"]).reindex(range(size))
-        by_state = pd.DataFrame(
-            {
-                "state": self.states,
-                "bouts": np.bincount(self.codes, minlength=size),
-                "censored": np.bincount(self.codes[~self.complete], minlength=size),
-                "time": time,
-                "share": time / time.sum(),
-            }
-        ).join(spread)
-        counts = self.transition_counts().rename_axis(index=None, columns=None)
-        counts.insert(0, "from \\ to", counts.index, allow_duplicates=True)
-        return Summary(
-            "Bouts",
-            facts={"records": self.n_records, "bouts": len(self), "time": float(time.sum())},
-            tables={"States, and lengths of complete bouts": by_state, "Transitions": counts},
-            notes=self.notes,
-        )
-
-
-def _counting(counts: np.ndarray) -> np.ndarray:
-    """0, 1, ... up to each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def as_bouts(data: Any) -> Bouts:

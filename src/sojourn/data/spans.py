@@ -70,3 +70,8 @@ class Spans(NamedTuple):
             age=whole.age + (start - whole.start),
             row=np.concatenate([self.row, marks.row[inside]])[order],
         )
+
+
+def counting(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ... up to each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -220,7 +221,7 @@ def _start(ordered: np.ndarray, size: int, skew: float) -> np.ndarray:
     """Components that each take one slice of the ordered lengths."""
     shares = np.linspace(0, 1, size + 1) ** skew
     edges = np.minimum(np.rint(shares * len(ordered)).astype(int), len(ordered) - 1)
-    means = [ordered[a : b + 1].mean() for a, b in zip(edges, edges[1:], strict=False)]
+    means = [ordered[a : b + 1].mean() for a, b in pairwise(edges)]
     weights = np.diff(shares) + 0.01
     return np.append(-np.log(means) - 0.1 * np.arange(size), np.log(weights[:-1] / weights[-1]))
 

@@ -15,7 +15,7 @@ from sojourn.errors import ModelError
 from sojourn.kernels.bouts import EXTREME, LOG_GAMMA, LOGISTIC, NORMAL
 from sojourn.wording import choices
 
-_STEP = 1e-3  # for the one derivative with no closed form: the gamma tail's, in the shape
+_STEP = 5e-3  # for the one derivative with no closed form: the gamma tail's, in the shape
 
 
 class Standard(NamedTuple):

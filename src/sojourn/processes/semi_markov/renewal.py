@@ -183,11 +183,11 @@ def _totals(
             continue
         # The mean over each cell of the chance of having ended, by the trapezoid rule. It is
         # scaled to agree with the time lived, which keeps the total probability at 1.
-        areas = (bout.ended[..., 1:] + bout.ended[..., :-1]) * (np.diff(nodes) / 2)
+        ways = np.concatenate([bout.ended, discount * bout.lived[None]]) if discount else bout.ended
+        areas = (ways[..., 1:] + ways[..., :-1]) * (np.diff(nodes) / 2)
         ended = np.add.reduceat(areas, points[:-1], axis=-1) / step
-        if not discount:
-            gone = np.maximum(1 - np.diff(bout.lived[:, points]) / step, 0.0)
-            ended *= gone / np.maximum(ended.sum(axis=0), 1e-300)
+        gone = np.maximum(1 - np.diff(bout.lived[:, points]) / step, 0.0)
+        ended = ended[: len(own)] * (gone / np.maximum(ended.sum(axis=0), 1e-300))
         for j, masses in zip(own, transform(np.diff(ended, prepend=0.0)), strict=True):
             system[..., state] -= masses[..., None] * exits.leads_to(j)[:, None]
     entries = np.linalg.solve(system, initial[:, None, :, None])[..., 0].swapaxes(1, 2)

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.bout_layouts import as_amount
+from sojourn.data.bout_tables import with_covariates
 from sojourn.data.bouts import Bouts
+from sojourn.data.graph import state_index
 from sojourn.data.table import as_frame
 from sojourn.errors import ModelError
 from sojourn.processes.continuous import ContinuousProcess
@@ -78,27 +80,55 @@ def simulate_bouts(
         going &= paths.done >= number  # the others have met the horizon
     over = (paths.done >= most) | last.absorbing[paths.state] | np.isinf(horizon)
     ends = np.where(over, paths.entered, horizon)
-    return as_records(paths, ends, first.states, frame, resolution)
+    rows = _rows(paths, ends, first.states, resolution)
+    if frame is not None:
+        others = frame.drop(columns=list(rows), errors="ignore")
+        rows = rows.join(others.take(rows["id"] % len(others)).reset_index(drop=True))
+    return Bouts(rows.assign(id=rows["id"] + 1), resolution=resolution)
 
 
-def as_records(
-    paths: Paths, ends: np.ndarray, states: tuple[str, ...], covariates: Any, resolution: float
-) -> Bouts:
-    """Finished paths as `Bouts`, with ids from 1."""
+def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any = None) -> Bouts:
+    """A record for each of `like`, from a process with one row or with a row for each.
+
+    A record that was absorbed could have gone on, so it gets the length of the longest one.
+    """
+    opens = np.diff(like.record, prepend=-1) != 0
+    closes = np.roll(opens, -1)
+    known = np.array([state_index(state, process.states) for state in like.states])
+    spans, origin = like.stop[closes] - like.start[opens], like.start[opens]
+    last = np.where(like.complete, like.destination, like.codes)[closes]
+    spans[process.exits.absorbing[known[last]]] = spans.max()
+    rng = np.random.default_rng(seed)
+    paths = Paths(np.arange(len(spans)), known[like.codes[opens]], np.zeros(len(spans)), rng)
+    paths.run(process.exits, spans)
+    ends = np.where(process.exits.absorbing[paths.state], paths.entered, spans)
+    rows = _rows(paths, ends, process.states, like.resolution)
+    record = rows["id"].to_numpy()
+    frame = with_covariates(
+        like,
+        np.flatnonzero(opens)[record],
+        rows["state"].array,
+        **{name: rows[name] + origin[record] for name in ("start", "stop")},
+    )
+    resolution = like.resolution if like.resolution_given else None
+    return Bouts(
+        frame, id=like.id, state=like.state, resolution=resolution, time_unit=like.time_unit
+    )
+
+
+def _rows(paths: Paths, ends: np.ndarray, states: tuple[str, ...], resolution: float) -> Any:
+    """Finished paths as a frame of id (from 0), state, start and stop."""
     record, state, start = paths.entries()
+    closed = (ends == paths.entered)[record]  # by an entry, which a row of no length then marks
     if resolution:
         start = resolution * np.ceil(start / resolution - 1e-9)
         ends = resolution * np.ceil(ends / resolution - 1e-9)
     last = np.append(np.diff(record) != 0, True)
     stop = np.where(last, ends[record], np.roll(start, -1))
-    seen = (stop > start) | last
+    seen = (stop > start) | (last & closed)
     labels = pd.Categorical.from_codes(state[seen], pd.Index(states))
-    own = {"id": record[seen] + 1, "state": labels, "start": start[seen], "stop": stop[seen]}
-    frame = pd.DataFrame(own, copy=False)
-    if covariates is not None:
-        others = covariates.drop(columns=list(own), errors="ignore")
-        frame = frame.join(others.take(record[seen] % len(others)).reset_index(drop=True))
-    return Bouts(frame, resolution=resolution)
+    columns = {"id": record[seen], "state": labels, "start": start[seen], "stop": stop[seen]}
+    return pd.DataFrame(columns, copy=False)
 
 
 def _as_process(process: Any, states: tuple[str, ...] | None = None) -> SemiMarkovProcess:

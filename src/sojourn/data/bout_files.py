@@ -1,0 +1,82 @@
+"""Reading bouts from a file."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data import boris
+from sojourn.data.bouts import Bouts
+from sojourn.data.files import read_table
+from sojourn.data.graph import as_labels, state_index
+from sojourn.data.labels import coded
+from sojourn.data.resolution import on_grid
+from sojourn.data.table import Table, origin_of, with_origin
+from sojourn.errors import DataError
+from sojourn.wording import counted
+
+_LAYOUT = ("start", "stop", "duration", "time", "epoch")
+
+
+def read_bouts(
+    path: str | os.PathLike[str],
+    *,
+    keep: Any = None,
+    lump: Mapping[Any, Any] | None = None,
+    drop_first: bool = False,
+    **options: Any,
+) -> Bouts:
+    """Read `Bouts` from a file. Messages then name the file's lines.
+
+    `options` are those of `Bouts`, and those of `read_table` for the file's format. `keep` reads
+    only the rows of some states, `lump` applies `Bouts.lump`, and `drop_first` applies
+    `Bouts.without_first`.
+
+    A BORIS export is recognised by its header, and needs no options. A record is then one subject
+    in one observation, point events are left out, modifiers are ignored, and the gaps of a
+    millisecond that BORIS leaves are closed.
+    """
+    own = {k: options.pop(k) for k in inspect.signature(Bouts).parameters if k in options}
+    layout = any(own.get(name) is not None for name in _LAYOUT)
+    frame = _table(path, own.get("id", "id"), own.get("state", "state"), options)
+    if layout or not boris.is_export(frame):
+        bouts = Bouts(_only(frame, own.get("state", "state"), keep), **own)
+    else:
+        own = {"state": boris.BEHAVIOR, "tolerance": boris.GAP, "time_unit": "seconds"} | own
+        bouts = _from_boris(boris.state_events(_only(frame, own["state"], keep), Path(path)), own)
+    bouts = bouts.lump(lump) if lump else bouts
+    return bouts.without_first() if drop_first else bouts
+
+
+def _table(path: Any, id: str | None, state: str, how: dict[str, Any]) -> pd.DataFrame:
+    names = [state] if id is None else [state, id]
+    text = [*names, *boris.LABELS]
+    either = list(zip(names, (boris.BEHAVIOR, boris.SUBJECT), strict=False))
+    try:
+        return read_table(path, columns=either, text=text, **how)
+    except DataError:  # again, so that the message names only the columns that were asked for
+        return read_table(path, columns=names, text=text, **how)
+
+
+def _only(frame: pd.DataFrame, column: str, keep: Any) -> pd.DataFrame:
+    if keep is None:
+        return frame
+    codes, labels = coded(Table(frame).column(column))
+    kept = np.isin(codes, [state_index(state, labels) for state in as_labels(keep)])
+    note = f"Left out {counted((~kept).sum(), 'row')} of other states."
+    return with_origin(frame[kept], notes=(*origin_of(frame).notes, note))
+
+
+def _from_boris(events: pd.DataFrame, options: dict[str, Any]) -> Bouts:
+    """The frame rate gives the resolution, unless events were coded between frames."""
+    bouts, step = Bouts(events, **options), boris.frame_length(events)
+    if options.get("resolution") is not None or bouts.resolution >= step:
+        return bouts
+    lengths = (bouts.stop - bouts.start)[bouts.complete]
+    if on_grid(lengths, step, 1.5 * boris.GAP).all():
+        return Bouts(events, **options | {"resolution": step})
+    return bouts

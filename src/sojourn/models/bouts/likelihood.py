@@ -1,0 +1,159 @@
+"""The likelihood of a semi-Markov regression, put together state by state."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.bouts import Bouts
+from sojourn.data.graph import ARROW
+from sojourn.estimation.basis import Basis
+from sojourn.estimation.layout import Layout, Predictor
+from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.models.bouts.grid import Ages
+from sojourn.models.bouts.kernels import Destinations, ExactExit, GridExits
+from sojourn.models.equations import Designs
+from sojourn.processes.semi_markov.families import FAMILIES, Family
+from sojourn.saving import saved
+
+_SAMPLE = 2000  # bouts from which a starting shape is found
+
+
+@saved
+@dataclass(frozen=True)
+class StateModel:
+    """How one state is modelled. `transitions` are its exits."""
+
+    state: str
+    family: str
+    minimum: float
+    transitions: tuple[str, ...]
+    proportional: bool
+
+    @property
+    def hazards(self) -> tuple[str, ...]:
+        """The equations for lengths."""
+        return (self.state,) if self.proportional else self.transitions
+
+    @property
+    def odds(self) -> tuple[str, ...]:
+        """The equations for destinations."""
+        return self.transitions[1:] if self.proportional else ()
+
+    def extra_key(self, hazard: str) -> str | None:
+        name = FAMILIES[self.family].extra_name
+        return name and f"{hazard}:{name}"
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Predictors that share a kernel, the bouts that it covers, and what it reads of them."""
+
+    predictors: list[Predictor]
+    start: Sequence[float]
+    rows: np.ndarray
+    responses: list[np.ndarray]
+    kernel: Callable[[np.ndarray], RowKernel]  # for some positions in `rows`
+
+
+def bout_likelihood(
+    bouts: Bouts, models: Sequence[StateModel], ages: Ages, designs: Designs
+) -> Likelihood:
+    predictors = {predictor.name: predictor for predictor in designs.predictors}
+    bases = dict.fromkeys(predictor.basis for predictor in designs.predictors)
+    matrices = dict(zip(bases, designs.matrices, strict=True))
+    blocks = [block for model in models for block in _blocks(model, bouts, ages, predictors)]
+    layout = Layout([predictor for block in blocks for predictor in block.predictors])
+    parts, records, first, count = [], [], 0, 0
+    for block in blocks:
+        wiring = Wiring(layout, slice(first, first := first + len(block.predictors)))
+        ones = np.ones((1, len(block.rows)))
+        own = [
+            matrices[b].take(block.rows, axis=1) if b in matrices else ones for b in wiring.bases
+        ]
+        pooled = pool([*block.responses, *(row for matrix in own for row in matrix)])
+        examples, kinds = pooled or (np.arange(len(block.rows)),) * 2
+        # Fewer rows for more predictors, to bound the size of a part's Hessians.
+        for run in runs(
+            len(examples), int(np.clip(2**19 // len(block.predictors) ** 2, 64, 12288))
+        ):
+            chosen = [matrix.take(examples[run], axis=1) for matrix in own]
+            parts.append(RowPart(wiring, chosen, block.kernel(examples[run])))
+        records.append(count + kinds)
+        count += len(examples)
+    units = np.concatenate([bouts.record[block.rows] for block in blocks])
+    return Likelihood(
+        layout,
+        parts,
+        units,
+        layout.flat_start([level for block in blocks for level in block.start]),
+        None if count == len(units) else np.concatenate(records),
+        concave=True,  # in some other parameters, so that there is no second maximum to look for
+    )
+
+
+def _blocks(
+    model: StateModel, bouts: Bouts, all_ages: Ages, predictors: Mapping[str, Predictor]
+) -> Iterator[_Block]:
+    family, in_state = FAMILIES[model.family], bouts.codes == bouts.states.index(model.state)
+    rows = np.flatnonzero(in_state & (bouts.complete | (all_ages.reached > all_ages.entry)))
+    ages, constant = all_ages.take(rows), Basis.constant()
+    targets = [bouts.states.index(name.partition(ARROW)[2]) for name in model.transitions]
+    moves = bouts.destination[rows] == np.array(targets)[:, None]
+    events = moves.any(axis=0, keepdims=True) if model.proportional else moves
+    exits = []
+    for name, event in zip(model.hazards, events, strict=True):
+        eta, extra = _start(family, ages, event)
+        own = [
+            replace(predictors[name], quantity="hazard" if family.ratio == "hazard" else "length")
+        ]
+        if key := model.extra_key(name):
+            # The intercept is a log hazard at age 1, which may be far from the data.
+            distance = (
+                np.exp(extra) * np.log(ages.reached.mean() + ages.step) * (family.ratio == "hazard")
+            )
+            own[0] = replace(own[0], scale=float(np.hypot(1.0, 0.8 * distance)))
+            own.append(Predictor(name, (key,), constant, "log", str(family.extra_name)))
+        kernel = partial(_on_rows, ExactExit, family, ages, event)
+        exits.append(_Block(own, (eta, extra)[: len(own)], rows, [*ages[:2], event], kernel))
+    if ages.step:
+        yield _Block(
+            [predictor for block in exits for predictor in block.predictors],
+            [level for block in exits for level in block.start],
+            rows,
+            [*ages[:2], *events],
+            partial(_on_rows, GridExits, family, ages, events),
+        )
+    else:
+        yield from exits
+    if model.odds:
+        chosen = moves[:, events[0]]
+        yield _Block(
+            [replace(predictors[name], quantity="odds") for name in model.odds],
+            np.log(chosen[1:].sum(axis=1) / chosen[0].sum()),
+            rows[events[0]],
+            list(chosen),
+            lambda some: Destinations(chosen[:, some]),
+        )
+
+
+def _on_rows(kind: Any, family: Family, ages: Ages, events: np.ndarray, some: np.ndarray) -> Any:
+    return kind(family, ages.take(some), events[..., some])
+
+
+def _start(family: Family, ages: Ages, event: np.ndarray) -> tuple[float, float]:
+    """Parameters like those of a rough Weibull fit with no covariates."""
+    every = slice(None, None, 1 + len(event) // _SAMPLE)
+    u = np.log(np.maximum(ages.reached + ages.step / 2, max(ages.step / 4, 1e-300)))
+    top, ended, shape = u.max(), u[event].mean(), 1.0
+    for _ in range(4 * bool(family.extra_name)):  # Newton's method on the log of the shape
+        weights = np.exp(shape * (u[every] - u[every].max()))
+        mean = np.average(u[every], weights=weights)
+        spread = np.average((u[every] - mean) ** 2, weights=weights)
+        change = (1 - shape * (mean - ended)) / (1 + shape**2 * spread)
+        shape *= np.exp(np.clip(change, -0.7, 0.7))
+    log_scale = top + np.log(np.exp(shape * (u - top)).sum() / event.sum()) / shape
+    return family.like_weibull(log_scale, shape)

@@ -1,0 +1,167 @@
+"""The description of a semi-Markov regression."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn import limits
+from sojourn.data.bout_layouts import as_amount, refuse
+from sojourn.data.bouts import Bouts
+from sojourn.data.formula import parse
+from sojourn.data.graph import ARROW, endpoints, state_index
+from sojourn.data.labels import label
+from sojourn.errors import ModelError
+from sojourn.models.bouts import grid as grids
+from sojourn.models.bouts.fit import SemiMarkovFit
+from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
+from sojourn.models.bouts.rows import usable
+from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
+from sojourn.models.model import Model, Prepared
+from sojourn.processes.semi_markov.families import family_name
+from sojourn.saving import saved
+from sojourn.wording import choices, counted, quoted
+
+KINDS = ("cause_specific", "proportional")
+
+
+@saved
+@dataclass(frozen=True)
+class SemiMarkov(Model[SemiMarkovFit]):
+    """A regression for `Bouts`, in which each hazard depends on the age of the bout.
+
+    `family` is `"exponential"`, `"weibull"`, `"lognormal"`, `"loglogistic"` or `"gamma"`, or a
+    dict of them by state. `formula` is one string, or a dict by state or by `"from->to"`. Its
+    terms act on the log hazard in the first two families, and on the log length in the others.
+
+    The `"cause_specific"` kind has a hazard for each transition seen. The `"proportional"` kind
+    has one for each state, and draws the next state from log odds that follow `destinations`.
+    `minimum` is a known shortest length, or a dict of them by state.
+
+    `grid` says how lengths were recorded: `"exact"`, rounded to the `"nearest"` step (as frames,
+    epochs and clocks do) or rounded `"up"`. `"auto"` takes the nearest step, unless there is no
+    grid or it is too fine to matter.
+    """
+
+    family: Any = "exponential"
+    formula: Any = "~ 1"
+    _: KW_ONLY
+    kind: str = "cause_specific"
+    destinations: str = "~ 1"
+    minimum: Any = 0.0
+    grid: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, known in (("kind", KINDS), ("grid", grids.CHOICES)):
+            if (value := getattr(self, name)) not in known:
+                raise ModelError(f"{name} cannot be {value!r}. {choices(str(value), known)}")
+        if parse(self.destinations).columns and self.kind != "proportional":
+            raise ModelError("A formula for destinations needs kind='proportional'.")
+        minimum = _each(self.minimum, partial(as_amount, "minimum", zero=True))
+        object.__setattr__(self, "family", _each(self.family, family_name))
+        object.__setattr__(self, "minimum", minimum)
+        object.__setattr__(self, "formula", as_bout_formulas(self.formula))
+
+    def prepare(self, data: Any) -> Prepared[SemiMarkovFit]:
+        texts = [self.formula] if isinstance(self.formula, str) else self.formula.values()
+        rows = usable(data, formula_columns([*texts, self.destinations]))
+        bouts = rows.bouts
+        models = self._state_models(bouts)
+        formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
+        formulas |= {name: self.destinations for model in models for name in model.odds}
+        designs = Designs.of(formulas, bouts.table)
+        rounding, notes = grids.rounding_for(bouts, self.grid)
+        ages = _ages(bouts, models, rounding)
+        cluster, remarks = rows.default_cluster(designs.equations)
+        notes += [*remarks, *_assumptions(bouts, models)]
+        return Prepared(
+            bout_likelihood(bouts, models, ages, designs),
+            designs.equations,
+            rows.sample(rounding, notes),
+            bouts.table,
+            bouts.record,
+            partial(SemiMarkovFit, states=bouts.states, parts=models, time_unit=bouts.time_unit),
+            cluster,
+        )
+
+    def _state_models(self, bouts: Bouts) -> tuple[StateModel, ...]:
+        counts = bouts.transition_counts().to_numpy()
+        if (seen := np.count_nonzero(counts)) > limits.RATES:
+            raise ModelError(
+                f"There are {seen:,} transitions; the limit is {limits.RATES}. Lump states."
+            )
+        families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))
+        proportional, models = self.kind == "proportional", []
+        for code in np.flatnonzero(counts.any(axis=1)):
+            state, targets = bouts.states[code], np.flatnonzero(counts[code])
+            if state not in families:
+                raise ModelError(f"Give a family for {state!r} too.")
+            exits = tuple(state + ARROW + bouts.states[target] for target in targets)
+            models.append(
+                StateModel(state, families[state], minima.get(state, 0.0), exits, proportional)
+            )
+        return tuple(models)
+
+
+def _each(value: Any, checked: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {label(state): checked(own) for state, own in value.items()}
+    return checked(value)
+
+
+def _by_state(value: Any, states: tuple[str, ...]) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return {states[state_index(state, states)]: own for state, own in value.items()}
+    return dict.fromkeys(states, value)
+
+
+def as_bout_formulas(formula: Any) -> str | dict[str, str]:
+    """`as_formulas`, where a key may also be a state."""
+    if not isinstance(formula, Mapping):
+        return as_formulas(formula)
+    moves = {k: text for k, text in formula.items() if isinstance(k, tuple) or ARROW in str(k)}
+    states = {label(k): parse(text).text for k, text in formula.items() if k not in moves}
+    return states | dict(as_formulas(moves))  # type: ignore[arg-type]
+
+
+def bout_formulas(formula: str | Mapping[str, str], names: list[str]) -> dict[str, str]:
+    """Each equation's formula. A state's formula serves those of its exits that have none."""
+    if isinstance(formula, Mapping):
+        origins = {name: endpoints(name)[0] for name in names}
+        inherited = {name: formula[state] for name, state in origins.items() if state in formula}
+        formula = inherited | {k: v for k, v in formula.items() if k not in origins.values()}
+    return formula_for_each(formula, names)
+
+
+def _ages(bouts: Bouts, models: tuple[StateModel, ...], rounding: str) -> grids.Ages:
+    minimum, memoryless = np.zeros((2, len(bouts.states)))
+    for model in models:
+        code = bouts.states.index(model.state)
+        minimum[code], memoryless[code] = model.minimum, model.family == "exponential"
+    ages = grids.ages_of(bouts, rounding, minimum[bouts.codes])
+    if minimum.any():
+        # Only an exponential has a finite, positive density at the minimum itself.
+        slack = np.where((memoryless > 0) & (not ages.step), -bouts.noise, bouts.noise)
+        short = bouts.complete & (minimum[bouts.codes] > 0)
+        short &= ages.reached + ages.step < slack[bouts.codes]
+        refuse(
+            bouts.table, short, "A bout does not outlast its state's minimum", "Lower the minimum."
+        )
+    return ages
+
+
+def _assumptions(bouts: Bouts, models: tuple[StateModel, ...]) -> list[str]:
+    notes = []
+    left = [bouts.states.index(model.state) for model in models]
+    if stuck := sorted(set(np.flatnonzero(np.bincount(bouts.codes)).tolist()) - set(left)):
+        names = quoted(bouts.states[code] for code in stuck)
+        notes.append(f"No bout of {names} is seen to end, so it counts as absorbing.")
+    aging = [c for c, m in zip(left, models, strict=True) if m.family != "exponential" or m.minimum]
+    if first := int((~bouts.follows & (bouts.age == 0) & np.isin(bouts.codes, aging)).sum()):
+        notes.append(
+            f"The first bout of a record, or after a gap, is taken to begin there "
+            f"({counted(first, 'bout')}). If it began earlier, fit to bouts.without_first()."
+        )
+    return notes
