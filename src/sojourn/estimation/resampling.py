@@ -47,10 +47,10 @@ def map_replicates(
 
 def seeds(count: Any, seed: Any) -> list[int]:
     """A seed for each replicate, so that results do not depend on where each one runs."""
-    return list(np.random.default_rng(seed).integers(2**63, size=_as_count(count)).tolist())
+    return list(np.random.default_rng(seed).integers(2**63, size=as_count(count)).tolist())
 
 
-def _as_count(count: Any) -> int:
+def as_count(count: Any) -> int:
     if not isinstance(count, numbers.Integral) or not 2 <= int(count) <= MOST_REPLICATES:
         raise ModelError(
             f"replicates should be a whole number from 2 to {MOST_REPLICATES:,}, not {count!r}."
@@ -114,7 +114,7 @@ class Replicates:
 
 def draws(estimate: Estimate, count: int, seed: Any) -> Replicates:
     """Coefficients from their normal approximation, in mirrored pairs to cut the noise."""
-    shape = (-(-_as_count(count) // 2), estimate.root.shape[1])
+    shape = (-(-as_count(count) // 2), estimate.root.shape[1])
     moves = np.random.default_rng(seed).standard_normal(shape) @ estimate.root.T
     return Replicates(estimate, estimate.coefficients + np.vstack([moves, -moves])[:count], "draws")
 

@@ -1,13 +1,15 @@
 """The panel behind a fit, and new panels made from its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sojourn.data.columns import numbers
+from sojourn.data.graph import state_index
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
+from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.weights import Frequency
 from sojourn.models.fit import Fit
@@ -15,14 +17,25 @@ from sojourn.models.fit import Fit
 MOST_VISITS = 100_000_000
 
 
-def rebuilt(panel: Panel, visits: np.ndarray, columns: Mapping[str, Any] | None = None) -> Panel:
-    """A panel of some visits, which may repeat, with some columns set or added."""
-    table = panel.table.take(visits)
+def panel_from(table: Table, names: tuple[str, str, str], columns: Mapping[str, Any]) -> Panel:
+    """A panel of a table's rows, which may repeat. `names` are of its id, time and state."""
     frame = table.frame.take(table.positions())
-    for name, values in {**table.derived, **(columns or {})}.items():
+    if columns:  # otherwise the rows are as they were, and messages can still name their lines
+        frame = frame.reset_index(drop=True)
+    for name, values in {**table.derived, **columns}.items():
         known = matching(name, table.names)
         frame[name if known is None else frame.columns[table.names.index(known)]] = values
-    return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+    return Panel(frame, id=names[0], time=names[1], state=names[2])
+
+
+def rebuilt(panel: Panel, visits: np.ndarray, columns: Mapping[str, Any] | None = None) -> Panel:
+    """A panel of some visits, with some columns set or added."""
+    return panel_from(panel.table.take(visits), (panel.id, panel.time, panel.state), columns or {})
+
+
+def is_among(codes: np.ndarray, chosen: Sequence[str], states: Sequence[str]) -> np.ndarray:
+    """Which codes, as positions in `states`, stand for one of `chosen`."""
+    return np.isin(codes, [state_index(state, states) for state in chosen])
 
 
 def weight_column(fit: Fit) -> str | None:

@@ -52,6 +52,23 @@ class StateFit(Fit, ABC):
         return ()
 
     @property
+    def absorbing_states(self) -> tuple[str, ...]:
+        """The states from which no other is ever entered."""
+        process = self.process_from(self.mean_covariates.predictors(self.estimate.coefficients))
+        starts = zip(self.states, np.eye(len(self.states)), strict=True)
+        return tuple(s for s, row in starts if not process.entries(row, np.array([np.inf])).any())
+
+    @property
+    def sees_states(self) -> bool:
+        """Whether a recorded state is the true one."""
+        return True
+
+    @property
+    def is_seen_at_visits(self) -> bool:
+        """Whether every row is a visit or an absorption, so that simulation can copy the scheme."""
+        return set(self.exact_states) <= set(self.absorbing_states)
+
+    @property
     def process_columns(self) -> tuple[str, ...]:
         """The columns of data that the process depends on."""
         return tuple(dict.fromkeys(c for e in self.process_equations for c in e.encoder.columns))
@@ -128,6 +145,16 @@ class StateFit(Fit, ABC):
     def covariates(self, newdata: Any) -> Covariates:
         """Rows encoded for the process."""
         return Covariates(self.process_equations, self.estimate.keys, self.new_rows(newdata))
+
+    def covariates_along(
+        self, table: Table, speeds: dict[str, float], changes: pd.DataFrame
+    ) -> Covariates | None:
+        """Rows that gain `speeds` with time, and take the values of `changes` from its times on.
+
+        This is for a process that follows covariates by itself. With None, a prediction instead
+        joins one Markov process for each short piece of time.
+        """
+        return None
 
     @property
     def mean_covariates(self) -> Covariates:

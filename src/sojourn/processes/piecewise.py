@@ -53,6 +53,14 @@ class PiecewiseProcess(Process):
         pieces: list[Any] = [piece.stopped_at(targets) for piece in self.pieces]
         return PiecewiseProcess(pieces, self.cuts)
 
+    def advance(self, initial: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray]:
+        """Occupancy (n, K) after a finite gap for each row, as `MarkovProcess.advance` gives it."""
+        edges = np.pad(self.cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+        spent = np.diff(np.clip(edges, 0.0, gaps[:, None]))
+        for piece, own in zip(self.pieces, spent.T, strict=True):
+            initial = piece.advance(initial, own)[0] if own.any() else initial
+        return (initial,)
+
     def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
         values = np.empty((self.n_rows, len(times), len(self.states)))
         now = initial

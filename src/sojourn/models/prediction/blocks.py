@@ -53,6 +53,11 @@ class Block:
     def __len__(self) -> int:
         return len(self.start_times)
 
+    @property
+    def _stacks(self) -> bool:
+        """Whether each row's results depend on the coefficients only through its predictors."""
+        return type(self.covariates) is Covariates and not callable(self.initial)
+
     def evaluate(
         self,
         function: Function,
@@ -70,12 +75,12 @@ class Block:
             return values if weights is None else np.einsum("n,mnts->mts", weights, values)[:, None]
 
         def at(points: np.ndarray) -> np.ndarray:
-            size = 1 if callable(self.initial) else max(most_rows // len(self), 1)
+            size = max(most_rows // len(self), 1) if self._stacks else 1
             runs = (points[begin : begin + size] for begin in range(0, len(points), size))
             return np.concatenate([summed(self.values_at(function, run)) for run in runs])
 
         covariates = self.covariates
-        direct = covariates is None or self.cuts is not None or callable(self.initial)
+        direct = self.cuts is not None or not self._stacks
         if covariates is None or direct or root.shape[1] <= len(covariates.designs):
             values = at(np.vstack([points, points[0] + STEP * root.T]))
             return Evaluated(values[: len(points)], (values[len(points) :] - values[0]) / STEP)
@@ -97,19 +102,24 @@ class Block:
         return Evaluated(values, slopes.reshape(-1, *values.shape[1:]))
 
     def values_at(self, function: Function, points: np.ndarray) -> np.ndarray:
-        """As (points, rows, times, labels). A block with a history takes one point at a time."""
+        """As (points, rows, times, labels). Only a block that stacks takes several points."""
+        values = function(*self.process_at(points))
+        return values.reshape(len(points), len(self), *values.shape[1:])
+
+    def process_at(self, points: np.ndarray) -> tuple[Process, np.ndarray]:
+        """The process and its start, with all the rows once for each point."""
         if callable(self.initial):
             process, initial = self.initial(points[0])
         else:
             initial = np.tile(self.initial, (len(points), 1))
-        if (covariates := self.covariates) is not None:
-            predictors = {
-                name: points[:, covariates.slots[name]] @ design
-                for name, design in covariates.designs.items()
-            }
+        if type(covariates := self.covariates) is Covariates:
+            designs = covariates.designs.items()
+            predictors = {name: points[:, covariates.slots[name]] @ x for name, x in designs}
             process = self._process(predictors, len(points))
-        values = function(process, initial)
-        return values.reshape(len(points), len(self), *values.shape[1:])
+        elif covariates is not None:
+            process = self.fit.process_from(covariates.predictors(points[0]))
+            process = process.starting_at(self.start_times)
+        return process, initial
 
     def _process(self, predictors: dict[str, np.ndarray], copies: int) -> Process:
         """From predictors that run over copies, then pieces of time, then rows."""

@@ -49,6 +49,7 @@ class Course:
     changes: pd.DataFrame  # the values set from each time in its index
     step: float | None  # of a process in discrete time
     edges: np.ndarray  # of the pieces; the last piece runs on past the last edge
+    by_model: bool = False  # the model's process follows the course, and needs no pieces
 
     @classmethod
     def of(cls, fit: "StateFit", ageing: Any, path: Any, step: float | None) -> "Course":
@@ -68,6 +69,10 @@ class Course:
     @property
     def cuts(self) -> np.ndarray:
         return self.edges[1:-1]
+
+    def opening(self, table: Table) -> Table:
+        """The rows with the path's first values."""
+        return with_values(table, {name: column.iloc[0] for name, column in self.changes.items()})
 
     def tables(self, table: Table) -> Table:
         """The rows as they are in the first piece, then in the second, and so on."""

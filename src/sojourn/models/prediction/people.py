@@ -2,19 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
+from sojourn.models.equations import Covariates
 from sojourn.models.prediction.blocks import Block
 from sojourn.models.prediction.courses import Course, covariate, with_values
 from sojourn.models.records import rebuilt, weight_column
-from sojourn.processes.process import as_distribution
+from sojourn.processes.markov import MarkovProcess
+from sojourn.processes.piecewise import PiecewiseProcess
+from sojourn.processes.process import Process, as_distribution
 from sojourn.wording import quoted
 
 if TYPE_CHECKING:
@@ -87,18 +92,40 @@ class People:
             )
         values = {covariate(name, self.fit): value for name, value in scenario.items()}
         course = self.course
-        if course is not None and (both := [name for name in values if name in course.changes]):
-            raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
-        if course is None and values and self.records is not None and self._has_past():
-            course = Course.of(self.fit, None, None, None)  # the past keeps its real covariates
-        records = self.records
-        if course is None and values and records is not None:
-            changed = with_values(self.table, values).derived
-            records = rebuilt(records, np.arange(len(records)), {n: changed[n] for n in values})
-        return replace(self, table=with_values(self.table, values), records=records, course=course)
+        records, table = self.records, with_values(self.table, values)
+        if values and records is not None:
+            if self.is_markov:
+                course = Course.of(self.fit, None, None, None)
+            else:  # the past keeps its real covariates
+                last, columns = self.fit.history_process(records).visits, {}
+                for name in values:
+                    cells = records.table.column(name).to_numpy(dtype=object, copy=True)
+                    cells[last] = table.derived[name]
+                    columns[name] = pd.Series(cells).infer_objects().array
+                records = rebuilt(records, np.arange(len(records)), columns)
+        return replace(self, table=table, records=records, course=course)
 
-    def _has_past(self) -> bool:
-        return self.records is not None and len(self.records) > len(self)
+    @cached_property
+    def example(self) -> Process:
+        """The first person's process at the estimates."""
+        return self.block(np.arange(1)).process_at(self.fit.estimate.coefficients[None])[0]
+
+    @property
+    def is_markov(self) -> bool:
+        plain = type(self.fit.covariates(self.table.take(np.arange(1)))) is Covariates
+        return plain and isinstance(self.example, MarkovProcess | PiecewiseProcess)
+
+    def following(self, ageing: Any, path: Any) -> "People":
+        """The same people with covariates that change."""
+        first = np.arange(1)
+        course = Course.of(self.fit, ageing, path, None)
+        opening = replace(self, table=course.opening(self.table))
+        step = replace(opening, course=course).example.step
+        if self.fit.covariates_along(opening.table.take(first), course.speeds, course.changes):
+            if self.records is not None and len(self.records) > len(self):
+                raise ModelError("In this model, a history cannot be joined to ageing or a path.")
+            course = replace(course, by_model=True)
+        return replace(opening, course=replace(course, step=step))
 
     def block(self, rows: np.ndarray) -> Block:
         table, course, initial = self.table.take(rows), self.course, self.initial
@@ -112,7 +139,11 @@ class People:
         if course is None:
             covariates = None if initial is None else self.fit.covariates(table)
             return Block(self.fit, covariates, start, self.start_times[rows])
+        if along := self.fit.covariates_along(table, course.speeds, course.changes):
+            return Block(self.fit, along, start, self.start_times[rows])
         covariates = self.fit.covariates(course.tables(table))
+        if type(covariates) is not Covariates:
+            raise ModelError("This model's covariates cannot be given a path.")
         return Block(self.fit, covariates, start, self.start_times[rows], course.cuts)
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.columns import numbers
-from sojourn.data.graph import as_labels
+from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
-from sojourn.models.prediction.courses import MOST_PIECES, Course, covariate, with_values
+from sojourn.models.prediction.courses import MOST_PIECES, covariate, with_values
 from sojourn.models.prediction.people import People
 from sojourn.models.prediction.quantities import Measure
 from sojourn.models.prediction.results import Request
-from sojourn.processes.process import Process, as_times
+from sojourn.processes.process import as_times
 from sojourn.wording import choices
 
 if TYPE_CHECKING:
@@ -51,7 +51,6 @@ def predict(
     ordered, order = np.unique(as_times(times), return_inverse=True)
     fit.estimate.critical(level)
     measure = Measure.of(quantity, fit.states, ordered, discount, to, totals)
-    measure = replace(measure, step=_typical(fit).step)
     people = People.of(fit, newdata, history, start, start_time)
     if weights is not None and not average:
         raise ModelError("weights apply to an average. Add average=True.")
@@ -60,9 +59,12 @@ def predict(
             f"That is {count:,} results; the limit is {MOST_RESULTS:,}. Use average=True, or "
             "fewer rows or times in each call."
         )
+    each = [people.under(scenario) for scenario in scenarios]
     if ageing is not None or path is not None:
-        people = replace(people, course=Course.of(fit, ageing, path, measure.step))
-    each = [_with_pieces(people.under(scenario), measure) for scenario in scenarios]
+        each = [_with_pieces(own.following(ageing, path), measure) for own in each]
+        if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].course.changes]:  # type: ignore[union-attr]
+            raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
+    measure = replace(measure, step=each[0].example.step)
     shares = people.shares(weights) if average else None
     return Request(each, ratio, shares, _as_interval(fit, interval), level).table(measure, order)
 
@@ -79,13 +81,13 @@ def life_expectancy(
     **options: Any,
 ) -> pd.DataFrame:
     """`StateFit.life_expectancy`."""
-    ages, process = as_times(ages), _typical(fit)
+    ages = as_times(ages)
     if not (ages < max_age).all() or not per_time > 0:
         raise ModelError("Every age should be below max_age, and per_time above 0.")
-    ends = _absorbing(process) if dead is None else process.mask(as_labels(dead))
-    if not ends.any():
+    ends = [state_index(s, fit.states) for s in as_labels(dead) or fit.absorbing_states]
+    if not ends:
         raise ModelError("The model has no absorbing state. Name the states of death with dead=.")
-    living = [state for state, end in zip(fit.states, ends, strict=True) if not end]
+    living = [state for index, state in enumerate(fit.states) if index not in ends]
     total = "total" if "total" not in living else "all states"
     options.setdefault("totals", {state: [state] for state in living} | {total: living})
     options["interval"] = _as_interval(fit, options.get("interval", "delta"))
@@ -104,18 +106,6 @@ def life_expectancy(
     )
 
 
-def _typical(fit: "StateFit") -> Process:
-    return fit.process_from(fit.mean_covariates.predictors(fit.estimate.coefficients))
-
-
-def _absorbing(process: Process) -> np.ndarray:
-    """The states from which no other is ever entered."""
-    forever = np.array([np.inf])
-    return np.array(
-        [not process.entries(row, forever).any() for row in np.eye(len(process.states))]
-    )
-
-
 def _as_interval(fit: "StateFit", interval: Any) -> Replicates | str | None:
     if isinstance(interval, Replicates):
         if not np.array_equal(interval.estimate.coefficients, fit.estimate.coefficients):
@@ -130,7 +120,7 @@ def _as_interval(fit: "StateFit", interval: Any) -> Replicates | str | None:
 def _with_pieces(people: People, measure: Measure) -> People:
     """Divide time finely enough for ageing, up to the last time or the end of life."""
     course, fit = people.course, people.fit
-    if course is None or not course.speeds:
+    if course is None or course.by_model or not any(course.speeds.values()):
         return people
     # The youngest live longest, so they join a spread of the rest in judging both.
     extremes = [
@@ -151,7 +141,7 @@ def _with_pieces(people: People, measure: Measure) -> People:
             )
         return replace(people, course=divided)
 
-    living = ~_absorbing(_typical(fit))
+    living = ~np.isin(fit.states, fit.absorbing_states)
     brief = 1e-6 / max(map(abs, course.speeds.values()), default=1.0)
     pace = course.variation(brief, fit, table) / brief
     horizon = max(

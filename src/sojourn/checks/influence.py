@@ -1,0 +1,52 @@
+"""How much each subject moves a fit."""
+
+import numpy as np
+import pandas as pd
+
+from sojourn.estimation.estimate import FREE
+from sojourn.models.fit import Fit
+
+
+def influence(fit: Fit) -> pd.DataFrame:
+    """A row for each subject, the most influential first.
+
+    `influence` is `s' V s` for the subject's score s and the model-based covariance V: the squared
+    distance, in standard errors, that leaving them out moves the estimates. `parameter` is the one
+    that moves most, and `shift` its change in standard errors. Both are one Newton step from the
+    fit, so they understate a subject who alone determines a parameter. With frequency weights they
+    are for one copy.
+    """
+    source = fit.fitted_from("Influence")
+    solution, prepared, estimate = source.solution, source.prepared, fit.estimate
+    objective, weighting = solution.objective, solution.weighting
+    units, first, counts = np.unique(prepared.units, return_index=True, return_counts=True)
+    logliks, scores = objective.likelihood.grouped_scores(
+        solution.working,
+        np.arange(objective.likelihood.n_units),
+        weighting.weights if weighting.sampling else None,
+    )
+    used = units < len(scores)
+    if weighting.given is not None:
+        used &= weighting.given[units] > 0
+    units, table = units[used], prepared.table.take(first[used])
+    root = solution.spectrum.root
+    whitened = scores[units] @ (objective.coordinates.directions @ root)
+    per_error = np.where(np.array(estimate.status) == FREE, 1 / estimate.errors, 0.0)
+    shifts = -whitened @ (objective.coordinates.basis @ root).T * per_error
+    most = np.abs(shifts).argmax(axis=1)
+    who = (
+        {"row": table.positions()}
+        if table.id is None
+        else {"id": table.column(table.id).to_numpy()}
+    )
+    result = pd.DataFrame(
+        {
+            **who,
+            "rows": counts[used],
+            "loglik": logliks[units] / weighting.scale,
+            "influence": (whitened**2).sum(axis=1),
+            "parameter": np.array(estimate.keys, dtype=object)[most],
+            "shift": shifts[np.arange(len(most)), most],
+        }
+    )
+    return result.sort_values("influence", ascending=False, kind="stable", ignore_index=True)

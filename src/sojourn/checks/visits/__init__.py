@@ -1,0 +1,1 @@
+"""Checks of a fitted model against the visits that it was fitted to."""

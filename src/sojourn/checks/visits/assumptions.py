@@ -1,0 +1,120 @@
+"""Tests of the Markov property and of constant rates, for a model of rates fitted to visits.
+
+Each adds to the rates a covariate that is known when an interval begins. Under the null any such
+covariate has no effect, however the visits fall, so the likelihood ratio has its usual law.
+"""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.checks.likelihood_ratio import lr_test
+from sojourn.checks.result import TestResult
+from sojourn.checks.visits.replicas import settled_model
+from sojourn.data.graph import endpoints
+from sojourn.data.panel import Panel
+from sojourn.errors import ModelError, SojournWarning
+from sojourn.estimation.estimate import DROPPED, FIXED, FREE
+from sojourn.models.equations import formula_for_each
+from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.models.records import rebuilt
+from sojourn.models.states import ABSENT
+from sojourn.wording import listed
+
+_LARGEST_ERROR = 0.4  # of a log rate, which is about six events; rarer ones spoil the test's size
+
+
+def markov_test(fit: MultiStateFit) -> TestResult:
+    """Test whether the rates out of a state depend on how long it has been seen to last.
+
+    The covariate is log2(1 + time since the first of the present run of visits in the state /
+    median gap). `table` has its hazard ratio for each transition.
+    """
+    panel = _panel(fit, "markov_test", "order_test")
+    codes = fit.seen_states(panel)
+    visits = np.flatnonzero(codes != ABSENT)
+    times, continues = panel.times[visits], np.diff(panel.subject[visits], prepend=-1) == 0
+    same = continues & (np.diff(codes[visits], prepend=ABSENT) == 0)
+    lasted = times - times[np.maximum.accumulate(np.where(same, 0, np.arange(len(visits))))]
+    doublings = np.zeros(len(panel))
+    doublings[visits] = np.log2(1 + lasted / np.median(np.diff(times)[continues[1:]]))
+    opens_interval = np.isin(np.arange(len(panel)), visits[:-1][continues[1:]])
+    by_origin = {
+        state: doublings * (codes == code) * opens_interval for code, state in enumerate(fit.states)
+    }
+    covariates = {t: by_origin.get(endpoints(t)[0], np.zeros(1)) for t in fit.transitions}
+    note = (
+        "A ratio below 1 means that the move grows rarer the longer the state has lasted. "
+        "Differences between subjects that the model lacks look the same."
+    )
+    return _added(fit, panel, covariates, "Test of the Markov property", note)
+
+
+def constant_rates_test(fit: MultiStateFit) -> TestResult:
+    """Test for a trend in each log rate with the data's time, beyond what the model has.
+
+    `table` has each transition's hazard ratio for one unit of time.
+    """
+    panel = _panel(fit, "constant_rates_test", "stationarity_test")
+    covariates = dict.fromkeys(fit.transitions, panel.times - panel.times.mean())
+    note = (
+        "Ratios are for one unit of time. To allow a change, use cuts or a covariate such as age."
+    )
+    return _added(fit, panel, covariates, "Test of constant rates", note)
+
+
+def _panel(fit: Any, name: str, discrete: str) -> Panel:
+    if not isinstance(fit, MultiStateFit):
+        raise ModelError(f"{name} takes a MultiState fit. For waves of a chain, use {discrete}.")
+    panel = fit.fitted_from(name).data
+    if not isinstance(panel, Panel):
+        raise ModelError(f"{name} needs a model fitted to a Panel in memory.")
+    return panel
+
+
+def _added(
+    fit: MultiStateFit, panel: Panel, covariates: dict[str, np.ndarray], name: str, note: str
+) -> TestResult:
+    """The likelihood-ratio test of one more covariate on each transition that can bear it."""
+    tested = [t for t in _well_determined(fit) if np.ptp(covariates[t]) > 0]
+    notes = [note] * bool(tested)
+    if left_out := [t for t in fit.transitions if t not in tested]:
+        notes.append(f"Not tested, as the data say too little about them: {listed(left_out, 20)}.")
+    untestable = TestResult(name, np.nan, 0, np.nan, "none", notes=tuple(notes))
+    if not tested:
+        return untestable
+    formulas = formula_for_each(fit.model.formula, fit.transitions)
+    columns: dict[int, str] = {}  # transitions that share a covariate then share a design
+    for transition in tested:
+        column = columns.setdefault(id(covariates[transition]), f"added_for_test_{len(columns)}")
+        formulas[transition] += f" + {column}"
+    keys = [f"{t}:{columns[id(covariates[t])]}" for t in tested]
+    values = {columns[id(covariates[t])]: covariates[t] for t in tested}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SojournWarning)
+        larger = settled_model(fit, formula=formulas).fit(
+            rebuilt(panel, np.arange(len(panel)), values),
+            **fit.fitted_from(name).options,
+            start={**fit.params, **dict.fromkeys(keys, 0.0)},
+        )
+    if larger.n_params <= fit.n_params:
+        return replace(untestable, notes=("The model's own covariates already hold this term.",))
+    table = larger.ratios().loc[keys, ["estimate", "lower", "upper", "pvalue"]]
+    table.insert(0, "transition", tested)
+    result = lr_test(fit, larger)
+    return replace(
+        result, name=name, table=table.reset_index(drop=True), notes=(*notes, *result.notes)
+    )
+
+
+def _well_determined(fit: MultiStateFit) -> list[str]:
+    estimate, means = fit.estimate, fit.mean_covariates
+    status, chosen = np.array(estimate.status), []
+    for transition in fit.transitions:
+        slots = means.slots[transition]
+        error = np.linalg.norm(means.designs[transition][:, 0] @ estimate.root[slots])
+        if np.isin(status[slots], (FREE, FIXED, DROPPED)).all() and error < _LARGEST_ERROR:
+            chosen.append(transition)
+    return chosen

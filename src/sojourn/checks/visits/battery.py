@@ -1,0 +1,111 @@
+"""All the checks that apply to a fit, in one call."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from sojourn.checks.influence import influence
+from sojourn.checks.result import TestResult
+from sojourn.checks.visits.assumptions import constant_rates_test, markov_test
+from sojourn.checks.visits.pearson import pearson_test
+from sojourn.checks.visits.prevalence import prevalence_check, survival_check
+from sojourn.errors import ModelError, SojournError
+from sojourn.estimation.resampling import as_count
+from sojourn.models.fit import Fit
+from sojourn.summary import Summary
+from sojourn.wording import choices
+
+_SHOWN = 8  # rows of a long table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitChecks:
+    """Each check's result, or None with the reason in `skipped`."""
+
+    prevalence: pd.DataFrame | None = None
+    survival: pd.DataFrame | None = None
+    pearson: TestResult | None = None
+    markov: TestResult | None = None
+    constant_rates: TestResult | None = None
+    influence: pd.DataFrame | None = None
+    skipped: tuple[str, ...] = ()
+
+    def summary(self) -> Summary:
+        tests = [t for t in (self.pearson, self.markov, self.constant_rates) if t is not None]
+        rows = [(t.name, t.statistic, f"{t.df:g}" * (t.df > 0), t.pvalue, t.method) for t in tests]
+        tables = {
+            "Tests": pd.DataFrame(rows, columns=["test", "statistic", "df", "pvalue", "method"])
+        }
+        for test in tests:
+            if test is self.pearson and test.table is not None:
+                worst = test.table.sort_values("residual", key=abs, ascending=False)
+                tables["Moves furthest from what the model expects"] = worst.head(_SHOWN)
+            elif test.table is not None:
+                tables[f"{test.name}: hazard ratios"] = test.table
+        notes = [f"{test.name}. {note}" for test in tests for note in test.notes]
+        if self.prevalence is not None:
+            outside = self.prevalence[_is_outside(self.prevalence)]
+            furthest = (outside["observed"] - outside["expected"]).abs().nlargest(_SHOWN).index
+            shown = outside.loc[sorted(furthest)].drop(columns="projected", errors="ignore")
+            tables["Numbers in a state furthest outside the simulated band"] = shown
+        for name, table in (("Prevalence", self.prevalence), ("Survival", self.survival)):
+            if table is not None:
+                count = _is_outside(table).sum()
+                notes.append(
+                    f"{name}: {count} of {len(table)} points lie outside the pointwise 95% band."
+                )
+        if self.survival is not None:
+            step = -(-len(self.survival) // _SHOWN)
+            tables["Survival against Kaplan-Meier"] = self.survival.iloc[::-step].iloc[::-1]
+        if self.influence is not None:
+            tables["The most influential subjects"] = self.influence.head(5).astype(
+                {self.influence.columns[0]: str}
+            )
+        return Summary("Model checks", tables=tables, notes=[*notes, *self.skipped])
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def _is_outside(table: pd.DataFrame) -> pd.Series:
+    return (table["observed"] < table["lower"] - 1e-9) | (table["observed"] > table["upper"] + 1e-9)
+
+
+_SIMULATING: dict[str, Callable[..., Any]] = {
+    "prevalence": prevalence_check,
+    "survival": survival_check,
+    "pearson": pearson_test,
+}
+_CHECKS: dict[str, Callable[..., Any]] = _SIMULATING | {
+    "markov": markov_test,
+    "constant_rates": constant_rates_test,
+    "influence": influence,
+}
+
+
+def check_fit(
+    fit: Fit, only: Sequence[str] | str | None = None, *, replicates: int = 199, seed: Any = 0
+) -> FitChecks:
+    """Run every check that suits the fit, or `only` those named, which must then suit it.
+
+    The names are the fields of the result. `replicates` is for each check that simulates.
+    """
+    names = [only] if isinstance(only, str) else list(only or _CHECKS)
+    if unknown := [name for name in names if name not in _CHECKS]:
+        raise ModelError(f"There is no check {unknown[0]!r}. {choices(unknown[0], list(_CHECKS))}")
+    fit.fitted_from("Checking a fit")
+    results, skipped = {}, []
+    for name in names:
+        options = {"replicates": as_count(replicates), "seed": seed} if name in _SIMULATING else {}
+        try:
+            results[name] = _CHECKS[name](fit, **options)
+        except SojournError as error:
+            if only:
+                raise
+            skipped.append(f"Skipped {name}. {error}")
+    return FitChecks(**results, skipped=tuple(skipped))

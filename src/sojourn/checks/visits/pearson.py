@@ -1,0 +1,211 @@
+"""A Pearson-type test of the moves between consecutive visits, with a bootstrap p-value."""
+
+import numbers
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.result import TestResult
+from sojourn.checks.visits.replicas import Replicas, Visits, settled_model
+from sojourn.data.panel import Panel
+from sojourn.errors import ModelError, SojournError
+from sojourn.estimation.resampling import map_replicates, seeds, without_failures
+from sojourn.estimation.search import Control
+from sojourn.models.records import is_among
+from sojourn.models.simulation import Simulator
+from sojourn.models.states import StateFit
+from sojourn.processes.markov import MarkovProcess
+from sojourn.processes.piecewise import PiecewiseProcess
+
+_SIMULATED = 4  # panels that stand in for expected counts which have no formula
+_MOST_GROUPS = 20
+
+
+class Cells(NamedTuple):
+    """Counts by (time, length, covariate, from, to). The last length group is for exact entries."""
+
+    observed: np.ndarray
+    expected: np.ndarray
+
+    @property
+    def used(self) -> np.ndarray:
+        return np.asarray((self.expected > 0) | (self.observed > 0))
+
+    @property
+    def statistic(self) -> float:
+        observed, expected = self.observed[self.used], self.expected[self.used]
+        return float(((observed - expected) ** 2 / np.maximum(expected, 1e-12)).sum())
+
+
+def pearson_test(
+    fit: StateFit,
+    *,
+    time_groups: int = 3,
+    length_groups: int = 2,
+    covariate_groups: int = 2,
+    replicates: int = 499,
+    seed: Any = 0,
+) -> TestResult:
+    """Compare the observed and expected moves between visits, in groups of like intervals.
+
+    Intervals are grouped by quantiles of their end time, then of their length, then of the total
+    rate that their covariates give. The statistic is not chi-square, so the p-value comes from
+    simulating under the data's visit pattern and refitting. `table` has every cell.
+
+    An interval that ends in an exact death has no scheduled length. So moves among the living are
+    compared given survival, and deaths with the hazard summed over the time at risk.
+    """
+    sizes = time_groups, length_groups, covariate_groups
+    if not all(isinstance(n, numbers.Integral) and 1 <= n <= _MOST_GROUPS for n in sizes):
+        raise ModelError(f"Numbers of groups should be whole, from 1 to {_MOST_GROUPS}.")
+    replicas = Replicas(fit, "A Pearson test")
+    rng = np.random.default_rng(seed)
+    others = seeds(replicates, rng)
+    cells = _cells(replicas, fit, replicas.panel, sizes, rng)
+    if not cells.used.any():
+        raise ModelError("No two consecutive visits both record a state, so there are no moves.")
+    null = map_replicates(partial(_replicate, replicas, sizes), others, "Pearson test")
+    kept = np.array(without_failures(null))
+    pvalue = (1 + (kept >= cells.statistic - 1e-6).sum()) / (1 + len(kept))
+    # A row of moves has a fixed total, which the deaths in a stretch of time at risk do not.
+    free = int(cells.used.sum() - cells.used[:, :-1].any(axis=-1).sum())
+    details = {
+        "replicates": len(kept),
+        "failed refits": len(null) - len(kept),
+        "mean under the model": float(kept.mean()),
+        "df_lower": max(free - fit.n_params, 0),
+        "df_upper": free,
+    }
+    table = _table(fit, cells)
+    return TestResult(
+        "Pearson-type test of fit",
+        cells.statistic,
+        np.nan,
+        float(pvalue),
+        "parametric bootstrap",
+        details,
+        table,
+    )
+
+
+def _replicate(replicas: Replicas, sizes: tuple[int, ...], seed: int) -> float | None:
+    rng, fit = np.random.default_rng(seed), replicas.fit
+    panel = replicas.simulator.draw(rng)
+    options = replicas.options | {"cluster": False, "control": Control(restarts=0)}
+    try:
+        refit = settled_model(fit).fit(panel, **options, start=replicas.start)
+        return _cells(replicas, refit, panel, sizes, rng).statistic if refit.converged else None
+    except SojournError:
+        return None
+
+
+def _cells(
+    replicas: Replicas,
+    fit: StateFit,
+    panel: Panel,
+    sizes: tuple[int, ...],
+    rng: np.random.Generator,
+) -> Cells:
+    visits = Visits.of(fit, panel, replicas.weight)
+    before, after = _intervals(visits)
+    shape = (sizes[0], sizes[1] + 1, sizes[2], *[len(fit.states)] * 2)
+    if not len(before.codes):
+        return Cells(np.zeros(shape), np.zeros(shape))
+    process = fit.process_from(fit.covariates(before.table).predictors(fit.estimate.coefficients))
+    if fit.sees_states and isinstance(process, MarkovProcess | PiecewiseProcess):
+        return _by_formula(fit, process, before, after, shape)
+    simulator = Simulator(fit, panel)
+    simulated = [Visits.of(fit, simulator.draw(rng), replicas.weight) for _ in range(_SIMULATED)]
+    return _by_simulation([(before, after), *map(_intervals, simulated)], shape)
+
+
+def _intervals(visits: Visits) -> tuple[Visits, Visits]:
+    known = visits.codes >= 0
+    begins = np.flatnonzero(~visits.closes & known & np.roll(known, -1))
+    return visits.take(begins), visits.take(begins + 1)
+
+
+def _by_formula(
+    fit: StateFit,
+    process: MarkovProcess | PiecewiseProcess,
+    before: Visits,
+    after: Visits,
+    shape: tuple[int, ...],
+) -> Cells:
+    gaps, each = after.times - before.times, np.eye(len(fit.states))
+    if process.step:
+        gaps = np.rint(gaps / process.step) * process.step
+    moved: Any = process.starting_at(before.times)
+    chances = moved.advance(each[before.codes], gaps)[0]
+    pace = getattr(process, "pieces", [process])[0].flows.sum(axis=(1, 2))
+    exact = is_among(np.arange(len(each)), fit.exact_states, fit.states)
+    alive = np.maximum(chances[:, ~exact].sum(axis=1), 1e-300)
+    visited, cells = ~exact[after.codes], Cells(np.zeros(shape), np.zeros(shape))
+
+    groups = _groups([after.times[visited], gaps[visited], pace[visited]], _sizes(shape))
+    where, weights = (*groups, before.codes[visited]), before.weights[visited]
+    np.add.at(cells.observed, (*where, after.codes[visited]), weights)
+    given_alive = chances[visited] * ~exact * (weights / alive[visited])[:, None]
+    rows = np.ravel_multi_index(where, shape[:-1])
+    for state, column in enumerate(given_alive.T):
+        cells.expected.reshape(-1, len(each))[:, state] = np.bincount(
+            rows, column, np.prod(shape[:-1])
+        )
+    if exact.any():
+        time, covariate = _groups([before.times, pace], [shape[0], shape[2]])
+        place = time, -1, covariate, before.codes, exact.argmax()
+        at_risk = chances[:, exact].sum(axis=1) > 0
+        np.add.at(cells.observed, place, before.weights * ~visited)
+        np.add.at(cells.expected, place, before.weights * at_risk * np.abs(np.log(alive)))
+    return cells
+
+
+def _by_simulation(panels: list[tuple[Visits, Visits]], shape: tuple[int, ...]) -> Cells:
+    """Expected shares from the first panel pooled with the simulated ones, so that none is 0."""
+    columns = [(b.times, b.times - a.times, a.codes, b.codes, a.weights) for a, b in panels]
+    times, gaps, origin, destination, weights = map(np.concatenate, zip(*columns, strict=True))
+    place = (*_groups([times, gaps], _sizes(shape)[:2]), 0, origin, destination)
+    observed, pooled = np.zeros(shape), np.zeros(shape)
+    np.add.at(observed, place, weights * (np.arange(len(times)) < len(panels[0][0].times)))
+    np.add.at(pooled, place, weights)
+    shares = pooled / np.maximum(pooled.sum(axis=-1, keepdims=True), 1e-300)
+    return Cells(observed, shares * observed.sum(axis=-1, keepdims=True))
+
+
+def _sizes(shape: tuple[int, ...]) -> list[int]:
+    return [shape[0], shape[1] - 1, shape[2]]
+
+
+def _groups(keys: list[np.ndarray], sizes: list[int]) -> list[np.ndarray]:
+    """Quantile groups of each key within those of the keys before it, closed on the left."""
+    outer, groups = np.zeros(len(keys[0]), dtype=np.intp), []
+    for key, size in zip(keys, sizes, strict=True):
+        own, slack = np.zeros(len(key), dtype=np.intp), 1e-9 * np.abs(key).max(initial=0.0)
+        for number in np.unique(outer):
+            values = key[rows := outer == number]
+            edges = np.quantile(values, np.arange(1, size) / size) - slack
+            # Ties at the minimum make a group of their own.
+            own[rows] = np.searchsorted(np.unique(np.maximum(edges, values.min() + slack)), values)
+        outer = outer * size + own
+        groups.append(own)
+    return groups
+
+
+def _table(fit: StateFit, cells: Cells) -> pd.DataFrame:
+    time, length, covariate, origin, destination = np.nonzero(cells.used)
+    observed, expected = cells.observed[cells.used], cells.expected[cells.used]
+    states, is_entry = np.array(fit.states, dtype=object), length == cells.used.shape[1] - 1
+    return pd.DataFrame(
+        {
+            "time_group": time + 1,
+            "length_group": np.where(is_entry, "all", length + 1),
+            "covariate_group": covariate + 1,
+            "from": states[origin],
+            "to": np.where(is_entry, " or ".join(fit.exact_states), states[destination]),
+            "observed": observed if (observed % 1).any() else observed.astype(int),
+            "expected": expected,
+            "residual": (observed - expected) / np.sqrt(np.maximum(expected, 1e-12)),
+        }
+    )

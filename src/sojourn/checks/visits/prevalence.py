@@ -1,0 +1,132 @@
+"""Observed against expected numbers in each state, and survival against Kaplan-Meier."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.visits.replicas import Replicas, Visits, time_grid
+from sojourn.errors import ModelError, SojournError
+from sojourn.estimation.kaplan_meier import kaplan_meier
+from sojourn.models.states import StateFit
+
+_FOLLOWED = 0.95  # by default, time runs until this share of the records has ended
+_ROUNDING = 1e-12
+
+
+def prevalence_check(
+    fit: StateFit, times: Any = None, *, replicates: int = 200, level: float = 0.95, seed: Any = 0
+) -> pd.DataFrame:
+    """The number last seen in each state at each time, beside what the model leads one to expect.
+
+    A subject counts from their first visit to their last, and for ever once absorbed. That
+    overstates the absorbed, so `expected`, `lower` and `upper` come from simulated panels that are
+    counted in the same way, scaled to the real number of `subjects`. The band is pointwise.
+
+    Where everyone starts together, `projected` is `subjects` times the model's own occupancy. It
+    is the comparison that msm makes, and it differs from `observed` even under a true model.
+    """
+    replicas = Replicas(fit, "A prevalence check")
+    visits, size = replicas.observed, len(fit.states)
+    if not (visits.codes[~visits.absorbed] >= 0).any():
+        raise ModelError("The visits record measurements, not states. Use survival_check.")
+    last = np.quantile(visits.times[visits.closes], _FOLLOWED, method="higher")
+    grid = time_grid(times, visits.times, last)
+    observed = _counts(grid, size, visits)
+    subjects = observed.sum(axis=1, keepdims=True)
+    bands = replicas.bands(partial(_shares, grid, size), replicates, level, seed)
+    columns = dict(zip(("expected", "lower", "upper"), subjects * np.array(bands), strict=True))
+    first = visits.take(visits.opens)
+    if fit.sees_states and not np.ptp(first.times) and (first.codes >= 0).all():
+        columns["projected"] = subjects * _projected(replicas, grid - first.times[0])
+    table = pd.DataFrame(
+        {
+            "time": np.repeat(grid, size),
+            "state": list(fit.states) * len(grid),
+            "subjects": np.repeat(subjects, size),
+            "observed": observed.ravel(),
+            **{name: values.ravel() for name, values in columns.items()},
+        }
+    )
+    is_count = (visits.weights == 1).all()
+    return table.astype({"subjects": int, "observed": int}) if is_count else table
+
+
+def _counts(grid: np.ndarray, size: int, visits: Visits) -> np.ndarray:
+    visits = visits.take(visits.codes >= 0)
+    slack = _ROUNDING * np.abs(grid).max()
+    begin = np.searchsorted(grid, visits.times - slack)
+    stops = np.where(
+        visits.absorbed, len(grid), np.searchsorted(grid, visits.times + slack, "right")
+    )
+    end = np.where(visits.closes, stops, np.roll(begin, -1))
+    arrivals, departures = (
+        np.bincount(at * size + visits.codes, visits.weights, (len(grid) + 1) * size)
+        for at in (begin, end)
+    )
+    return np.asarray((arrivals - departures).reshape(-1, size).cumsum(axis=0)[:-1].round(9))
+
+
+def _shares(grid: np.ndarray, size: int, visits: Visits) -> np.ndarray:
+    counts = _counts(grid, size, visits)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+
+
+def _projected(replicas: Replicas, elapsed: np.ndarray) -> np.ndarray:
+    shares = np.full((len(elapsed), len(replicas.fit.states)), np.nan)
+    try:
+        table = replicas.fit.predict(
+            times=elapsed[elapsed >= 0], newdata=replicas.panel, average=True, interval=None
+        )
+    except SojournError:  # such as a time between two waves
+        return shares
+    shares[elapsed >= 0] = table["estimate"].to_numpy().reshape(-1, shares.shape[1])
+    return shares
+
+
+def survival_check(
+    fit: StateFit, times: Any = None, *, replicates: int = 200, level: float = 0.95, seed: Any = 0
+) -> pd.DataFrame:
+    """The Kaplan-Meier curve of the time from first visit to absorption, beside the model's.
+
+    `expected`, `lower` and `upper` are the mean and pointwise limits of the same curve in panels
+    simulated from the fit, so absorption that is seen only at visits is equally late in both.
+    """
+    replicas = Replicas(fit, "A survival check")
+    if not replicas.observed.absorbed.any():
+        raise ModelError("Nobody reaches an absorbing state, so there is no survival to check.")
+    lengths, _, weights = _lifetimes(replicas.observed)
+    last = np.quantile(lengths, _FOLLOWED, method="higher")
+    grid = time_grid(times, np.append(0.0, lengths), last)
+    expected, lower, upper = replicas.bands(partial(_survival, grid), replicates, level, seed)
+    order = np.argsort(lengths)
+    remaining = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
+    at_risk = remaining[np.searchsorted(lengths[order], grid * (1 - _ROUNDING))]
+    return pd.DataFrame(
+        {
+            "time": grid,
+            "at_risk": at_risk.astype(int) if (weights == 1).all() else at_risk,
+            "observed": _survival(grid, replicas.observed),
+            "expected": expected,
+            "lower": lower,
+            "upper": upper,
+        }
+    )
+
+
+def _lifetimes(visits: Visits) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    first, last = np.flatnonzero(visits.opens), np.flatnonzero(visits.closes)
+    first, last = first[first < last], last[first < last]
+    return visits.times[last] - visits.times[first], visits.absorbed[last], visits.weights[last]
+
+
+def _survival(grid: np.ndarray, visits: Visits) -> np.ndarray:
+    lengths, ended, weights = _lifetimes(visits)
+    # An event just before a censoring at the same wave must not be put after it by rounding.
+    curve = kaplan_meier(lengths * (1 - 1e3 * _ROUNDING * ended), ended, weights=weights)
+    values = curve.at(grid)
+    return np.where(
+        (grid * (1 - _ROUNDING) <= lengths.max(initial=0)) | (values == 0), values, np.nan
+    )

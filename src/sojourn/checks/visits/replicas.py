@@ -1,0 +1,121 @@
+"""The real visits and simulated replicas of them, in one form, so that both are treated alike."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.columns import numbers
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table
+from sojourn.errors import ModelError, SojournWarning
+from sojourn.estimation.resampling import map_replicates, seeds
+from sojourn.models.records import fitted_panel, is_among, weight_column
+from sojourn.models.simulation import Simulator
+from sojourn.models.states import StateFit
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    """The usable visits up to each subject's absorption. A code below 0 names no single state."""
+
+    table: Table
+    subject: np.ndarray
+    times: np.ndarray
+    codes: np.ndarray
+    absorbed: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, fit: StateFit, panel: Panel, weight: str | None) -> "Visits":
+        rows = fit.usable_visits(panel)
+        subject, codes = panel.subject[rows], fit.seen_states(panel)[rows]
+        table, absorbed = panel.table.take(rows), is_among(codes, fit.absorbing_states, fit.states)
+        weights = np.ones(len(rows))
+        if weight is not None:
+            weights = np.nan_to_num(numbers(table, weight))[np.searchsorted(subject, subject)]
+        visits = cls(table, subject, panel.times[rows], codes, absorbed, weights / weights.mean())
+        return visits.take((visits.opens | ~np.roll(absorbed, 1)) & (weights > 0))
+
+    def take(self, rows: np.ndarray) -> "Visits":
+        arrays = self.subject, self.times, self.codes, self.absorbed, self.weights
+        return Visits(self.table.take(rows), *(array[rows] for array in arrays))
+
+    @property
+    def opens(self) -> np.ndarray:
+        return np.asarray(np.diff(self.subject, prepend=-1) != 0)
+
+    @property
+    def closes(self) -> np.ndarray:
+        return np.roll(self.opens, -1)
+
+
+class Replicas:
+    """A fit with its data, from which to simulate under the same visits and censoring."""
+
+    def __init__(self, fit: Any, purpose: str) -> None:
+        if not isinstance(fit, StateFit):
+            raise ModelError(f"{purpose} needs a fitted model of states.")
+        self.fit, self.panel = fit, fitted_panel(fit, purpose)
+        if not fit.is_seen_at_visits:
+            raise ModelError(
+                f"{purpose} simulates at the data's visits, but these data also hold exact times "
+                "of moves that are not absorbing. Use markov_test and constant_rates_test, or "
+                "read a continuous record as Bouts."
+            )
+        source = fit.fitted_from(purpose)
+        self.weight, self.options = weight_column(fit), source.options
+        weighting = source.solution.weighting if source.options["cluster"] else None
+        if weighting is not None and not weighting.by_subject:
+            message = (
+                f"{purpose} simulates independent subjects, so clustering can look like misfit."
+            )
+            warnings.warn(message, SojournWarning, stacklevel=3)
+        # Refits start from the estimates, unless one is on a boundary that they could not leave.
+        is_regular = not fit.problems and not source.prepared.likelihood.concave
+        self.start = dict(fit.params) if is_regular and not source.prepared.closed_form else None
+        self.simulator = Simulator(fit, self.panel)
+        self.observed = self.visits(self.panel)
+
+    def visits(self, panel: Panel) -> Visits:
+        return Visits.of(self.fit, panel, self.weight)
+
+    def bands(
+        self, summary: Callable[[Visits], np.ndarray], replicates: int, level: float, seed: Any
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean and pointwise limits of a summary over the replicas in which it is defined."""
+        self.fit.estimate.critical(level)
+        each = partial(self._summarised, summary)
+        values = np.array(map_replicates(each, seeds(replicates, seed), "simulating"))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # where nobody is followed
+            tails = [(1 - level) / 2, (1 + level) / 2]
+            lower, upper = np.nanquantile(values, tails, axis=0, method="weibull")
+            return np.nanmean(values, axis=0), lower, upper
+
+    def _summarised(self, summary: Callable[[Visits], np.ndarray], seed: int) -> np.ndarray:
+        return summary(self.visits(self.simulator.draw(np.random.default_rng(seed))))
+
+
+def settled_model(fit: Any, **changes: Any) -> Any:
+    """The fit's model, with any transitions that it took from the data written out."""
+    if getattr(fit.model, "transitions", ()) is None and hasattr(fit, "transitions"):
+        changes["transitions"] = fit.transitions
+    return replace(fit.model, **changes) if changes else fit.model
+
+
+def time_grid(given: Any, times: np.ndarray, last: float) -> np.ndarray:
+    """The times asked for, in order; by default about 20 from the first of `times` to `last`."""
+    if given is not None:
+        try:
+            grid = np.unique(np.asarray(given, dtype=float))
+        except (TypeError, ValueError):
+            grid = np.empty(0)
+        if not len(grid) or not np.isfinite(grid).all():
+            raise ModelError(f"times should be finite numbers, not {given!r}.")
+        return grid
+    distinct = np.unique(times[times <= last])
+    return distinct if len(distinct) <= 30 else np.linspace(distinct[0], last, 21)
