@@ -10,10 +10,12 @@ import pandas as pd
 from sojourn import limits
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.checks.tally import as_frequency
 from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import as_counts
 from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.models.weighting import read_weights
 from sojourn.wording import counted
 
 _FEWEST_SUBJECTS = 10
@@ -21,16 +23,26 @@ _CHUNK_CELLS = 2**21
 
 
 def association_test(
-    data: Any, by: str | None = None, *, repeated: bool = True, method: str = "auto", seed: Any = 0
+    data: Any,
+    by: str | None = None,
+    *,
+    repeated: bool = True,
+    weights: Any = None,
+    method: str = "auto",
+    seed: Any = 0,
 ) -> TestResult:
     """Test whether the state is independent of the column `by`, over all visits of a panel.
 
     A subject's visits are not independent, so Pearson's X2 is divided by its design effect, found
     from the differences between subjects (Rao and Scott's second-order correction).
     `repeated=False` gives the textbook test, which is also what a table of counts gets. Its
-    statistic is G2, with X2 in `details`; `method` and `seed` are as for `order_test`.
+    statistic is G2, with X2 in `details`; `weights`, `method` and `seed` are as for `order_test`.
     """
     if not isinstance(data, Panel):
+        if by is not None or weights is not None:
+            raise ModelError(
+                "by and weights name columns of a Panel; a table of counts takes neither."
+            )
         counts = as_counts(data, "Expected a Panel, or a table of counts.").to_numpy()
         return contingency.independence(counts, "Test of association", method=method, seed=seed)
     if by is None:
@@ -50,13 +62,20 @@ def association_test(
     shape = len(levels), len(data.states)
     cells = factor[usable] * shape[1] + data.codes[usable]
     subject = np.cumsum(np.diff(data.subject[usable], prepend=-1) != 0) - 1
-    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    copies = np.ones(subject[-1] + 1)
+    if as_frequency(weights) is not None:
+        copies = read_weights(data.table.take(usable), subject, weights)[1]
+    counts = np.bincount(cells, copies[subject], shape[0] * shape[1]).reshape(shape).astype(int)
     table = pd.DataFrame(counts, columns=list(data.states))
     table.insert(0, by, levels, allow_duplicates=True)
-    name, has_repeats = f"Test of {data.state} against {by}", subject[-1] + 1 < len(subject)
+    name, has_repeats = f"Test of {data.state} against {by}", int(subject[-1]) + 1 < len(subject)
     if repeated and has_repeats:
         result = _corrected(
-            contingency.independence(counts, name, method="chi-square"), counts, cells, subject
+            contingency.independence(counts, name, method="chi-square"),
+            counts,
+            cells,
+            subject,
+            copies,
         )
     else:
         result = contingency.independence(counts, name, method=method, seed=seed)
@@ -67,31 +86,35 @@ def association_test(
 
 
 def _corrected(
-    naive: TestResult, counts: np.ndarray, cells: np.ndarray, subject: np.ndarray
+    naive: TestResult,
+    counts: np.ndarray,
+    cells: np.ndarray,
+    subject: np.ndarray,
+    copies: np.ndarray,
 ) -> TestResult:
     """X2 is `|sum u|^2` over subjects' residuals u, which under the null are independent.
 
     Its mean and variance come from those residuals, and give a scaled chi-square.
     """
-    n_subjects, pearson = int(subject[-1]) + 1, naive.details["X2"]
+    n_subjects, n, pearson = int(copies.sum()), int(counts.sum()), naive.details["X2"]
     details = {"X2": pearson, "uncorrected pvalue": naive.details["X2 pvalue"]}
-    details |= {"n": len(subject), "subjects": n_subjects}
+    details |= {"n": n, "subjects": n_subjects}
     if naive.df == 0:
         return naive
-    rows, columns = counts.sum(axis=1) / len(cells), counts.sum(axis=0) / len(cells)
-    expected = len(cells) * np.outer(rows, columns).ravel()
+    rows, columns = counts.sum(axis=1) / n, counts.sum(axis=0) / n
+    expected = n * np.outer(rows, columns).ravel()
     scale = np.divide(1, np.sqrt(expected), out=np.zeros(counts.size), where=expected > 0)
     products, own = np.zeros((counts.size, counts.size)), 0.0
     size = _CHUNK_CELLS // counts.size
-    for first in range(0, n_subjects, size):
+    for first in range(0, len(copies), size):
         run = slice(*np.searchsorted(subject, [first, first + size]))
         places = (subject[run] - first) * counts.size + cells[run]
         u = np.bincount(places, minlength=(subject[run][-1] - first + 1) * counts.size)
         u = u.reshape(-1, *counts.shape)
         u = u - u.sum(axis=2, keepdims=True) * columns
         u = (u - u.sum(axis=1, keepdims=True) * rows[:, None]).reshape(len(u), -1) * scale
-        products += u.T @ u
-        own += float(((u**2).sum(axis=1) ** 2).sum())
+        products += u.T * copies[first : first + size] @ u
+        own += float(copies[first : first + size] @ (u**2).sum(axis=1) ** 2)
     mean, half_variance = float(products.trace()), float((products**2).sum()) - own
     if n_subjects < _FEWEST_SUBJECTS or not half_variance > 1e-12 * mean**2 > 0:
         note = (

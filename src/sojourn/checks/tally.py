@@ -15,6 +15,15 @@ from sojourn.models.chains.moves import Moves, as_moves, panel_and_weights, renu
 _MOST_CELLS = 20_000_000
 
 
+def as_frequency(weights: Any) -> Frequency | None:
+    if not isinstance(weights, Frequency | None):
+        raise ModelError(
+            "These tests count independent subjects, so weights should be sj.Frequency(column). "
+            "With sampling weights, compare two TransitionLogit fits by lr_test."
+        )
+    return weights
+
+
 @dataclass(frozen=True)
 class Tally:
     """The transitions to test, with any frequency weights."""
@@ -24,13 +33,7 @@ class Tally:
 
     @classmethod
     def of(cls, data: Any, depth: int, transitions: Any, step: Any, weights: Any) -> "Tally":
-        panel, weights = panel_and_weights(data, weights)
-        if not isinstance(weights, Frequency | None):
-            raise ModelError(
-                "These tests count independent subjects, so weights should be "
-                "sj.Frequency(column). "
-                "With sampling weights, compare two TransitionLogit fits by lr_test."
-            )
+        panel, weights = panel_and_weights(data, as_frequency(weights))
         return cls(
             Moves.of(panel, as_moves(transitions), depth, step).weighted(weights)[0], weights
         )

@@ -1,13 +1,17 @@
 """Panels from bare sequences of states, and from tables of transition counts."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data.columns import numbers
+from sojourn.data.files import read_table
 from sojourn.data.labels import label
 from sojourn.data.panel import Panel
+from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.wording import quoted
 
@@ -49,6 +53,18 @@ def sequence_panel(sequences: Any) -> Panel:
         "state": pd.Series([state for states in lists for state in states], dtype=object),
     }
     return Panel(pd.DataFrame(columns))
+
+
+def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
+    """Counts or probabilities from a file whose first column and header name the states.
+
+    An empty cell is 0. `how` takes the options of `read_table`.
+    """
+    table = Table(read_table(path, **how))
+    if len(table.names) < 2:
+        raise DataError(f"{path} should have a column of states, then a column for each state.")
+    cells = {name: np.nan_to_num(numbers(table, name)) for name in table.names[1:]}
+    return pd.DataFrame(cells, [label(name) for name in table.frame.iloc[:, 0]])
 
 
 def as_counts(table: Any, otherwise: str = _FORMS) -> pd.DataFrame:

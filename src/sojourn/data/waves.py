@@ -139,7 +139,9 @@ def _refuse_uneven(
     def first_of(faulty: np.ndarray) -> str:
         at = int(faulty.argmax())
         visit = np.flatnonzero(within)[at]
-        others = f"; {faulty.sum():,} of the {len(gaps):,} gaps are like that" * (faulty.sum() > 1)
+        others = f"; {faulty.sum():,} of the {len(gaps):,} gaps are like that" * bool(
+            faulty.sum() > 1
+        )
         place = panel.table.where(np.array([visit, visit + 1]))
         return f"{place} are {gaps[at]:.6g} apart{others}"
 

@@ -5,6 +5,7 @@ vectorised `exp` makes this as fast as a compiled loop.
 """
 
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -25,27 +26,41 @@ class LogitRows:
         """One trial a row. Outcome 0 is the reference, and outcome j belongs to predictor j - 1."""
         return cls(1.0 * (outcomes == np.arange(1, n_predictors + 1)[:, None]))
 
+    @cached_property
+    def _others(self) -> np.ndarray:
+        return np.asarray(self.trials - _folded(np.add, self.events))
+
+    def _for_all_trials(self, values: np.ndarray) -> np.ndarray:
+        return values if np.isscalar(self.trials) and self.trials == 1 else values * self.trials
+
     def __call__(
         self, predictors: np.ndarray, order: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         # Measured from the likeliest outcome, no exponential overflows and no large terms cancel.
-        top = predictors.max(axis=0, initial=0.0)
-        predictors -= top
-        odds = np.exp(predictors)
-        total = odds.sum(axis=0) + np.exp(-top)
-        loglik = np.einsum("pn,pn->n", self.events, predictors)
-        loglik -= (self.trials - self.events.sum(axis=0)) * top + self.trials * np.log(total)
+        # Most steps work in place, as this is bound by memory traffic.
+        base = np.minimum(-_folded(np.maximum, predictors), 0.0)  # the reference, so measured
+        predictors += base
+        loglik = _folded(np.add, self.events * predictors)
+        loglik += self._others * base
+        odds, total = np.exp(predictors, out=predictors), np.exp(base, out=base)
+        total += _folded(np.add, odds)
+        loglik -= self._for_all_trials(np.log(total))
         if order == 0:
             return loglik, np.empty(0), np.empty(0)
         chances = np.divide(odds, total, out=odds)
-        expected = chances * self.trials
+        expected = self._for_all_trials(chances)
         size = len(chances)
-        curvatures = np.empty((size * (size + 1) // 2 * (order > 1), len(top)))
+        curvatures = np.empty((size * (size + 1) // 2 * (order > 1), len(total)))
         for j in range(size * (order > 1)):
             row = curvatures[j * (j + 1) // 2 :][: j + 1]
             np.multiply(chances[: j + 1], expected[j], out=row)
             row[j] -= expected[j]
         return loglik, self.events - expected, curvatures
+
+
+def _folded(operation: np.ufunc, rows: np.ndarray) -> np.ndarray:
+    """`operation.reduce(rows)`, but a lone row is not copied."""
+    return np.asarray(reduce(operation, rows))
 
 
 def logit_chances(predictors: np.ndarray) -> np.ndarray:

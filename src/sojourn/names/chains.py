@@ -1,5 +1,5 @@
 NAMES = {
-    "sojourn.data.sequences": ["sequence_panel"],
+    "sojourn.data.sequences": ["sequence_panel", "read_matrix"],
     "sojourn.processes.discrete": ["DiscreteProcess"],
     "sojourn.models.chains.chain": ["MarkovChain"],
     "sojourn.models.chains.mixture": ["MixtureTransition"],
@@ -11,6 +11,7 @@ NAMES = {
         "homogeneity_test",
         "matrix_test",
     ],
+    "sojourn.checks.chain_battery": ["check_chain"],
     "sojourn.checks.orders": ["compare_orders"],
     "sojourn.checks.association": ["association_test"],
 }

@@ -22,6 +22,7 @@ from sojourn.kernels.chain import walk_chain
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.process import Schedule, as_times
 from sojourn.processes.steps import steps_between, whole_steps
+from sojourn.summary import Summary
 
 
 class DiscreteProcess(MarkovProcess):
@@ -167,6 +168,35 @@ class DiscreteProcess(MarkovProcess):
             self._only(self._fundamental(transient)) / self.step,
             self._labels("from")[transient],
             self._labels("to")[transient],
+        )
+
+    def describe(self) -> Summary:
+        """The classes with their periods, where the chain settles, and how it gets there."""
+        classes = {s: "+".join(own) for own in self.communicating_classes() for s in own}
+        periods, recurrent = self.periods(), ~self._transient
+        states = pd.DataFrame(
+            {
+                "class": [classes[state] for state in self.states],
+                "period": periods.astype(object).where(periods.notna(), None),
+                "mean stay": self.mean_sojourn(),
+            }
+        )
+        shares = self.stationary_distributions().sum()
+        settled = states.assign(share=shares, **{"mean recurrence": self.mean_recurrence()})
+        ends = self.absorption_probabilities().add_prefix("ends in ")
+        passing = states.join(self.time_to_absorption().add_suffix(" time to end")).join(ends)
+        tables = {
+            "Recurrent states, with their long-run share of their class": settled[recurrent],
+            "Transient states": passing[~recurrent],
+        }
+        if len(self._classes) == 1:
+            tables = {name: table.drop(columns="class") for name, table in tables.items()}
+        cycles = "The chain is periodic: forecasts cycle for ever around the long-run shares."
+        return Summary(
+            "The chain in the long run",
+            {"classes": len(self._classes), "recurrent classes": len(self._closed)},
+            {name: table.reset_index() for name, table in tables.items()},
+            notes=[cycles] * bool((periods[recurrent] > 1).any()),
         )
 
 

@@ -64,7 +64,7 @@ class EvolvingProcess(Process):
         return self.rows
 
     @property
-    def _is_constant(self) -> bool:
+    def is_constant(self) -> bool:
         return not self.by_wave and self.durations is None
 
     @cached_property
@@ -76,12 +76,13 @@ class EvolvingProcess(Process):
     def _chances(self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> np.ndarray:
         last = self.memory.last
         stays = np.eye(len(self.states))[last]
-        return np.where(self.absorbing[last, None], stays, self.chances(rows, waves, durations))
+        chances = np.where(self.absorbing[last, None], stays, self.chances(rows, waves, durations))
+        return np.broadcast_to(chances, (len(rows), *stays.shape))
 
     def history_chain(self) -> DiscreteProcess:
         """The same process as an ordinary chain, whose states are the histories."""
         size = len(self.memory.last)
-        if not self._is_constant:
+        if not self.is_constant:
             raise ModelError("The chances change with time or duration, so no one matrix has them.")
         if size > _MOST_HISTORIES:
             raise ModelError(f"There are {size:,} histories; the limit is {_MOST_HISTORIES:,}.")
@@ -123,7 +124,7 @@ class EvolvingProcess(Process):
             found.append(now)
             done = wanted
         if np.isinf(times[-1]):
-            limit = self._limit if self._is_constant else self._lifetime
+            limit = self._limit if self.is_constant else self._lifetime
             found.append(limit(opening, discount))
         return _Wave(*(np.stack(values, axis=1) for values in zip(*found, strict=True)))
 
@@ -152,7 +153,7 @@ class EvolvingProcess(Process):
 
     def _chances_at(self, wave: int) -> np.ndarray:
         """As (n, stays, H, K)."""
-        if self._is_constant:
+        if self.is_constant:
             return self.constant_chances[:, None]
         durations = np.ones((self.rows, 1))
         if self.durations is not None:
@@ -207,7 +208,7 @@ class EvolvingProcess(Process):
         if self.reads_ahead:
             row = np.where(np.roll(opens, -1), row, np.roll(row, -1))
         steps, stopped = steps_between(schedule, self.step), self.absorbing[last]
-        if self._is_constant:
+        if self.is_constant:
             bounds, after = self.constant_chances.cumsum(axis=2), self.memory.after
             walk_chain(bounds, after, stopped, row, opens, steps, rng, histories)
         else:

@@ -1,6 +1,6 @@
 """The Markov chain with constant probabilities, of any order."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.graph import ARROW
+from sojourn.data.sequences import COUNT
 from sojourn.data.waves import as_step
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
@@ -44,10 +45,10 @@ class MarkovChainFit(ShareFit):
         whole = (self.counts == np.round(self.counts)).all()
         return self._by_history(self.counts.astype(int) if whole else self.counts)
 
-    def chances(self, predictors: Predictors, rows: np.ndarray, *_: np.ndarray) -> np.ndarray:  # type: ignore[override]
+    def chances(self, predictors: Predictors) -> np.ndarray:
         matrix = np.zeros((len(self.memory.last), len(self.states)))
         matrix.flat[self.cells] = self.probabilities(predictors.coefficients)
-        return np.broadcast_to(matrix, (len(rows), *matrix.shape))
+        return matrix
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """A row for each probability: term, count, estimate, se, lower, upper, status."""
@@ -94,7 +95,12 @@ class MarkovChain(Model[MarkovChainFit]):
     def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MarkovChainFit:
         """Fit to a `Panel`, or to a table of counts with rows = from. See `Model.fit`."""
         panel, weights = panel_and_weights(data, weights)
-        return super().fit(panel, weights=weights, **options)
+        fit = super().fit(panel, weights=weights, **options)
+        if panel is data:
+            return fit
+        notes = [note for note in fit.sample.notes if repr(COUNT) not in note]
+        notes.append("From a table of counts: each transition is taken as a subject of its own.")
+        return replace(fit, sample=replace(fit.sample, notes=tuple(notes)))
 
     def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
         panel, weights = panel_and_weights(data, weights)
@@ -123,6 +129,8 @@ class MarkovChain(Model[MarkovChainFit]):
         guess = (counts / counts.sum(axis=1, keepdims=True)).ravel()[cells]
         wanted = (guess > 0) | (self.order == 1 and self.transitions is not None)
         shares = Shares.chosen(keys, group, guess, wanted, options)
+        origin, target = last[cells[shares.active] // size], cells[shares.active] % size
+        fields["absorbing"][origin[origin != target]] = False  # as `fixed` may add a way out
         if len(shares.active) < len(keys):
             notes.append("Predictions take a move that was never seen to be impossible.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,29 +30,30 @@ class Timing:
     clocks: Mapping[str, float] = field(default_factory=dict)  # what each column gains in a step
     time: str | None = None  # the clock that is the panel's time
     duration: str | None = None  # the name under which formulas read the duration in state
+    lasting: tuple[int, ...] = ()  # the states whose moves depend on it
     ahead: bool = False  # covariates are read at the wave moved to
 
 
 class Predictors(dict[str, np.ndarray]):
-    """Each equation's value if that is constant, and all that is needed to find it at any wave."""
+    """Each equation's value in some rows, and what is needed to find it at later waves."""
 
-    def __init__(self, course: "Course", coefficients: np.ndarray) -> None:
-        super().__init__(Covariates.predictors(course, coefficients))
+    def __init__(self, values: Any, course: Any = None, coefficients: Any = None) -> None:
+        super().__init__(values)
         self.course, self.coefficients = course, coefficients
 
-    def at(
-        self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        if self.course.is_constant:
-            return {name: values[rows] for name, values in self.items()}
-        return self.course.at(rows, waves, durations).predictors(self.coefficients)
+    def at(self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> "Predictors":
+        if self.course is None or self.course.is_constant:
+            values = {name: own[rows] for name, own in self.items()}
+        else:
+            values = self.course.at(rows, waves, durations).predictors(self.coefficients)
+        return Predictors(values, None, self.coefficients)
 
 
 class Course(Covariates):
     """Rows of covariates as they stand at the start.
 
-    `earlier` (n, order - 1) holds the states before the start, if they are known. Given `length`,
-    the table instead holds whole paths: that many rows for each subject, one for each move.
+    `earlier` (n, order - 1) holds the states before the start, if they are known. `path` sets
+    some covariates from each of the times in its index.
     """
 
     def __init__(
@@ -61,42 +63,40 @@ class Course(Covariates):
         table: Table,
         timing: Timing,
         earlier: np.ndarray | None = None,
-        length: int | None = None,
+        path: pd.DataFrame | None = None,
     ) -> None:
-        self.timing, self.earlier, self.length = timing, earlier, length
-        self.by_wave = bool(timing.clocks or length)
+        self.timing, self.earlier = timing, earlier
+        self._path = pd.DataFrame() if path is None else path
+        self.by_wave = bool(timing.clocks or self._path.size)
         self.is_constant = not (self.by_wave or timing.duration)
         self._equations, self._keys, self._rows = equations, keys, table
-        needed = {name for equation in equations for name in equation.encoder.columns}
-        complete = all(map(table.has, needed - {timing.duration}))
+        supplied = [*self._path, *filter(None, [timing.duration])]
+        whole = table.with_columns(dict.fromkeys(supplied, np.ones(len(table))))
+        complete = all(whole.has(name) for e in equations for name in e.encoder.columns)
         # Encoding is put off until a wave is asked for, except to say which columns are lacking.
-        whole = table.with_columns(
-            {timing.duration: np.ones(len(table))} if timing.duration else {}
-        )
         super().__init__(() if complete and not self.is_constant else equations, keys, whole)
-        self.table, self.n_rows = table, len(table) // (length or 1)
-        self.durations = _durations(table, timing.duration)[::length] if timing.duration else None
-        self._clocks = {name: columns.numbers(table, name) for name in timing.clocks if not length}
+        self.table = table
+        self.durations = _durations(table, timing.duration) if timing.duration else None
+        self._clocks = {c: columns.numbers(table, c) for c in timing.clocks if c not in supplied}
         self._made: dict[bytes, Covariates] = {}
         self._room = _KEPT
 
     def predictors(self, coefficients: np.ndarray) -> Predictors:
-        return Predictors(self, coefficients)
+        return Predictors(super().predictors(coefficients), self, coefficients)
 
     def at(self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> Covariates:
         """Some rows, each so many waves on, after so many waves in the same state."""
         name = rows.tobytes() + waves.tobytes() + durations.tobytes()
         if name in self._made:
             return self._made[name]
-        timing = self.timing
-        moved = {
-            clock: values[rows] + (waves + timing.ahead) * timing.clocks[clock]
-            for clock, values in self._clocks.items()
-        }
+        timing, read = self.timing, waves + self.timing.ahead
+        moved = {c: values[rows] + read * timing.clocks[c] for c, values in self._clocks.items()}
+        for column, values in self._path.items():
+            latest = np.searchsorted(values.index, (read + 0.01) * timing.step) - 1
+            moved[column] = values.to_numpy()[latest]
         if timing.duration:
             moved[timing.duration] = durations
-        table = self._rows.take(rows * self.length + waves if self.length else rows)
-        made = Covariates(self._equations, self._keys, table.with_columns(moved))
+        made = Covariates(self._equations, self._keys, self._rows.take(rows).with_columns(moved))
         self._room -= 3 * len(rows) + sum({id(x): x.size for x in made.designs.values()}.values())
         if self._room > 0:
             self._made[name] = made
@@ -104,14 +104,14 @@ class Course(Covariates):
 
 
 def read_timing(
-    moves: Moves, names: Sequence[str], duration: str | None, ahead: bool
+    moves: Moves, readers: Mapping[str, np.ndarray], duration: str | None, ahead: bool
 ) -> tuple[Timing, list[str]]:
     """Which of the columns that formulas read move with the waves, and notes that say so."""
     panel, step = moves.panel, moves.waves.step
     ends = moves.ends[:: 1 + len(moves.ends) // _SAMPLED]
     pairs = panel.table.take(np.concatenate([ends - 1, ends]))
     clocks, varying, time = {}, [], None
-    for name in names:
+    for name in readers:
         if name == duration:
             continue
         if panel.table.resolve(name) == panel.time:
@@ -130,10 +130,11 @@ def read_timing(
     notes = [f"Each step of a prediction advances {listed(paces)}."] * bool(paces)
     if varying:
         notes.append(
-            f"{quoted(varying)} can change within a subject, but predict() keeps the value given. "
-            "For a changing value use predict_along()."
+            f"{quoted(varying)} can change within a subject, but predictions keep the value given "
+            "unless ageing= or path= changes it."
         )
-    return Timing(step, panel.time_unit, clocks, time, duration, ahead), notes
+    lasting = tuple(np.flatnonzero(readers[duration]).tolist()) if duration else ()
+    return Timing(step, panel.time_unit, clocks, time, duration, lasting, ahead), notes
 
 
 def _durations(table: Table, name: str) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import warnings
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sojourn.errors import DataError, SojournWarning
 from sojourn.estimation.problems import Problem
 from sojourn.models.chains.course import Course, Predictors, Timing
 from sojourn.models.chains.moves import Moves, run_lengths
+from sojourn.models.equations import Covariates
 from sojourn.models.states import History, StateFit
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.evolving import EvolvingProcess
@@ -42,10 +44,8 @@ class ChainFit(StateFit):
     unestimated: tuple[Problem, ...] = ()  # for those of them that may well have one
 
     @abstractmethod
-    def chances(
-        self, predictors: Predictors, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray
-    ) -> np.ndarray:
-        """The chance of each next state after each history, as `EvolvingProcess` asks for it."""
+    def chances(self, predictors: Predictors) -> np.ndarray:
+        """The chance of each next state after each history, as (rows, H, K) or (H, K)."""
 
     @property
     def step(self) -> float:
@@ -63,30 +63,71 @@ class ChainFit(StateFit):
     def process_columns(self) -> tuple[str, ...]:
         return tuple(name for name in super().process_columns if name != self.timing.duration)
 
-    def covariates(self, newdata: Any) -> Course:
-        table = newdata
-        if not isinstance(newdata, Table):
-            table = Table(pd.DataFrame(index=[0]) if newdata is None else as_frame(newdata))
-        if not len(table):
-            raise DataError("newdata has no rows.")
-        return self._course(table)
+    @property
+    def absorbing_states(self) -> tuple[str, ...]:
+        return tuple(self.states[i] for i in np.flatnonzero(self.absorbing))
 
-    def covariates_at(self, values: dict[str, Any]) -> Course:
+    @property
+    def needs_course(self) -> bool:
+        """Whether the process depends on more than one set of predictors for each row."""
+        return True
+
+    def covariates(self, newdata: Any) -> Covariates:
+        return self._course(self.new_rows(newdata), self.timing)
+
+    def covariates_along(
+        self, table: Table, speeds: Mapping[str, float], changes: pd.DataFrame
+    ) -> Covariates | None:
+        if not self.needs_course:
+            return None
+        paces = {name: speed * self.step for name, speed in speeds.items()}
+        timing = replace(self.timing, clocks={**self.timing.clocks, **paces})
+        return self._course(table, timing, path=changes)
+
+    def covariates_at(self, values: dict[str, Any]) -> Covariates:
         optional = [self.timing.duration, PREVIOUS if self.memory.order > 1 else None]
         super().covariates_at({k: v for k, v in values.items() if k not in optional})
         if np.ndim(values.get(PREVIOUS)):
             values = values | {PREVIOUS: ",".join(map(str, values[PREVIOUS]))}
-        return self.covariates(values or None)
+        return self.covariates(values)
+
+    def history_process(self, panel: Panel) -> History:
+        """Each subject goes on from their last states, and the time spent in the last."""
+        visits = super().history_process(panel).visits
+        table, earlier = self._with_past(panel.table.take(visits), panel, visits)
+        course = self._course(table, self.timing, earlier)
+        initial = np.eye(len(self.states))[self.seen_states(panel)[visits]]
+        return History(visits, lambda c: (self.process_from(course.predictors(c)), initial))
+
+    def _with_past(
+        self, table: Table, panel: Panel, visits: np.ndarray
+    ) -> tuple[Table, np.ndarray]:
+        """The rows with their durations at these visits, and the states before (-1 if unseen)."""
+        waves, codes = Waves.of(panel, self.step, pairs=False), self.seen_states(panel)
+        back = np.arange(self.memory.order - 1, 0, -1)
+        in_reach = waves.depth(codes >= 0)[visits, None] >= back
+        earlier = np.where(in_reach, codes[np.maximum(visits[:, None] - back, 0)], -1)
+        if name := self.timing.duration:
+            lasted, known = run_lengths(waves, codes, self.model.known_start)
+            table = table.with_columns({name: lasted[visits]})
+            if (unknown := ~known[visits] & np.isin(codes[visits], self.timing.lasting)).any():
+                message = (
+                    f"The start of the present stay was not seen at {table.where(unknown)}, so "
+                    "its duration is counted from the first wave seen."
+                )
+                warnings.warn(message, SojournWarning, stacklevel=2)
+        return table, earlier
 
     def _course(
-        self, table: Table, length: int | None = None, earlier: np.ndarray | None = None
-    ) -> Course:
+        self, table: Table, timing: Timing, earlier: Any = None, path: Any = None
+    ) -> Covariates:
         if earlier is None and self.memory.order > 1 and table.has(PREVIOUS):
-            earlier = self._earlier(table)[::length]
+            earlier = self._earlier(table)
         for problem in self.unestimated:
-            warnings.warn(problem.message, SojournWarning, stacklevel=4)
-        equations, keys = self.process_equations, self.estimate.keys
-        return Course(equations, keys, table, self.timing, earlier, length)
+            warnings.warn(problem.message, SojournWarning, stacklevel=1)
+        if not self.needs_course:
+            return super().covariates(table)
+        return Course(self.process_equations, self.estimate.keys, table, timing, earlier, path)
 
     def _earlier(self, table: Table) -> np.ndarray:
         codes, texts = coded(table.column(PREVIOUS))
@@ -103,47 +144,29 @@ class ChainFit(StateFit):
         """The histories that `chances` gives probabilities for."""
         return self.memory
 
-    def process_from(self, predictors: Any) -> DiscreteProcess | EvolvingProcess:
-        course, memory = predictors.course, self.process_memory()
+    def process_from(self, predictors: dict[str, np.ndarray]) -> DiscreteProcess | EvolvingProcess:
+        """Plain predictors stay as they are; those of a `Course` follow it."""
+        known = predictors if isinstance(predictors, Predictors) else Predictors(predictors)
+        course, memory = known.course, self.process_memory()
         process = EvolvingProcess(
             self.states,
             memory,
-            lambda *where: self.chances(predictors, *where),
+            lambda *where: self.chances(known.at(*where)),
             self.absorbing,
-            course.n_rows,
+            len(next(iter(known.values()))) if course is None else course.n_rows,
             self.step,
-            course.by_wave,
-            course.durations,
-            None if course.earlier is None else memory.ending_in_each_state(course.earlier),
-            self.timing.ahead,
+            reads_ahead=self.timing.ahead,
         )
-        if memory.order > 1 or not course.is_constant or self.timing.ahead:
+        if course is not None:
+            earlier = course.earlier
+            openings = None if earlier is None else memory.ending_in_each_state(earlier)
+            process = replace(
+                process, by_wave=course.by_wave, durations=course.durations, openings=openings
+            )
+        if memory.order > 1 or not process.is_constant or self.timing.ahead:
             return process
         by_state = process.constant_chances[:, np.argsort(memory.last)]
         return DiscreteProcess(by_state, self.states, step=self.step)
-
-    def history_process(self, panel: Panel) -> History:
-        """Each subject goes on from their last states, and the time they have spent in the last."""
-        visits = super().history_process(panel).visits
-        waves, codes = Waves.of(panel, self.step, pairs=False), self.seen_states(panel)
-        back = np.arange(self.memory.order - 1, 0, -1)
-        in_reach = waves.depth(codes >= 0)[visits, None] >= back
-        earlier = np.where(in_reach, codes[np.maximum(visits[:, None] - back, 0)], -1)
-        table = panel.table.take(visits)
-        if self.timing.duration:
-            lasted, known = run_lengths(waves, codes, self.model.known_start)
-            table = table.with_columns({self.timing.duration: lasted[visits]})
-            if (unknown := ~known[visits] & ~self.absorbing[codes[visits]]).any():
-                message = (
-                    f"The start of the present stay was not seen at {table.where(unknown)}, so "
-                    "its duration is counted from the first wave seen."
-                )
-                warnings.warn(message, SojournWarning, stacklevel=3)
-        course, initial = (
-            self._course(table, None, earlier),
-            np.eye(len(self.states))[codes[visits]],
-        )
-        return History(visits, lambda c: (self.process_from(course.predictors(c)), initial))
 
     def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
         """As for any model. For new subjects, covariates that advance do so in the result too."""

@@ -118,7 +118,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
             origins, states, self.shared, table, kinds, outcomes, moves.subject
         )
         ahead = self.covariates_at == "destination"
-        timing, remarks = read_timing(moves, list(readers), duration, ahead)
+        timing, remarks = read_timing(moves, readers, duration, ahead)
         notes += self._notes(moves, origins, histories[:, -1], counts) + remarks
         return Prepared(
             likelihood,

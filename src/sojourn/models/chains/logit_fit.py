@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data import columns
 from sojourn.data.graph import ARROW
-from sojourn.data.table import Table, as_frame
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import ModelError
 from sojourn.estimation.estimate import HIGH, LOW
-from sojourn.models.chains.course import Predictors
+from sojourn.models.chains.course import Course, Predictors
 from sojourn.models.chains.fit import ChainFit
 from sojourn.saving import saved
 
@@ -33,15 +31,18 @@ class TransitionLogitFit(ChainFit):
     title = "Transition regression"
     ratio_name = "Odds ratios"
 
-    def chances(
-        self, predictors: Predictors, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray
-    ) -> np.ndarray:
-        values = predictors.at(rows, waves, durations)
+    @property
+    def needs_course(self) -> bool:
+        timing = self.timing
+        return bool(self.memory.order > 1 or timing.clocks or timing.duration or timing.ahead)
+
+    def chances(self, predictors: Predictors) -> np.ndarray:
         own, shared = np.split(
-            np.array([values[equation.name] for equation in self.equations]), [len(self.targets)]
+            np.array([predictors[equation.name] for equation in self.equations]),
+            [len(self.targets)],
         )
         last = self.memory.last
-        logits = np.full((len(self.states), len(last), len(rows)), -np.inf)
+        logits = np.full((len(self.states), len(last), own.shape[1]), -np.inf)
         logits[np.append(self.references, last[len(self.references) :]), np.arange(len(last))] = 0.0
         logits[self.targets[:, 1], self.targets[:, 0]] = own
         logits[self.shared] += shared[:, None]
@@ -57,12 +58,14 @@ class TransitionLogitFit(ChainFit):
         course, names = self.covariates_at(covariates), self.memory.names(self.states)
         pairs = sorted([*map(tuple, self.targets.tolist()), *enumerate(self.references.tolist())])
         history, state = np.transpose(pairs)
-        first = np.zeros(1, dtype=int)
-        lasted = first + 1.0 if course.durations is None else course.durations
 
         def values(coefficients: np.ndarray) -> np.ndarray:
-            chances = self.chances(course.predictors(coefficients), first, first, lasted)
-            return np.asarray(chances[0, history, state])
+            predictors: Any = course.predictors(coefficients)
+            if isinstance(course, Course):
+                first = np.zeros(1, dtype=int)
+                lasted = np.ones(1) if course.durations is None else course.durations
+                predictors = predictors.at(first, first, lasted)
+            return np.asarray(self.chances(predictors)[0, history, state])
 
         moves = [names[h] + ARROW + self.states[j] for h, j in pairs]
         return self.derived(values, {"transition": moves}, "logit", level)
@@ -85,25 +88,3 @@ class TransitionLogitFit(ChainFit):
         table.loc[state == 1] = turned.loc[state == 1]
         table["equation"] = [names[h] + ARROW + self.states[0] for h in history]
         return table.set_axis(pd.Index(table["equation"] + ":" + table["term"], name="parameter"))
-
-    def predict_along(
-        self, paths: Any, *, start: Any, id: str | None = None, level: float = 0.95
-    ) -> pd.DataFrame:
-        """Occupancy after each step along given covariates, as a long table with limits.
-
-        `paths` has a row for each step in turn, with the covariates that explain that move. If
-        the column `id` names several subjects, the result is the mean of their predictions.
-        """
-        table = Table(as_frame(paths))
-        subject = np.zeros(len(table), dtype=int) if id is None else columns.groups(table, id)[0]
-        if not len(table) or subject.min() < 0 or np.ptp(lengths := np.bincount(subject)):
-            raise DataError("paths should have the same number of rows, 1 or more, for each id.")
-        course = self._course(table.take(np.argsort(subject, kind="stable")), int(lengths[0]))
-        times = self.step * np.arange(1, lengths[0] + 1)
-
-        def values(coefficients: np.ndarray) -> np.ndarray:
-            process = self.process_from(course.predictors(coefficients))
-            return np.asarray(process.occupancies(process.distribution(start), times).mean(axis=0))
-
-        labels = {"time": times.repeat(len(self.states)), "state": self.states * len(times)}
-        return self.derived(values, labels, "logit", level).drop(columns="se")

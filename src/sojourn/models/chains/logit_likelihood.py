@@ -11,10 +11,11 @@ from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW
 from sojourn.data.table import Table
 from sojourn.errors import DataError
-from sojourn.estimation.basis import Basis
+from sojourn.estimation.basis import Basis, Spread
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
 from sojourn.estimation.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.estimation.threads import parallel_map
 from sojourn.kernels.logit import LogitRows
 from sojourn.models.equations import Equation
 
@@ -30,15 +31,14 @@ class Origin(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """An origin's share of the model. Its records are its distinct rows."""
+    """An origin's share of the model. Its records are its distinct rows, and come in `runs`."""
 
     origin: Origin
     predictors: list[Predictor]
-    designs: list[np.ndarray]  # whitened, in the order of first use
     outcomes: np.ndarray  # of the records: 0 for the reference, and then as the formulas run
-    rows: np.ndarray
-    records: np.ndarray  # of each of `rows`
-    common: np.ndarray | None  # the shared design
+    records: np.ndarray  # of each of the origin's rows
+    runs: list[slice]
+    designs: list[list[np.ndarray]]  # whitened: by basis (any shared one last), and then by run
 
 
 def logit_likelihood(
@@ -73,9 +73,7 @@ def logit_likelihood(
         }
         numbers = np.zeros(len(states), dtype=np.int16)
         numbers[list(origin.formulas)] = np.arange(1, len(own) + 1)
-        blocks.append(
-            _block(origin, own, raw, numbers[outcomes[rows]], rows, common.get(origin.name))
-        )
+        blocks.append(_block(origin, own, raw, numbers[outcomes[rows]], common.get(origin.name)))
         equations += own
     layout = Layout([*(p for b in blocks for p in b.predictors), *(p for _, p in sharing.values())])
 
@@ -89,7 +87,7 @@ def logit_likelihood(
             np.bincount(block.outcomes[block.records], minlength=len(block.predictors) + 1) + 0.5
         )
         levels += np.log(tally[1:] / tally[0]).tolist()
-    units = subject[np.concatenate([block.rows for block in blocks])]
+    units = subject[np.concatenate([rows for _, rows in live])]
     likelihood = Likelihood(
         layout,
         parts,
@@ -141,52 +139,52 @@ def _block(
     equations: list[Equation],
     designs: dict[str, np.ndarray],
     outcomes: np.ndarray,
-    rows: np.ndarray,
     common: np.ndarray | None,
 ) -> _Block:
-    matrices = [*designs.values(), *([] if common is None else [common])]
-    examples, records = pool([outcomes, *(row for matrix in matrices for row in matrix)]) or (
-        slice(None),
-        np.arange(len(rows)),
-    )
+    shared = [] if common is None else [common]
+    pooled = pool([outcomes, *(row for matrix in [*designs.values(), *shared] for row in matrix)])
+    examples, records = pooled or (slice(None), np.arange(len(outcomes)))
+    outcomes = outcomes[examples]
+    own = runs(len(outcomes), int(np.clip(2**19 // len(equations) ** 2, 256, _PART_ROWS)))
     whitened = {}
     for text, design in designs.items():
-        if not design.any():
+        if not design[0].any() and not design.any():
             raise DataError(f"Every term of {text!r} is 0 in the rows from {origin.name!r}.")
-        whitened[text] = Basis.of(design[:, examples])
+        whitened[text] = _whitened(design[:, examples], own)
     predictors = [
         Predictor(equation.name, equation.keys, whitened[text][0], quantity="odds")
         for equation, text in zip(equations, origin.formulas.values(), strict=True)
     ]
-    own = [matrix for _, matrix in whitened.values()]
-    common = None if common is None else common[:, examples]
-    return _Block(origin, predictors, own, outcomes[examples], rows, records, common)
+    pieces = [piece for _, piece in whitened.values()]
+    pieces += [[z[:, run].copy() for run in own] for z in (z[:, examples] for z in shared)]
+    return _Block(origin, predictors, outcomes, records, own, pieces)
+
+
+def _whitened(design: np.ndarray, own: list[slice]) -> tuple[Basis, list[np.ndarray]]:
+    """`Basis.of`, a run at a time: that needs no second copy, and threads can share it."""
+    basis = Basis.spanning(Spread.merged(parallel_map(lambda run: Spread.of(design[:, run]), own)))
+    measured = parallel_map(lambda run: basis.measured_on(design[:, run]), own)
+    reach = np.max([part.reach for part, _ in measured], axis=0)
+    return replace(basis, reach=reach), [piece for _, piece in measured]
 
 
 def _parts(block: _Block, layout: Layout, first: int, sharing: list[int]) -> list[Part]:
-    size, designs = len(block.predictors), block.designs
-    if block.common is None:
+    size, total = len(block.predictors), len(layout.predictors)
+    kernels = [LogitRows.of_outcomes(block.outcomes[run], size) for run in block.runs]
+    pieces = list(zip(zip(*block.designs, strict=True), kernels, strict=True))
+    if not sharing:
         wiring = Wiring(layout, slice(first, first + size))
-    else:
-        chosen = [
-            *range(first, first + size),
-            *range(len(layout.spans) - len(sharing), len(layout.spans)),
-        ]
-        wiring = Wiring(Layout([layout.predictors[p] for p in chosen]))
-        slots = np.r_[tuple(layout.spans[p] for p in chosen)]
-        # A move's log odds gain the shared effect on its state, less that on the reference.
-        effects = 1.0 * np.equal.outer([block.origin.reference, *block.origin.formulas], sharing)
-        mixing = np.hstack([np.eye(size), effects[1:] - effects[0]])
-        designs = [*designs, block.common]
-    parts: list[Part] = []
-    for run in runs(len(block.outcomes), int(np.clip(2**19 // size**2, 256, _PART_ROWS))):
-        kernel = LogitRows.of_outcomes(block.outcomes[run], size)
-        own = [np.ascontiguousarray(design[:, run]) for design in designs]
-        if block.common is None:
-            parts.append(RowPart(wiring, own, kernel))
-        else:
-            parts.append(_Scattered(RowPart(wiring, own, _Mixed(kernel, mixing)), slots))
-    return parts
+        return [RowPart(wiring, designs, kernel) for designs, kernel in pieces]
+    chosen = [*range(first, first + size), *range(total - len(sharing), total)]
+    wiring = Wiring(Layout([layout.predictors[p] for p in chosen]))
+    slots = np.r_[tuple(layout.spans[p] for p in chosen)]
+    # A move's log odds gain the shared effect on its state, less that on the reference.
+    effects = 1.0 * np.equal.outer([block.origin.reference, *block.origin.formulas], sharing)
+    mixing = np.hstack([np.eye(size), effects[1:] - effects[0]])
+    return [
+        _Scattered(RowPart(wiring, designs, _Mixed(kernel, mixing)), slots)
+        for designs, kernel in pieces
+    ]
 
 
 @dataclass(frozen=True, eq=False)

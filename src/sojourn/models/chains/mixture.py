@@ -55,11 +55,10 @@ class MixtureTransitionFit(ShareFit):
     def process_memory(self) -> Memory:
         return self.memory.complete
 
-    def chances(self, predictors: Predictors, rows: np.ndarray, *_: np.ndarray) -> np.ndarray:  # type: ignore[override]
+    def chances(self, predictors: Predictors) -> np.ndarray:
         weights, matrix = self._split(predictors.coefficients)
         lags = self.process_memory().histories.T[::-1]
-        chances = sum(weight * matrix[lag] for weight, lag in zip(weights, lags, strict=True))
-        return np.broadcast_to(chances, (len(rows), *np.shape(chances)))
+        return np.asarray(sum(w * matrix[lag] for w, lag in zip(weights, lags, strict=True)))
 
 
 @saved

@@ -21,6 +21,10 @@ from sojourn.wording import counted
 MOST_ORDER = 50
 
 
+class ShortRecords(DataError):
+    """No record is long enough for what was asked."""
+
+
 def as_order(order: Any, name: str = "order", least: int = 1) -> int:
     if not (isinstance(order, numbers.Integral) and least <= int(order) <= MOST_ORDER):
         raise ModelError(
@@ -97,7 +101,7 @@ class Moves:
             )
         ends = np.flatnonzero(depths >= depth)
         if not len(ends):
-            raise DataError(" ".join([f"No subject has {depth + 1} waves in a row.", *dropped]))
+            raise ShortRecords(" ".join([f"No subject has {depth + 1} waves in a row.", *dropped]))
         notes = [note for note in panel.notes if note not in dropped]
         return cls(
             waves, states, declared, codes, ends, (*notes, *waves.notes, *respelled), tuple(dropped)
@@ -121,9 +125,13 @@ class Moves:
         """The row that each transition starts from."""
         return self.panel.table.take(self.ends - 1)
 
+    @cached_property
+    def _end_states(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.codes[self.ends], self.codes[self.ends - 1]
+
     def lagged(self, lag: int) -> np.ndarray:
         """The state `lag` waves before each transition's end: 0 is where to, and 1 where from."""
-        return self.codes[self.ends - lag]
+        return self._end_states[lag] if lag < 2 else self.codes[self.ends - lag]
 
     def histories(self, oldest: int, newest: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each transition's kind of history over these lags, and the kinds seen, in order."""

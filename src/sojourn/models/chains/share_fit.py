@@ -15,6 +15,7 @@ from sojourn.estimation.estimate import FIXED, FREE, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.proportions import score_limits
 from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
+from sojourn.models.equations import Covariates
 from sojourn.models.fit import Fit
 from sojourn.wording import choices
 
@@ -28,6 +29,10 @@ class ShareFit(ChainFit):
 
     shares: Shares
     trials: np.ndarray  # for each group, the binomial sample size if there is one, else NaN
+
+    @property
+    def mean_covariates(self) -> Covariates:
+        return self.covariates(None)
 
     def probabilities(self, coefficients: np.ndarray) -> np.ndarray:
         """The values of `params` at these coefficients, with exact zeros on a boundary."""

@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import chain_options, options
+from sojourn.cli.output import fitted, show, show_fit
+
+
+@click.command("chain")
+@click.argument("file", type=options.FILE)
+@options.panel
+@chain_options.counts
+@chain_options.chain
+@click.option("--mixture", is_flag=True, help="Fit Raftery's mixture of the last --order lags.")
+@click.option("--long-run", is_flag=True, help="Add classes, periods and where the chain settles.")
+@options.fitting
+@options.as_json
+def command(
+    file: Path,
+    reading: dict[str, Any],
+    counts: bool,
+    chain: dict[str, Any],
+    mixture: bool,
+    long_run: bool,
+    fitting: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Estimate a Markov chain in discrete time.
+
+    \b
+    Examples:
+      sojourn chain waves.csv --transitions "S->I,I->R,R->S" --long-run
+      sojourn chain survey.csv --wide y1..y4 --order 2
+      sojourn chain table.csv --counts
+    """
+    if mixture and ("transitions" in chain or counts):
+        raise click.UsageError("--mixture takes neither --transitions nor --counts.")
+    model = (sj.MixtureTransition if mixture else sj.MarkovChain)(**chain)
+    fit = fitted(model, chain_options.read(file, reading, counts), fitting)
+    if not long_run:
+        return show_fit(fit, as_json)
+    process = fit.process()
+    summary = (process if model.order == 1 else process.history_chain()).describe()
+    show_fit(fit, as_json, long_run=summary)
+    if not as_json:
+        show(f"\n{summary}", False)

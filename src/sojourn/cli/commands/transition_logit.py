@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import chain_options, options
+from sojourn.cli.output import fitted, show, show_fit
+
+
+@click.command("transition-logit")
+@click.argument("file", type=options.FILE)
+@options.panel
+@options.formula
+@chain_options.chain
+@options.gathered(
+    "terms",
+    options.flag("shared", metavar="FORMULA", help="Terms with one effect whatever the origin."),
+    options.flag(
+        "covariates_at",
+        type=click.Choice(["origin", "destination"]),
+        help="The wave whose covariates explain a move. Default: origin.",
+    ),
+    options.flag("known_start", is_flag=True, help="For duration: records begin on entry."),
+)
+@click.option("--original", is_flag=True, help="Add the Muenz-Rubinstein form: 0->0 and 1->0.")
+@options.fitting
+@options.as_json
+def command(
+    file: Path,
+    reading: dict[str, Any],
+    formula: Any,
+    chain: dict[str, Any],
+    terms: dict[str, Any],
+    original: bool,
+    fitting: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Regress the moves between waves on covariates, time and duration in state.
+
+    \b
+    Example:
+      sojourn transition-logit waves.csv --formula "~ age + sex + log(duration)"
+    """
+    fit = fitted(
+        sj.TransitionLogit(formula, **chain, **terms), sj.read_panel(file, **reading), fitting
+    )
+    if not original:
+        return show_fit(fit, as_json)
+    from sojourn.summary import Summary
+
+    table = fit.muenz_rubinstein()
+    show_fit(fit, as_json, muenz_rubinstein=table)
+    if not as_json:
+        tables = {
+            f"Log odds of {fit.states[0]!r} at the next wave, with 95% limits": table.replace(
+                {"status": {"free": ""}}
+            )
+        }
+        show(f"\n{Summary('Muenz-Rubinstein form', tables=tables)}", False)
