@@ -254,7 +254,9 @@ def _check_is_factor(name: str, table: Table, codes: np.ndarray, seen: tuple[str
             f"look like amounts or dates. Make them plain numbers, or write factor({name})."
         )
     if variants := case_variants(seen):
-        raise DataError(f"Levels of {name!r} differ only in case: {quoted(variants)}. {remedy}")
+        raise DataError(
+            f"Levels of {name!r} differ only in case or a final stop: {quoted(variants)}. {remedy}"
+        )
 
 
 def _levels(factor: Expression, seen: tuple[str, ...]) -> tuple[str, ...]:

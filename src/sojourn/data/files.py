@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import numerals, stored
-from sojourn.data.cells import Grid, Request, typed
+from sojourn.data.cells import Grid, Request, Words, typed
 from sojourn.data.delimited import read_delimited
 from sojourn.data.header import Rows, Wanted
-from sojourn.data.labels import label, tidy
+from sojourn.data.labels import folded, label, tidy
 from sojourn.data.table import origin_of, with_origin
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.wording import counted
 
 _READERS: dict[str, Callable[[Path, Request], Grid]] = {
@@ -24,6 +25,7 @@ _READERS: dict[str, Callable[[Path, Request], Grid]] = {
     **dict.fromkeys([".parquet", ".pq"], stored.read_parquet),
     **dict.fromkeys(stored.STATISTICAL, stored.read_statistical),
 }
+_TOTALS = ("total", "totals", "grand total")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -74,6 +76,13 @@ def read_table(
     if above := sum(any(map(str.strip, row)) for row in grid.preamble):
         notes.append(f"Skipped {counted(above, 'line')} of text above the header.")
     frame = _frame(grid, request)
+    if len(frame) > 1 and _ends_in_totals(frame.iloc[:, 0]):
+        message = f"Left out {frame.index.name} {frame.index[-1]} of {path}, a row of totals."
+        warnings.warn(message, SojournWarning, stacklevel=2)
+        frame = frame.iloc[:-1].copy()
+        frame.isetitem(
+            0, typed(frame.columns[0], Words.of(frame.iloc[:, 0]), request, grid.decimal)
+        )
     if frame.empty:
         raise DataError(f"{path} has a header, but no rows below it.")
     return with_origin(
@@ -88,6 +97,12 @@ def read_table(
 def preamble(frame: pd.DataFrame) -> Rows:
     """The rows above the header of a frame from `read_table`."""
     return json.loads(origin_of(frame).preamble)
+
+
+def _ends_in_totals(first: pd.Series) -> bool:
+    last = first.iloc[-1]
+    is_title = isinstance(last, str) and folded(last).rstrip(":") in _TOTALS
+    return is_title and first.dtype != "category" and (first == last).sum() == 1
 
 
 def _words(words: Any) -> frozenset[str]:

@@ -30,9 +30,13 @@ def parse_transitions(transitions: Any, *, staying: bool = False) -> tuple[str, 
         raise ModelError("The list of transitions is empty. Write them as in 'well->ill'.")
     if not staying and (loops := [a for a, b in pairs if a == b]):
         raise ModelError(f"Remove '{loops[0]}->{loops[0]}': staying in a state is always allowed.")
-    if len({state for pair in pairs for state in pair}) > limits.STATES:
-        raise ModelError(f"A model may have {limits.STATES} states at most.")
+    _check_count(len({state for pair in pairs for state in pair}))
     return tuple(a + ARROW + b for a, b in pairs)
+
+
+def _check_count(states: int) -> None:
+    if states > limits.STATES:
+        raise ModelError(f"A model may have {limits.STATES} states at most, not {states:,}.")
 
 
 def _pairs(item: Any) -> list[tuple[str, str]]:
@@ -42,8 +46,9 @@ def _pairs(item: Any) -> list[tuple[str, str]]:
         parts = [item[0], ARROW, item[1]]
     else:
         parts = []
-    states = [label(part) for part in parts[::2]]
-    if len(states) < 2 or not all(states) or any(ARROW in state for state in states):
+    states = ["" if part is None else label(part) for part in parts[::2]]
+    # After a final "<", the arrow would read as one that points both ways.
+    if len(states) < 2 or any(not s or ARROW in s or s.endswith("<") for s in states):
         raise ModelError(f"Cannot read the transition {item!r}. Write it as in 'well->ill'.")
     pairs = []
     for (a, b), arrow in zip(itertools.pairwise(states), parts[1::2], strict=True):
@@ -121,4 +126,6 @@ def competing_risks(start: Any, causes: Any) -> list[str]:
 
 def all_transitions(states: Any) -> list[str]:
     """Transitions between every two states, both ways."""
-    return [a + ARROW + b for a, b in itertools.permutations(as_labels(states), 2)]
+    names = as_labels(states)
+    _check_count(len(names))
+    return [a + ARROW + b for a, b in itertools.permutations(names, 2)]

@@ -85,8 +85,8 @@ def matching(name: str, known: Sequence[str]) -> str | None:
 
 
 def case_variants(labels: Iterable[str]) -> list[str]:
-    """The labels that differ from another only in letter case."""
+    """The labels that differ from another only in letter case or a final full stop."""
     groups = defaultdict(list)
     for name in labels:
-        groups[folded(name)].append(name)
+        groups[folded(name).rstrip(".")].append(name)
     return [name for group in groups.values() if len(group) > 1 for name in group]

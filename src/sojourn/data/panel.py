@@ -19,6 +19,8 @@ from sojourn.errors import DataError, ModelError
 from sojourn.summary import Summary
 from sojourn.wording import counted, listed, quoted
 
+_SERIAL_DAYS = (25_569, 55_153)  # 1970 to 2050, as spreadsheets count
+
 
 class Panel:
     """One row for each visit of each subject, in any order.
@@ -143,6 +145,11 @@ class Panel:
         if self.origin is not None:
             unit = f"{self.time_unit}{' of 365.25 days' * (self.time_unit == 'years')}"
             notes.append(f"Time is in {unit} since {self.origin:%Y-%m-%d}.")
+        elif _SERIAL_DAYS[0] < self.times.min() and self.times.max() < _SERIAL_DAYS[1]:
+            notes.append(
+                f"{self.time!r} looks like a spreadsheet's numbers for dates, so time is in days. "
+                "For another unit, format the column as dates."
+            )
         return [*notes, *self.dropped]
 
     @cached_property
@@ -176,7 +183,8 @@ class Panel:
         if variants := case_variants(self.labels):
             rarest = min(variants, key=lambda name: (self.codes == self.labels.index(name)).sum())
             raise DataError(
-                f"Some states differ only in letter case: {quoted(variants, 12)}; see "
+                f"Some states differ only in letter case or a final stop: {quoted(variants, 12)}; "
+                f"see "
                 f"{self.table.where(self.codes == self.labels.index(rarest))}. Spell each state "
                 "one way, or name the transitions, whose spelling is then used."
             )
@@ -239,14 +247,24 @@ class Panel:
 
 def _order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
     """The order by subject and time, or None if the rows already have it."""
-    step = np.diff(subject)
-    if (step >= 0).all() and ((step > 0) | (times[1:] >= times[:-1])).all():
+    if _is_ordered(subject, times):
         return None
-    # Sorting values is several times faster than sorting positions, so the key carries its own.
-    by_time, bits = np.argsort(times), len(times).bit_length()
-    keys = (subject[by_time].astype(np.int64) << bits) | np.arange(len(times))
-    keys.sort()
-    return by_time[keys & ((1 << bits) - 1)]
+    order = _stable_order(subject)  # enough where each subject's rows already run forwards
+    if _is_ordered(subject[order], times[order]):
+        return order
+    by_time = np.argsort(times)
+    return by_time[_stable_order(subject[by_time])]
+
+
+def _is_ordered(subject: np.ndarray, times: np.ndarray) -> bool:
+    step = np.diff(subject)
+    return bool((step >= 0).all() and ((step > 0) | (times[1:] >= times[:-1])).all())
+
+
+def _stable_order(codes: np.ndarray) -> np.ndarray:
+    # Sorting values is several times faster than `argsort`, so each carries its own position.
+    bits = len(codes).bit_length()
+    return np.sort((codes.astype(np.int64) << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
 def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
