@@ -55,6 +55,16 @@ def plain(n, rates, rng):
     }
 
 
+def rare(rng):
+    """A move that is rare, and is never seen directly as death may follow an unseen illness."""
+    fit = sj.MultiState(list(RARE)).fit(sj.Panel(yearly_visits(rng, 500, RARE, 0.0)[0]))
+    outcomes = {}
+    for method in ("wald", "profile"):
+        lower, upper = np.exp(fit.confint(method=method, params="1->3:Intercept").iloc[0])
+        outcomes[f"the rare rate, {method} limits", "coverage"] = lower <= RARE["1->3"] <= upper
+    return outcomes
+
+
 def weighted(rng):
     """The ill are sampled three times as often, judged by their last visit."""
     frame, _ = yearly_visits(rng, 1200, ILLNESS)
@@ -86,6 +96,7 @@ STUDIES = [
     Study("MultiState, 80 subjects, drop-out", partial(plain, 80, ILLNESS), 600),
     Study("MultiState, 500 subjects, drop-out", partial(plain, 500, ILLNESS), 600),
     Study("MultiState, 500 subjects, a rare transition", partial(plain, 500, RARE), 400),
+    Study("MultiState, 500 subjects, a rare transition alone", rare, 600),
     Study("MultiState, informative sampling weights", weighted, 600),
     Study("MultiState, 12 clusters", partial(clustered, 12), 600),
     Study("MultiState, 40 clusters", partial(clustered, 40), 600),

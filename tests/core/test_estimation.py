@@ -129,7 +129,8 @@ def test_any_thread_count_gives_the_same_bits(monkeypatch):
         fits.append(ILLNESS.fit(panel))
     assert fits[0].loglik == fits[1].loglik
     assert fits[0].cov.equals(fits[1].cov)
-    direct = ILLNESS.fit(panel, control=sj.Control(restarts=1))
+    monkeypatch.setattr("sojourn.estimation.search._sampled", lambda objective: None)
+    direct = ILLNESS.fit(panel)
     pd.testing.assert_series_equal(fits[0].params, direct.params, rtol=1e-6)
 
 

@@ -37,7 +37,7 @@ def newton(
 ) -> Optimum:
     """Climb from `start`, moving only along the orthonormal columns of `within` if given."""
     point = objective.point(start)
-    radius, concave, extra, polished = _RADIUS[0], True, 0, False
+    radius, concave, extra, polished = _RADIUS[0], True, 0, tolerance > TOLERANCE
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:
             break

@@ -32,9 +32,9 @@ def profile_limit(
     distance, u = min(1.0, 4 * unit), base + min(1.0, 4 * unit) * step
     higher = None
     for _ in range(80):
-        refit = newton(objective, u, tolerance=1e-7, within=others)
+        refit = newton(objective, u, tolerance=1e-5, within=others)
         fallen, slope = top - refit.loglik, -float(refit.point.gradient @ step)
-        if higher is None and fallen < -max(1e-5, 100 * noise(top)):
+        if higher is None and fallen < -max(1e-4, 100 * noise(top)):
             higher = refit.u
         if fallen < loss:
             inside, inner = distance, refit.u
@@ -46,7 +46,7 @@ def profile_limit(
             if 1e-9 < fallen < np.inf and slope > 0
             else stride
         )
-        if abs(fallen - loss) < 1e-4 or outside - inside < 1e-7 * distance:
+        if abs(fallen - loss) < 1e-3 or outside - inside < 1e-7 * distance:
             u = refit.u + (move if abs(move) < 1e-2 * distance else 0.0) * step
             return Limit(
                 float(coordinates.coefficients(u)[key]) if refit.converged else np.nan, u, higher

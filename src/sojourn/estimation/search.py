@@ -1,6 +1,7 @@
 """The best optimum: one climb, and seeded restarts only when that one gives cause."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,9 @@ _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
 _SAME = 1e-3  # optima this close in log-likelihood count as one
 _MOST = 24  # restarts when there are several optima
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
-_SAMPLED_FROM = 24  # with this many parts, the neighbourhood is found on a sample of them
+_FIRM = 0.3  # a curvature that pins a direction to within a unit or two
+_HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
+_SAMPLED_FROM = 16  # with this many parts, the neighbourhood is found on a sample of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,24 +37,29 @@ class Control:
 
 def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum:
     """Maximise from the working coefficients `start`."""
-    likelihood = objective.likelihood
+    likelihood, climb = objective.likelihood, partial(newton, max_iterations=control.max_iterations)
     first = objective.coordinates.nearest(start)
-    if (near := _from_sample(objective, start, control)) is not None:
-        best = newton(objective, near, max_iterations=control.max_iterations)
-        if _is_interior(objective, best):
-            return best
-    best = newton(objective, first, max_iterations=control.max_iterations)
     if not objective.coordinates.size:
-        return best
+        return climb(objective, first)
+    sample = _sampled(objective)
+    scouted = sample and climb(sample, first, tolerance=_ROUGH)
+    best = climb(objective, _informed(first, scouted) if scouted else first)
     several = False
 
     def consider(working: np.ndarray) -> None:
         nonlocal best, several
         u = objective.coordinates.nearest(working)
-        other = newton(objective, u, tolerance=_ROUGH, max_iterations=control.max_iterations)
+        if sample and scouted and best.loglik > -np.inf:
+            other = climb(sample, u, tolerance=_ROUGH)
+            gain = other.loglik - scouted.loglik
+            if abs(gain) < _SAME or gain < -_HOPELESS:
+                several |= gain < -_HOPELESS
+                return
+            u = _informed(u, other)
+        other = climb(objective, u, tolerance=_ROUGH)
         several |= abs(other.loglik - best.loglik) > _SAME
         if other.loglik > best.loglik + 1e-6:
-            other = newton(objective, other.u, max_iterations=control.max_iterations)
+            other = climb(objective, other.u)
             if not is_degenerate(objective, other, best):
                 best = other
 
@@ -72,25 +80,26 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
     return best
 
 
-def _from_sample(objective: Objective, start: np.ndarray, control: Control) -> np.ndarray | None:
-    """The optimum of every few parts, if it is clean. That spares most passes over large data."""
+def _sampled(objective: Objective) -> Objective | None:
+    """Every few parts of large data. Climbing there first spares most passes over the whole."""
     likelihood = objective.likelihood
-    if len(likelihood.parts) < _SAMPLED_FROM or control.restarts:
+    if len(likelihood.parts) < _SAMPLED_FROM:
         return None
     every = slice(None, None, max(8, len(likelihood.parts) // 24))
     parts = replace(likelihood, parts=likelihood.parts[every])
-    sample = replace(objective, likelihood=parts, weights=objective.weights[every])
-    optimum = search(sample, start, control)
-    return optimum.u if _is_interior(sample, optimum) else None
+    return replace(objective, likelihood=parts, weights=objective.weights[every])
 
 
-def _is_interior(objective: Objective, optimum: Optimum) -> bool:
-    return optimum.converged and not Spectrum(objective.coordinates, optimum.point).flat.size
+def _informed(start: np.ndarray, scouted: Optimum) -> np.ndarray:
+    """`start`, moved to a sample's optimum in those directions that the sample pins down."""
+    curvature, axes = np.linalg.eigh(scouted.point.information)
+    firm = axes[:, curvature > _FIRM]
+    return start + firm @ ((scouted.u - start) @ firm)
 
 
 def _is_firm(objective: Objective, optimum: Optimum) -> bool:
     """Whether the data pin every combination of the predictors to within a unit or so."""
-    return optimum.converged and np.linalg.eigvalsh(optimum.point.information)[0] > 0.3
+    return optimum.converged and np.linalg.eigvalsh(optimum.point.information)[0] > _FIRM
 
 
 def _gives_cause(objective: Objective, optimum: Optimum) -> bool:
