@@ -1,0 +1,1 @@
+"""Rates, tests and the decision procedure for continuously observed bouts."""

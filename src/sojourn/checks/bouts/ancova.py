@@ -1,0 +1,136 @@
+"""Weighted analysis of covariance on the log rates of individuals."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.bouts.arguments import check_choice, check_probability
+from sojourn.checks.bouts.strata import Strata
+from sojourn.checks.bouts.tallies import Quantity, tally
+from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.design import INTERCEPT, Encoder, learn, missing
+from sojourn.data.formula import parse
+from sojourn.errors import DataError, ModelError
+from sojourn.wording import counted, quoted
+
+
+def rate_ancova(
+    bouts: Bouts, of: Any, formula: str, *, weights: str = "random", level: float = 0.95
+) -> TestResult:
+    """Regress each individual's log rate on covariates, and test them all by F.
+
+    `of` is a state, for its termination rate, or `"from->to"`. A log rate from n events has
+    variance 1/n. `weights="events"` weights by n; `"random"` first adds the variance between
+    individuals (DerSimonian and Laird), which keeps the level when n is very unequal. Either way
+    the scale is estimated from the residuals, so individuals are the replicates.
+
+    `table` has the coefficients, which are log rate ratios. `details` has a test of each term given
+    the others, and `Q`, which tests for variation between individuals beyond the formula.
+    """
+    from scipy.special import fdtrc, stdtr, stdtrit
+
+    check_choice("weights", weights, ("random", "events"))
+    check_probability("level", level)
+    quantity = Quantity.named(of, as_bouts(bouts))
+    encoder, design, events, time, notes = _rows(bouts, quantity, formula)
+    log_rates, residual_df = np.log(events / time), len(design) - design.shape[1]
+    _, inverse, q = _least_squares(design, log_rates, events)
+    leverages = events * np.einsum("ij,jk,ik->i", design, inverse, design)
+    between = max(q - residual_df, 0.0) / (events @ (1 - leverages))
+    weight = events if weights == "events" else 1 / (1 / events + between)
+    estimate, inverse, squares = _least_squares(design, log_rates, weight)
+    if squares < 1e-20 * weight.sum():
+        raise DataError("The formula fits the rates exactly, so their scatter cannot be estimated.")
+    cov = inverse * squares / residual_df
+
+    def f_test(names: Any) -> tuple[float, float]:
+        own = [encoder.names.index(name) for name in names]
+        value = estimate[own] @ np.linalg.solve(cov[np.ix_(own, own)], estimate[own]) / len(own)
+        return float(value), float(fdtrc(len(own), residual_df, value))
+
+    se = np.sqrt(np.diag(cov))
+    reach = stdtrit(residual_df, 0.5 + level / 2) * se
+    table = pd.DataFrame(
+        {
+            "term": encoder.names,
+            "estimate": estimate,
+            "se": se,
+            "lower": estimate - reach,
+            "upper": estimate + reach,
+            "pvalue": 2 * stdtr(residual_df, -np.abs(estimate / se)),
+        }
+    )
+    terms = {term: names for term, names in encoder.terms.items() if term != INTERCEPT}
+    details = {
+        "residual df": residual_df,
+        **{f"{term} pvalue": f_test(names)[1] for term, names in terms.items()},
+        "Q": q,
+        "Q pvalue": chi_square_tail(q, residual_df),
+        "sd between individuals": float(np.sqrt(between)),
+    }
+    tested = [name for names in terms.values() for name in names]
+    statistic, pvalue = f_test(tested) if tested else (np.nan, np.nan)
+    name = f"Analysis of covariance on the log rate of {quantity.name(bouts)!r}"
+    return TestResult(name, statistic, len(tested), pvalue, "F", details, table, notes)
+
+
+def _rows(
+    bouts: Bouts, quantity: Quantity, formula: str
+) -> tuple[Encoder, np.ndarray, np.ndarray, np.ndarray, tuple[str, ...]]:
+    """The design, events and time, with a row for each individual and setting of the covariates."""
+    parsed, individuals = parse(formula), bouts.n_records
+    bouts = bouts.pieces(parsed.columns)
+    if not (bouts.codes == quantity.source).any():
+        raise DataError(f"No time is spent in {bouts.states[quantity.source]!r}.")
+    bouts = bouts.take(bouts.codes == quantity.source)
+    if (gaps := missing(bouts.table, parsed.columns)).any():
+        raise DataError(
+            f"A covariate is missing at {bouts.table.where(gaps)}. Fill it in, or remove those "
+            f"records."
+        )
+    settings = (pd.factorize(bouts.table.column(name))[0] for name in parsed.columns)
+    cells = Strata(bouts.record, *settings)
+    rows = bouts.table.take(cells.members[cells.bounds[:-1]])
+    if len(cells) > bouts.n_records and bouts.id.casefold() not in map(
+        str.casefold, parsed.columns
+    ):
+        raise ModelError(
+            "The covariates change within individuals, whose rows are then not independent. Add "
+            f"factor({bouts.id}) to the formula, or fit SemiMarkov('exponential', formula)."
+        )
+    events, time = (part[:, 0] for part in tally(bouts, cells, [quantity]))
+    if not events.all():
+        raise DataError(
+            f"A log rate needs an event, and {quantity.name(bouts)!r} has none at "
+            f"{rows.where(events == 0)}. Use compare_rates or SemiMarkov('exponential', formula)."
+        )
+    encoder, design = learn(parsed, rows)
+    if len(cells) <= len(design):
+        raise DataError(
+            f"{counted(len(cells), 'log rate')} cannot support "
+            f"{counted(len(design), 'coefficient')} "
+            "and an error. Use fewer terms or more individuals."
+        )
+    pivots = np.abs(np.diag(np.linalg.qr(design.T, mode="r")))
+    if (redundant := pivots <= 1e-9 * np.linalg.norm(design, axis=1)).any():
+        names = np.array(encoder.names)[redundant]
+        raise ModelError(f"{quoted(names)} adds nothing to the terms before it. Remove it.")
+    absent = individuals - bouts.n_records
+    notes = (f"Left out {counted(absent, 'individual')} never seen in the state.",) * (absent > 0)
+    return encoder, design.T, events, time, notes
+
+
+def _least_squares(
+    design: np.ndarray, response: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The coefficients, the inverse of X'WX, and the weighted sum of squared residuals."""
+    q, r = np.linalg.qr(design * np.sqrt(weights)[:, None])
+    inverse_root = np.linalg.inv(r)
+    estimate = inverse_root @ (q.T @ (response * np.sqrt(weights)))
+    return (
+        estimate,
+        inverse_root @ inverse_root.T,
+        float(weights @ (response - design @ estimate) ** 2),
+    )

@@ -1,0 +1,17 @@
+"""Refusing a mistaken argument before any work is done."""
+
+import numbers
+from collections.abc import Collection
+
+from sojourn.errors import ModelError
+from sojourn.wording import choices
+
+
+def check_choice(name: str, value: object, known: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in known:
+        raise ModelError(f"{name} cannot be {value!r}. {choices(str(value), list(known))}")
+
+
+def check_probability(name: str, value: float) -> None:
+    if not (isinstance(value, numbers.Real) and 0 < value < 1):
+        raise ModelError(f"{name} should lie between 0 and 1, not {value!r}.")
