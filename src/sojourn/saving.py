@@ -32,6 +32,8 @@ def saved(cls: Class) -> Class:
 
     Loading checks each field against its type hint, and then `is_consistent` if the class has it.
     """
+    if _CLASSES.get(cls.__name__, cls).__module__ != cls.__module__:
+        raise TypeError(f"Two saved classes are called {cls.__name__}")
     _CLASSES[cls.__name__] = cls
     return cls
 

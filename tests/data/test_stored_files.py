@@ -66,6 +66,15 @@ def test_choosing_a_sheet(tmp_path):
     assert "not 'b'" in sj.read_panel(workbook(path, a=rows, b=rows)).notes[0]
 
 
+def test_an_id_merged_down_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["id", "time", "state"], [7, 0, "a"], [None, 1, "b"]]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "a.xlsx")
+    assert read_table(tmp_path / "a.xlsx")["id"].tolist() == [7, 7]
+
+
 def test_clock_cells(tmp_path):
     times = [datetime.time(0, 1, 30), datetime.timedelta(hours=25, seconds=1.5)]
     rows = [["id", "time", "state"], *([1, time, "a"] for time in times)]

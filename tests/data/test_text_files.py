@@ -115,7 +115,7 @@ def test_a_short_file_with_one_accent(saved, word, encoding):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_an_accent_far_down_the_file(saved, encoding):
-    text = "id,state\n" + "1,well\n" * 50_000 + "2,guéri\n"
+    text = "id,state\n" + "1,well\n" * 200_000 + "2,guéri\n"
     assert read_table(saved(text.encode(encoding)))["state"].iloc[-1] == "guéri"
 
 

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import itertools
+import mmap
 import re
 import warnings
 from pathlib import Path
@@ -23,30 +24,36 @@ from sojourn.errors import DataError
 _DELIMITERS = "\t;|,"  # a comma last, as it may be a decimal mark
 # Among more code pages than these, a short file with few accents is often misread.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_HEAD = 1 << 20  # bytes in which the header is looked for
 _ADVICE = "Put quotes around a cell that holds the delimiter, and double any quote inside it."
 
 
 class _Layout(NamedTuple):
-    """What the first lines of a file show."""
+    """How a file is laid out."""
 
     delimiter: str
     decimal: str | None
     preamble: Rows
     header: list[str]
     width: int
+    padded: bool  # whether the file has any space; pandas is slower when it looks for them
     lines: list[str]  # down to the header's last
 
 
 def read_delimited(path: Path, request: Request) -> Grid:
     """pandas types the cells; any column that it may have changed is read again as text."""
-    data = path.read_bytes()
+    data = _mapped(path)
     if packed := path.suffix.lower() == ".gz":
         data = gzip.decompress(data)
-    encoding = request.encoding or _encoding(data)
+    is_ascii = np.frombuffer(data, dtype=np.uint8).max(initial=0) < 128
+    encoding = request.encoding or _encoding(data[:_HEAD] if is_ascii else data[:])
     if recoded := encoding not in ("ascii", "utf-8"):
-        data = data.decode(encoding).removeprefix("\ufeff").encode()
+        data = str(data, encoding).removeprefix("\ufeff").encode()
     layout = _layout(data, request)
-    zeros, bare = _has_leading_zeros(data, layout.delimiter), _is_bare(data, layout.delimiter)
+    zeros = _has_leading_zeros(data, layout.delimiter)
+    # Whether text needs no tidying: it has no padding, accent, line break or code to replace.
+    signs = [sign for sign in '" \t\0' if sign != layout.delimiter]
+    bare = is_ascii and all(data.find(sign.encode()) < 0 for sign in signs)
     bare &= request.missing <= numerals.MISSING and layout.decimal != ","
     skipped = len(layout.lines)
     source: Path | bytes = path  # which pandas reads fastest, with no copy in memory
@@ -82,6 +89,13 @@ def read_delimited(path: Path, request: Request) -> Grid:
     return Grid(names, cells, index, decimal, layout.preamble, notes)
 
 
+def _mapped(path: Path) -> Any:
+    """A file's bytes, without the cost of a copy."""
+    with path.open("rb") as file:
+        is_large = path.stat().st_size > _HEAD
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+
+
 def _encoding(data: bytes) -> str:
     import chardet
 
@@ -95,8 +109,9 @@ def _encoding(data: bytes) -> str:
 
 
 def _layout(data: bytes, request: Request) -> _Layout:
-    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-    lines = list(itertools.islice(text, limits.PREAMBLE_LINES))
+    first = data[:_HEAD].splitlines(keepends=True)
+    whole = first[:-1] if len(data) > _HEAD else first
+    lines = [line.decode() for line in whole[: limits.PREAMBLE_LINES]]
     delimiters = request.delimiter or _DELIMITERS
     if not request.delimiter and len(request.columns) > 1:
         delimiters += " "
@@ -107,7 +122,8 @@ def _layout(data: bytes, request: Request) -> _Layout:
     decimal = request.decimal or decimal_mark([set(itertools.chain(*rows[at + 1 :]))])
     decimal = decimal or ("." if delimiter == "," else None)
     width = max(map(len, rows[at:]))
-    return _Layout(delimiter, decimal, rows[:at], rows[at], width, lines[: ends[at]])
+    padded = data.find(b" ") >= 0
+    return _Layout(delimiter, decimal, rows[:at], rows[at], width, padded, lines[: ends[at]])
 
 
 def _parsed(
@@ -127,7 +143,7 @@ def _parsed(
                 keep_default_na=False,
                 na_values=list(request.missing & numerals.MISSING),
                 skip_blank_lines=False,
-                skipinitialspace=True,
+                skipinitialspace=layout.padded,
             )
     except pd.errors.ParserError as error:
         raise DataError(_explained(str(error), len(layout.lines) - 1)) from None
@@ -145,11 +161,6 @@ def _has_leading_zeros(data: bytes, delimiter: str) -> bool:
         if (zero_digit & ((before < ord(",")) | (before == ord(delimiter)))).any():
             return True
     return False
-
-
-def _is_bare(data: bytes, delimiter: str) -> bool:
-    """Whether no cell can have padding, an accent or a line break."""
-    return data.isascii() and not any(sign in data for sign in b'" \t\0' if sign != ord(delimiter))
 
 
 def _is_text(column: pd.Series) -> bool:

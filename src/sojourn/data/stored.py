@@ -49,8 +49,9 @@ def _library(name: str, extra: str | None = None) -> Iterator[Any]:
 def read_workbook(path: Path, request: Request) -> Grid:
     with _library("python_calamine") as calamine, path.open("rb") as file:
         book = calamine.CalamineWorkbook.from_filelike(file)
+        merges = path.suffix.lower() != ".ods"  # calamine cannot see them there
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=merges), merges)
             for name in _sheets(book.sheet_names, request.sheet)
         }
     heads = {
@@ -86,6 +87,16 @@ def _sheets(names: list[str], sheet: str | int | None) -> list[str]:
     if found := matching(str(sheet), names) or by_number.get(str(sheet)):
         return [found]
     raise DataError(f"There is no sheet {sheet!r}. {choices(str(sheet), names)}")
+
+
+def _sheet_rows(sheet: Any, merges: bool) -> list[list[Any]]:
+    """A cell merged down several rows, as an id often is, belongs to each of them."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
+        if left == right and rows and left < len(rows[0]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
 
 
 def _sheet_column(cells: list[Any], as_text: bool, decimal: str | None) -> Words:
