@@ -1,10 +1,20 @@
 """The likelihood-ratio test between nested fits."""
 
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.errors import ModelError
+from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.estimate import FREE
 from sojourn.models.fit import Fit
 from sojourn.wording import listed
+
+_NAME = "Likelihood-ratio test"
+_NIL = 1e-6  # a statistic below this is rounding
 
 
 def require_same_responses(first: Fit, second: Fit) -> None:
@@ -13,93 +23,135 @@ def require_same_responses(first: Fit, second: Fit) -> None:
         raise ModelError(
             f"These fits are of different rows ({first.n_obs:,} {first.sample.unit} and "
             f"{second.n_obs:,} {second.sample.unit}), weights, time units or observation schemes, "
-            f"so "
-            "their likelihoods cannot be compared. Usually a covariate has missing values: fit "
-            "both "
-            "to the rows that are complete for the larger model."
+            "so their likelihoods cannot be compared. Usually a covariate has missing values: fit "
+            "both to the rows that are complete for the larger model, or use term_test."
         )
+
+
+def refit(fit: Fit, model: Any = None, **options: Any) -> Any:
+    """The fit again on its own data, with another model or options, and without its warnings."""
+    source = fit.fitted_from("Refitting")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SojournWarning)
+        return (model or fit.model).fit(source.data, **source.options | options)
 
 
 def lr_test(small: Fit, large: Fit) -> TestResult:
     """Test the fit `small` against `large`, which must contain it and use the same rows.
 
     With robust errors the statistic is divided by its mean design effect (Rao and Scott). Where
-    `large` adds whole equations, such as a transition, the null lies on a boundary and the p-value
-    allows for that.
+    `large` adds a part that `small` lacks only at the end of a parameter's range, such as a
+    transition, a variance or stayers, the p-value allows for that boundary.
     """
+    if not (isinstance(small, Fit) and isinstance(large, Fit)):
+        raise ModelError("lr_test takes two fits, the smaller first.")
     require_same_responses(small, large)
     df = large.n_params - small.n_params
     if df <= 0:
         raise ModelError(
             f"The second fit should have more parameters than the first, but has {large.n_params} "
             f"against {small.n_params}. Put the smaller first; compare models that are not nested "
-            f"by AIC."
+            "by AIC."
         )
+    _require_nested(small, large)
+    small = _clustered_like(small, large)
     if not (small.converged and large.converged):
         raise ModelError("One of the fits did not converge, so the test would mean nothing.")
-    _require_nested(small, large)
-    statistic = 2 * (large.loglik - small.loglik)
-    if statistic < -1e-4:
+    statistic = 2 * (_maximum(large) - _maximum(small))
+    if statistic < -max(1e-4, 1e-11 * abs(large.loglik)):
         raise ModelError(
             "The larger model fits worse, so the models are not nested or it stopped at a local "
             "maximum. Refit it with start=small.params."
         )
-    statistic = max(statistic, 0.0)
-    if small.estimate.n_clusters or large.estimate.n_clusters:
-        return _design_adjusted(small, large, statistic, df)
-    known = {equation.name for equation in small.equations}
-    added = [e for e in large.equations if e.name not in known and "->" in e.name]
-    if (
-        added
-        and type(small) is type(large)
-        and small.model.__dict__.get("order") == large.model.__dict__.get("order")
-    ):
-        pvalue = (
-            chi_square_tail(statistic, df) + (df > 1 and chi_square_tail(statistic, df - 1))
-        ) / 2
-        note = (
-            f"The null puts {listed(e.name for e in added)} on the boundary. The p-value is exact "
-            "in large samples for one added rate, conservative for several, and rough if they "
-            "have covariates."
-        )
-        pvalue = pvalue if statistic > 1e-6 else 1.0
-        return TestResult(
-            "Likelihood-ratio test", statistic, df, pvalue, "chi-square mixture", notes=(note,)
-        )
-    return TestResult("Likelihood-ratio test", statistic, df, chi_square_tail(statistic, df))
+    statistic, method, details = max(statistic, 0.0), "chi-square", {}
+    tail: Callable[[float, float], float] = chi_square_tail
+    if large.estimate.n_clusters:
+        effect = _design_effect(small, large)
+        details = {"unadjusted statistic": statistic, "design effect": effect}
+        statistic, method, tail = statistic / effect, "Rao-Scott F", partial(_robust_tail, large)
+    known = {part.casefold() for part in small.optional_parts}
+    if not (added := [part for part in large.optional_parts if part.casefold() not in known]):
+        return TestResult(_NAME, statistic, df, tail(statistic, df), method, details)
+    # Exact for one parameter on its boundary, and an upper bound for several (Kodde and Palm).
+    pvalue = (tail(statistic, df) + (tail(statistic, df - 1) if df > 1 else 0.0)) / 2
+    note = (
+        f"The null puts {listed(added)} on the boundary. In large samples the p-value is exact for "
+        "one such parameter, conservative for several, and rough if they have covariates."
+    )
+    pvalue = pvalue if statistic > _NIL else 1.0
+    return TestResult(_NAME, statistic, df, pvalue, f"{method} mixture", details, notes=(note,))
+
+
+def _maximum(fit: Fit) -> float:
+    """What the fit maximised, which is not `loglik` if it has a penalty."""
+    return float(getattr(fit, "penalised_loglik", fit.loglik))
 
 
 def _require_nested(small: Fit, large: Fit) -> None:
-    """Refuse where the smaller fit uses a column that the larger never sees."""
-
-    def columns(fit: Fit) -> set[str]:
-        free = {
-            k
-            for k, status in zip(fit.estimate.keys, fit.estimate.status, strict=True)
-            if status == FREE
-        }
-        return {
-            c.casefold() for e in fit.equations if free & set(e.keys[1:]) for c in e.encoder.columns
-        }
-
-    used = {c.casefold() for equation in large.equations for c in equation.encoder.columns}
-    if extra := sorted(columns(small) - used):
+    """Refuse where the smaller fit has a column or a part that the larger lacks."""
+    large.require_contains(small)
+    statuses = zip(small.estimate.keys, small.estimate.status, strict=True)
+    free = {key for key, status in statuses if status == FREE}
+    needed = {
+        column
+        for equation in small.equations
+        if free & set(equation.keys[1:])
+        for column in equation.encoder.columns
+    }
+    offered = {column for equation in large.equations for column in equation.encoder.columns}
+    if type(small) is type(large):
+        needed, offered = needed | set(small.optional_parts), offered | set(large.optional_parts)
+    offered = {name.casefold() for name in offered}
+    if extra := sorted(name for name in needed if name.casefold() not in offered):
         raise ModelError(
             f"The models are not nested: only the smaller has {listed(extra)}. Compare by AIC."
         )
 
 
-def _design_adjusted(small: Fit, large: Fit, statistic: float, df: int) -> TestResult:
+def _clustered_like(small: Fit, large: Fit) -> Fit:
+    """`small`, refitted if need be with the clusters that the larger model takes by default."""
+    if small.estimate.n_clusters == large.estimate.n_clusters:
+        return small
+    if small.source and large.source:
+        unstated = small.source.options["cluster"] is large.source.options["cluster"] is None
+        if unstated and large.source.prepared.cluster:
+            return refit(small, cluster=large.source.prepared.cluster)
+    raise ModelError("Fit both models with the same cluster=.")
+
+
+def _design_effect(small: Fit, large: Fit) -> float:
+    """The larger fit's mean ratio of robust to model-based variance, in the directions tested.
+
+    Where the smaller fit has keys of its own, as a score does against a factor, those directions
+    are all that the shared keys do not span.
+    """
+    estimate, position = large.estimate, {key: i for i, key in enumerate(large.estimate.keys)}
+    if estimate.model_root is None or small.estimate.model_root is None:
+        raise ModelError("Fit both models with the same cluster=.")
+    null = np.zeros((len(position), small.estimate.model_root.shape[1]))
+    for key, moves in zip(small.estimate.keys, small.estimate.model_root, strict=True):
+        if key in position:
+            null[position[key]] = moves
+    scale = np.linalg.norm(estimate.model_root, axis=1, keepdims=True)
+    scale[scale == 0] = np.inf
+    # On these axes the model-based covariance is the identity.
+    robust, allowed = (
+        np.linalg.lstsq(estimate.model_root / scale, moves / scale)[0]
+        for moves in (estimate.root, null)
+    )
+    axes, sizes, _ = np.linalg.svd(allowed)
+    tested = axes[:, int((sizes > 1e-4).sum()) :]
+    # Tested parameters on a boundary have no variance, so the others must stand for them.
+    tested = tested if tested.size else axes
+    effect = float(((tested.T @ robust) ** 2).sum()) / max(tested.shape[1], 1)
+    if not effect > 1e-8:
+        raise ModelError("The design effect cannot be estimated from so few clusters.")
+    return effect
+
+
+def _robust_tail(fit: Fit, statistic: float, df: float) -> float:
+    """The F tail that matches the small-sample correction of the fit's intervals."""
     from scipy.special import fdtrc
 
-    if small.estimate.n_clusters != large.estimate.n_clusters:
-        raise ModelError("Fit both models with the same cluster=.")
-    effect = (large.estimate.design_trace - small.estimate.design_trace) / df
-    if not effect > 0:
-        raise ModelError("The design effect cannot be estimated from so few clusters.")
-    clusters, residual = large.estimate.n_clusters or 0, large.estimate.df or 0
-    pvalue = float(fdtrc(df, residual, statistic / effect / df * residual / clusters))
-    details = {"unadjusted statistic": statistic, "design effect": effect}
-    return TestResult(
-        "Likelihood-ratio test", statistic / effect, df, pvalue, "Rao-Scott F", details
-    )
+    clusters, residual = fit.estimate.n_clusters or 0, fit.estimate.df or 0
+    return float(fdtrc(df, residual, statistic / df * residual / clusters))

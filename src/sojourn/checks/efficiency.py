@@ -1,0 +1,286 @@
+"""The marginal and the transition model on the same outcomes, and for the same estimands."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.risk.effects import contrast_name, everyone_at, typical_values
+from sojourn.checks.risk.terms import column_of, terms_of
+from sojourn.checks.summarised import Summarised
+from sojourn.data.binary import as_binary
+from sojourn.data.design import missing
+from sojourn.data.graph import ARROW
+from sojourn.data.panel import Panel, as_panel
+from sojourn.data.table import Table
+from sojourn.data.waves import Waves
+from sojourn.errors import DataError, SojournWarning
+from sojourn.estimation.links import LINKS
+from sojourn.kernels.marginal import odds_ratio_tables
+from sojourn.models.chains.logit import TransitionLogit
+from sojourn.models.chains.logit_fit import TransitionLogitFit
+from sojourn.models.equations import Covariates, formula_columns
+from sojourn.models.marginal.fit import MarginalFit
+from sojourn.models.marginal.model import MarginalLogit
+from sojourn.processes.marginal import by_row, odds_of
+from sojourn.summary import Summary
+from sojourn.wording import counted
+
+_ENTRY = "(entry)"  # a state before everyone's first wave, so that a move from it is that wave
+_NOTES = (
+    "A marginal coefficient is a log odds ratio of prevalence, and a transition coefficient one of "
+    "onset or recovery. They estimate different things, so their variances are not compared.",
+    "For AIC and prevalence, the transition model also has a logistic model of the first wave.",
+    "Estimands are log odds, or log odds ratios, of chances averaged over the subjects' waves. "
+    "variance_ratio is marginal over transition. Where the estimates do not agree (their 95% "
+    "intervals do not meet), one model is wrong, and a smaller variance is no gain.",
+)
+
+# Given the coefficients: the prevalence at each wave, and the chance of leaving each state at each
+# wave but a subject's first.
+Chances = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Summarised):
+    """Two fits to the same outcomes, with their `coefficients`, `fit` (AIC) and `efficiency`."""
+
+    marginal: MarginalFit
+    transition: TransitionLogitFit
+    coefficients: pd.DataFrame
+    fit: pd.DataFrame
+    efficiency: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def summary(self) -> Summary:
+        tables = {
+            "Coefficients, which estimate different things": self.coefficients,
+            "Fit to the same outcomes": self.fit,
+            "Common estimands": self.efficiency,
+        }
+        facts = {"subjects": self.marginal.n_subjects, "outcomes": self.marginal.n_obs}
+        problems = [p.message for fit in (self.marginal, self.transition) for p in fit.problems]
+        return Summary("Marginal against transition model", facts, tables, problems, self.notes)
+
+
+def compare_marginal(
+    panel: Panel,
+    formula: str = "~ 1",
+    *,
+    exposures: str | Sequence[str] | None = None,
+    dependence: str = "~ 1",
+    event: Any = None,
+    step: float | None = None,
+    weights: Any = None,
+    cluster: Any = None,
+) -> Comparison:
+    """Fit first-order `MarginalLogit` and `TransitionLogit` to the same outcomes, and compare them.
+
+    Both give each estimand: the log odds of prevalence and of each move, overall and contrasted
+    across each of `exposures` (by default the columns that are constant within subjects). Since
+    both models cannot be trusted at once, errors are robust by subject unless `cluster` is another
+    column, or False.
+    """
+    model = MarginalLogit(formula, dependence=dependence, event=event, step=step)
+    common, step, dropped = _unbroken(as_panel(panel), model)
+    for message in dropped:
+        warnings.warn(message, SojournWarning, stacklevel=2)
+    options = {"weights": weights, "cluster": common.id if cluster is None else cluster}
+    marginal = MarginalLogit(formula, dependence=dependence, event=common.states[1], step=step).fit(
+        common, **options
+    )
+    moves = [ARROW.join(common.states), ARROW.join(common.states[::-1])]
+    transition = TransitionLogit(formula, transitions=moves, step=step).fit(common, **options)
+    opens = np.diff(common.subject, prepend=-1) != 0
+    entered = _with_entry(common, opens, step)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SojournWarning)  # a term in time is constant at entry
+        entries = [_ENTRY + ARROW + state for state in common.states]
+        whole = TransitionLogit(formula, transitions=moves + entries, step=step).fit(
+            entered, **options
+        )
+
+    position = np.arange(len(opens)) - np.flatnonzero(opens)[np.cumsum(opens) - 1]
+    shares = marginal.population()[1]
+    tables = []
+    for column, values in _contrasts(marginal, common, exposures):
+        names = [contrast_name(column, value, values[0]) for value in values[1:]] or ["overall"]
+        labels = {
+            "estimand": np.tile([f"prevalence of {common.states[1]}", *moves], len(names)),
+            "contrast": np.repeat(names, 3),
+        }
+        own, other = (
+            fit.derived(
+                _estimands(
+                    [
+                        chances(fit, everyone_at(table, column, v) if column else table, position)
+                        for v in values
+                    ],
+                    shares,
+                    opens,
+                ),
+                labels,
+            )
+            for fit, chances, table in (
+                (marginal, _marginal_chances, common.table),
+                (whole, _transition_chances, entered.table),
+            )
+        )
+        tables.append(
+            pd.DataFrame(labels).assign(
+                marginal=own["estimate"],
+                marginal_se=own["se"],
+                transition=other["estimate"],
+                transition_se=other["se"],
+                variance_ratio=(own["se"] / other["se"]) ** 2,
+                # However the two are correlated, a gap between the intervals is significant.
+                agree=~((own["lower"] > other["upper"]) | (own["upper"] < other["lower"])),
+            )
+        )
+    fits = [
+        (name, fit.n_params, fit.loglik, fit.aic)
+        for name, fit in (("marginal", marginal), ("transition", whole))
+    ]
+    return Comparison(
+        marginal,
+        transition,
+        _side_by_side(marginal, transition),
+        pd.DataFrame(fits, columns=["model", "parameters", "loglik", "aic"]),
+        pd.concat(tables, ignore_index=True),
+        (*dropped, *marginal.sample.notes, *_NOTES),
+    )
+
+
+def _unbroken(panel: Panel, model: MarginalLogit) -> tuple[Panel, float, list[str]]:
+    """Each subject's first run of complete waves: all that a transition model can explain."""
+    outcomes, states = as_binary(panel.table, panel.state, panel.codes, panel.states, model.event)
+    waves = Waves.of(panel, model.step)
+    seen = (outcomes >= 0) & ~missing(
+        panel.table, formula_columns([model.formula, model.dependence])
+    )
+    visits = np.flatnonzero(seen)
+    began = visits - waves.depth(seen)[visits]
+    opens = np.diff(panel.subject[visits], prepend=-1) != 0
+    visits = visits[began == began[opens][np.cumsum(opens) - 1]]
+    if len(visits) == opens.sum():
+        raise DataError(
+            "No subject begins with two complete waves in a row, so there is nothing to compare."
+        )
+    dropped, lost = list(panel.dropped), outcomes >= 0
+    lost[visits] = False
+    if lost.any():
+        dropped.append(
+            f"Left out {counted(lost.sum(), 'outcome')} with a missing covariate or after a "
+            f"missing "
+            f"wave, so that both models explain the same ones: {panel.table.where(lost)}."
+        )
+    return (
+        _panel_of(panel, visits, panel.times[visits], outcomes[visits], states),
+        waves.step,
+        dropped,
+    )
+
+
+def _with_entry(panel: Panel, opens: np.ndarray, step: float) -> Panel:
+    """Each subject's first row again one step earlier, in the state of entry."""
+    visits = np.repeat(np.arange(len(panel)), 1 + opens)
+    added = np.append(visits[1:] == visits[:-1], False)
+    codes = np.where(added, 2, panel.codes[visits])
+    return _panel_of(
+        panel, visits, panel.times[visits] - step * added, codes, (*panel.states, _ENTRY)
+    )
+
+
+def _panel_of(
+    panel: Panel, visits: np.ndarray, times: np.ndarray, codes: np.ndarray, states: tuple[str, ...]
+) -> Panel:
+    frame = panel.table.frame.take(panel.table.positions()[visits])
+    frame[panel.time], frame[panel.state] = (
+        times,
+        pd.Categorical.from_codes(codes, pd.Index(states)),
+    )
+    return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+
+
+def _contrasts(fit: MarginalFit, panel: Panel, exposures: Any) -> list[tuple[str, list[Any]]]:
+    """Each exposure and its values, after the data as they are."""
+    terms, within = terms_of(fit, [""]), np.diff(panel.subject) == 0
+    if exposures is None:
+        codes = {
+            name: pd.factorize(panel.table.column(name))[0]
+            for name in fit.equations[0].encoder.columns
+        }
+        exposures = [name for name, own in codes.items() if not np.diff(own)[within].any()]
+    columns = [
+        column_of(terms, name)
+        for name in ([exposures] if isinstance(exposures, str) else exposures)
+    ]
+    contrasts = [(name, typical_values(fit, terms, name, (25, 75))) for name in columns]
+    return [("", [None]), *(pair for pair in contrasts if len(pair[1]) > 1)]
+
+
+def _marginal_chances(fit: MarginalFit, table: Table, position: np.ndarray) -> Chances:
+    later, keys = np.flatnonzero(position), fit.estimate.keys
+    margins, pairs = (
+        Covariates(fit.equations[:1], keys, table),
+        Covariates(fit.equations[1:], keys, table.take(later)),
+    )
+
+    def chances(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        odds, psi = (odds_of(*at.predictors(coefficients).values()) for at in (margins, pairs))
+        moves = by_row(odds_ratio_tables(odds[later - 1], odds[later], psi))
+        return odds / (1 + odds), moves[:, 0, 1], moves[:, 1, 0]
+
+    return chances
+
+
+def _transition_chances(fit: TransitionLogitFit, entered: Table, position: np.ndarray) -> Chances:
+    # Entry rows shift each wave down by one for every subject so far; its origin is one above.
+    origins = np.arange(len(position)) + np.cumsum(position == 0) - 1
+    at, later = Covariates(fit.equations, fit.estimate.keys, entered.take(origins)), position > 0
+    first, *rest = np.split(
+        np.argsort(position, kind="stable"), np.cumsum(np.bincount(position))[:-1]
+    )
+    no, yes, entry = np.argsort(fit.memory.last)
+
+    def chances(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        moves = fit.chances(at.predictors(coefficients))
+        onset, recovery, prevalence = moves[:, no, 1], moves[:, yes, 0], np.empty(len(position))
+        prevalence[first] = moves[first, entry, 1]
+        for waves in rest:
+            before = prevalence[waves - 1]
+            prevalence[waves] = before * (1 - recovery[waves]) + (1 - before) * onset[waves]
+        return prevalence, onset[later], recovery[later]
+
+    return chances
+
+
+def _estimands(
+    scenarios: Sequence[Chances], shares: np.ndarray, opens: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The log odds of the three mean chances; for several scenarios, each against the first."""
+    weights = [own / own.sum() for own in (shares, shares[~opens], shares[~opens])]
+
+    def estimands(coefficients: np.ndarray) -> np.ndarray:
+        means = [list(map(np.dot, weights, chances(coefficients))) for chances in scenarios]
+        log_odds = LINKS["logit"].free(np.array(means))
+        return np.ravel(log_odds[1:] - log_odds[0] if len(scenarios) > 1 else log_odds)
+
+    return estimands
+
+
+def _side_by_side(marginal: MarginalFit, transition: TransitionLogitFit) -> pd.DataFrame:
+    parts = {"marginal": marginal.table()}
+    parts |= {
+        str(name): own.set_index("term")
+        for name, own in transition.table().groupby("equation", sort=False)
+    }
+    columns = {
+        name + suffix: own[column]
+        for name, own in parts.items()
+        for column, suffix in (("estimate", ""), ("se", " se"))
+    }
+    return pd.concat(columns, axis=1).rename_axis("term").reset_index()

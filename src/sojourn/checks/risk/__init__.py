@@ -1,0 +1,1 @@
+"""Risk factors: tests of terms, trends, interactions and confounding, for any regression."""

@@ -1,0 +1,141 @@
+"""Analysis of deviance: likelihood-ratio tests of the terms of any regression."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.likelihood_ratio import lr_test
+from sojourn.checks.result import TestResult
+from sojourn.checks.risk.terms import (
+    Term,
+    column_of,
+    keys_of,
+    terms_involving,
+    terms_of,
+    with_term,
+    without,
+)
+from sojourn.errors import ModelError
+from sojourn.models.fit import Fit
+from sojourn.wording import listed
+
+
+def nested_test(name: str, small: Fit, large: Fit) -> TestResult:
+    """`lr_test` under another name. Terms that add nothing to the others are not testable."""
+    if small.n_params == large.n_params:
+        note = "These terms follow from the others, or do not vary, so there is nothing to test."
+        return TestResult(name, 0.0, 0, np.nan, notes=(note,))
+    return replace(lr_test(small, large), name=name)
+
+
+def rows_of(labels: Sequence[dict[str, Any]], tests: Sequence[TestResult]) -> pd.DataFrame:
+    """Tests as a table: `labels`, then statistic, df and pvalue."""
+    pairs = zip(labels, tests, strict=True)
+    rows = [
+        {**own, "statistic": t.statistic, "df": int(t.df), "pvalue": t.pvalue} for own, t in pairs
+    ]
+    return pd.DataFrame(rows, columns=None if rows else ["term", "statistic", "df", "pvalue"])
+
+
+def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Any = None) -> TestResult:
+    """Test whether one or more terms matter, by refitting the same rows without them.
+
+    A term is a column, a term of the formula, or a product such as `"age:sex"`. It goes whole,
+    with every interaction that contains it, from all equations or those named by `equation`.
+    """
+    names = [terms] if isinstance(terms, str) else list(terms)
+    known = terms_of(fit, equation)
+    chosen = [term for name in names for term in terms_involving(known, name)]
+    test = nested_test(
+        f"Likelihood-ratio test of {listed(names)}", without(fit, keys_of(chosen)), fit
+    )
+    removed = list(dict.fromkeys(term.name for term in chosen))
+    note = f"The test removes {listed(removed, 12)}."
+    return replace(test, notes=(note,) * (len(removed) > len(names)) + test.notes)
+
+
+def term_tests(fit: Fit, *, by_equation: bool = False) -> pd.DataFrame:
+    """Each term tested given all the others, leaving out those within an interaction.
+
+    A term leaves all equations at once, or one at a time with `by_equation`. Columns: term,
+    statistic, df, pvalue, and the `aic` of the model without it.
+    """
+    terms = terms_of(fit)
+    groups = {
+        label: group
+        for label, group in _grouped(terms, by_equation).items()
+        if not any(term.is_within(other) for term in group for other in terms)
+    }
+    aics, tests = [], []
+    for (_, name), group in groups.items():
+        smaller = without(fit, keys_of(group))
+        aics.append(smaller.aic)
+        tests.append(nested_test(name, smaller, fit))
+    labels = [
+        {"equation": e, "term": name} if by_equation else {"term": name} for e, name in groups
+    ]
+    return rows_of(labels, tests).assign(aic=aics)
+
+
+def _grouped(terms: Sequence[Term], by_equation: bool) -> dict[tuple[str, str], list[Term]]:
+    groups: dict[tuple[str, str], list[Term]] = {}
+    for term in terms:
+        groups.setdefault((term.equation.name * by_equation, term.name), []).append(term)
+    return groups
+
+
+def analysis_of_deviance(*fits: Fit) -> pd.DataFrame:
+    """Nested fits, smallest first, each tested against the one before.
+
+    Given one fit, its terms are added in turn. Columns: model, parameters, loglik, aic, then the
+    statistic (the fall in deviance), df and pvalue.
+    """
+    if not fits:
+        raise ModelError("Give one fit, or several nested ones.")
+    names = [str(number) for number in range(1, len(fits) + 1)]
+    if len(fits) == 1:
+        ordered = sorted(terms_of(fits[0]), key=lambda term: len(term.variables))
+        groups = _grouped(ordered, False)
+        later = [itertools.chain(*list(groups.values())[i:]) for i in range(len(groups))]
+        fits = (*(without(fits[0], keys_of(terms)) for terms in later), fits[0])
+        names = ["no terms", *(f"+ {name}" for _, name in groups)]
+    compare = nested_test if names[0] != "1" else lambda _, small, large: lr_test(small, large)
+    tests = [compare("", *pair) for pair in itertools.pairwise(fits)]
+    labels = [
+        {"model": name, "parameters": fit.n_params, "loglik": fit.loglik, "aic": fit.aic}
+        for name, fit in zip(names, fits, strict=True)
+    ]
+    return rows_of(labels, [TestResult("", np.nan, 0, np.nan), *tests])
+
+
+def interaction_test(fit: Fit, first: str, second: str) -> TestResult:
+    """Test whether the effect of one column depends on another, on the model's own scale.
+
+    If the model lacks their product, it is added to each formula that has both. See `effect` for
+    the effect at stated values.
+    """
+    terms = terms_of(fit)
+    columns = [column_of(terms, name) for name in (first, second)]
+    if columns[0] == columns[1]:
+        raise ModelError("An interaction needs two different columns.")
+    name = f"Test of interaction between {columns[0]} and {columns[1]}"
+    if present := [term for term in terms if set(columns) <= term.columns]:
+        return nested_test(name, without(fit, keys_of(present)), fit)
+    sides = [
+        dict.fromkeys(
+            variable.text if variable.is_code else f"`{variable.text}`"
+            for term in terms
+            for variable in term.variables
+            if variable.expression.columns == (column,)
+        )
+        for column in columns
+    ]
+    if not all(sides):
+        raise ModelError(f"The model needs a term of its own for each of {listed(columns)}.")
+    larger, added = with_term(fit, " + ".join(map(":".join, itertools.product(*sides))), columns)
+    # A penalised likelihood compares only with itself, so the smaller fit comes from the larger.
+    return nested_test(name, without(larger, added), larger)

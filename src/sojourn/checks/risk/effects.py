@@ -1,0 +1,196 @@
+"""The effect of an exposure: at stated values of the others, or averaged over them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.risk.terms import Term, column_of, terms_of
+from sojourn.data.columns import numbers
+from sojourn.data.design import Encoder
+from sojourn.data.labels import is_number, label, matching
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import DataError, ModelError
+from sojourn.models.fit import Fit
+from sojourn.models.risks import RiskFit
+from sojourn.wording import choices
+
+_MOST_ROWS = 100_000
+
+
+def effect(
+    fit: Fit,
+    exposure: str,
+    *,
+    values: Sequence[Any] | None = None,
+    at: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The odds or hazard ratio for `exposure` in each equation, at stated values of its modifiers.
+
+    Each of `values` is compared with the first. The default is a factor's levels, or one unit of
+    a linear term. `at` gives one or more values for the columns that interact with the exposure;
+    the default is every level, or a quantity's quartiles.
+    """
+    known = terms_of(fit)
+    column = column_of(known, exposure)
+    terms = [term for term in known if column in term.columns]
+    compared = compared_values(terms, column, values) or _one_unit(terms, column)
+    modifiers = sorted({name for term in terms for name in term.columns} - {column})
+    stated = {matching(name, modifiers): value for name, value in (at or {}).items()}
+    if None in stated:
+        stray = next(name for name in at or {} if matching(name, modifiers) is None)
+        raise ModelError(
+            f"The effect of {column!r} does not depend on {stray!r}. {choices(stray, modifiers)}"
+        )
+    axes = [
+        list(np.atleast_1d(np.array(stated[name], dtype=object)))
+        if name in stated
+        else typical_values(fit, terms, name, (25, 50, 75))
+        for name in modifiers
+    ]
+    if not 0 < np.prod([len(axis) for axis in axes], dtype=float) * len(compared) <= _MOST_ROWS:
+        raise ModelError(f"Give between 1 and {_MOST_ROWS:,} combinations of values in at=.")
+    rows = pd.DataFrame(itertools.product(*axes, compared[1:]), columns=[*modifiers, column])
+    base = rows.assign(**{column: compared[0]})
+    contrasts, labels = [], []
+    for equation in {term.equation.name: term.equation for term in terms}.values():
+        encoder = _terms_with(equation.encoder, column)
+        keys = dict(zip(equation.encoder.names, equation.keys, strict=True))
+        contrast = np.zeros((len(rows), len(fit.estimate.keys)))
+        slots = [fit.estimate.keys.index(keys[name]) for name in encoder.names]
+        contrast[:, slots] = (encoder.matrix(Table(rows)) - encoder.matrix(Table(base))).T
+        contrasts.append(contrast)
+        labels += [equation.name] * len(rows)
+    matrix, shown = np.concatenate(contrasts), pd.concat([rows] * len(contrasts), ignore_index=True)
+    names = {"contrast": [contrast_name(column, value, compared[0]) for value in shown[column]]}
+    table = fit.derived(lambda c: matrix @ c, {"equation": labels, **names}, level=level)
+    with np.errstate(all="ignore"):
+        table["pvalue"] = fit.estimate.pvalues(table["estimate"] / table["se"])
+        table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+    for place, name in enumerate(modifiers):
+        table.insert(2 + place, f"at {name}", shown[name])
+    return table.rename(columns={"se": "se_log"}).drop(columns=[] if any(labels) else ["equation"])
+
+
+def contrast_name(column: str, value: Any, base: Any) -> str:
+    return f"{column} {label(value)} vs {label(base)}"
+
+
+def compared_values(terms: Sequence[Term], column: str, values: Any) -> list[Any]:
+    """`values`, or the column's levels; empty for a quantity when none are given."""
+    if values is None:
+        variables = (variable for term in terms for variable in term.variables)
+        return list(
+            next((v.levels for v in variables if v.levels and v.expression.column == column), ())
+        )
+    if isinstance(values, str) or np.ndim(values) != 1 or len(values) < 2:
+        raise ModelError(
+            f"values should list two or more values of {column!r}, the reference first."
+        )
+    return list(values)
+
+
+def _one_unit(terms: Sequence[Term], column: str) -> list[int]:
+    texts = {v.text for term in terms for v in term.variables if column in v.expression.columns}
+    if texts != {column}:
+        raise ModelError(f"The effect of {column!r} is not linear. Give the values= to compare.")
+    return [0, 1]
+
+
+def typical_values(
+    fit: Fit, terms: Sequence[Term], column: str, percentiles: Sequence[int]
+) -> list[Any]:
+    """A column's levels or few values, or else these percentiles of it in the fitted rows."""
+    if levels := compared_values(terms, column, None):
+        return levels
+    table = fit.fitted_from(f"Choosing values of {column!r} without at=").prepared.table
+    if table.dtype(column).kind not in "fiub":
+        return list(table.coded(column)[1])
+    values = numbers(table, column)
+    if len(distinct := np.unique(values[~np.isnan(values)])) <= 3:
+        return list(distinct)
+    return list(np.unique(np.nanpercentile(values, percentiles, method="nearest")))
+
+
+def _terms_with(encoder: Encoder, column: str) -> Encoder:
+    """The part of an encoder that reads `column`, which needs no value for the other columns."""
+    reading = {i for i, v in enumerate(encoder.variables) if column in v.expression.columns}
+    kept = [term for term in encoder.products if any(i in reading for p in term for i, _ in p)]
+    used = sorted({i for term in kept for product in term for i, _ in product})
+    products = tuple(
+        tuple(tuple((used.index(i), reduced) for i, reduced in product) for product in term)
+        for term in kept
+    )
+    return replace(encoder, variables=tuple(encoder.variables[i] for i in used), products=products)
+
+
+def everyone_at(table: Table, column: str, value: Any) -> Table:
+    """The same rows with one value of `column`."""
+    cells: Any = pd.Categorical.from_codes(np.zeros(len(table), dtype=np.int8), [label(value)])
+    if is_number(label(value)) and table.has(column) and table.dtype(column).kind in "fiu":
+        cells = np.full(len(table), float(value))
+    return table.with_columns({table.resolve(column) if table.has(column) else column: cells})
+
+
+def exposure_values(fit: RiskFit, terms: Sequence[Term], column: str, values: Any) -> list[Any]:
+    """`compared_values`, or the two values of a column that has no more."""
+    if compared := compared_values(terms, column, values):
+        return compared
+    labels = fit.population()[0].coded(column)[1]
+    return list(labels) if len(labels) == 2 else []
+
+
+def standardised_risks(
+    fit: RiskFit,
+    exposure: str,
+    *,
+    values: Sequence[Any] | None = None,
+    newdata: Any = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The mean risk if everyone had each of `values`, with differences and ratios to the first.
+
+    The mean is over the fitted rows, or those of `newdata`, whose covariates count as fixed.
+    Columns: measure, contrast, estimate, se, lower and upper.
+    """
+    if not isinstance(fit, RiskFit):
+        raise ModelError(
+            "Standardised risks need a Logistic or MarginalLogit fit. For a model of transitions, "
+            "use predict(..., average=True)."
+        )
+    terms = terms_of(fit, [fit.equations[0].name])
+    column = column_of(terms, exposure)
+    if not (compared := exposure_values(fit, terms, column, values)):
+        raise ModelError(f"{column!r} is a quantity. Give the values= to compare.")
+    table = None if newdata is None else Table(as_frame(newdata))
+    table, weights = fit.population() if table is None else (table, np.ones(len(table)))
+    if not len(table):
+        raise DataError("newdata has no rows.")
+    functions = [fit.risk_function(everyone_at(table, column, value)) for value in compared]
+    found: dict[bytes, np.ndarray] = {}
+
+    def risks(coefficients: np.ndarray) -> np.ndarray:
+        # The four measures ask at the same points, and each answer is a pass over the rows.
+        if (point := coefficients.tobytes()) not in found:
+            found[point] = np.array([weights @ f(coefficients) for f in functions]) / weights.sum()
+        return found[point]
+
+    def odds(coefficients: np.ndarray) -> np.ndarray:
+        return risks(coefficients) / (1 - risks(coefficients))
+
+    versus = [contrast_name(column, value, compared[0]) for value in compared[1:]]
+    measures = {
+        "risk": (risks, [f"{column} {label(value)}" for value in compared], "logit"),
+        "risk difference": (lambda c: risks(c)[1:] - risks(c)[0], versus, "identity"),
+        "risk ratio": (lambda c: risks(c)[1:] / risks(c)[0], versus, "log"),
+        "marginal odds ratio": (lambda c: odds(c)[1:] / odds(c)[0], versus, "log"),
+    }
+    tables = [
+        fit.derived(function, {"measure": measure, "contrast": names}, link, level)
+        for measure, (function, names, link) in measures.items()
+    ]
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,115 @@
+"""Goodness of fit of a logistic regression, by its deviance."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from sojourn.checks.contingency import simulated_pvalue
+from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.errors import ModelError, SojournWarning
+from sojourn.estimation.newton import newton
+from sojourn.estimation.objective import Objective
+from sojourn.estimation.solution import Solution
+from sojourn.kernels.logit import logit_chances
+from sojourn.models.logistic.fit import LogisticFit
+from sojourn.models.logistic.likelihood import binomial_likelihood
+from sojourn.models.logistic.outcomes import cross_classified, saturated_logliks
+from sojourn.wording import choices
+
+_NAME = "Deviance goodness of fit"
+_METHODS = ("auto", "chi-square", "simulated")
+_SMALL_SHARE = 0.2  # of expected counts below 5, past which the chi-square is not trusted
+
+
+def deviance_test(
+    fit: LogisticFit,
+    *,
+    merge: bool = False,
+    method: str = "auto",
+    simulations: int = 499,
+    seed: Any = 0,
+) -> TestResult:
+    """Test a `Logistic` fit against a separate risk for each group.
+
+    The groups are the rows, or with `merge` the rows that agree on every column in the formula.
+    Single outcomes get no p-value, since their deviance says nothing about fit. Where many
+    expected counts are below 5, the p-value is simulated from the fit.
+    """
+    if not isinstance(fit, LogisticFit) or fit.model.firth or fit.estimate.n_clusters:
+        raise ModelError(
+            "The deviance tests a Logistic fit with no penalty, sampling weights or clusters."
+        )
+    if method not in _METHODS:
+        raise ModelError(f"Unknown method {method!r}. {choices(str(method), _METHODS)}")
+    if simulations < 1:
+        raise ModelError("simulations should be positive.")
+    solution = fit.fitted_from("A test of fit").solution
+    design, events, trials = _groups(fit, merge)
+    no, yes = logit_chances((solution.working @ design)[None])
+    expected, df = np.array([no, yes]) * trials, len(trials) - fit.n_params
+    deviance = max(2 * (float(saturated_logliks(events, trials).sum()) - fit.loglik_kernel), 0.0)
+    pearson = float(((events - expected[1]) ** 2 / np.maximum(expected[1] * no, 1e-300)).sum())
+    small = int((expected < 5).sum())
+    details: dict[str, Any] = {
+        "groups": len(trials),
+        "Pearson X2": pearson,
+        "expected counts below 5": small,
+    }
+    notes = ["Rows with equal covariates were merged, which sets the degrees of freedom."] * merge
+    if df < 1:
+        notes.append("The model has a parameter for every group, so it fits exactly.")
+    elif np.median(trials) < 2:
+        notes.append(
+            "Most groups are single outcomes, whose deviance depends only on the fitted values. "
+            "Use merge=True if covariates repeat, or test an interaction or a spline."
+        )
+    if len(notes) > merge:
+        return TestResult(_NAME, deviance, df, np.nan, "none", details, notes=tuple(notes))
+    pvalue = chi_square_tail(deviance, df)
+    if small > _SMALL_SHARE * expected.size:
+        notes.append(
+            f"{small:,} of {expected.size:,} expected counts are below 5, so the chi-square "
+            f"p-value is unreliable."
+        )
+        if method == "chi-square":
+            warnings.warn(notes[-1], SojournWarning, stacklevel=2)
+        else:
+            method = "simulated"
+    if method != "simulated":
+        return TestResult(_NAME, deviance, df, pvalue, details=details, notes=tuple(notes))
+    rng, sizes = np.random.default_rng(seed), trials.astype(np.int64)
+    draws = [
+        _deviance(solution, design, 1.0 * rng.binomial(sizes, yes), trials)
+        for _ in range(simulations)
+    ]
+    details["chi-square p-value"] = pvalue
+    pvalue, method = simulated_pvalue(deviance, np.array(draws))
+    return TestResult(_NAME, deviance, df, pvalue, method, details, notes=tuple(notes))
+
+
+def _groups(fit: LogisticFit, merge: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The whitened design, events and trials of each group."""
+    source, (table, trials) = fit.fitted_from("A test of fit"), fit.population()
+    outcomes, encoder = fit.model.outcomes(table), fit.equations[0].encoder
+    events = trials * outcomes.events / outcomes.trials
+    if merge:
+        present = np.flatnonzero(trials > 0)
+        group, examples = cross_classified(table.take(present), encoder.columns)
+        events, trials = (np.bincount(group, counts[present]) for counts in (events, trials))
+        table = table.take(present[examples])
+    elif source.solution.weighting.given is not None:
+        raise ModelError("With frequency weights the rows are not the groups. Use merge=True.")
+    basis = source.prepared.likelihood.layout.predictors[0].basis
+    return basis.apply(encoder.matrix(table)), events, trials
+
+
+def _deviance(
+    solution: Solution, design: np.ndarray, events: np.ndarray, trials: np.ndarray
+) -> float:
+    """The deviance of the same model, refitted to other events."""
+    coordinates = solution.objective.coordinates
+    likelihood = binomial_likelihood(coordinates.layout, design, events, trials)
+    objective = Objective(likelihood, coordinates, likelihood.record_weights())
+    fitted = newton(objective, solution.base, tolerance=1e-4).loglik
+    return 2 * (float(saturated_logliks(events, trials).sum()) - fitted)

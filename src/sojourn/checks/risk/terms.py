@@ -1,0 +1,182 @@
+"""The terms of any fitted regression, and refits that remove or add some on the same rows."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sojourn.checks.likelihood_ratio import refit
+from sojourn.data.design import Variable
+from sojourn.data.formula import parse
+from sojourn.data.labels import matching
+from sojourn.errors import ModelError
+from sojourn.estimation.constraints import Constraints
+from sojourn.estimation.estimate import FIXED
+from sojourn.models.equations import Equation
+from sojourn.models.fit import Fit
+from sojourn.wording import choices
+
+
+class Term(NamedTuple):
+    """One term of one equation, other than the intercept."""
+
+    equation: Equation
+    name: str
+    variables: tuple[Variable, ...]
+    keys: tuple[str, ...]
+
+    @property
+    def columns(self) -> set[str]:
+        return {column for variable in self.variables for column in variable.expression.columns}
+
+    def involves(self, names: Iterable[str]) -> bool:
+        """Whether each name is one of the term's variables, or a column that one reads."""
+        known = [*self.columns, *(text for v in self.variables for text in (v.name, v.text))]
+        return all(any(_squeezed(name) == _squeezed(k) for k in known) for name in names)
+
+    def is_within(self, other: "Term") -> bool:
+        """Whether `other` is an interaction that contains this term."""
+        own, theirs = ({v.text for v in term.variables} for term in (self, other))
+        return self.equation is other.equation and own < theirs
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\s`]", "", text).casefold()
+
+
+def terms_of(fit: Fit, equation: Any = None) -> list[Term]:
+    """The terms that are not wholly fixed, in all equations or those named by `equation`."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected a fitted model, not {type(fit).__name__}.")
+    equations = {_squeezed(e.name): e for e in fit.equations}
+    names = list(equations) if equation is None else equation
+    status = dict(zip(fit.estimate.keys, fit.estimate.status, strict=True))
+    terms = []
+    for name in [names] if isinstance(names, str) else names:
+        if (own := equations.get(_squeezed(name))) is None:
+            known = [e.name for e in fit.equations if e.name]
+            raise ModelError(f"The model has no equation {name!r}. {choices(name, known)}")
+        encoder = own.encoder
+        keys = dict(zip(encoder.names, own.keys, strict=True))
+        for (text, columns), products in zip(
+            encoder.terms.items(), filter(None, encoder.products), strict=True
+        ):
+            variables = tuple(encoder.variables[i] for i, _ in max(products, key=len))
+            free = tuple(keys[column] for column in columns if status[keys[column]] != FIXED)
+            if variables and free:
+                terms.append(Term(own, text, variables, free))
+    return terms
+
+
+def terms_involving(terms: Sequence[Term], name: str) -> list[Term]:
+    """The terms that hold a variable or column, or all those in a product such as `a:b`."""
+    for names in ([str(name)], str(name).split(":")):
+        if found := [term for term in terms if term.involves(names)]:
+            return found
+    known = list(dict.fromkeys(term.name for term in terms))
+    raise ModelError(f"The model has no term {name!r}. {choices(str(name), known)}")
+
+
+def column_of(terms: Sequence[Term], name: str) -> str:
+    """The one column that `name` means, spelled as in the formula."""
+    found = terms_involving(terms, name)
+    columns = sorted({column for term in found for column in term.columns})
+    if (column := matching(str(name), columns)) is not None:
+        return column
+    if len(shared := set.intersection(*(term.columns for term in found))) != 1:
+        raise ModelError(f"Name one column, not {name!r}.")
+    return shared.pop()
+
+
+def keys_of(terms: Iterable[Term]) -> list[str]:
+    return [key for term in terms for key in term.keys]
+
+
+def _constraints(fit: Fit) -> tuple[list[list[str]], dict[str, float]]:
+    """`equal` and `fixed` with their patterns written out, so that they match no new key."""
+    source, keys = fit.fitted_from("Refitting"), fit.estimate.keys
+    layout, options = source.prepared.likelihood.layout, source.options
+    constraints = Constraints.read(layout, options["equal"], options["fixed"])
+    values = fit.params
+    return (
+        [[keys[index] for index in group] for group in constraints.equal],
+        {keys[index]: float(values.iloc[index]) for index in constraints.fixed},
+    )
+
+
+def without(fit: Fit, keys: Iterable[str]) -> Any:
+    """The fit with more coefficients held at 0."""
+    equal, fixed = _constraints(fit)
+    return refit(fit, equal=equal, fixed=dict.fromkeys(keys, 0.0) | fixed)
+
+
+def with_term(fit: Fit, term: str, beside: Sequence[str]) -> tuple[Any, list[str]]:
+    """The fit with `term` added to each formula that has all the columns `beside`; its new keys.
+
+    Equations that share the effects of those columns share the new term's too.
+    """
+
+    def extended(formula: str) -> str:
+        columns = parse("~" + formula.split("~", 1)[-1]).columns
+        return f"{formula} + {term}" if set(beside) <= set(columns) else formula
+
+    model = _with_formulas(fit.model, extended)
+    if model == fit.model:
+        raise ModelError(f"No formula of the model has all of {', '.join(beside)}.")
+    equal, fixed = _constraints(fit)
+    if equal:
+        equations = model.prepare(fit.fitted_from("Refitting").data).equations
+        equal += _shared_like(fit, equal, equations, beside)
+    larger = refit(fit, model, equal=equal, fixed=fixed)
+    added = [key for key in larger.estimate.keys if key not in fit.estimate.keys]
+    for equation in larger.equations:
+        if set(beside) <= set(equation.encoder.columns) and not set(added) & set(equation.keys):
+            raise ModelError(f"Cannot add a term to {equation.name!r}. Begin its formula with ~.")
+    return larger, added
+
+
+def _shared_like(
+    fit: Fit, equal: list[list[str]], equations: Sequence[Equation], beside: Sequence[str]
+) -> list[list[str]]:
+    leader = {key: group[0] for group in equal for key in group}
+    related = [term for term in terms_of(fit) if term.columns <= set(beside)]
+    groups: dict[tuple[Any, ...], list[str]] = {}
+    for equation in equations:
+        own = keys_of(term for term in related if term.equation.name == equation.name)
+        leaders = tuple(leader.get(key, key) for key in own)
+        for name, key in zip(equation.encoder.names, equation.keys, strict=True):
+            if own and key not in fit.estimate.keys:
+                groups.setdefault((name, *leaders), []).append(key)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def formula_columns_of(model: Any) -> set[str]:
+    """The columns that the user's formulas read, as against those that a model adds itself."""
+    columns: set[str] = set()
+
+    def noted(formula: str) -> str:
+        columns.update(parse("~" + formula.split("~", 1)[-1]).columns)
+        return formula
+
+    _with_formulas(model, noted)
+    return columns
+
+
+def _with_formulas(model: Any, change: Any) -> Any:
+    """A description with `change` applied to its `formula`, and to any other text with a `~`."""
+
+    def changed(value: Any, is_formula: bool) -> Any:
+        if isinstance(value, str):
+            return change(value) if is_formula or value.lstrip().startswith("~") else value
+        if isinstance(value, Mapping):
+            return {key: changed(item, is_formula) for key, item in value.items()}
+        return _with_formulas(value, change) if dataclasses.is_dataclass(value) else value
+
+    old = {
+        field.name: getattr(model, field.name) for field in dataclasses.fields(model) if field.init
+    }
+    new = {name: changed(value, name == "formula") for name, value in old.items()}
+    different = {
+        name: new[name] for name in old if new[name] is not old[name] and new[name] != old[name]
+    }
+    return dataclasses.replace(model, **different) if different else model

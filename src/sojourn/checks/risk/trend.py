@@ -1,0 +1,119 @@
+"""Linear trend over the levels of an ordered factor, and departure from it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.result import TestResult
+from sojourn.checks.risk.deviance import nested_test, rows_of
+from sojourn.checks.risk.terms import column_of, keys_of, terms_of, with_term, without
+from sojourn.data.columns import numbers
+from sojourn.data.design import Variable
+from sojourn.data.labels import in_order, is_number, label, matching
+from sojourn.data.table import Table
+from sojourn.errors import ModelError
+from sojourn.models.fit import Fit
+from sojourn.models.logistic.fit import LogisticFit
+from sojourn.wording import listed, quoted
+
+_MOST_LEVELS = 30
+
+
+def trend_test(fit: Fit, factor: str, *, scores: Any = None) -> TestResult:
+    """Test for a linear trend in a column, given the other terms, and for departure from it.
+
+    For a factor, `scores` maps each level to a number, or lists the levels in order. Numbered or
+    categorical levels score 1, 2, 3... by default. A numeric term is its own score. The result is
+    the test of trend; its `table` adds the departure and the whole factor, which is their sum.
+    """
+    terms = terms_of(fit)
+    column = column_of(terms, factor)
+    own = [term for term in terms if column in term.columns]
+    variable = own[0].variables[0]
+    if any(term.variables != (variable,) for term in own) or variable.expression.column is None:
+        raise ModelError(
+            f"A trend test needs {column!r} in the model once, as a number or a factor, and in no "
+            "interaction. Otherwise use term_test, or effect for the trend at stated values."
+        )
+    table = fit.fitted_from("A trend test").prepared.table
+    if variable.levels is None:
+        if scores is not None or variable.expression.function is not None:
+            raise ModelError(
+                f"Put {column} in the formula as it is, or as factor({column}) to score it."
+            )
+        # A column that the model derives, such as a duration, is not in the table.
+        values = np.unique(numbers(table, column) if table.has(column) else [])
+        if not 0 < len(values) <= _MOST_LEVELS:
+            test = nested_test(f"Test of linear trend in {column}", without(fit, keys_of(own)), fit)
+            note = (
+                f"{column!r} has too many values to test departure. Try a spline: cr({column}, 4)."
+            )
+            return replace(test, notes=(*test.notes, note))
+        scored = {label(value): float(value) for value in values}
+        full, curved = with_term(fit, f"factor(I(`{column}`))", [column])
+        straight = keys_of(own)
+    else:
+        if len(own[0].keys) != len(variable.levels) - 1:
+            raise ModelError("A trend test needs an intercept, and no level of the factor fixed.")
+        scored = _scores(variable, table, column, scores)
+        summands = " + ".join(f"(`{column}` == {name!r}) * {s!r}" for name, s in scored.items())
+        full, straight = with_term(fit, f"I({summands})", [column])
+        curved = keys_of(own)
+    line, flat = without(full, curved), without(full, curved + straight)
+    pairs = {"linear trend": (flat, line), "departure": (line, full), "whole factor": (flat, full)}
+    tests = [nested_test(f"Test of linear trend in {column}", *pair) for pair in pairs.values()]
+    details = {**tests[0].details, "scores": pd.Series(scored)}
+    if isinstance(fit, LogisticFit) and not fit.estimate.n_clusters:
+        details["Cochran-Armitage, unadjusted"] = _cochran_armitage(fit, column, scored)
+    note = f"Scores: {listed((f'{name} = {s:g}' for name, s in scored.items()), _MOST_LEVELS)}."
+    rows = rows_of([{"test": name} for name in pairs], tests)
+    return replace(tests[0], details=details, table=rows, notes=(note, *tests[0].notes))
+
+
+def _scores(variable: Variable, table: Table, column: str, scores: Any) -> dict[str, float]:
+    levels = variable.levels or ()
+    if len(levels) > _MOST_LEVELS:
+        raise ModelError(f"A trend test takes {_MOST_LEVELS} levels at most. Use a numeric term.")
+    if scores is None:
+        stated = variable.expression.options.get("levels", ())
+        if len(stated) == len(levels):
+            scores = stated
+        elif all(map(is_number, levels)):
+            scores = in_order(levels)
+        elif table.dtype(column).name == "category" and table.column(column).cat.ordered:
+            scores = [name for name in table.coded(column)[1] if name in levels]
+        elif len(levels) == 2:
+            scores = levels
+        else:
+            raise ModelError(
+                f"The levels of {column!r} have no known order: {quoted(levels, 12)}. Give scores= "
+                "as a list of them in order, or as a number for each."
+            )
+    pairs = (
+        scores.items() if isinstance(scores, Mapping) else zip(scores, range(1, 1000), strict=False)
+    )
+    try:
+        scored = {matching(label(name), levels) or "": float(score) for name, score in pairs}
+    except (TypeError, ValueError):
+        scored = {}
+    values = list(scored.values())
+    if set(scored) != set(levels) or not np.isfinite(values).all() or len(set(values)) < 2:
+        raise ModelError(
+            f"scores should list {quoted(levels, 12)} in order, or map each to a number, not all "
+            "the same."
+        )
+    return scored
+
+
+def _cochran_armitage(fit: LogisticFit, column: str, scored: dict[str, float]) -> float:
+    table, sizes = fit.population()
+    outcomes = fit.model.outcomes(table)
+    codes, labels = table.coded(column)
+    scores = np.array([scored.get(name, np.nan) for name in labels])[codes]
+    scores -= np.average(scores, weights=sizes)
+    events = sizes * outcomes.events / outcomes.trials
+    risk = events.sum() / sizes.sum()
+    return float((scores @ events) ** 2 / (risk * (1 - risk) * sizes @ scores**2))

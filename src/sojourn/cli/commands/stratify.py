@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import options
+from sojourn.cli.output import show
+
+
+@click.command("stratify")
+@click.argument("file", type=options.FILE)
+@click.option("--outcome", required=True, metavar="COLUMN", help="Two values, or counts of events.")
+@click.option("--exposure", required=True, metavar="COLUMN", help="Two values.")
+@click.option(
+    "--strata",
+    multiple=True,
+    metavar="COLUMNS",
+    callback=options.comma_list,
+    help="What to adjust for.",
+)
+@options.gathered(
+    "described",
+    options.flag("trials", metavar="COLUMN", help="Group sizes, where the outcome counts events."),
+    options.flag(
+        "event", metavar="VALUE", help="The outcome to count. Default: 1, yes or the last."
+    ),
+    options.flag(
+        "exposed", metavar="VALUE", help="The exposed value. Default: 1, yes or the last."
+    ),
+    options.flag("case_control", is_flag=True, help="Rows were sampled on the outcome."),
+)
+@options.file_format
+@options.as_json
+def command(
+    file: Path,
+    outcome: str,
+    exposure: str,
+    strata: list[str],
+    described: dict[str, Any],
+    how: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Give crude and Mantel-Haenszel ratios, and test whether the strata agree.
+
+    \b
+    Example:
+      sojourn stratify study.csv --outcome cases --trials n --exposure smoker --strata age
+    """
+    frame = sj.read_table(file, columns=[outcome, exposure, *strata], text=strata, **how)
+    show(sj.mantel_haenszel(frame, outcome, exposure, strata, **described).summary(), as_json)

@@ -1,0 +1,59 @@
+"""Two labels read as no and yes."""
+
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.labels import label, matching
+from sojourn.data.table import Table
+from sojourn.errors import DataError
+from sojourn.wording import choices, quoted
+
+# Pairs whose meaning is plain, whatever order they sort in. The event is second.
+_USUAL = (
+    ("0", "1"),
+    ("false", "true"),
+    ("no", "yes"),
+    ("control", "case"),
+    ("unexposed", "exposed"),
+)
+
+
+def as_event(event: Any) -> str | None:
+    return None if event is None else label(event)
+
+
+def as_binary(
+    table: Table,
+    name: str,
+    codes: np.ndarray,
+    labels: tuple[str, ...],
+    event: str | None,
+    hint: str = "",
+) -> tuple[np.ndarray, tuple[str, str]]:
+    """A coded column as 0, 1 or -1 for missing, and the labels of 0 and 1.
+
+    The event is `event`, or the yes of a usual pair, or else the later label. `hint` ends the
+    message for a column with too many values.
+    """
+    if len(labels) > 2:
+        common = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:2]
+        others = (codes >= 0) & ~np.isin(codes, common)
+        raise DataError(
+            f"{name!r} must have two values, but has {len(labels):,}: besides "
+            f"{quoted(labels[code] for code in sorted(common))} there is "
+            f"{labels[codes[others.argmax()]]!r} at {table.where(others)}. Correct those rows, or "
+            f"merge the values into two.{hint}"
+        )
+    if len(labels) < 2:
+        found = f"is {labels[0]!r} in every row" if labels else "is empty"
+        raise DataError(f"{name!r} {found}, and two values are needed.")
+    if event is None:
+        flipped = (labels[1].casefold(), labels[0].casefold()) in _USUAL
+    elif (meant := matching(event, labels)) is None:
+        raise DataError(f"No row has {event!r} in {name!r}. {choices(event, labels)}")
+    else:
+        flipped = meant == labels[0]
+    if flipped:
+        return np.where(codes < 0, -1, 1 - codes), (labels[1], labels[0])
+    return codes, (labels[0], labels[1])

@@ -1,0 +1,100 @@
+"""A fitted logistic regression."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.table import Table
+from sojourn.errors import ModelError
+from sojourn.estimation.estimate import Estimate
+from sojourn.estimation.links import LINKS
+from sojourn.estimation.problems import Problem
+from sojourn.models.fit import Fit
+from sojourn.models.risks import RiskFit
+from sojourn.saving import saved
+from sojourn.summary import Summary
+from sojourn.wording import listed
+
+
+@saved
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LogisticFit(RiskFit):
+    """`params` are log odds by term. For groups, `loglik` includes the binomial coefficients."""
+
+    event: str
+    binomial_constant: float
+    saturated_kernel: float  # `loglik_kernel` with a parameter for each row
+    null_deviance: float
+
+    title = "Logistic regression"
+    ratio_name = "Odds ratios"
+
+    @classmethod
+    def of(cls, *, estimate: Estimate, **fields: Any) -> "LogisticFit":
+        """Here a boundary can only be separation, and is named so."""
+        problems = [_separation(p) if p.kind == "boundary" else p for p in estimate.problems]
+        return cls(estimate=replace(estimate, problems=tuple(problems)), **fields)
+
+    @property
+    def loglik_kernel(self) -> float:
+        """The log-likelihood of the single trials, which grouping does not change."""
+        return self.loglik - self.binomial_constant
+
+    @property
+    def deviance(self) -> float:
+        return max(2 * (self.saturated_kernel - self.loglik_kernel), 0.0)
+
+    @property
+    def df_residual(self) -> int:
+        return self.n_obs - self.n_params
+
+    @property
+    def gives_risks(self) -> bool:
+        return not self.model.case_control
+
+    def risks_from(self, log_odds: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        if not self.gives_risks:
+            raise ModelError(
+                "Case-control data give odds ratios only: the share of cases was set by the "
+                "design, so risks, their ratios and their differences cannot be estimated."
+            )
+        return np.asarray(LINKS["logit"].natural(log_odds))
+
+    def population(self) -> tuple[Table, np.ndarray]:
+        table, weights = super().population()
+        return table, weights * self.model.outcomes(table).trials
+
+    def require_contains(self, smaller: Fit) -> None:
+        if getattr(smaller.model, "firth", False):
+            raise ModelError("A penalised likelihood cannot be tested against a plain one.")
+
+    def summary(self) -> Summary:
+        base = super().summary()
+        facts = {
+            "event": self.event,
+            **base.facts,
+            "deviance": self.deviance,
+            "residual df": self.df_residual,
+            "null deviance": self.null_deviance,
+        }
+        return Summary(base.title, facts, base.tables, base.problems, base.notes)
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        return {
+            "Log odds, with 95% limits": self.table(),
+            "Odds ratios, with 95% limits": self.ratios(),
+        }
+
+
+def _separation(problem: Problem) -> Problem:
+    return replace(
+        problem,
+        message=(
+            f"Separation on {listed(problem.params)}: some rows' outcomes are predicted "
+            "perfectly, so these have no finite estimate, standard error or Wald test. confint() "
+            "gives their one-sided profile limits, and likelihood-ratio tests still hold. Merge "
+            "levels, drop a term, or ask for Firth's finite estimates with firth=True."
+        ),
+    )

@@ -1,0 +1,126 @@
+"""The description of a logistic regression."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.binary import as_event
+from sojourn.data.formula import parse
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import ModelError
+from sojourn.estimation.layout import Layout
+from sojourn.models.equations import Designs
+from sojourn.models.logistic.firth import FirthFit
+from sojourn.models.logistic.fit import LogisticFit
+from sojourn.models.logistic.likelihood import binomial_likelihood, penalised
+from sojourn.models.logistic.outcomes import Outcomes, log_binomials, saturated_logliks
+from sojourn.models.model import Model, Prepared, Source
+from sojourn.models.sample import Sample, checksum
+from sojourn.saving import saved
+
+_FIRTH_COLUMNS = 200  # the penalty's Hessian takes the cube of this in memory
+
+
+@saved
+@dataclass(frozen=True)
+class Logistic(Model[LogisticFit]):
+    """Logistic regression, as in `Logistic("disease ~ smoker + age")`, fitted to a frame.
+
+    The outcome has two values, of which `event` is modelled: by default 1, true, yes or case, or
+    else the later one. With `trials`, the outcome counts events in a group of that size. `firth`
+    maximises Firth's penalised likelihood, which is finite under separation. `case_control`
+    declares that rows were sampled on the outcome, so that risks are refused.
+
+    >>> table = {"exposed": [0, 1], "cases": [10, 20], "n": [100, 100]}
+    >>> fit = Logistic("cases ~ exposed", trials="n").fit(table)
+    >>> round(float(fit.ratios().loc["exposed", "estimate"]), 3)
+    2.25
+    """
+
+    formula: str
+    _: KW_ONLY
+    trials: str | None = None
+    event: Any = None
+    firth: bool = False
+    case_control: bool = False
+
+    def __post_init__(self) -> None:
+        parsed = parse(self.formula, response=True)
+        if parsed.response in parsed.columns:
+            raise ModelError(f"The outcome {parsed.response!r} cannot also be a term.")
+        if not isinstance(self.trials, str | None):
+            raise ModelError("trials should be the name of a column.")
+        if self.trials is not None and self.event is not None:
+            raise ModelError("With trials=, the outcome counts the events. Remove event=.")
+        object.__setattr__(self, "event", as_event(self.event))
+
+    def outcomes(self, table: Table) -> Outcomes:
+        parsed = parse(self.formula, response=True)
+        return Outcomes.read(table, str(parsed.response), self.trials, self.event, parsed.columns)
+
+    def prepare(self, data: Any) -> Prepared[LogisticFit]:
+        if isinstance(data, Panel):
+            raise ModelError(
+                "Logistic takes a data frame of independent rows. For repeated outcomes use "
+                "MarginalLogit, or pass the frame with cluster= naming the subject."
+            )
+        outcomes = self.outcomes(Table(as_frame(data)))
+        events, trials = outcomes.events, outcomes.trials
+        designs = Designs.of({"": "~" + self.formula.partition("~")[2]}, outcomes.table, "odds")
+        design = designs.matrices[0]
+        constants = None if self.trials is None else log_binomials(events, trials)
+        layout = Layout(designs.predictors)
+        likelihood = binomial_likelihood(layout, design, events, trials, constants)
+        if self.firth:
+            if len(design) > _FIRTH_COLUMNS:
+                raise ModelError(
+                    f"Firth's fit takes {_FIRTH_COLUMNS} columns at most, not {len(design):,}."
+                )
+            likelihood = penalised(likelihood, design, trials)
+        unit = "rows" if self.trials is None else "groups"
+        notes = ("Case-control data: the intercept reflects the sampling, not a risk.",)
+        sample = Sample(
+            int(trials.sum()),
+            len(events),
+            unit,
+            checksum(events, trials),
+            notes * self.case_control,
+            outcomes.dropped,
+        )
+        result = partial(self._result, outcomes, constants)
+        return Prepared(
+            likelihood, designs.equations, sample, outcomes.table, likelihood.units, result
+        )
+
+    def _result(
+        self, outcomes: Outcomes, constants: np.ndarray | None, *, source: Source, **fields: Any
+    ) -> LogisticFit:
+        weighting, events, trials = source.solution.weighting, outcomes.events, outcomes.trials
+        if self.firth and weighting.robust:
+            raise ModelError(
+                "Firth's fit takes frequency weights, but no sampling weights or clusters."
+            )
+        if self.trials and weighting.sampling and weighting.clusters is None:
+            raise ModelError(
+                "With sampling weights each row is one sampled unit, which a group of trials is "
+                "not. Give one row for each person, or name the sampled units with cluster=."
+            )
+        weights = np.ones(len(events)) if weighting.given is None else weighting.given
+        if not weighting.sampling:
+            fields["sample"] = replace(fields["sample"], n_subjects=int(weights @ trials))
+        best = 0.0 if constants is None else float(weights @ saturated_logliks(events, trials))
+        return (FirthFit if self.firth else LogisticFit).of(
+            source=source,
+            event=outcomes.event,
+            binomial_constant=0.0 if constants is None else float(weights @ constants),
+            saturated_kernel=best,
+            null_deviance=2 * (best - float(saturated_logliks(weights @ events, weights @ trials))),
+            **fields,
+        )
+
+    def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
+        """The log-likelihood at `params`, with no penalty."""
+        return Model.loglik(replace(self, firth=False), data, params, weights=weights)

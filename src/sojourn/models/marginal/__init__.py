@@ -1,0 +1,1 @@
+"""Azzalini's marginal model for a binary outcome at repeated waves."""

@@ -1,0 +1,134 @@
+"""A fitted marginal model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.panel import Panel
+from sojourn.errors import ModelError
+from sojourn.estimation.links import LINKS
+from sojourn.kernels.marginal import odds_ratio_tables
+from sojourn.models.risks import RiskFit
+from sojourn.models.states import History, StateFit
+from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.marginal import (
+    MarginalProcess,
+    by_row,
+    draw_outcomes,
+    intercept_nodes,
+    odds_of,
+)
+from sojourn.processes.process import Process
+from sojourn.saving import saved
+
+LOG_PSI, LOG_PSI2, LOG_VAR = "log_psi", "log_psi2", "log_var"
+_MEANINGS = {
+    LOG_PSI: ("odds ratio of adjacent waves", 1.0),
+    LOG_PSI2: ("odds ratio two waves apart, given the one between", 1.0),
+    LOG_VAR: ("standard deviation of the random intercept", 0.5),
+}
+
+
+@saved
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MarginalFit(StateFit, RiskFit):
+    """`params` are log odds of `states[1]` by term, then `log_psi`, `log_psi2` and `log_var`.
+
+    `risk` gives the prevalence at any covariates. `process` and `predict` look ahead from a known
+    state with the covariates held constant. All three average over any random intercept.
+    """
+
+    step: float
+
+    title = "Marginal logistic model"
+    ratio_name = "Odds ratios"
+
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        return (LOG_VAR,) * self.model.random_intercept
+
+    @property
+    def _is_chain(self) -> bool:
+        return self.model.order < 2 and not self.model.random_intercept
+
+    def _stacked(self, predictors: dict[str, np.ndarray]) -> tuple[np.ndarray, float]:
+        """The log odds, log psi and log psi2 of each row, and the intercept's deviation."""
+        zeros = np.zeros_like(predictors[""])
+        sd = float(odds_of(predictors[LOG_VAR][0] / 2)) if LOG_VAR in predictors else 0.0
+        return np.array([predictors.get(name, zeros) for name in ("", LOG_PSI, LOG_PSI2)]), sd
+
+    def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
+        stacked, sd = self._stacked(predictors)
+        if not self._is_chain:
+            return MarginalProcess.of(self.states, stacked, sd, self.step)
+        odds, psi, _ = odds_of(stacked)
+        matrices = by_row(odds_ratio_tables(odds, odds, psi))
+        return DiscreteProcess(matrices, self.states, step=self.step)
+
+    def risks_from(self, log_odds: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        sd = float(odds_of(coefficients[-1] / 2)) if self.model.random_intercept else 0.0
+        nodes = zip(*intercept_nodes(sd), strict=True)
+        return np.asarray(sum(w * LINKS["logit"].natural(log_odds + v) for v, w in nodes))
+
+    def history_process(self, panel: Panel) -> History:
+        if not self._is_chain:
+            raise ModelError(
+                "A marginal model predicts from subjects' own records only at order 0 or 1 with "
+                "no random intercept. Give start= and newdata= instead."
+            )
+        return super().history_process(panel)
+
+    def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
+        """Draw every outcome of a panel anew (by default the fitted one), the first included.
+
+        Covariates and missing waves stay as they are. With `times=` and `start=`, new subjects
+        keep constant covariates, as for any model of states.
+        """
+        if isinstance(like, int) or set(options) - {"seed"}:
+            return super().simulate(like, **options)
+        rng = np.random.default_rng(options.get("seed"))
+        panel = self.fitted_from("Simulating the fitted waves").data if like is None else like
+        step = self.step if like is not None else self.model.step
+        records, _ = self.model.records(panel, self.seen_states(panel), step)
+        position = records.position
+        # The dependence formula has seen only waves that end a pair.
+        stacked = np.zeros((3, len(position)))
+        for row, equation in zip(stacked, self.equations[: self.model.order + 1], strict=False):
+            waves = position >= (equation.name == LOG_PSI)
+            slots = [self.estimate.keys.index(key) for key in equation.keys]
+            design = equation.encoder.matrix(records.table.take(waves))
+            row[waves] = self.estimate.coefficients[slots] @ design
+        if self.model.random_intercept:
+            lengths, sd = np.diff(records.starts), np.exp(self.params[LOG_VAR] / 2)
+            stacked[0] += np.repeat(rng.normal(0.0, sd, len(lengths)), lengths)
+        codes = np.full(len(panel), -1)
+        codes[records.visits] = draw_outcomes(stacked, position, rng)[records.outcomes >= 0]
+        states = pd.Categorical.from_codes(codes, pd.Index(self.states))
+        frame = panel.table.frame.take(panel.table.positions()).reset_index(drop=True)
+        frame[panel.time], frame[panel.state] = panel.times, states
+        return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        table = self.table()
+        rows = table[table.index.isin(list(_MEANINGS))]
+        power = np.array([_MEANINGS[key][1] for key in rows.index])
+        varies = len(self.equations) > 1 and bool(self.equations[1].encoder.columns)
+        names = [
+            _MEANINGS[key][0] + " where its terms are 0" * (varies and key == LOG_PSI)
+            for key in rows.index
+        ]
+        limits = {c: np.exp(power * rows[c].to_numpy()) for c in ("estimate", "lower", "upper")}
+        scope = (
+            "given a subject's intercept" if self.model.random_intercept else "in the population"
+        )
+        return {
+            f"Log odds of {self.states[1]!r} {scope}, with 95% limits": table.assign(
+                term=table.index, equation=""
+            ),
+            "Odds ratios, with 95% limits": self.ratios(),
+            f"Dependence (order {self.model.order}), with 95% limits": pd.DataFrame(
+                {"quantity": names, **limits}
+            ),
+        }

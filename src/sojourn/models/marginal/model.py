@@ -1,0 +1,135 @@
+"""The description of Azzalini's marginal model."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.binary import as_binary, as_event
+from sojourn.data.formula import parse
+from sojourn.data.panel import Panel, as_panel
+from sojourn.data.waves import Waves, as_step
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.layout import Layout, Predictor
+from sojourn.models.equations import Designs, Equation, formula_columns
+from sojourn.models.marginal.fit import LOG_PSI, LOG_PSI2, LOG_VAR, MarginalFit
+from sojourn.models.marginal.likelihood import marginal_likelihood
+from sojourn.models.marginal.records import FILLS, Records, records_of
+from sojourn.models.model import Model, Prepared
+from sojourn.models.sample import Sample, canonical, checksum
+from sojourn.saving import saved
+from sojourn.wording import choices
+
+
+@saved
+@dataclass(frozen=True)
+class MarginalLogit(Model[MarginalFit]):
+    """Logistic regression for prevalence, with Markov dependence between waves (Azzalini).
+
+    `formula` gives the log odds of the state `event` at each wave, from that wave's covariates.
+    With `order` 1, `log_psi` is the log odds ratio of adjacent waves, and `dependence` lets it
+    depend on the later wave's covariates. Order 2 adds `log_psi2`, for waves two apart given the
+    one between; order 0 has neither. `random_intercept` adds a normal intercept for each subject,
+    of variance `exp(log_var)`, and the other parameters are then conditional on it.
+
+    Missing waves are summed out exactly. One between two that were seen needs its covariates:
+    by default they must be given or follow from the data, and `fill="previous"` carries any
+    others forward. `step` is the time between waves, by default the commonest gap.
+    """
+
+    formula: str = "~ 1"
+    _: KW_ONLY
+    order: int = 1
+    random_intercept: bool = False
+    dependence: str = "~ 1"
+    event: Any = None
+    fill: str = "determined"
+    step: float | None = None
+
+    def __post_init__(self) -> None:
+        parse(self.formula)
+        if self.order not in (0, 1, 2):
+            raise ModelError(f"order should be 0, 1 or 2, not {self.order!r}.")
+        if parse(self.dependence).columns and not self.order:
+            raise ModelError("Order 0 has no odds ratio for dependence= to describe. Use order=1.")
+        if self.fill not in FILLS:
+            raise ModelError(f"Unknown fill {self.fill!r}. {choices(str(self.fill), FILLS)}")
+        object.__setattr__(self, "order", int(self.order))
+        object.__setattr__(self, "random_intercept", bool(self.random_intercept))
+        object.__setattr__(self, "event", as_event(self.event))
+        object.__setattr__(self, "step", as_step(self.step))
+
+    def records(
+        self, panel: Panel, outcomes: np.ndarray, step: float | None
+    ) -> tuple[Records, float]:
+        """The panel as runs of waves, and the time between them. Order 0 takes any times."""
+        waves = Waves.of(panel, step) if self.order else None
+        columns = formula_columns([self.formula, self.dependence])
+        records = records_of(panel, outcomes, columns, waves, self.fill)
+        if waves is None:
+            return records, step or 1.0
+        return replace(records, notes=(*waves.notes, *records.notes)), waves.step
+
+    def prepare(self, data: Any) -> Prepared[MarginalFit]:
+        panel = as_panel(data)
+        outcomes, states = as_binary(
+            panel.table, panel.state, panel.codes, panel.states, self.event
+        )
+        records, step = self.records(panel, outcomes, self.step)
+        self._check(records)
+        blocks = [Designs.of({"": self.formula}, records.table, "odds")]
+        size = len(records.outcomes)
+        if self.order:
+            blocks.append(self._dependence(records))
+        if self.order == 2:
+            blocks.append(_constant(LOG_PSI2, "odds ratio", np.ones((1, size))))
+        if self.random_intercept:
+            blocks.append(_constant(LOG_VAR, "variance", np.zeros((1, size))))
+        layout = Layout([block.predictors[0] for block in blocks])
+        designs = [block.matrices[0] for block in blocks]
+        subject = panel.subject[records.visits]
+        responses = checksum(subject, canonical(outcomes[records.visits], states))
+        n_subjects = len(records.starts) - 1
+        return Prepared(
+            marginal_likelihood(records, layout, designs, self.order, self.random_intercept),
+            tuple(block.equations[0] for block in blocks),
+            Sample(n_subjects, len(subject), "outcomes", responses, records.notes, records.dropped),
+            panel.table.take(records.visits),
+            subject,
+            partial(MarginalFit, states=states, step=step),
+        )
+
+    def _check(self, records: Records) -> None:
+        seen = records.outcomes >= 0
+        most = int(np.add.reduceat(seen, records.starts[:-1], dtype=int).max())
+        if most <= (needed := max(self.order, int(self.random_intercept))):
+            raise DataError(
+                f"This model needs subjects with {needed + 1} or more outcomes, and none has more "
+                f"than {most}. Use a lower order, and no random intercept for single outcomes."
+            )
+        within = np.diff(records.subject[seen]) == 0
+        if self.random_intercept and not np.diff(records.outcomes[seen])[within].any():
+            raise DataError(
+                "Nobody ever changes state, so the random intercept's variance is infinite. The "
+                "data hold one outcome for each subject: fit Logistic to their first rows."
+            )
+
+    def _dependence(self, records: Records) -> Designs:
+        """Learned from the waves that end a pair, so that a term in time is not collinear."""
+        later = records.position > 0
+        designs = Designs.of({LOG_PSI: self.dependence}, records.table.take(later), "odds ratio")
+        keys = tuple(key.removesuffix(":Intercept") for key in designs.equations[0].keys)
+        matrix = np.zeros((len(designs.matrices[0]), len(later)))
+        matrix[:, later] = designs.matrices[0]
+        return Designs(
+            (replace(designs.equations[0], keys=keys),),
+            (replace(designs.predictors[0], keys=keys),),
+            (matrix,),
+        )
+
+
+def _constant(key: str, quantity: str, matrix: np.ndarray) -> Designs:
+    return Designs(
+        (Equation(key, (key,)),), (Predictor(key, (key,), quantity=quantity),), (matrix,)
+    )

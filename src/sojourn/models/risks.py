@@ -1,0 +1,57 @@
+"""Fits of a yes-or-no outcome, which give a risk for any row of covariates."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import DataError
+from sojourn.models.equations import Covariates
+from sojourn.models.fit import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RiskFit(Fit, ABC):
+    """The first equation is the log odds of the event."""
+
+    @abstractmethod
+    def risks_from(self, log_odds: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The chance of the event in the population, given the first equation's values."""
+
+    @property
+    def gives_risks(self) -> bool:
+        """False where the design supports only odds ratios."""
+        return True
+
+    def population(self) -> tuple[Table, np.ndarray]:
+        """The fitted rows, and how many outcomes each stands for."""
+        source = self.fitted_from("Averaging over the fitted rows")
+        given, units = source.solution.weighting.given, source.prepared.units
+        return source.prepared.table, np.ones(len(units)) if given is None else given[units]
+
+    def risk_function(self, table: Table) -> Any:
+        """The risk in each row of `table`, as a function of the coefficients."""
+        at = Covariates(self.equations[:1], self.estimate.keys, table)
+        name = self.equations[0].name
+        return lambda coefficients: self.risks_from(at.predictors(coefficients)[name], coefficients)
+
+    def risk(self, newdata: Any = None, *, average: bool = False, level: float = 0.95) -> Any:
+        """The chance of the event for each row of `newdata`, or their mean, with limits.
+
+        Without `newdata` the rows are the fitted ones, and `row` is their position in the data.
+        """
+        if newdata is None:
+            table, weights = self.population()
+        else:
+            table = Table(as_frame(newdata))
+            weights = np.ones(len(table))
+        if not len(table):
+            raise DataError("newdata has no rows.")
+        risks = self.risk_function(table)
+        if not average:
+            return self.derived(risks, {"row": table.positions()}, "logit", level)
+        shares = weights[None] / weights.sum()
+        return pd.DataFrame(self.derived(lambda c: shares @ risks(c), {}, "logit", level))

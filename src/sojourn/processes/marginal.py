@@ -1,0 +1,128 @@
+"""The process that a marginal model implies: a chain on recent history, mixed over intercepts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sojourn.kernels.marginal import odds_ratio_tables
+from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.process import Process, Schedule, draw_states
+
+
+def odds_of(log_odds: np.ndarray) -> np.ndarray:
+    """Odds that are never 0 or infinite."""
+    return np.asarray(np.exp(np.clip(log_odds, -150.0, 150.0)))
+
+
+def by_row(tables: np.ndarray) -> np.ndarray:
+    """Joint chances as chances of the last index, given the others."""
+    return np.asarray(tables / tables.sum(axis=-1, keepdims=True))
+
+
+def second_order_chances(before: np.ndarray, after: np.ndarray, psi2: np.ndarray) -> np.ndarray:
+    """P(next | older, current) as (..., 2, 2, 2), from the tables of the two adjacent pairs."""
+    older, following = before[..., 1, :] / before[..., 0, :], after[..., 1] / after[..., 0]
+    return by_row(odds_ratio_tables(older, following, psi2[..., None])).swapaxes(-3, -2)
+
+
+def intercept_nodes(sd: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values and weights that average a logistic curve over a normal intercept."""
+    if sd == 0:
+        return np.zeros(1), np.ones(1)
+    spacing = 0.7 / np.clip(sd, 1.0, 200.0)
+    z = spacing * np.arange(-np.ceil(8 / spacing), np.ceil(8 / spacing) + 1)
+    weights = np.exp(-(z**2) / 2)
+    return sd * z, weights / weights.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalProcess(Process):
+    """Two states at constant covariates, where the current state is not all that matters.
+
+    `chain` has a row for each row and intercept, and its states are pairs of the last and the
+    current state. `unseen` (rows, intercepts, last, current) is their chance given the current
+    state alone, which is all that a start says.
+    """
+
+    states: tuple[str, ...]
+    chain: DiscreteProcess
+    unseen: np.ndarray
+
+    @classmethod
+    def of(
+        cls, states: tuple[str, ...], predictors: np.ndarray, sd: float, step: float
+    ) -> "MarginalProcess":
+        """`predictors` (3, rows) are the log odds, log psi and log psi2."""
+        shifts, weights = intercept_nodes(sd)
+        odds, (psi, psi2) = (
+            odds_of(predictors[0, :, None] + shifts),
+            odds_of(predictors[1:, :, None]),
+        )
+        pairs = odds_ratio_tables(odds, odds, psi)
+        chances = second_order_chances(pairs, pairs, psi2).reshape(-1, 2, 2, 1, 2)
+        matrices = (chances * np.eye(2)[:, :, None]).reshape(-1, 4, 4)
+        joint = pairs * weights[:, None, None]
+        unseen = joint / joint.sum(axis=(1, 2), keepdims=True)
+        return cls(states, DiscreteProcess(matrices, step=step), unseen)
+
+    def __repr__(self) -> str:
+        return f"<MarginalProcess: states {', '.join(self.states)}, step {self.step:g}>"
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.unseen)
+
+    @property
+    def step(self) -> float:
+        return self.chain.step
+
+    def _lifted(self, initial: np.ndarray) -> np.ndarray:
+        return np.asarray(self.unseen * initial[..., None, None, :]).reshape(-1, 4)
+
+    def _summed(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(values.reshape(*self.unseen.shape[:2], -1, 2, 2).sum(axis=(1, 3)))
+
+    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return self._summed(self.chain.occupancies(self._lifted(initial), times))
+
+    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
+        return self._summed(self.chain.stays(self._lifted(initial), times, discount))
+
+    def entries(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        # A state is entered when the pair becomes (0, 1) or (1, 0).
+        pairs = self.chain.entries(self._lifted(initial), times)
+        return self._summed(np.where([False, True, True, False], pairs, 0.0))
+
+    def stopped_at(self, targets: np.ndarray) -> "MarginalProcess":
+        return replace(self, chain=self.chain.stopped_at(np.tile(targets, 2)))
+
+    def sample(
+        self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        opens = schedule.opens
+        chances = self.unseen[schedule.row[opens], :, :, schedule.states[opens]]
+        drawn = draw_states(chances.reshape(len(chances), -1), rng)[np.cumsum(opens) - 1]
+        lifted = schedule._replace(
+            row=schedule.row * self.unseen.shape[1] + drawn // 2,
+            states=2 * (drawn % 2) + schedule.states,
+        )
+        times, pairs = self.chain.sample(lifted, rng, np.tile(exact, 2))
+        return times, np.where(pairs < 0, -1, pairs % 2)
+
+
+def draw_outcomes(
+    predictors: np.ndarray, position: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Outcomes for runs of waves, given each wave's predictors (3, waves) and place in its run."""
+    odds, psi, psi2 = odds_of(predictors)
+    # With psi at 1, a first wave is independent of whatever comes before it in the array.
+    pairs = odds_ratio_tables(np.roll(odds, 1), odds, np.where(position > 0, psi, 1.0))
+    chances = second_order_chances(
+        np.roll(pairs, 1, axis=0), pairs, np.where(position > 1, psi2, 1.0)
+    )
+    hits = rng.random(len(odds))[:, None, None] < chances[..., 1]
+    outcomes = np.zeros(len(odds) + 2, dtype=np.int64)  # after two of padding
+    order = np.argsort(position, kind="stable")
+    for waves in np.split(order, np.cumsum(np.bincount(position))[:-1]):
+        outcomes[waves + 2] = hits[waves, outcomes[waves], outcomes[waves + 1]]
+    return outcomes[2:]

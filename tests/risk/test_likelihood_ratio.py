@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import chdtrc, expit
+
+import sojourn as sj
+
+
+@pytest.fixture(scope="module")
+def frame():
+    """Outcomes that share a strong subject effect, mostly through `u`."""
+    rng = np.random.default_rng(1)
+    u, v = np.repeat(rng.normal(size=(2, 300)), 5, axis=1)
+    frame = pd.DataFrame({"id": np.arange(1500) // 5, "time": np.arange(1500) % 5, "u": u})
+    frame["x"], frame["w"] = rng.normal(size=1500), 1 + frame["id"] % 3
+    return frame.assign(state=1 * (rng.random(1500) < expit(2 * u + 0.7 * v)))
+
+
+def test_an_interior_null_is_chi_square(frame):
+    test = sj.lr_test(*(sj.MarginalLogit("~ u", order=o).fit(sj.Panel(frame)) for o in (0, 2)))
+    assert (test.df, test.pvalue) == (2, pytest.approx(chdtrc(2, test.statistic)))
+
+
+def test_a_variance_is_on_the_boundary(frame):
+    panel = sj.Panel(frame)
+    small = sj.MarginalLogit("~ u", order=0).fit(panel)
+    random, both = (
+        sj.MarginalLogit("~ u", order=o, random_intercept=True).fit(panel) for o in (0, 1)
+    )
+    one, two = sj.lr_test(small, random), sj.lr_test(small, both)
+    assert one.pvalue == pytest.approx(chdtrc(1, one.statistic) / 2)
+    assert two.pvalue == pytest.approx(chdtrc([1, 2], two.statistic).mean())
+    assert sj.lr_test(random, both).method == "chi-square"
+    with pytest.raises(sj.ModelError, match="only the smaller has log_var"):
+        sj.lr_test(random, sj.MarginalLogit("~ u", order=2).fit(panel))
+
+
+def test_an_added_transition_is_on_the_boundary():
+    panel, moves = sj.demo_panel(200), ["well->ill", "ill->well", "ill->dead"]
+    fits = [
+        sj.MultiState(m, exact_entry="dead").fit(panel) for m in (moves, [*moves, "well->dead"])
+    ]
+    test = sj.lr_test(*fits)
+    assert test.method == "chi-square mixture"
+    assert test.pvalue == pytest.approx(chdtrc(1, test.statistic) / 2)
+
+
+def test_the_design_effect_is_that_of_the_tested_term(frame, tmp_path):
+    small, large = (sj.Logistic(f"state ~ {t}").fit(frame, cluster="id") for t in ("x", "x + u"))
+    ratio = (large.se["u"] / sj.Logistic("state ~ x + u").fit(frame).se["u"]) ** 2
+    assert sj.lr_test(small, large).details["design effect"] == pytest.approx(ratio)
+    for name, fit in (("small", small), ("large", large)):
+        fit.save(tmp_path / name)
+    loaded = sj.lr_test(sj.load(tmp_path / "small"), sj.load(tmp_path / "large"))
+    assert loaded.details["design effect"] == pytest.approx(ratio)
+
+
+def test_the_scale_of_sampling_weights_is_immaterial(frame):
+    fits = [
+        sj.Logistic("state ~ x + u").fit(frame.assign(w=frame["w"] * c), weights="w")
+        for c in (1, 500)
+    ]
+    first, second = (sj.term_test(fit, "x").pvalue for fit in fits)
+    assert first == pytest.approx(second)
+    assert first == pytest.approx(fits[0].table().loc["x", "pvalue"], rel=0.02)
+
+
+def test_refusals(frame):
+    def fit(terms, data=frame, **options):
+        return sj.Logistic(f"state ~ {terms}").fit(data, **options)
+
+    for small, large, message in [
+        (fit("x + u"), fit("x"), "smaller first"),
+        (fit("x", frame[1:]), fit("x + u"), "different rows"),
+        (fit("time"), fit("x + u"), "only the smaller has time"),
+        (fit("x"), fit("x + u", cluster="id"), "same cluster"),
+        (fit("I(u ** 3)"), fit("x + I(u ** 2)"), "fits worse"),
+    ]:
+        with pytest.raises(sj.ModelError, match=message):
+            sj.lr_test(small, large)

@@ -1,0 +1,117 @@
+"""Questions about terms, checked on each kind of regression against fits written out in full."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sojourn as sj
+
+MOVES = ["0->1", "1->0"]
+KINDS = {
+    "logistic": lambda terms: sj.Logistic(f"state ~ {terms}"),
+    "marginal": lambda terms: sj.MarginalLogit(f"~ {terms}"),
+    "transition": lambda terms: sj.TransitionLogit(f"~ {terms}"),
+    "multistate": lambda terms: sj.MultiState(MOVES, f"~ {terms}"),
+    "one move": lambda terms: sj.MultiState(MOVES, {"0->1": f"~ {terms}"}),
+}
+
+
+@pytest.fixture(scope="module")
+def frame():
+    frame = sj.ageing_cohort(4000).table.frame
+    return frame.assign(score=frame["bmi"].cat.codes, z=np.sin(frame["id"]))
+
+
+@pytest.fixture(params=KINDS)
+def fit_of(request, frame):
+    data = frame if request.param == "logistic" else sj.Panel(frame)
+    return lambda terms, **options: KINDS[request.param](terms).fit(data, **options)
+
+
+def assert_same(test, small, large):
+    expected = [2 * (large.loglik - small.loglik), large.n_params - small.n_params]
+    assert [test.statistic, test.df] == pytest.approx(expected, abs=1e-5)
+
+
+def test_terms_trend_and_interaction(fit_of):
+    none, line, full, crossed = map(fit_of, ["sex", "sex + score", "sex + bmi", "sex * bmi"])
+    assert_same(sj.term_test(full, "bmi"), none, full)
+    assert_same(sj.term_test(crossed, "bmi"), none, crossed)
+    assert sj.term_tests(crossed)["term"].tolist() == ["sex:bmi"]
+    for fit, column in ((full, "bmi"), (line, "score")):
+        test = sj.trend_test(fit, column)
+        assert_same(test, none, line)
+        assert_same(test.table.iloc[1], line, full)
+    for fit in (full, crossed):
+        assert_same(sj.interaction_test(fit, "bmi", "sex"), full, crossed)
+    in_turn, given = sj.analysis_of_deviance(full), sj.analysis_of_deviance(fit_of("1"), none, full)
+    pd.testing.assert_frame_equal(in_turn.iloc[:, 1:], given.iloc[:, 1:], atol=1e-5)
+
+
+def test_crude_against_adjusted_and_effects(fit_of):
+    crude, adjusted = fit_of("sex"), fit_of("sex + bmi")
+    expected = [fit.ratios().query("term == 'sex[M]'")["estimate"] for fit in (crude, adjusted)]
+    table = sj.confounding(adjusted, "sex").table[: len(expected[0])]
+    np.testing.assert_allclose(table[["crude", "adjusted"]].T, expected, rtol=1e-5)
+    crossed, shifted = (
+        fit_of("sex * z"),
+        fit_of("sex * I(z - 0.5)").ratios().query("term == 'sex[M]'"),
+    )
+    columns = ["estimate", "lower", "upper", "pvalue"]
+    np.testing.assert_allclose(
+        sj.effect(crossed, "sex", at={"z": 0.5})[columns], shifted[columns], rtol=1e-4
+    )
+    with pytest.raises(sj.ModelError, match="no one adjusted estimate"):
+        sj.confounding(crossed, "sex")
+
+
+def test_constraints_carry_over(frame):
+    def fit_of(terms, equal):
+        return sj.MultiState(MOVES, f"~ {terms}").fit(
+            sj.Panel(frame), equal=equal, fixed={"0->1:z": 0.1}
+        )
+
+    levels = ["*:bmi[overweight]", "*:bmi[obese]"]
+    full = fit_of("z + bmi", levels)
+    assert_same(sj.trend_test(full, "bmi"), fit_of("z", None), fit_of("z + score", "*:score"))
+    assert sj.term_test(full, "z").df == 1
+    # The pattern must not catch the new keys, which end in the same way.
+    tied = [[f"{move}:score" for move in MOVES]]
+    test = sj.interaction_test(fit_of("z + score", "*:score"), "z", "score")
+    assert_same(test, fit_of("z + score", tied), fit_of("z * score", tied))
+
+
+def test_one_equation_at_a_time(frame):
+    fit = sj.TransitionLogit("~ sex + bmi").fit(sj.Panel(frame))
+    table = sj.term_tests(fit, by_equation=True).set_index(["term", "equation"])["statistic"]
+    assert table["bmi"].sum() == pytest.approx(sj.term_test(fit, "bmi").statistic)
+    assert table["bmi", "1->0"] == pytest.approx(
+        sj.term_test(fit, "bmi", equation="1->0").statistic
+    )
+
+
+def test_text_levels_need_an_order(frame):
+    fit = sj.Logistic("state ~ `body mass`").fit(
+        frame.assign(**{"body mass": frame["bmi"].astype(str)})
+    )
+    with pytest.raises(sj.ModelError, match="no known order"):
+        sj.trend_test(fit, "body mass")
+    with pytest.raises(sj.ModelError, match="scores should list"):
+        sj.trend_test(fit, "body mass", scores=["normal", "obese"])
+    test = sj.trend_test(fit, "body mass", scores=["normal", "overweight", "obese"])
+    assert_same(test, *(sj.Logistic(f"state ~ {terms}").fit(frame) for terms in ("1", "score")))
+
+
+def test_splines_and_bad_names(frame):
+    fit = sj.Logistic("state ~ sex + cr(z, df=3)").fit(frame)
+    assert sj.term_test(fit, "z").df == 3
+    assert sj.interaction_test(fit, "sex", "z").df == 3
+    with pytest.raises(sj.ModelError, match="not linear"):
+        sj.effect(fit, "z")
+    risks = fit.risk({"sex": ["F", "F"], "z": [0, 0.5]})["estimate"]
+    odds = risks / (1 - risks)
+    assert sj.effect(fit, "z", values=[0, 0.5])["estimate"][0] == pytest.approx(odds[1] / odds[0])
+    with pytest.raises(sj.ModelError, match="no term 'age'"):
+        sj.term_test(fit, "age")
+    with pytest.raises(sj.ModelError, match="does not depend on 'z'"):
+        sj.effect(fit, "sex", at={"z": 0})
