@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import json
 import math
 import os
@@ -134,8 +135,27 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
 
 def write_document(path: str | os.PathLike[str], fit: Any) -> None:
     body = encode(fit)
-    document = {"format": FORMAT, "version": VERSION, "checksum": checksum(body), "fit": body}
-    write_atomically(path, json.dumps(document, allow_nan=False))
+    homes = {name: _CLASSES[name].__module__ for name in sorted(_classes_in(body))}
+    about = {"format": FORMAT, "version": VERSION, "checksum": checksum(body), "modules": homes}
+    write_atomically(path, json.dumps(about | {"fit": body}, allow_nan=False))
+
+
+def _classes_in(node: Any) -> set[str]:
+    if isinstance(node, list):
+        return set().union(*map(_classes_in, node))
+    if not isinstance(node, dict):
+        return set()
+    if "fields" in node:
+        return {node["type"]} | _classes_in(list(node["fields"].values()))
+    return _classes_in(node.get("items"))
+
+
+def _register(document: dict[str, Any], modules: Iterable[str]) -> None:
+    """Import from `modules` until each class is known. The file only says which to try first."""
+    wanted, likely = _classes_in(document["fit"]), list(document["modules"].values())
+    for module in sorted(modules, key=lambda name: name not in likely):
+        if not wanted <= _CLASSES.keys():
+            importlib.import_module(module)
 
 
 def checksum(body: Any) -> int:
@@ -143,7 +163,8 @@ def checksum(body: Any) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True).encode())
 
 
-def read_document(path: str | os.PathLike[str]) -> Any:
+def read_document(path: str | os.PathLike[str], modules: Iterable[str] = ()) -> Any:
+    """What `write_document` wrote. Its classes are looked for in `modules`."""
     try:
         document = json.loads(Path(path).read_bytes())
         if document["format"] != FORMAT:
@@ -154,6 +175,7 @@ def read_document(path: str | os.PathLike[str]) -> Any:
             raise SojournError(f"{path} has changed since it was saved. Fit and save it again.")
         for version in range(document["version"], VERSION):
             document = MIGRATIONS[version](document)
+        _register(document, modules)
         return decode(document["fit"])
     except OSError as error:
         raise SojournError(f"Cannot read {path}: {error.strerror}.") from None

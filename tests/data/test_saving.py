@@ -4,6 +4,7 @@ import copy
 import json
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -64,10 +65,19 @@ def test_other_files(tmp_path, content):
         sj.load(tmp_path / "other")
 
 
-@pytest.mark.parametrize("old", ["poly(age, 2)", "MultiStateFit"])
-def test_a_saved_file_runs_no_code(path, old):
+def test_a_saved_file_imports_only_our_modules(path, monkeypatch):
+    imported, load = [], sj.load
+    monkeypatch.setattr(saving, "importlib", SimpleNamespace(import_module=imported.append))
+    document = json.loads(path.read_text().replace("MultiStateFit", "Popen"))
+    rewrite(path, document | {"modules": {"Popen": "subprocess"}})
+    with pytest.raises(sj.SojournError, match="damaged"):
+        load(path)
+    assert {name.split(".")[0] for name in imported} == {"sojourn"}
+
+
+def test_a_saved_file_runs_no_code(path):
     code = f"open('{path.parent / 'made'}', 'w')"
-    rewrite(path, json.loads(path.read_text().replace(old, code)))
+    rewrite(path, json.loads(path.read_text().replace("poly(age, 2)", code)))
     with pytest.raises(sj.SojournError):
         sj.load(path)
     assert not (path.parent / "made").exists()

@@ -1,6 +1,5 @@
 """Opening a saved fit."""
 
-import importlib
 import os
 import pkgutil
 from typing import Any
@@ -16,9 +15,8 @@ from sojourn.saving import read_document
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The fit that `save` wrote to `path`. Nothing in the file is run."""
-    for module in pkgutil.walk_packages(models.__path__, models.__name__ + "."):
-        importlib.import_module(module.name)  # which registers its classes
-    fit = read_document(path)
+    modules = pkgutil.walk_packages(models.__path__, models.__name__ + ".")
+    fit = read_document(path, [module.name for module in modules])
     if not isinstance(fit, Fit):
         raise SojournError(f"{path} holds no fit.")
     if not _is_whole(fit):
