@@ -30,6 +30,7 @@ TOLERANCE = 1e-12  # bound on the omitted tail, relative to the result
 STIFF = 100.0  # past this L t, squaring is cheaper than the series
 STEP_TERMS = 15  # enough for a step with L h <= 1/2
 MAX_SQUARINGS = 200
+INSTANT = 1e25  # a rate this many times faster than its interval is infinite to working precision
 
 
 class Graph(NamedTuple):
@@ -66,28 +67,51 @@ def interval_logliks(
     `rates` is (P, n). Derivatives above `order` come back empty. The Hessian is the lower
     triangle, row by row. Rows in order of gap are fastest, as a block runs to its longest series.
     """
+    loglik, gradient, hessian = _evaluate(graph, rates, gaps, ends, order, tangents=False)
+    return loglik, gradient, hessian
+
+
+def interval_tangents(
+    graph: Graph, rates: np.ndarray, gaps: np.ndarray, ends: Ends
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradient and Hessian of `interval_logliks`, and what links an interval to its neighbours.
+
+    That is the derivatives in each log rate of `a' exp(Qt)` and of `exp(Qt) b`, over f, as
+    (2, P, K, n). No interval may end on an entry.
+    """
+    _, gradient, hessian, tangents = _evaluate(graph, rates, gaps, ends, 2, tangents=True)
+    return gradient, hessian, tangents
+
+
+def _evaluate(
+    graph: Graph, rates: np.ndarray, gaps: np.ndarray, ends: Ends, order: int, tangents: bool
+) -> list[np.ndarray]:
+    def outputs(n: int) -> list[Any]:
+        P, K = len(rates), len(graph.incoming_end)
+        return [
+            np.empty(n),
+            np.empty((P * (order > 0), n)),
+            np.empty((P * (P + 1) // 2 * (order > 1), n)),
+            np.empty((2, P, K, n)) if tangents else None,  # None is compiled away
+        ]
+
     n = len(gaps)
     rates, gaps = padded(rates), padded(gaps)
     ends = Ends(ends.table, *map(padded, ends[1:]))
-    results = _outputs(len(rates), len(gaps), order)
-    loads = np.empty(len(gaps))
+    results, loads = outputs(len(gaps)), np.empty(len(gaps))
     if _by_series(graph, rates, gaps, ends, order, loads, *results):
         stiff = np.flatnonzero(~(loads <= STIFF))
         results[0][stiff] = -np.inf
-        stiff = stiff[loads[stiff] < 2.0 ** (MAX_SQUARINGS - 1)]
+        stiff = stiff[~np.isnan(rates[:, stiff]).any(axis=0)]
         if len(stiff):
             rows = padded(stiff[np.argsort(loads[stiff], kind="stable")])
-            squared = _outputs(len(rates), len(rows), order)
+            squared = outputs(len(rows))
             chosen = Ends(ends.table, *(column[rows] for column in ends[1:]))
-            _by_squaring(graph, rates.take(rows, axis=1), gaps[rows], chosen, order, *squared)
-            for result, part in zip(results, squared, strict=True):
+            capped = np.minimum(rates.take(rows, axis=1), INSTANT / gaps[rows])
+            _by_squaring(graph, capped, gaps[rows], chosen, order, *squared)
+            for result, part in zip(results[: 3 + tangents], squared, strict=False):
                 result[..., rows] = part
-    return results[0][:n], results[1][:, :n], results[2][:, :n]
-
-
-def _outputs(n_rates: int, n: int, order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    pairs = n_rates * (n_rates + 1) // 2
-    return np.empty(n), np.empty((n_rates * (order > 0), n)), np.empty((pairs * (order > 1), n))
+    return [result[..., :n] for result in results[: 3 + tangents]]
 
 
 def transition_matrices(
@@ -257,6 +281,26 @@ def _differentiate(
             tangents[p, r], tangents[u, r] = one, two
 
 
+@subroutine
+def _series_tangents(
+    graph: Graph, jump: Any, stay: Any, terms: int, f: Any, scratch: _Scratch, block: int, out: Any
+) -> None:
+    """Copy out the forward tangents, and run the derivative of g back to give the others."""
+    dg, inverse = scratch.g, 1.0 / f
+    for p in range(len(jump)):
+        clear(dg)
+        for k in range(terms - 1, -1, -1):
+            now, later = k & 1, 1 - (k & 1)
+            for r in range(graph.n_transient):
+                dg[now, r] = stay[r] * dg[later, r]
+            for q in range(len(jump)):
+                dg[now, graph.source[q]] += jump[q] * dg[later, graph.target[q]]
+            dg[now, graph.source[p]] += scratch.pull[p, k]
+        for r in range(len(stay)):
+            out[0, p, r, block] = scratch.tangents[p, r] * inverse
+            out[1, p, r, block] = dg[0, r] * inverse
+
+
 @inlined
 def _column_dot(v: Any, r: int, weights: Any, terms: int) -> Any:
     total = full(0.0)
@@ -299,13 +343,16 @@ def _by_series(
     loglik: Any,
     gradient: Any,
     hessian: Any,
+    tangents: Any,
 ) -> int:
     """Fill the results of all but the stiff rows, and count those."""
     K, P = len(graph.incoming_end), len(rates)
     q, t, slopes, curvatures = blocks(rates), blocks(gaps), blocks(gradient), blocks(hessian)
     jump, direct, stay, a, b = zeros((P,)), zeros((P,)), zeros((K,)), zeros((K,)), zeros((K,))
-    room = 32 + K
-    w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, np.intp(0))
+    room, followed = 32 + K, np.intp(0)
+    if tangents is not None:
+        followed = P
+    w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, followed)
     n_stiff = 0
     for block in range(len(t)):
         load = _uniformise(graph, q, block, jump, stay) * t[block]
@@ -326,9 +373,11 @@ def _by_series(
             if terms < room - 1 or room > 8 * STIFF:
                 break
             room *= 2
-            w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, np.intp(0))
+            w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, followed)
         if order > 0:
             _differentiate(graph, jump, stay, terms, w, v, b, direct, order, scratch)
+        if tangents is not None:
+            _series_tangents(graph, jump, stay, terms, f, scratch, block, blocks(tangents))
         _write(f, load, scratch, block, loglik, slopes, curvatures)
     return n_stiff
 
@@ -449,6 +498,17 @@ def _square_tangents(M: Any, G: Any, levels: int, dM: Any, second: Any, work: An
                     dM[p, r, s] = product[r, s] - drift * M[i + 1, r, s]
 
 
+@subroutine
+def _squared_tangents(dM: Any, a: Any, b: Any, f: Any, block: int, out: Any) -> None:
+    for p in range(len(dM)):
+        for r in range(len(a)):
+            forward = backward = full(0.0)
+            for s in range(len(a)):
+                forward += a[s] * dM[p, s, r]
+                backward += dM[p, r, s] * b[s]
+            out[0, p, r, block], out[1, p, r, block] = forward / f, backward / f
+
+
 @kernel
 def _by_squaring(
     graph: Graph,
@@ -459,6 +519,7 @@ def _by_squaring(
     loglik: Any,
     gradient: Any,
     hessian: Any,
+    tangents: Any,
 ) -> None:
     K, P = len(graph.incoming_end), len(rates)
     q, t, slopes, curvatures = blocks(rates), blocks(gaps), blocks(gradient), blocks(hessian)
@@ -497,6 +558,8 @@ def _by_squaring(
             for p in range(P):
                 for u in range(P):
                     scratch.second[p, u] += _column_dot(dM[p], graph.source[u], a, K) * direct[u]
+        if tangents is not None:
+            _squared_tangents(dM, a, b, f, block, blocks(tangents))
         _write(f, full(0.0), scratch, block, loglik, slopes, curvatures)
 
 
@@ -506,7 +569,8 @@ def _matrices(
 ) -> None:
     K, P = len(graph.incoming_end), len(rates)
     q, t, out, out_integral = blocks(rates), blocks(gaps), blocks(matrices), blocks(integrals)
-    jump, stay, w, v = zeros((P,)), zeros((K,)), zeros((STEP_TERMS,)), zeros((K, STEP_TERMS, K))
+    terms = max(STEP_TERMS, K + 10)  # a move across K states begins at term K - 1
+    jump, stay, w, v = zeros((P,)), zeros((K,)), zeros((terms,)), zeros((K, terms, K))
     M, squared, integral = zeros((K, K)), zeros((K, K)), zeros((K, K))
     for block in range(len(t)):
         fastest = _uniformise(graph, q, block, jump, stay)

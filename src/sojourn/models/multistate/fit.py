@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.graph import edges
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table
 from sojourn.models.equations import Covariates
-from sojourn.models.states import StateFit
+from sojourn.models.multistate.space import Space
+from sojourn.models.states import UNKNOWN, StateFit
 from sojourn.processes.continuous import ContinuousProcess
+from sojourn.processes.process import Process
 from sojourn.saving import saved
 
 
@@ -21,54 +25,142 @@ class MultiStateFit(StateFit):
 
     transitions: tuple[str, ...]
     time_unit: str | None = None
+    time: str = "time"  # the names of the panel's columns
+    outcome: str = "state"
+    lag: float = 0.0  # from a visit to a typical moment at risk after it
 
     title = "Multi-state Markov model"
     ratio_name = "Hazard ratios"
 
-    def process_from(self, predictors: dict[str, np.ndarray]) -> ContinuousProcess:
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.transitions, self.states, self.model.phases)
+
+    def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
+        return self._constant(predictors)
+
+    def _constant(self, predictors: dict[str, np.ndarray], suffix: str = "") -> ContinuousProcess:
         with np.errstate(over="ignore"):
-            return ContinuousProcess(
-                {t: np.exp(predictors[t]) for t in self.transitions}, self.states
-            )
+            rates = {move: np.exp(predictors[move + suffix]) for move in self.space.moves}
+        return ContinuousProcess(rates, self.space.latent)
+
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        """The equations that a smaller model can lack by putting them at 0."""
+        return self.space.moves
 
     @property
     def exact_states(self) -> tuple[str, ...]:
-        return tuple(self.model.exact_entry)
+        return self.states if self.model.exact_times else tuple(self.model.exact_entry)
+
+    @property
+    def absorbing_states(self) -> tuple[str, ...]:
+        return tuple(self.states[state] for state in np.flatnonzero(self.space.absorbing))
+
+    @property
+    def sees_states(self) -> bool:
+        return self.model.hidden is None and not self.model.phases
+
+    @property
+    def is_seen_at_visits(self) -> bool:
+        return not self.model.exact_times and self.model.observation_type is None
+
+    def covariate_lag(self, column: str) -> float:
+        return self.lag
+
+    def seen_states(self, panel: Panel) -> np.ndarray:
+        codes = panel.codes_in((*self.states, *self.model.censored))[0]
+        return np.where(codes < len(self.states), codes, UNKNOWN)
+
+    def observe(
+        self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator
+    ) -> Any:
+        columns = self._recorded(table, states, opens, rng)
+        if self.model.observation_type is not None:  # only exact_entry is simulated as exact
+            columns[self.model.observation_type] = np.ones(len(states), dtype=int)
+        return columns[self.outcome] if list(columns) == [self.outcome] else columns
+
+    def _recorded(
+        self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        return {self.outcome: pd.Categorical.from_codes(states, pd.Index(self.states))}
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies each rate, with limits."""
-        return self.ratios(level).rename(columns={"equation": "transition"})
+        ratios = self.ratios(level)
+        ratios = ratios[ratios["equation"].isin(self.space.moves)]
+        return ratios.rename(columns={"equation": "transition"})
 
     def rates(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
-        """Each transition's rate at the given covariates, with limits."""
+        """Each transition's rate at the given covariates, with limits; with cuts, by period."""
         return self._rates(self.covariates_at(covariates), level)
 
     def mean_sojourn(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
-        """The mean length of one stay in each state that can be left, with limits."""
+        """The mean length of one stay in each state that can be left, with limits.
+
+        Where the rates change with time, this is the length if they stayed as they are.
+        """
         return self._mean_sojourn(self.covariates_at(covariates), level)
 
-    def _rate_function(self, at: Covariates) -> Callable[[np.ndarray], np.ndarray]:
-        def rates(coefficients: np.ndarray) -> np.ndarray:
-            predictors = at.predictors(coefficients)
-            return np.exp([predictors[transition][0] for transition in self.transitions])
+    @property
+    def _period_suffixes(self) -> list[str]:
+        """What follows a move's name, among the predictors, in each period."""
+        return ["", *(f"->period[{k + 2}]" for k in range(len(self.model.cuts)))]
 
-        return rates
+    def _of_rates(
+        self,
+        at: Covariates,
+        function: Callable[[np.ndarray], np.ndarray],
+        labels: dict[str, Any],
+        level: float,
+        link: str = "log",
+    ) -> pd.DataFrame:
+        """A table of some function of the moves' rates, in each period."""
+        suffixes = self._period_suffixes
+
+        def values(coefficients: np.ndarray) -> np.ndarray:
+            predictors = at.predictors(coefficients)
+            logs = [[predictors[move + own][0] for move in self.space.moves] for own in suffixes]
+            return np.concatenate([function(rates) for rates in np.exp(logs)])
+
+        if len(suffixes) > 1:
+            periods = np.repeat(np.arange(len(suffixes)) + 1, len(next(iter(labels.values()))))
+            labels = {"period": periods, **{k: list(v) * len(suffixes) for k, v in labels.items()}}
+        return self.derived(values, labels, link, level)
 
     def _rates(self, at: Covariates, level: float) -> pd.DataFrame:
-        return self.derived(self._rate_function(at), {"transition": self.transitions}, "log", level)
+        return self._of_rates(at, np.asarray, {"transition": self.space.moves}, level)
 
     def _mean_sojourn(self, at: Covariates, level: float) -> pd.DataFrame:
-        rates = self._rate_function(at)
-        left, origin = np.unique(edges(self.transitions, self.states)[0], return_inverse=True)
-        labels = {"state": [self.states[state] for state in left]}
-        return self.derived(lambda c: 1 / np.bincount(origin, rates(c)), labels, "log", level)
+        space, left = self.space, np.flatnonzero(~self.space.absorbing)
+
+        def means(rates: np.ndarray) -> np.ndarray:
+            reached, lengths = space.passage(rates)
+            return space.lumped(reached * lengths)[left]
+
+        return self._of_rates(at, means, {"state": [self.states[state] for state in left]}, level)
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        means = Covariates(self.process_equations, self.estimate.keys, None)
-        where = " at the covariates' means" * any(e.encoder.columns for e in self.process_equations)
+        means, where = (
+            self.mean_covariates,
+            " at the covariates' means" * bool(self.process_columns),
+        )
         unit = self.time_unit[:-1] if self.time_unit else "unit of time"
+        frozen = ", if the rates stayed as they are" * bool(self.model.cuts or self.model.advancing)
         return {
             f"Rates per {unit}{where}, with 95% limits": self._rates(means, 0.95),
             "Hazard ratios, with 95% limits": self.hazard_ratios(),
-            f"Mean length of a stay{where}": self._mean_sojourn(means, 0.95),
+            f"Mean length of a stay{where}{frozen}": self._mean_sojourn(means, 0.95),
         }
+
+
+def described(space: Space, panel: Panel, gaps: np.ndarray) -> dict[str, Any]:
+    """The fields that a `MultiStateFit` takes from its data."""
+    return {
+        "states": space.states,
+        "transitions": space.transitions,
+        "time_unit": panel.time_unit,
+        "time": panel.time,
+        "outcome": panel.state,
+        "lag": float(gaps @ gaps / (2 * gaps.sum())),
+    }

@@ -1,5 +1,6 @@
 """The likelihood of states seen without error: a sum over intervals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,40 +11,47 @@ from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.rows import RowPart, Wiring, pool, runs
 from sojourn.kernels.panel import Ends, Graph, interval_logliks
 from sojourn.models.equations import Designs
+from sojourn.models.multistate.visits import ENTRY, TRANSITION
 
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """Each interval's subject, length, end states, and whether it ends on an exact entry."""
+    """Each interval's subject, length, end states, and how its end was observed."""
 
     subject: np.ndarray
     gaps: np.ndarray
     first: np.ndarray
     last: np.ndarray
-    entered: np.ndarray
+    types: np.ndarray
 
 
 def interval_likelihood(graph: Graph, observed: Observed, designs: Designs) -> Likelihood:
     layout = Layout(designs.predictors)
     wiring, each_state = Wiring(layout), np.eye(len(graph.incoming_end))
     gaps, first, last = observed.gaps, observed.first, observed.last
-    pooled = pool([gaps, first, last, *(row for matrix in designs.matrices for row in matrix)])
+    covariates = (row for matrix in designs.matrices for row in matrix)
+    pooled = pool([gaps, first, last, observed.types, *covariates])
     examples, kinds = pooled or (np.arange(len(gaps)), None)
-    order = np.arange(len(examples))
-    parts = []
+    watched = observed.types[examples] == TRANSITION
     # Fewer rows for more rates, to bound the size of a part's Hessians.
-    for run in runs(len(examples), int(np.clip(2**19 // len(graph.source) ** 2, 256, 4096))):
-        order[run] = run.start + np.argsort(gaps[examples[run]])
-        rows = examples[order[run]]
-        ends = Ends(each_state, first[rows], last[rows], 1.0 * observed.entered[rows])
-        parts.append(RowPart(wiring, designs.take(rows), partial(_kernel, graph, gaps[rows], ends)))
+    most = int(np.clip(2**19 // len(graph.source) ** 2, 256, 4096))
+    parts, placed = [], []
+    for closed_form in np.unique(watched) if watched.any() else [False]:
+        members = np.flatnonzero(watched == closed_form)
+        for run in runs(len(members), most):
+            placed.append(members[run][np.argsort(gaps[examples[members[run]]])])
+            rows = examples[placed[-1]]
+            ends = Ends(each_state, first[rows], last[rows], 1.0 * (observed.types[rows] == ENTRY))
+            kernel = partial(_watched if closed_form else _kernel, graph, gaps[rows], ends)
+            parts.append(RowPart(wiring, designs.take(rows), kernel))
+    order = np.concatenate(placed)
     return Likelihood(
         layout,
         parts,
         units=observed.subject[order] if kinds is None else observed.subject,
         records=None if kinds is None else np.argsort(order)[kinds],
         start=layout.flat_start(np.log(crude_rates(graph, gaps, first, last))),
-        suspect=partial(_is_fast, graph, layout, float(np.median(gaps[:: 1 + len(gaps) // 500]))),
+        suspect=aliasing(graph, layout, gaps),
     )
 
 
@@ -51,6 +59,19 @@ def _kernel(
     graph: Graph, gaps: np.ndarray, ends: Ends, log_rates: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return interval_logliks(graph, np.exp(log_rates, out=log_rates), gaps, ends, order)
+
+
+def _watched(
+    graph: Graph, gaps: np.ndarray, ends: Ends, log_rates: np.ndarray, order: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first state lasts the whole gap, and any change is a direct move at its end."""
+    at_risk = graph.source[:, None] == ends.first
+    moved = at_risk & (graph.target[:, None] == ends.last)
+    hazards = np.where(at_risk, np.exp(log_rates) * gaps, 0.0)
+    size = len(log_rates) * (order > 1)
+    hessian = np.zeros((size * (size + 1) // 2, len(gaps)))
+    hessian[np.cumsum(np.arange(1, size + 1)) - 1] = -hazards[:size]
+    return (moved * log_rates - hazards).sum(axis=0), moved - hazards, hessian
 
 
 def crude_rates(graph: Graph, gaps: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -73,10 +94,17 @@ def crude_rates(graph: Graph, gaps: np.ndarray, first: np.ndarray, last: np.ndar
     return np.asarray((moves + 0.3) / (exposure[source] + gaps.mean()))
 
 
+def aliasing(graph: Graph, layout: Layout, gaps: np.ndarray) -> Callable[[np.ndarray], bool]:
+    """A test for rates so fast, or cycles so quick, that other rates may fit the visits too."""
+    return partial(_is_fast, graph, layout, float(np.median(gaps[:: 1 + len(gaps) // 500])))
+
+
 def _is_fast(graph: Graph, layout: Layout, typical_gap: float, working: np.ndarray) -> bool:
-    """Whether visits miss most stays in some state, which is when cycles can alias."""
     levels = [
         working[span] @ p.basis.mean
-        for p, span in zip(layout.predictors, layout.spans, strict=True)
+        for p, span in zip(layout.predictors[: len(graph.source)], layout.spans, strict=False)
     ]
-    return bool(np.bincount(graph.source.astype(int), np.exp(levels)).max() * typical_gap > 1.0)
+    loads = np.zeros((len(graph.incoming_end),) * 2)
+    loads[graph.source, graph.target] = np.exp(np.minimum(levels, 700.0)) * typical_gap
+    exits = loads.sum(axis=1)
+    return bool(exits.max() > 2.5 or np.linalg.eigvals(loads - np.diag(exits)).imag.max() > 0.4)

@@ -1,23 +1,27 @@
 """The description of a continuous-time multi-state model."""
 
-import warnings
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from sojourn import limits
-from sojourn.data.graph import as_labels, edges, parse_transitions, state_index, states_of
-from sojourn.data.panel import as_panel
-from sojourn.errors import ModelError, SojournWarning
-from sojourn.kernels.panel import Graph
-from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
+from sojourn.data.graph import as_labels, parse_transitions, states_of
+from sojourn.data.labels import matching
+from sojourn.data.panel import Panel, as_panel
+from sojourn.errors import ModelError
+from sojourn.models.equations import Designs, as_formulas, formula_columns
 from sojourn.models.model import Model, Prepared
-from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.models.multistate import arguments
+from sojourn.models.multistate.fit import MultiStateFit, described
 from sojourn.models.multistate.likelihood import Observed, interval_likelihood
-from sojourn.models.multistate.visits import pairs_seen, usable_intervals
-from sojourn.models.sample import Sample, canonical, checksum
+from sojourn.models.multistate.space import Space
+from sojourn.models.multistate.visits import (
+    observation_types,
+    pairs_seen,
+    refuse_inexact,
+    responses,
+    usable_intervals,
+)
+from sojourn.models.sample import Sample
 from sojourn.saving import saved
 from sojourn.wording import listed
 
@@ -29,81 +33,134 @@ class MultiState(Model[MultiStateFit]):
 
     `transitions` lists the instantaneous moves, as in `["well->ill", "ill->dead"]`; None takes the
     changes seen between consecutive visits. `formula` gives each log rate, as one string or a
-    dict by `"from->to"`. Covariates hold their value from one visit until the next. States in
-    `exact_entry`, such as death, are recorded at the time they are entered.
+    dict by `"from->to"`. Covariates hold their value from one visit until the next.
+
+    The other arguments combine freely:
+
+    - `exact_entry`: states, such as death, that are recorded at the time they are entered.
+    - `exact_times`: every change is recorded when it happens.
+    - `observation_type`: a column that says how each row was observed: 1 or "snapshot", 2 or
+      "transition" (the previous state lasted until then), 3 or "entry".
+    - `censored`: codes that stand for a set of states, as in `{"alive": ["well", "ill"]}`.
+    - `cuts`: times at which the rates change. Each rate gains the terms `period[2]`, ...,
+      unless the formula says itself where `period` belongs.
+    - `advancing`: covariates, such as age, that grow with time between visits. A dict gives each
+      one's growth per unit of time. Every interval is taken in `steps` pieces; by default, enough
+      to bring the estimates within 0.01 standard errors of the exact ones.
+    - `phases`: states whose stays have a Coxian distribution, as in `{"ill": 2}`.
+    - `hidden`: `Misclassified(...)` or `Hidden(...)`, if the true state is not what is seen.
     """
 
     transitions: Any = None
     formula: Any = "~ 1"
     _: KW_ONLY
     exact_entry: Any = ()
+    exact_times: bool = False
+    observation_type: str | None = None
+    censored: Any = None
+    cuts: Any = ()
+    advancing: Any = None
+    steps: int | None = None
+    phases: Any = None
+    hidden: Any = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "formula", as_formulas(self.formula))
-        object.__setattr__(self, "exact_entry", as_labels(self.exact_entry))
+        checked = {
+            "formula": as_formulas(self.formula),
+            "exact_entry": as_labels(self.exact_entry),
+            "censored": arguments.censoring_codes(self.censored),
+            "cuts": arguments.cut_times(self.cuts),
+            "advancing": arguments.growth_rates(self.advancing),
+            "phases": arguments.phase_counts(self.phases),
+        }
         if self.transitions is not None:
-            object.__setattr__(self, "transitions", parse_transitions(self.transitions))
-            self._check(self.transitions, states_of(self.transitions))
+            checked["transitions"] = parse_transitions(self.transitions)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        arguments.check_combination(self)
+        if self.transitions is not None:
+            self.space(self.transitions, states_of(self.transitions))
 
-    def _check(self, transitions: tuple[str, ...], states: tuple[str, ...]) -> None:
-        if len(transitions) > limits.RATES:
-            raise ModelError(
-                f"The model has {len(transitions):,} transitions; the limit is {limits.RATES}."
-            )
-        formula_for_each(self.formula, transitions)
-        for state in self.exact_entry:
-            if state_index(state, states) not in edges(transitions, states)[1]:
-                raise ModelError(f"{state!r} is in exact_entry, but no transition leads to it.")
+    def space(self, transitions: tuple[str, ...], states: tuple[str, ...]) -> Space:
+        """The states and moves, once the other arguments are checked against them."""
+        space = Space(transitions, states, self.phases)
+        formulas = space.formulas(self.formula)
+        exact = space.mask(self.exact_entry)
+        if (unreached := exact & ~space.allowed.any(axis=0)).any():
+            state = states[unreached.argmax()]
+            raise ModelError(f"{state!r} is in exact_entry, but no transition leads to it.")
+        for code, members in self.censored.items():
+            space.mask(members)
+            if matching(code, states):
+                raise ModelError(f"{code!r} is a state, so it cannot also be a censoring code.")
+        for column in self.advancing:
+            if not matching(column, formula_columns(formulas)):
+                raise ModelError(f"{column!r} is advancing, but no rate's formula uses it.")
+        if self.hidden is not None:
+            self.hidden.check(space, exact)
+        return space
 
     def prepare(self, data: Any) -> Prepared[MultiStateFit]:
         panel = as_panel(data)
         transitions, notes = self.transitions, []
         if transitions is None:
             transitions, states = pairs_seen(panel), panel.states
-            self._check(transitions, states)
             notes.append(
                 f"No transitions were given, so the pairs seen at consecutive visits are used: "
                 f"{listed(transitions, 40)}. Leave out any that only happens by way of another "
                 f"state."
             )
-            warnings.warn(notes[0], SojournWarning, stacklevel=3)
         else:
             states = states_of(transitions)
-        formulas = formula_for_each(self.formula, transitions)
-        source, target = edges(transitions, states)
-        allowed = np.zeros((len(states), len(states)), dtype=bool)
-        allowed[source, target] = True
-        exact = np.zeros(len(states), dtype=bool)
-        exact[[state_index(state, states) for state in self.exact_entry]] = True
+        space, warnings = self.space(transitions, states), tuple(notes)
+        columns = formula_columns(space.formulas(self.formula))
+        if matching(panel.time, columns) and not matching(panel.time, list(self.advancing)):
+            notes.append(
+                f"{panel.time!r} keeps its value from one visit until the next. For rates that "
+                f"change between visits, pass advancing=[{panel.time!r}]."
+            )
+        latent = self.hidden or self.phases or self.cuts or self.advancing
+        if latent or any(matching(name, list(self.censored)) for name in panel.labels):
+            from sojourn.models.multistate.latent import prepare_chains
 
-        intervals = usable_intervals(panel, states, allowed, formula_columns(formulas))
+            return replace(prepare_chains(self, space, panel, notes), warnings=warnings)
+        return replace(self._prepare_rows(space, panel, notes), warnings=warnings)
+
+    def prepare_for(self, data: Any, **options: Any) -> Prepared[MultiStateFit]:
+        if self.hidden is None and not self.advancing:
+            return self.prepare(data)
+        from sojourn.models.multistate.pilot import piloted
+
+        return piloted(self, data, **options)
+
+    def _prepare_rows(
+        self, space: Space, panel: Panel, notes: list[str]
+    ) -> Prepared[MultiStateFit]:
+        """With every state seen and rates that change only at visits, intervals stand alone."""
+        formulas, states = space.formulas(self.formula), space.states
+        intervals = usable_intervals(panel, states, space.allowed, formula_columns(formulas))
         begin, end = intervals.begin, intervals.end
         first, last = intervals.codes[begin], intervals.codes[end]
         gaps = panel.times[end] - panel.times[begin]
-        if (exact[last] & (first == last)).any():
-            notes.append(
-                "A row that repeats an exact_entry state is read as a visit, not a new entry."
-            )
-        observed = Observed(panel.subject[begin], gaps, first, last, exact[last] & (first != last))
+        exact = space.mask(self.exact_entry)[last]
+        types, reread = observation_types(self, panel, begin, end, first != last, exact)
+        if self.exact_times or self.observation_type:
+            refuse_inexact(panel, states, space.allowed, intervals, types)
+        observed = Observed(panel.subject[begin], gaps, first, last, types)
         table = panel.table.take(begin)
         designs = Designs.of(formulas, table)
-        responses = checksum(
-            gaps, canonical(first, states), canonical(last, states), observed.entered
-        )
         return Prepared(
-            interval_likelihood(Graph.of(source, target, len(states)), observed, designs),
+            interval_likelihood(space.graph, observed, designs),
             designs.equations,
             Sample(
                 intervals.n_subjects,
                 len(gaps),
                 "intervals",
-                responses,
-                (*intervals.notes, *notes),
+                responses(gaps, first, last, states, types),
+                (*intervals.notes, *notes, *reread),
                 intervals.dropped,
             ),
             table,
             observed.subject,
-            partial(
-                MultiStateFit, states=states, transitions=transitions, time_unit=panel.time_unit
-            ),
+            partial(MultiStateFit, **described(space, panel, gaps)),
         )

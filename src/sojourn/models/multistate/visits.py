@@ -1,15 +1,27 @@
 """A panel checked against a transition graph, and the intervals that remain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sojourn.data.design import missing
 from sojourn.data.graph import ARROW, reachable
+from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
+from sojourn.data.table import Table
 from sojourn.errors import DataError
+from sojourn.models.sample import canonical, checksum
 from sojourn.wording import counted, listed
+
+if TYPE_CHECKING:
+    from sojourn.models.multistate.model import MultiState
+
+SNAPSHOT, ENTRY, TRANSITION = 0, 1, 2
+_TYPES = {"1": SNAPSHOT, "2": TRANSITION, "3": ENTRY}
+_TYPES |= {"snapshot": SNAPSHOT, "transition": TRANSITION, "entry": ENTRY}
+REPEATS = "that repeat an absorbing state"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,49 +45,125 @@ def pairs_seen(panel: Panel) -> tuple[str, ...]:
     return tuple(panel.states[r] + ARROW + panel.states[s] for r, s in moves)
 
 
+class Selection:
+    """The visits of a panel that are still in use, and a sentence on each kind left out."""
+
+    def __init__(self, panel: Panel, recorded: np.ndarray, outcome: str) -> None:
+        self.panel, self.visits, self.dropped = panel, np.arange(len(panel)), list(panel.dropped)
+        self.leave_out(~recorded, f"with no {outcome}, and joined the visits either side")
+
+    @property
+    def continues(self) -> np.ndarray:
+        """Whether each visit is followed by another of its subject."""
+        subject = self.panel.subject[self.visits]
+        return np.append(subject[1:] == subject[:-1], False)[: len(subject)]
+
+    def leave_out(self, unusable: np.ndarray, reason: str) -> None:
+        if unusable.any():
+            place = self.panel.table.where(self.visits[unusable])
+            self.dropped.append(f"Left out {counted(unusable.sum(), 'row')} {reason}: {place}.")
+            self.visits = self.visits[~unusable]
+
+    def require(self, columns: Sequence[str], needed: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Leave out visits that lack a value. `needed` narrows a mask of such visits."""
+        gaps = {name: missing(self.panel.table, [name])[self.visits] for name in columns}
+        if any(gap.any() for gap in gaps.values()):
+            unusable = needed(np.any(list(gaps.values()), axis=0))
+            names = listed(name for name, gap in gaps.items() if (gap & unusable).any())
+            reason = f"with a missing value of {names}, and joined the visits either side"
+            self.leave_out(unusable, reason)
+
+    def require_for_rates(self, columns: Sequence[str]) -> None:
+        self.require(columns, lambda gaps: gaps & self.continues)  # a last row's are never used
+
+    def intervals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions in the panel at which each interval begins and ends."""
+        opens = np.flatnonzero(self.continues)
+        return self.visits[opens], self.visits[opens + 1]
+
+    def followed(self, begin: np.ndarray) -> tuple[int, list[str]]:
+        """The number of subjects with an interval, which must be some, and a note on the rest."""
+        if not len(begin):
+            raise DataError(" ".join(["No subject has two usable visits.", *self.dropped]))
+        n_subjects = int(np.count_nonzero(np.diff(self.panel.subject[begin]))) + 1
+        idle = self.panel.n_subjects - n_subjects
+        verb = "adds" if idle == 1 else "add"
+        note = f"{counted(idle, 'subject')} with only one usable row {verb} nothing to the fit."
+        return n_subjects, [note] * bool(idle)
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for note in self.panel.notes if note not in self.dropped]
+
+
 def usable_intervals(
     panel: Panel, states: tuple[str, ...], allowed: np.ndarray, covariates: Sequence[str]
 ) -> Intervals:
     """Refuse impossible moves. Leave out, and count, the rows that cannot be used."""
     codes, notes = panel.codes_in(states)
-    dropped = list(panel.dropped)
-    visits = np.arange(len(panel))
+    kept = Selection(panel, codes >= 0, panel.state)
+    _refuse_impossible(panel, states, allowed, codes, kept.visits, kept.continues)
+    absorbed = kept.continues & (allowed.sum(axis=1) == 0)[codes[kept.visits]]
+    kept.leave_out(np.roll(absorbed, 1), REPEATS)
+    kept.require_for_rates(covariates)
+    begin, end = kept.intervals()
+    n_subjects, idle = kept.followed(begin)
+    notes = [*kept.notes, *notes, *idle]
+    return Intervals(begin, end, codes, n_subjects, tuple(notes), tuple(kept.dropped))
 
-    def leave_out(unusable: np.ndarray, reason: str) -> np.ndarray:
-        if not unusable.any():
-            return visits
-        place = panel.table.where(visits[unusable])
-        dropped.append(f"Left out {counted(unusable.sum(), 'row')} {reason}: {place}.")
-        return visits[~unusable]
 
-    def continues() -> np.ndarray:
-        subject = panel.subject[visits]
-        return np.append(subject[1:] == subject[:-1], False)
+def observation_types(
+    model: "MultiState",
+    panel: Panel,
+    begin: np.ndarray,
+    end: np.ndarray,
+    changed: np.ndarray,
+    exact: np.ndarray,
+) -> tuple[np.ndarray, list[str]]:
+    """How each interval's end was observed, and notes on any that is read otherwise than given.
 
-    visits = leave_out(codes < 0, f"with no {panel.state}, and joined the visits either side")
-    _refuse_impossible(panel, states, allowed, codes, visits, continues())
-    absorbed = continues() & (allowed.sum(axis=1) == 0)[codes[visits]]
-    visits = leave_out(np.roll(absorbed, 1), "that repeat an absorbing state")
-    gaps = {name: missing(panel.table, [name])[visits] for name in covariates}
-    if any(gap.any() for gap in gaps.values()):
-        # A last row's covariates are never used.
-        lacking = {name: gap & continues() for name, gap in gaps.items()}
-        names = listed(name for name, gap in lacking.items() if gap.any())
-        reason = f"with a missing value of {names}, and joined the visits either side"
-        visits = leave_out(np.any(list(lacking.values()), axis=0), reason)
+    `changed` marks a state that is certainly new, and `exact` one in `exact_entry`.
+    """
+    types = np.full(len(end), TRANSITION if model.exact_times else SNAPSHOT, dtype=np.int8)
+    notes = []
+    if model.observation_type is not None:
+        types[:] = _types_in(panel.table.take(end), model.observation_type)
+    if (joined := (types == TRANSITION) & (end - begin > 1)).any():
+        types[joined] = np.where(changed[joined], ENTRY, SNAPSHOT)
+        notes.append("Where a row was left out, the path between its neighbours is unknown.")
+    if (exact & ~changed & (types == SNAPSHOT)).any():
+        notes.append("A row that repeats an exact_entry state is read as a visit, not a new entry.")
+    types[exact & changed & (types == SNAPSHOT)] = ENTRY
+    return types, notes
 
-    opens = np.flatnonzero(continues())
-    if not len(opens):
-        raise DataError(" ".join(["No subject has two usable visits.", *dropped]))
-    begin, end = visits[opens], visits[opens + 1]
-    n_subjects = int(np.count_nonzero(np.diff(panel.subject[begin]))) + 1
-    if idle := panel.n_subjects - n_subjects:
-        verb = "adds" if idle == 1 else "add"
-        notes.append(
-            f"{counted(idle, 'subject')} with only one usable row {verb} nothing to the fit."
+
+def _types_in(table: Table, column: str) -> np.ndarray:
+    codes, labels = coded(table.column(column))
+    types = np.array([*(_TYPES.get(name.casefold(), -1) for name in labels), -1])[codes]
+    if (types < 0).any():
+        raise DataError(
+            f"The observation type {column!r} should be 1 or 'snapshot', 2 or 'transition', or 3 "
+            f"or 'entry'. Correct {table.where(types < 0)}."
         )
-    unit = [note for note in panel.notes if note not in dropped]
-    return Intervals(begin, end, codes, n_subjects, (*unit, *notes), tuple(dropped))
+    return types
+
+
+def refuse_inexact(
+    panel: Panel, states: tuple[str, ...], allowed: np.ndarray, at: Intervals, types: np.ndarray
+) -> None:
+    """An exact transition needs a direct move, and an exact entry a path that ends on one."""
+    timed = np.flatnonzero(types)
+    first, last = at.codes[at.begin[timed]], at.codes[at.end[timed]]
+    direct, entered = allowed | np.eye(len(states), dtype=bool), reachable(allowed) @ allowed
+    possible = np.where(types[timed] == ENTRY, entered[first, last], direct[first, last])
+    if not possible.all():
+        bad = int(possible.argmin())
+        origin, destination = states[first[bad]], states[last[bad]]
+        raise DataError(
+            f"An exactly timed move from {origin!r} to {destination!r} at "
+            f"{panel.table.where([at.begin[timed[bad]], at.end[timed[bad]]])}, which the model "
+            "does not allow. Add the transition, or mark the row as a snapshot."
+        )
 
 
 def _refuse_impossible(
@@ -108,3 +196,10 @@ def _refuse_impossible(
         f"allows. "
         f"Add '{origin}->{destination}' to the model, or correct the row.{others}"
     )
+
+
+def responses(
+    gaps: np.ndarray, first: np.ndarray, last: np.ndarray, labels: tuple[str, ...], types: Any
+) -> int:
+    """The checksum of some intervals between labelled visits."""
+    return checksum(gaps, canonical(first, labels), canonical(last, labels), types)

@@ -1,0 +1,89 @@
+"""What each visit says about the true state, in the one form that the recursion takes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.data.panel import Panel
+from sojourn.estimation.rows import RowKernel
+from sojourn.kernels.logit import LogitRows
+from sojourn.models.multistate.space import Space
+
+
+class Parameter(NamedTuple):
+    """A linear predictor. One with no formula is a positive number, keyed by its name."""
+
+    name: str
+    formula: str | None
+    quantity: str
+    scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Emission:
+    """The density of what was recorded at some visits, if the true state there is `state`.
+
+    `kernel` and `start` take positions in the panel. `start` gives a level for each parameter,
+    from visits that are guessed to be in the state.
+    """
+
+    state: int
+    parameters: tuple[Parameter, ...]
+    visits: np.ndarray  # a mask over the panel
+    kernel: Callable[[np.ndarray], RowKernel]
+    start: Callable[[np.ndarray], Sequence[float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Arrays run over all the visits of a panel."""
+
+    recorded: np.ndarray
+    possible: np.ndarray  # (visits, states): not ruled out by the visit alone
+    known: np.ndarray  # stated without error: a single state, or a set
+    shown: np.ndarray  # the position in `labels` of a recorded label, else -1
+    labels: tuple[str, ...]  # the states, then the censoring codes
+    notes: Sequence[str] = ()
+    emissions: Sequence[Emission] = ()
+    measurements: Mapping[str, np.ndarray] = field(default_factory=dict)  # NaN if there is none
+
+
+def label_sets(
+    space: Space, censored: Mapping[str, tuple[str, ...]]
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The states and censoring codes, and the states that each stands for. Row -1 is all."""
+    sets = [space.mask(members) if members else ~space.absorbing for members in censored.values()]
+    size = len(space.states)
+    return (*space.states, *censored), np.array([*np.eye(size), *sets, np.ones(size)], dtype=bool)
+
+
+def read_labels(panel: Panel, space: Space, censored: Mapping[str, tuple[str, ...]]) -> Evidence:
+    """The state column, taken at its word."""
+    labels, sets = label_sets(space, censored)
+    shown, notes = panel.codes_in(labels)
+    return Evidence(shown >= 0, sets[shown], shown >= 0, shown, labels, notes)
+
+
+def category_rows(allowed: np.ndarray) -> RowKernel:
+    """The log chance of falling in any `allowed` category (categories, n); the first is the base."""
+    if (allowed.sum(axis=0) == 1).all():
+        return LogitRows(np.ascontiguousarray(allowed[1:], dtype=float))
+    return partial(_any_category, allowed)
+
+
+def _any_category(
+    allowed: np.ndarray, logits: np.ndarray, order: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    every = np.concatenate([np.zeros((1, logits.shape[1])), logits])
+    rows, columns = np.tril_indices(len(logits))
+
+    def log_total(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        total = np.logaddexp.reduce(values, axis=0)
+        shares = np.exp(values[1:] - total)
+        return total, shares, shares[rows] * ((rows == columns)[:, None] - shares[columns])
+
+    some, whole = log_total(np.where(allowed, every, -np.inf)), log_total(every)
+    return some[0] - whole[0], some[1] - whole[1], some[2] - whole[2]

@@ -1,0 +1,96 @@
+"""Hidden states and phases that can trade places, or have."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.graph import ARROW, endpoints
+from sojourn.estimation.problems import Problem
+from sojourn.models.multistate.latent_fit import LatentFit
+from sojourn.models.multistate.measured import Hidden
+from sojourn.models.multistate.misclassified import Misclassified
+from sojourn.models.multistate.space import Space
+
+
+def label_problems(fit: Any) -> tuple[Problem, ...]:
+    if not fit.converged:
+        return ()
+    switched = _switched(fit) if isinstance(fit.model.hidden, Misclassified) else ()
+    return (*switched, *(_twins(fit) if fit.space.has_phases else ()))
+
+
+def _switched(fit: Any) -> Iterator[Problem]:
+    matrix = fit.mean_error_matrix
+    for true in np.flatnonzero(matrix.argmax(axis=1) != np.arange(len(matrix))):
+        state, other = fit.states[true], fit.states[matrix[true].argmax()]
+        keys = tuple(k for k in fit.estimate.keys if k.startswith(f"error[{state}{ARROW}"))
+        message = (
+            f"The hidden state {state!r} is read as {other!r} more often than as itself "
+            f"({matrix[true].max():.0%} against {matrix[true, true]:.0%}), so it may no longer "
+            f"mean "
+            "what its label says. Mark rows of known state, allow fewer errors, or fix the error "
+            "rates from a validation study with fixed=."
+        )
+        yield Problem("label_switching", keys, message)
+
+
+def _twins(fit: LatentFit) -> Iterator[Problem]:
+    """With one exit, two phases in either order give the same distribution of stays."""
+    space, predictors = fit.space, fit.mean_covariates.predictors(fit.estimate.coefficients)
+    status = dict(zip(fit.estimate.keys, fit.estimate.status, strict=True))
+    for state in range(len(space.states)):
+        moves = [
+            m for m, r in zip(space.moves, space.source, strict=True) if space.group[r] == state
+        ]
+        keys = tuple(key for e in fit.process_equations if e.name in moves for key in e.keys)
+        if len(moves) != 3 or any(status[key] != "free" for key in keys):
+            continue
+        onward, first, second = (float(np.exp(predictors[move][0])) for move in moves)
+        if second > first and not (fit.source and fit.source.options["equal"]):
+            message = (
+                f"The phases of {space.states[state]!r} can be swapped: rates of "
+                f"{second - first:.4g} for {moves[0]} and {onward + first:.4g} for {moves[2]} give "
+                "the same lengths of stay. Report the stays and predictions, not those two rates."
+            )
+            yield Problem("label_switching", keys, message)
+
+
+def symmetries(model: Any, space: Space, formulas: dict[str, str]) -> list[np.ndarray]:
+    """Orders of the states that leave a model of measurements as it was.
+
+    Only swaps of two states, and reversal of all that are measured, are looked for.
+    """
+    hidden = model.hidden
+    if not isinstance(hidden, Hidden) or hidden.known or model.censored or space.has_phases:
+        return []
+    by_column, shares = hidden.by_column(space), hidden.initial_shares(space)
+    states = range(len(space.states))
+    measured = [s for s in states if hidden.equations_of(space.states[s], "", space)]
+    traits = [([own.get(s) for own in by_column.values()], shares[s]) for s in states]
+    found = []
+    for group in [*itertools.combinations(measured, 2), measured][: 400 * (len(measured) > 1)]:
+        order = np.arange(len(states))
+        order[list(group)] = group[::-1]
+        same_rates = all(formulas.get(renamed(m, space, order)) == f for m, f in formulas.items())
+        if same_rates and all(traits[s] == traits[order[s]] for s in states):
+            found.append(order)
+    return found
+
+
+def renamed(move: str, space: Space, order: np.ndarray) -> str:
+    return ARROW.join(space.states[order[space.states.index(end)]] for end in endpoints(move))
+
+
+def with_findings(
+    fit: LatentFit, problems: tuple[Problem, ...], notes: tuple[str, ...] = ()
+) -> LatentFit:
+    estimate = fit.estimate
+    return replace(
+        fit,
+        estimate=replace(
+            estimate, problems=estimate.problems + problems, notes=estimate.notes + notes
+        ),
+    )

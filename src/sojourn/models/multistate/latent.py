@@ -1,0 +1,100 @@
+"""Models whose state is not known at every point where it matters, prepared for fitting."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sojourn.data.panel import Panel
+from sojourn.estimation.likelihood import Likelihood
+from sojourn.models.model import Prepared
+from sojourn.models.multistate.assembly import Assembly
+from sojourn.models.multistate.fit import described
+from sojourn.models.multistate.hidden_fit import HiddenFit
+from sojourn.models.multistate.identity import label_problems, with_findings
+from sojourn.models.multistate.latent_fit import LatentFit
+from sojourn.models.multistate.likelihood import aliasing
+from sojourn.models.multistate.records import Records, read_records
+from sojourn.models.multistate.space import Space
+from sojourn.models.multistate.starts import Starts
+from sojourn.models.multistate.visits import responses
+from sojourn.models.sample import Sample, checksum
+
+if TYPE_CHECKING:
+    from sojourn.models.multistate.model import MultiState
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    """Makes the fit, whose model then holds whatever was chosen from the data."""
+
+    model: "MultiState"
+    space: Space
+    fields: dict[str, Any]
+
+    def __call__(self, **fields: Any) -> LatentFit:
+        kind = LatentFit if self.model.hidden is None else HiddenFit
+        fit = kind(**self.fields, **fields | {"model": self.model})
+        return with_findings(fit, label_problems(fit))
+
+
+def prepare_chains(
+    model: "MultiState", space: Space, panel: Panel, notes: list[str]
+) -> Prepared[Any]:
+    records = read_records(model, space, panel, lone=model.hidden is not None)
+    begin, end = records.kept.intervals()
+    n_followed = records.kept.followed(begin)[0]
+    assembly = Assembly(records)
+    records.timing.check_periods(assembly.equations[: len(space.moves)])
+    starts, marks = Starts(assembly), records.marks
+    first, others, scatter = starts.all()
+    assembly.refuse_impossible(first)
+    is_mixture = space.has_phases or len(starts.banded) > 1
+    likelihood = Likelihood(
+        assembly.layout,
+        assembly.parts,
+        units=panel.subject[marks.row[marks.opens]],
+        start=first,
+        other_starts=others,
+        suspect=_always if is_mixture else aliasing(space.graph, assembly.layout, _gaps(records)),
+        draw_start=scatter,
+    )
+    # A hidden model explains first visits too.
+    rows = begin if model.hidden is None else records.kept.visits
+    sample = Sample(
+        n_followed if model.hidden is None else int(records.opens.sum()),
+        len(rows),
+        "intervals" if model.hidden is None else "visits",
+        _responses(records, begin, end),
+        (*records.notes, *notes),
+        tuple(records.kept.dropped),
+    )
+    return Prepared(
+        likelihood,
+        assembly.equations,
+        sample,
+        panel.table.take(rows),
+        panel.subject[rows],
+        Settled(records.model, space, described(space, panel, _gaps(records))),
+    )
+
+
+def _always(working: np.ndarray) -> bool:
+    return True
+
+
+def _gaps(records: Records) -> np.ndarray:
+    return np.asarray(np.diff(records.marks.time)[~records.marks.opens[1:]])
+
+
+def _responses(records: Records, begin: np.ndarray, end: np.ndarray) -> int:
+    """The same as for fully observed states, where the likelihood explains the same things."""
+    evidence, times, hidden = records.evidence, records.panel.times, records.model.hidden
+    gaps, shown = times[end] - times[begin], evidence.shown
+    total = responses(gaps, shown[begin], shown[end], evidence.labels, records.types)
+    for _, values in sorted(evidence.measurements.items()):
+        total = checksum(values[records.kept.visits], previous=total)
+    if hidden is not None and np.count_nonzero(hidden.initial_shares(records.space)) > 1:
+        explained = len(np.unique(shown[records.unsure_starts])) > 1
+        total = checksum(np.ones(int(explained)), previous=total)
+    return total

@@ -1,0 +1,151 @@
+"""States that are sometimes recorded as other states (Jackson and others, 2003)."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
+from sojourn.data.labels import coded
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.rows import RowKernel
+from sojourn.kernels.logit import logit_chances
+from sojourn.models.equations import as_formulas, formula_for_each
+from sojourn.models.multistate.arguments import is_flag
+from sojourn.models.multistate.evidence import (
+    Emission,
+    Evidence,
+    Parameter,
+    category_rows,
+    read_labels,
+)
+from sojourn.models.multistate.hidden import Censored, HiddenStates
+from sojourn.models.multistate.space import Space
+from sojourn.processes.process import draw_states
+from sojourn.saving import saved
+
+_FLAGS = dict.fromkeys(["1", "true", "yes"], 1) | dict.fromkeys(["0", "false", "no"], 0)
+
+
+@saved
+@dataclass(frozen=True)
+class Misclassified(HiddenStates):
+    """`errors` lists the mistakes that can be made, as `"true->observed"`.
+
+    `formula` gives the log odds of each against a correct reading, keyed `error[a->b]:term`; it is
+    one string or a dict by error. `known` names a 0/1 column that marks rows with no error, and
+    `first_known` marks every subject's first. For `initial` and `origin`, see `HiddenStates`.
+
+    >>> Misclassified(["mild<->severe"], initial={"mild": 1}).errors
+    ('mild->severe', 'severe->mild')
+    """
+
+    errors: Any
+    formula: Any = "~ 1"
+    _: KW_ONLY
+    first_known: bool = False
+
+    title = "Multi-state Markov model with misclassification"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        none = isinstance(self.errors, list | tuple) and not self.errors
+        object.__setattr__(self, "errors", () if none else parse_transitions(self.errors))
+        object.__setattr__(self, "formula", as_formulas(self.formula))
+        formula_for_each(self.formula, self.errors)
+        if not is_flag(self.first_known):
+            raise ModelError("first_known is True or False. For a column, use known=.")
+
+    def mistakes(self, space: Space) -> dict[int, dict[int, str]]:
+        """For each true state with any, the states it can be recorded as, and those errors."""
+        found: dict[int, dict[int, str]] = {}
+        for error in self.errors:
+            true, seen = (state_index(state, space.states) for state in endpoints(error))
+            if true == seen or seen in found.setdefault(true, {}):
+                raise ModelError(f"The error {error!r} repeats another, or is no error.")
+            found[true][seen] = error
+        return dict(sorted(found.items()))
+
+    def check(self, space: Space, exact: np.ndarray) -> None:
+        super().check(space, exact)
+        for true, errors in self.mistakes(space).items():
+            if crossing := [error for seen, error in errors.items() if exact[seen] != exact[true]]:
+                raise ModelError(
+                    f"Remove the error {crossing[0]!r}: an exactly timed entry cannot be confused "
+                    "with a state seen at a visit."
+                )
+
+    def equations_of(self, state: str, outcome: str, space: Space) -> list[str]:
+        seen = self.mistakes(space).get(space.states.index(state), {})
+        return [f"error[{state}{ARROW}{space.states[other]}]" for other in seen]
+
+    def is_doubtful(self, state: str, space: Space) -> bool:
+        index = space.states.index(state)
+        return any(index in (true, *seen) for true, seen in self.mistakes(space).items())
+
+    def read(self, panel: Panel, space: Space, censored: Censored, exact: np.ndarray) -> Evidence:
+        taken = read_labels(panel, space, censored)
+        rows = np.flatnonzero(taken.recorded)
+        opens = np.zeros(len(panel), dtype=bool)
+        opens[rows[np.diff(panel.subject[rows], prepend=-1) != 0]] = True
+        known = self._known(panel.table, opens)
+        formulas = formula_for_each(self.formula, self.errors)
+        possible, emissions = taken.possible.copy(), []
+        for true, errors in self.mistakes(space).items():
+            allowed = np.ascontiguousarray(taken.possible.T[[true, *errors]])
+            some = allowed.any(axis=0) & ~known
+            possible[:, true] |= some
+            names = self.equations_of(space.states[true], panel.state, space)
+            pairs = zip(names, errors.values(), strict=True)
+            parameters = tuple(Parameter(name, formulas[error], "odds") for name, error in pairs)
+            start = partial(_rare, len(errors))
+            uncertain = some & ~allowed.all(axis=0)
+            emissions.append(Emission(true, parameters, uncertain, partial(_rows, allowed), start))
+        return replace(taken, possible=possible, known=known, emissions=emissions)
+
+    def _known(self, table: Table, opens: np.ndarray) -> np.ndarray:
+        known = opens & bool(self.first_known)
+        if self.known is None:
+            return known
+        codes, labels = coded(table.column(self.known))
+        flags = np.array([*(_FLAGS.get(name.casefold(), -1) for name in labels), 0])[codes]
+        if (flags < 0).any():
+            raise DataError(
+                f"{self.known!r} should be 1 where the state is known and 0 elsewhere. Correct "
+                f"{table.where(flags < 0)}."
+            )
+        return np.asarray(known | (flags > 0))
+
+    def record(
+        self,
+        table: Table,
+        outcome: str,
+        space: Space,
+        states: np.ndarray,
+        opens: np.ndarray,
+        predictors: Any,
+        rng: np.random.Generator,
+    ) -> dict[str, Any]:
+        marked = self.known is not None and table.has(self.known)
+        known = (self if marked else replace(self, known=None))._known(table, opens)
+        seen = states.copy()
+        for true, errors in self.mistakes(space).items():
+            if (rows := np.flatnonzero((states == true) & ~known)).size:
+                names = self.equations_of(space.states[true], outcome, space)
+                chances = logit_chances(predictors(names, rows))
+                seen[rows] = np.array([true, *errors])[draw_states(chances.T, rng)]
+        columns = {outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
+        return columns if marked or self.known is None else columns | {self.known: 1 * known}
+
+
+def _rows(allowed: np.ndarray, rows: np.ndarray) -> RowKernel:
+    return category_rows(allowed.take(rows, axis=1))
+
+
+def _rare(n_errors: int, rows: np.ndarray) -> list[float]:
+    """Starting with errors rare keeps each state's label."""
+    return [np.log(0.12 / n_errors)] * n_errors

@@ -1,0 +1,50 @@
+"""One subject's hidden states over their visits."""
+
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.labels import label
+from sojourn.data.panel import Panel, as_panel
+from sojourn.errors import DataError, ModelError
+from sojourn.models.multistate.latent_fit import LatentFit
+from sojourn.models.records import rebuilt
+from sojourn.report.plots import style
+
+
+def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any = None) -> Any:
+    """Each state's posterior probability at each visit, with the likeliest path through them.
+
+    A disc's area is the probability, and a cross marks a recorded state. The panel is by default
+    the fitted one.
+    """
+    if not isinstance(fit, LatentFit):
+        raise ModelError("Every state of this fit is seen, so there is nothing to decode.")
+    panel = as_panel(fit.fitted_from("Plotting a fitted subject").data if panel is None else panel)
+    codes = np.flatnonzero([label(name) == label(subject) for name in panel.subjects])
+    if not (visits := np.flatnonzero(np.isin(panel.subject, codes))).size:
+        raise DataError(f"There is no subject {label(subject)!r} in {panel.id!r}.")
+    own, size = rebuilt(panel, visits), len(fit.states)
+    path, chances = fit.viterbi(own), fit.posterior(own)
+    ax = style.axes(ax, (7.0, 1.8 + 0.45 * size))
+    largest = float(np.clip(3e5 / len(path) ** 2, 30, 420))
+    rows = chances["state"].cat.codes.to_numpy()
+    areas, colours = largest * chances["probability"], np.take(style.colours(size), rows)
+    ax.scatter(chances["time"], rows, areas, colours, alpha=0.55, linewidths=0)
+    handles = {
+        "posterior probability": ax.scatter([], [], 120, style.MUTED, alpha=0.55, linewidths=0),
+        "likeliest path": ax.plot(path["time"], path["state"].cat.codes, color=style.INK, lw=1.2)[
+            0
+        ],
+    }
+    if (seen := (recorded := fit.seen_states(own)) >= 0).any():
+        handles["recorded"] = ax.scatter(
+            own.times[seen], recorded[seen], 28, style.INK, "x", zorder=3
+        )
+    ax.set_yticks(range(size), [style.text(state, 20, 2) for state in fit.states])
+    ax.set_ylim(size - 0.4, -0.6)
+    ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
+    ax.set_axisbelow(True)
+    style.legend(ax, handles.values(), handles)
+    unit = f" ({panel.time_unit})" if panel.time_unit else ""
+    return style.finish(ax, f"Subject {label(subject)}", panel.time + unit)
