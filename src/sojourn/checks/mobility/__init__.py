@@ -1,0 +1,1 @@
+"""Tests and diagnostics for movers, stayers and counts of moves."""

@@ -1,0 +1,163 @@
+"""The classic diagnostic: a Markov chain leaves too few people in the state where they began."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.mobility.stayers import fit_like
+from sojourn.data import columns
+from sojourn.data.design import missing
+from sojourn.data.graph import reachable
+from sojourn.data.panel import Panel, as_panel
+from sojourn.data.waves import Waves
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.estimation.proportions import wilson_interval
+from sojourn.models.mobility.fit import MixtureFit
+from sojourn.models.mobility.model import ContinuousMoverStayer, MoverStayer
+from sojourn.models.states import StateFit
+from sojourn.processes.process import Process
+
+FIXED_COLUMNS = ("state", "time", "n", "observed", "lower", "upper")
+_MOST_TIMES, _BANDS, _GRID = 40, 8, 200
+_MOST_ROWS = 2000  # subjects from each state, evenly spread, that covariates are averaged over
+
+
+def diagonal_table(panel: Panel, fits: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+    """The share who are in their first state at each time since entry: observed, and predicted.
+
+    `fits` is a fit of states or a process, a list of them, or a dict by name. Each gets a column,
+    after the one for the Markov model. Irregular times are grouped in bands. Records end on
+    absorption, so all shares are among those not absorbed. Covariates keep their values at entry.
+    """
+    panel, models = as_panel(panel), _named(fits)
+    mixtures = [fit for fit in models.values() if isinstance(fit, MixtureFit)]
+    markov = (
+        fit_like(mixtures[0], mixtures[0].model.markov(), panel)
+        if mixtures
+        else _plain_markov(panel)
+    )
+    models = {"Markov": markov, **models}
+    states, alive = markov.states, markov.motion.allowed.any(axis=1)
+    codes, step = panel.codes_in(states)[0], getattr(markov.motion, "step", None)
+    clock = Waves.of(panel, step).number * step if step else panel.times
+
+    visits = np.flatnonzero(codes >= 0)
+    opens = np.diff(panel.subject[visits], prepend=-1) != 0
+    entry = visits[opens][np.cumsum(opens) - 1]
+    needed = [
+        c for fit in models.values() if isinstance(fit, StateFit) for c in fit.process_columns
+    ]
+    used = ~opens & alive[codes[visits]] & ~missing(panel.table, dict.fromkeys(needed))[entry]
+    # From a state that leads only to absorption, everyone who is still seen is still there.
+    used &= ((reachable(markov.motion.allowed) & alive).sum(axis=1) > 1)[codes[entry]]
+    visits, entry = visits[used], entry[used]
+    if not len(visits):
+        raise DataError(
+            "Nobody is seen again who could have moved to a state that is not absorbing."
+        )
+    lags = clock[visits] - clock[entry]
+    lags = np.rint(lags / step) * step if step else lags.round(9 - int(np.log10(lags.max())))
+    grid, bands = _bands(lags, step)
+    weights = _weights(markov, panel)[entry]
+
+    tables = []
+    for state in np.unique(codes[entry]):
+        own = np.flatnonzero(codes[entry] == state)
+        band = np.unique(bands[own], return_inverse=True)[1]
+        total = np.bincount(band, weights[own])
+
+        def mean(values: np.ndarray, own: Any = own, band: Any = band, total: Any = total) -> Any:
+            return np.bincount(band, weights[own] * values) / total
+
+        observed = mean(codes[visits[own]] == state)
+        # A subject seen twice in a band counts once, and unequal weights count for less.
+        pairs, repeat = np.unique(entry[own] * len(total) + band, return_inverse=True)
+        spread = np.bincount(pairs % len(total), np.bincount(repeat, weights[own]) ** 2)
+        size = total if _are_copies(markov) else total**2 / spread
+        limits = wilson_interval(observed * size, size, level)
+        table = [states[state], mean(lags[own]), np.bincount(band), observed, *limits]
+        predicted = {
+            name: mean(_predicted(model, panel, states, alive, state, entry[own], lags[own], grid))
+            for name, model in models.items()
+        }
+        tables.append(pd.DataFrame(dict(zip(FIXED_COLUMNS, table, strict=True)) | predicted))
+    result = pd.concat(tables, ignore_index=True)
+    return result.assign(time=[float(f"{time:.10g}") for time in result["time"]])
+
+
+def _named(fits: Any) -> dict[str, Any]:
+    if isinstance(fits, Mapping):
+        named = {str(name): fit for name, fit in fits.items()}
+    else:
+        named = {}
+        for fit in [] if fits is None else fits if isinstance(fits, list | tuple) else [fits]:
+            name = getattr(fit, "title", "Process")
+            named[f"{name} {len(named) + 1}" if name in named else name] = fit
+    if not all(isinstance(fit, StateFit | Process) for fit in named.values()):
+        raise ModelError("Give fits of states, or processes such as counts_fit.process(per_move).")
+    if taken := set(named) & set(FIXED_COLUMNS):
+        raise ModelError(f"The table already has a column {taken.pop()!r}. Use another name.")
+    return named
+
+
+def _plain_markov(panel: Panel) -> Any:
+    """A chain if the visits are on a grid of waves, and otherwise a process in continuous time."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SojournWarning)
+        try:
+            return MoverStayer(stayers=None).fit(panel)
+        except DataError:
+            return ContinuousMoverStayer(stayers=None).fit(panel)
+
+
+def _weights(fit: Any, panel: Panel) -> np.ndarray:
+    given = fit.source.options["weights"]
+    if given is None:
+        return np.ones(len(panel))
+    return np.nan_to_num(columns.numbers(panel.table, getattr(given, "column", given)))
+
+
+def _are_copies(fit: Any) -> bool:
+    weighting = fit.source.solution.weighting
+    return weighting.given is not None and not weighting.sampling
+
+
+def _bands(lags: np.ndarray, step: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """The times to predict at, and the band of each lag."""
+    codes, distinct = pd.factorize(lags, sort=True)
+    if len(distinct) <= _MOST_TIMES:
+        return distinct, codes
+    grid = np.append(0.0, np.quantile(distinct, np.linspace(0, 1, _GRID)))
+    cuts = np.quantile(lags, np.linspace(0, 1, _BANDS + 1)[1:-1])
+    return np.unique(np.rint(grid / step) * step if step else grid), np.searchsorted(cuts, lags)
+
+
+def _predicted(
+    model: Any,
+    panel: Panel,
+    states: tuple[str, ...],
+    alive: np.ndarray,
+    state: int,
+    entry: np.ndarray,
+    lags: np.ndarray,
+    grid: np.ndarray,
+) -> np.ndarray:
+    """For each visit, the chance that one who entered in `state` is there, if not absorbed."""
+    rows = np.zeros(len(entry), dtype=np.intp)
+    if isinstance(model, StateFit):
+        table = None
+        if model.process_columns:
+            entries, rows = np.unique(entry, return_inverse=True)
+            every = 1 + (len(entries) - 1) // _MOST_ROWS
+            table, rows = panel.table.take(entries[::every]), rows // every
+        model = model.process_from(model.covariates(table).predictors(model.estimate.coefficients))
+    start = model.distribution(states[state])
+    chances = model.occupancies(start, grid)
+    curves = chances @ start / (chances @ model.mask(np.array(states)[alive]))
+    place = np.interp(lags, grid, np.arange(len(grid)))
+    below = place.astype(np.intp)
+    above, share = np.minimum(below + 1, len(grid) - 1), place - below
+    return np.asarray((1 - share) * curves[rows, below] + share * curves[rows, above])

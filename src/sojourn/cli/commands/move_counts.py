@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import options
+from sojourn.cli.figures import figure_path, save_plot
+from sojourn.cli.output import check_output, fitted, show, show_fit
+
+_DRAWN = 3  # the best families, when all are ranked
+
+
+@click.command("move-counts")
+@click.argument("file", type=options.FILE)
+@options.gathered(
+    "reading",
+    options.flag("count", metavar="COLUMN", help="The number of moves; '6+' is an open class."),
+    options.flag("exposure", metavar="COLUMN", help="The time watched. Default: 1."),
+    options.flag("or_more", metavar="COLUMN", help="1 where the count is a lower bound."),
+    *options.FILE_FORMAT,
+)
+@click.option("--family", help="Such as negative_binomial or polya_aeppli. Default: rank them all.")
+@click.option("--stayers", is_flag=True, help="Add a share who never move.")
+@click.option("--components", type=int, help="Of a poisson_mixture. Default: 2.")
+@click.option("--moments", is_flag=True, help="Estimate by moments, not by likelihood.")
+@click.option(
+    "--plot",
+    type=options.OUTPUT,
+    callback=figure_path,
+    help="Draw observed against expected in this file.",
+)
+@options.fitting
+@options.as_json
+def command(
+    file: Path,
+    reading: dict[str, Any],
+    family: str | None,
+    stayers: bool,
+    components: int | None,
+    moments: bool,
+    plot: Path | None,
+    fitting: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Fit the distribution of the number of moves that people make.
+
+    \b
+    Examples:
+      sojourn move-counts table.csv --count moves --frequency people
+      sojourn move-counts people.csv --count moves --exposure years --family polya_aeppli
+    """
+    from sojourn.summary import Summary
+
+    check_output(plot)
+    given = {name for name, value in fitting.items() if value} - {"frequency"}
+    if family is None and (stayers or components or moments or given - {"weights", "cluster"}):
+        raise click.UsageError("These options are for one family. Choose it with --family.")
+    if moments and (given or plot):
+        raise click.UsageError("--moments takes neither --plot nor the options of a fit.")
+    counts = sj.read_counts(file, frequency=fitting.get("frequency"), **reading)
+    if family is None:
+        table = sj.rank_count_families(counts, **{name: fitting[name] for name in given})
+        if plot:
+            save_plot(sj.plot_counts(table["fit"][:_DRAWN]), plot)
+        tables = {"From the lowest AIC": table.drop(columns="fit")}
+        facts = {"subjects": table["fit"][0].n_subjects}
+        return show(Summary("Families of counts", facts, tables, notes=counts.notes), as_json)
+    model = sj.MoveCounts(family, stayers=stayers, components=components)
+    if moments:
+        law = model.moments(counts)
+        summary = Summary(f"{law.title}, by moments", dict(law.params), notes=counts.notes)
+        return show({"params": law.params} if as_json else summary, as_json)
+    fit = fitted(model, counts, fitting)
+    if plot:
+        save_plot(sj.plot_counts(fit), plot)
+    test = sj.count_fit_test(fit).summary()
+    show_fit(fit, as_json, test=test)
+    if not as_json:
+        show(f"\n{test}", False)

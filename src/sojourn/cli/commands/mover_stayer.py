@@ -1,0 +1,117 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import options
+from sojourn.cli.figures import figure_path, save_plot
+from sojourn.cli.output import check_output, fitted, show, show_fit
+
+
+@click.command("mover-stayer")
+@click.argument("file", type=options.FILE)
+@options.panel
+@options.transitions
+@options.formula
+@options.gathered(
+    "form",
+    options.flag(
+        "stayers", metavar="FORMULA", help="Covariates of being a stayer, as in '~ educ'."
+    ),
+    options.flag("step", type=float, help="The time between waves. Default: the usual gap."),
+    options.flag("continuous", is_flag=True, default=None, help="For visits at any times."),
+    options.flag(
+        "generalised",
+        is_flag=True,
+        default=None,
+        help="Continuous, and one can stick in any state.",
+    ),
+    options.flag(
+        "frailty",
+        metavar="LAW",
+        help="Continuous, with a gamma, inverse_gaussian or compound_poisson factor on all rates.",
+    ),
+    options.flag("exact_entry", metavar="STATES", help="States whose time of entry is exact."),
+)
+@click.option("--test", is_flag=True, help="Test against the Markov model.")
+@click.option("--diagonal", is_flag=True, help="Tabulate the share still in their first state.")
+@click.option(
+    "--plot",
+    type=options.OUTPUT,
+    callback=figure_path,
+    help="Draw that table in this PNG, SVG or PDF file.",
+)
+@click.option("--posterior", type=options.OUTPUT, help="Write each subject's posterior as CSV.")
+@options.fitting
+@options.seed
+@options.as_json
+def command(
+    file: Path,
+    reading: dict[str, Any],
+    transitions: str | None,
+    formula: Any,
+    form: dict[str, Any],
+    test: bool,
+    diagonal: bool,
+    plot: Path | None,
+    posterior: Path | None,
+    fitting: dict[str, Any],
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Fit a model in which some never move, or some move faster than others.
+
+    \b
+    Examples:
+      sojourn mover-stayer jobs.csv --time year --state union --test --diagonal
+      sojourn mover-stayer visits.csv --transitions "1->2->3" --frailty gamma
+    """
+    from sojourn.saving import write_atomically
+    from sojourn.summary import Summary
+
+    model = _model(
+        transitions, formula, {name: value for name, value in form.items() if value is not False}
+    )
+    for path in (plot, posterior):
+        check_output(path)
+    panel = sj.read_panel(file, **reading)
+    fit = fitted(model, panel, fitting)
+    extra, texts = {}, []
+    if hasattr(fit, "movers"):
+        extra = {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
+    if test:
+        texts.append(extra.setdefault("test", sj.stayers_test(fit, seed=seed).summary()))
+    if diagonal or plot:
+        table = sj.diagonal_table(panel, {"fitted": fit})
+        if diagonal:
+            extra["diagonal"] = table
+            texts.append(
+                Summary("Share in their first state", tables={"By time since entry": table})
+            )
+        if plot:
+            save_plot(sj.plot_diagonal(table), plot)
+    if posterior:
+        write_atomically(posterior, fit.posterior().to_csv())
+    show_fit(fit, as_json, **extra)
+    for text in texts * (not as_json):
+        show(f"\n{text}", False)
+
+
+def _model(transitions: str | None, formula: Any, form: dict[str, Any]) -> Any:
+    continuous = form.pop("continuous", False) or "generalised" in form or "frailty" in form
+    unfit = ["step"] if continuous else ["exact_entry"]
+    unfit += ["stayers", "generalised"] * ("frailty" in form)
+    if clash := [name for name in unfit if name in form]:
+        kind = (
+            "a frailty"
+            if "frailty" in form
+            else f"{'continuous' if continuous else 'discrete'} time"
+        )
+        raise click.UsageError(f"--{clash[0].replace('_', '-')} does not apply to {kind}.")
+    if not continuous:
+        return sj.MoverStayer(formula, transitions=transitions, **form)
+    form["exact_entry"] = options.comma_list(None, None, form.get("exact_entry"))
+    if "frailty" in form:
+        return sj.RateFrailty(transitions, formula, family=form.pop("frailty"), **form)
+    return sj.ContinuousMoverStayer(transitions, formula, **form)

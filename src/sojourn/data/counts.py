@@ -1,0 +1,182 @@
+"""Counts of moves: one for each subject, or a frequency table."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data import columns
+from sojourn.data.files import read_table
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.wording import counted, quoted
+
+_USUAL = {
+    "count": ("count", "counts", "moves"),
+    "frequency": ("frequency", "freq"),
+    "exposure": ("exposure",),
+    "or_more": ("or_more",),
+}
+_OPEN = r"^\s*(?:(?:>=|≥)\s*(\d+)|(\d+)\s*(?:\+|or more))\s*$"
+
+
+class Counts:
+    """A list, array or Series of counts, a dict from count to frequency, or a frame.
+
+    The arguments name a frame's columns. `frequency` is the number of subjects in a row,
+    `exposure` the time that they were watched (1 by default), and `or_more` is 1 where the count
+    is only a lower bound; a count written `6+` means the same. Columns with those very names are
+    used unless others are named. Rows with a missing value are left out and counted in `dropped`.
+
+    `moves`, `copies`, `times` and `is_open` run over the rows of `table`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        count: str | None = None,
+        frequency: str | None = None,
+        exposure: str | None = None,
+        or_more: str | None = None,
+    ) -> None:
+        table = Table(_frame(data))
+        given = {"count": count, "frequency": frequency, "exposure": exposure, "or_more": or_more}
+        names = _chosen(table, given)
+        self.count, self.frequency = names["count"], names.get("frequency")
+        self.notes = [
+            f"The column {name!r} is read as the "
+            f"{role.replace('or_more', 'mark of an open class')}."
+            for role, name in names.items()
+            if given[role] is None and role in ("exposure", "or_more")
+        ]
+        moves, is_open = _with_open_classes(table, self.count)
+        values = {role: columns.numbers(table, n) for role, n in names.items() if role != "count"}
+        copies, times = (
+            values.get(role, np.ones(len(table))) for role in ("frequency", "exposure")
+        )
+        marks = np.nan_to_num(values.get("or_more", np.zeros(len(table))))
+
+        def refuse(role: str, bad: np.ndarray, fault: str) -> None:
+            if bad.any():
+                name = names[role]
+                cell = table.column(name).iloc[bad.argmax()]
+                raise DataError(f"{name!r} is {cell} at {table.where(bad)}. {fault}")
+
+        refuse(
+            "count",
+            moves < 0,
+            "A count of moves cannot be negative, and net changes do not identify how often "
+            "people move. Correct it, or leave it empty if it is a code for a missing value.",
+        )
+        refuse(
+            "count",
+            moves % 1 > 0,
+            "Counts are whole numbers. Rates and averages identify the mean rate, but not how "
+            "people differ: give the count itself, with the time watched as the exposure.",
+        )
+        refuse("frequency", (copies < 0) | (copies % 1 > 0), "It should be a number of subjects.")
+        refuse(
+            "exposure",
+            (times < 0) | (times == 0) & (moves > 0),
+            "It should be the time watched, which is above 0 for anyone who moved.",
+        )
+        refuse("or_more", (marks != 0) & (marks != 1), "It should be 1 for an open class, else 0.")
+
+        self.dropped: list[str] = []
+        lacking = np.isnan(moves + copies + times)
+        is_open |= marks == 1
+        empty = ~lacking & ((times == 0) | is_open & (moves == 0))
+        for rows, reason in ((lacking, "a missing value"), (empty, "no exposure, or '0 or more'")):
+            if rows.any():
+                number = counted(rows.sum(), "row")
+                self.dropped.append(f"Left out {number} with {reason}: {table.where(rows)}.")
+        keep = ~(lacking | empty) & (copies > 0)
+        if not keep.any():
+            raise DataError(" ".join(["There are no counts to fit.", *self.dropped]))
+        self.table, self.moves = table.take(keep), moves[keep]
+        self.copies, self.times, self.is_open = copies[keep], times[keep], is_open[keep]
+
+    def __repr__(self) -> str:
+        return f"<Counts of {counted(self.copies.sum(), 'subject')}>"
+
+
+def _frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
+        return pd.DataFrame({"count": list(data), "frequency": list(data.values())})
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        return as_frame(data)
+    if isinstance(data, pd.Series):
+        if _looks_tabulated(data):
+            message = (
+                "This Series is read as one count for each subject. If it came from "
+                "value_counts(), pass dict(series), which is read as a frequency table."
+            )
+            warnings.warn(message, SojournWarning, stacklevel=4)
+        return data.to_frame("count")
+    try:
+        cells = data if hasattr(data, "__array__") else np.array(list(data), dtype=object)
+    except (TypeError, ValueError):
+        cells = None
+    if isinstance(data, str) or np.ndim(cells) != 1:
+        raise DataError(
+            "Expected counts: a flat list, array or Series, a dict from count to frequency, or a "
+            f"frame; not this {type(data).__name__}. For a file, use sj.read_counts."
+        )
+    return pd.DataFrame({"count": pd.Series(cells).infer_objects()})
+
+
+def _looks_tabulated(series: pd.Series) -> bool:
+    if series.name != "count" or series.dtype.kind != "i" or not 1 < len(series) <= 200:
+        return False
+    return bool(series.min() > 0 and series.index.dtype.kind in "if" and series.index.is_unique)
+
+
+def _chosen(table: Table, given: dict[str, str | None]) -> dict[str, str]:
+    """The column for each role: the one named, else one with the usual name."""
+    names = {role: table.resolve(name) for role, name in given.items() if name is not None}
+    if len(set(names.values())) < len(names):
+        raise ModelError("count, frequency, exposure and or_more must name different columns.")
+    for role in [role for role in _USUAL if role not in names]:
+        free = [name for name in table.names if name not in names.values()]
+        usual = [name for name in free if name.strip().casefold() in _USUAL[role]]
+        if len(usual) == 1:
+            names[role] = usual[0]
+    if "count" not in names:
+        free = [name for name in table.names if name not in names.values()]
+        if len(free) != 1:
+            raise DataError(
+                f"Which of {quoted(free, 12)} holds the counts of moves? Name it, and any column "
+                "of frequencies, as in sj.Counts(frame, count=..., frequency=...) or with --count."
+            )
+        names["count"] = free[0]
+    return names
+
+
+def _with_open_classes(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column's numbers, and which were written as `6+`, `>=6` or `6 or more`."""
+    column = table.column(name)
+    if column.dtype.kind in "iufb":
+        return columns.numbers(table, name), np.zeros(len(table), dtype=bool)
+    text = column.astype("string")
+    bare = text.str.replace(_OPEN, r"\1\2", regex=True)
+    is_open = (bare != text).fillna(False).to_numpy(dtype=bool, copy=True)
+    return columns.numbers(table.with_columns({name: bare.to_numpy()}), name), is_open
+
+
+def read_counts(
+    path: str | os.PathLike[str],
+    *,
+    count: str | None = None,
+    frequency: str | None = None,
+    exposure: str | None = None,
+    or_more: str | None = None,
+    **how: Any,
+) -> Counts:
+    """Read `Counts` from a file. Messages then name the file's lines."""
+    named = [name for name in (count, frequency, exposure, or_more) if name is not None]
+    frame = read_table(path, columns=named, **how)
+    return Counts(frame, count=count, frequency=frequency, exposure=exposure, or_more=or_more)

@@ -1,0 +1,131 @@
+"""The description of a model for counts of moves."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.data.counts import Counts
+from sojourn.data.labels import matching
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.estimation.problems import Problem
+from sojourn.estimation.weights import Frequency, Sampling
+from sojourn.models.counts.fit import MoveCountsFit
+from sojourn.models.counts.likelihood import count_likelihood
+from sojourn.models.counts.moments import moment_estimates, rate_and_excess, underdispersed
+from sojourn.models.model import Model, Prepared
+from sojourn.models.sample import Sample, checksum
+from sojourn.processes.counts.families import MIXTURE, Family, family_name, family_of
+from sojourn.processes.counts.law import CountLaw
+from sojourn.saving import saved
+
+
+@saved
+@dataclass(frozen=True)
+class MoveCounts(Model[MoveCountsFit]):
+    """The distribution of the number of moves that a person makes.
+
+    | `family` | parameters, for one unit of exposure |
+    |---|---|
+    | `poisson` | `mean` |
+    | `negative_binomial` | `mean`, `shape` |
+    | `polya_aeppli`, `polya_aeppli_compound` | `lambda`, `rho` |
+    | `poisson_inverse_gaussian` | `mean`, `d` |
+    | `compound_poisson_gamma` | `theta`, `nu`, `b` |
+    | `neyman_a` | `theta`, `phi` |
+    | `poisson_mixture`, with `components` (2) | `rate[g]`, `weight[g]` |
+
+    `stayers=True` adds a share `stayers` who never move, and `mean` becomes `mover_mean`. The
+    data are `Counts`, or anything that it accepts.
+    """
+
+    family: str = "negative_binomial"
+    _: KW_ONLY
+    stayers: bool = False
+    components: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "family", family_name(self.family))
+        if not isinstance(self.stayers, bool | np.bool_):
+            raise ModelError("stayers is True or False. Set their share with fixed= in fit().")
+        family_of(self.family, self.stayers, self.components)
+
+    @property
+    def entry(self) -> Family:
+        return family_of(self.family, self.stayers, self.components)
+
+    def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MoveCountsFit:
+        """Fit by maximum likelihood, with the options of every model."""
+        counts, weights = as_counts(data, weights)
+        if self.family == MIXTURE and not (options.get("fixed") or options.get("equal")):
+            with warnings.catch_warnings():  # this first fit only puts the components in order
+                warnings.simplefilter("ignore", SojournWarning)
+                options["start"] = super().fit(counts, weights=weights, **options).in_order()
+        return super().fit(counts, weights=weights, **options)
+
+    def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
+        counts, weights = as_counts(data, weights)
+        return super().loglik(counts, params, weights=weights)
+
+    def moments(self, data: Any) -> CountLaw:
+        """The law that matches the counts' moments; the variance has divisor n - 1."""
+        counts = self._checked(data)
+        for message in counts.dropped:
+            warnings.warn(message, SojournWarning, stacklevel=2)
+        return CountLaw(self.family, moment_estimates(self.entry, counts))
+
+    def _checked(self, data: Any) -> Counts:
+        counts, largest = as_counts(data)[0], self.entry.largest_count
+        if (large := counts.moves > largest).any():
+            raise DataError(
+                f"A count of {counts.moves.max():,.0f} at {counts.table.where(large)}; the limit "
+                f"for {self.family!r} is {largest:,}. Correct it, or make an open top class."
+            )
+        if not counts.moves.any():
+            most = -np.log(0.05) / (counts.copies @ counts.times)
+            raise DataError(
+                "Every count is 0, which identifies no rate and no spread of rates. If all share "
+                f"one rate, it is below {most:.3g} with 95% confidence."
+            )
+        return counts
+
+    def prepare(self, data: Any) -> Prepared[MoveCountsFit]:
+        counts, size = self._checked(data), len(self.entry.links)
+        n, notes = len(counts.moves), list(counts.notes)
+        if counts.is_open.any():
+            notes.append("A count in an open class contributes the chance of that many or more.")
+
+        def result(*, estimate: Any, sample: Sample, source: Any, **fields: Any) -> MoveCountsFit:
+            given = source.solution.weighting.weights
+            copies = counts.copies if given is None else given
+            rate, excess = rate_and_excess(counts.moves, counts.times, copies)
+            if excess <= 0 and not counts.is_open.any() and estimate.n_params:
+                message = underdispersed(rate, excess, counts.times, copies)
+                if size == 1:
+                    sample = replace(sample, notes=(*sample.notes, message.partition(" Use")[0]))
+                elif estimate.converged and estimate.problems:
+                    keys = tuple(dict.fromkeys(k for p in estimate.problems for k in p.params))
+                    problem = Problem("boundary", keys, message)
+                    estimate = replace(estimate, problems=(problem, *estimate.problems))
+            return MoveCountsFit(estimate=estimate, sample=sample, source=source, **fields)
+
+        responses = checksum(counts.moves, counts.is_open)
+        sample = Sample(n, n, "counts", responses, tuple(notes), tuple(counts.dropped))
+        likelihood = count_likelihood(self.entry, counts)
+        return Prepared(likelihood, (), sample, counts.table, np.arange(n), result)
+
+
+def as_counts(data: Any, weights: Any = None) -> tuple[Counts, Any]:
+    """The counts, and the weights to fit them with, so that frequencies are applied just once."""
+    name = weights.column if isinstance(weights, Frequency | Sampling) else weights
+    if not isinstance(data, Counts):
+        data = Counts(data, frequency=name if isinstance(weights, Frequency) else None)
+    if data.frequency is None:
+        return data, weights
+    if weights is not None and matching(str(name), [data.frequency]) is None:
+        raise ModelError(
+            f"These counts have frequencies in {data.frequency!r}, so they cannot take other "
+            "weights too. Give a row for each subject."
+        )
+    return data, weights if isinstance(weights, Sampling) else Frequency(data.frequency)

@@ -1,0 +1,278 @@
+"""The descriptions of models with stayers or a rate frailty."""
+
+import warnings
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sojourn import limits
+from sojourn.data.formula import parse
+from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
+from sojourn.data.panel import Panel, as_panel
+from sojourn.data.waves import Waves, as_step
+from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
+from sojourn.models.mobility.classes import Frailty
+from sojourn.models.mobility.fit import MixtureFit
+from sojourn.models.mobility.frailties import FRAILTIES
+from sojourn.models.mobility.goodman import Goodman, goodman_estimates
+from sojourn.models.mobility.histories import Histories
+from sojourn.models.mobility.likelihood import mixture_likelihood
+from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
+from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
+from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
+from sojourn.models.model import Model, Prepared
+from sojourn.models.multistate.visits import pairs_seen
+from sojourn.saving import saved
+from sojourn.wording import choices, listed, quoted
+
+Result = TypeVar("Result", bound=MixtureFit)
+_GUESSED = "No transitions were given"
+MOST_STICKY_STATES = 8  # the generalised model has 2 to this power classes
+
+
+class _Mixture(Model[Result]):
+    """What the three models share. Each says how movers move, and what the classes are."""
+
+    formula: Any
+    transitions: Any
+
+    @abstractmethod
+    def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, Waves | None]: ...
+
+    @abstractmethod
+    def markov(self) -> "MoverStayer | ContinuousMoverStayer":
+        """The same model with everyone alike."""
+
+    def _normalise(self) -> None:
+        object.__setattr__(self, "formula", as_formulas(self.formula))
+        if self.transitions is not None:
+            object.__setattr__(self, "transitions", parse_transitions(self.transitions))
+            formula_for_each(self.formula, self.transitions)
+
+    def _histories(self, data: Any, notes: list[str], stayers: str | None = None) -> Histories:
+        panel = as_panel(data)
+        motion, waves = self._motion(panel, notes)
+        if len(motion.transitions) > limits.RATES:
+            raise ModelError(
+                f"The model has {len(motion.transitions):,} transitions; the limit is "
+                f"{limits.RATES}. Merge states, or list the possible moves in transitions=."
+            )
+        columns = formula_columns(formula_for_each(self.formula, motion.transitions))
+        histories = Histories.of(panel, motion, columns, parse(stayers or "1").columns, waves)
+        if not histories.moved.any():
+            raise DataError("Nobody changes state, so there are no transitions to estimate.")
+        return histories
+
+    def _assembled(
+        self,
+        histories: Histories,
+        terms: ClassTerms | None,
+        known: np.ndarray,
+        notes: list[str],
+        result: type[Result],
+    ) -> Prepared[Result]:
+        panel, motion, gaps = histories.panel, histories.motion, histories.spans.gaps
+        if terms is not None and len(gaps) == len(known):
+            _refuse_two_waves(gaps, notes)
+        stepwise = isinstance(motion, Stepwise)
+        table = panel.table.take(histories.begin)
+        formulas = formula_for_each(self.formula, motion.transitions)
+        designs = Designs.of(formulas, table, "odds" if stepwise else "rate")
+        equations = (*designs.equations, *(terms.equations if terms else ()))
+        if stepwise and gaps.max() > 1:
+            held = ", with the covariates of its start" * bool(formula_columns(formulas))
+            notes.append(f"A gap of d waves counts as d unseen steps{held}.")
+        likelihood = mixture_likelihood(histories, designs, terms, known)
+        # Frydman's profile likelihood for each state is concave.
+        single_peak = stepwise and gaps.max() == 1 and not any(e.encoder.columns for e in equations)
+        return Prepared(
+            replace(likelihood, concave=bool(single_peak)),
+            equations,
+            histories.sample(notes),
+            table,
+            panel.subject[histories.begin],
+            partial(result, states=motion.states, motion=motion, time_unit=panel.time_unit),
+            warnings=tuple(note for note in notes if note.startswith(_GUESSED)),
+        )
+
+
+def _refuse_two_waves(gaps: np.ndarray, notes: list[str]) -> None:
+    if np.ptp(gaps) <= 0.05 * gaps.max():
+        raise DataError(
+            "Two waves identify the matrix of moves between them and nothing more: a few busy "
+            "movers among many stayers give the same matrix as many slow movers. Telling them "
+            "apart takes three waves, or counts of moves (MoveCounts). For the matrix alone, use "
+            "MarkovChain."
+        )
+    notes.append(
+        "Nobody has three visits, so differences between people show only in how the share who "
+        "moved grows with the length of the gap."
+    )
+
+
+class _WithStayers(_Mixture[MoverStayerFit]):
+    stayers: str | None
+    generalised: bool = False
+
+    def _normalise(self) -> None:
+        super()._normalise()
+        if self.stayers is not None:
+            formula = parse(self.stayers)
+            if () not in formula.terms:
+                raise ModelError("Keep the intercept in stayers=: each state has one of its own.")
+            object.__setattr__(self, "stayers", formula.text)
+
+    def prepare(self, data: Any) -> Prepared[MoverStayerFit]:
+        notes: list[str] = []
+        histories = self._histories(data, notes, self.stayers)
+        motion, moved = histories.motion, histories.moved
+        if self.stayers is None:
+            return self._assembled(histories, None, np.ones_like(moved), notes, MoverStayerFit)
+        first, sticky = histories.spans.first[histories.opens], np.unique(motion.edges[0])
+        if self.generalised and len(sticky) > MOST_STICKY_STATES:
+            raise ModelError(
+                f"The generalised model allows {MOST_STICKY_STATES} states that can be left, not "
+                f"{len(sticky)}: its cost doubles with each. Merge states, or use the plain model."
+            )
+        if not self.generalised and (empty := np.setdiff1d(sticky, first)).size:
+            notes.append(
+                f"Nobody starts in {quoted(motion.states[state] for state in empty)}, so the share "
+                "of stayers there is unknown. Predictions from there are for movers."
+            )
+        entry = histories.panel.table.take(histories.begin[histories.opens])
+        terms = stayer_terms(motion, self.stayers, self.generalised, entry, first, moved)
+        known = moved & (not self.generalised)
+        return self._assembled(histories, terms, known, notes, MoverStayerFit)
+
+
+@saved
+@dataclass(frozen=True)
+class MoverStayer(_WithStayers):
+    """Blumen, Kogan and McCarthy's model: some never move, and the rest follow a Markov chain.
+
+    `formula` gives the log odds of each move against staying, for a mover, from the covariates at
+    the start of the step. `stayers` gives the log odds of being a stayer from those at the first
+    visit, with an intercept for each first state; None makes everyone a mover. `transitions`
+    lists the possible moves, by default all. Waves are `step` apart, and any may be missed.
+    """
+
+    formula: Any = "~ 1"
+    _: KW_ONLY
+    stayers: str | None = "~ 1"
+    transitions: Any = None
+    step: float | None = None
+
+    def __post_init__(self) -> None:
+        self._normalise()
+        object.__setattr__(self, "step", as_step(self.step))
+
+    def markov(self) -> "MoverStayer":
+        return replace(self, stayers=None)
+
+    def goodman(self, data: Any) -> Goodman:
+        """Goodman's estimates, which count every constant record as a stayer's."""
+        histories = self._histories(data, [])
+        for message in histories.dropped:
+            warnings.warn(message, SojournWarning, stacklevel=2)
+        return goodman_estimates(histories)
+
+    def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, Waves]:
+        waves = Waves.of(panel, self.step)
+        if self.transitions is not None:
+            states = states_of(self.transitions)
+            by_origin = np.argsort(edges(self.transitions, states)[0], kind="stable")
+            return Stepwise(
+                tuple(self.transitions[i] for i in by_origin), states, waves.step
+            ), waves
+        states = panel.states
+        left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
+        if kept := [state for state in states if state not in left]:
+            notes.append(
+                f"Nobody leaves {quoted(kept)}, where stayers and movers cannot be told apart, so "
+                "it is taken to be absorbing."
+            )
+        moves = tuple(a + ARROW + b for a in left for b in states if a != b)
+        return Stepwise(moves, states, waves.step), waves
+
+
+class _InContinuousTime(_Mixture[Result]):
+    exact_entry: Any
+
+    def _normalise(self) -> None:
+        super()._normalise()
+        object.__setattr__(self, "exact_entry", as_labels(self.exact_entry))
+
+    def markov(self) -> "ContinuousMoverStayer":
+        return ContinuousMoverStayer(
+            self.transitions, self.formula, stayers=None, exact_entry=self.exact_entry
+        )
+
+    def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, None]:
+        transitions = self.transitions or pairs_seen(panel)
+        states = states_of(transitions) if self.transitions else panel.states
+        if not self.transitions:
+            notes.append(
+                f"{_GUESSED}, so the pairs seen at consecutive visits are used: "
+                f"{listed(transitions, 40)}. Leave out any that only happens by way of another "
+                f"state."
+            )
+        exact = [state_index(state, states) for state in self.exact_entry]
+        if unreached := [states[s] for s in exact if s not in edges(transitions, states)[1]]:
+            raise ModelError(f"{unreached[0]!r} is in exact_entry, but no transition leads to it.")
+        return Anytime(transitions, states, exact_entry=tuple(states[s] for s in exact)), None
+
+
+@saved
+@dataclass(frozen=True)
+class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
+    """Stayers, and movers who follow a `MultiState` model, for visits at any times.
+
+    With `generalised` (Cook, Kalbfleisch and Yi), each subject has an independent chance of never
+    leaving each state, so they can move for a while and then stick.
+    """
+
+    transitions: Any = None
+    formula: Any = "~ 1"
+    _: KW_ONLY
+    stayers: str | None = "~ 1"
+    generalised: bool = False
+    exact_entry: Any = ()
+
+    def __post_init__(self) -> None:
+        self._normalise()
+        if self.generalised and self.stayers is None:
+            raise ModelError("The generalised model needs stayers: remove stayers=None.")
+
+
+@saved
+@dataclass(frozen=True)
+class RateFrailty(_InContinuousTime[RateFrailtyFit]):
+    """A `MultiState` model in which one unseen factor multiplies all of a subject's rates for good.
+
+    The factor has mean 1, a `variance`, and the law `family`: `"gamma"`, `"inverse_gaussian"` or
+    `"compound_poisson"`. The last is a Poisson sum of exponentials, so some have a factor of 0.
+    """
+
+    transitions: Any = None
+    formula: Any = "~ 1"
+    _: KW_ONLY
+    family: str = "gamma"
+    exact_entry: Any = ()
+
+    def __post_init__(self) -> None:
+        self._normalise()
+        name = str(self.family).strip().casefold().replace("-", "_").replace(" ", "_")
+        if name not in FRAILTIES:
+            raise ModelError(f"There is no frailty {name!r}. {choices(name, list(FRAILTIES))}")
+        object.__setattr__(self, "family", name)
+
+    def prepare(self, data: Any) -> Prepared[RateFrailtyFit]:
+        notes: list[str] = []
+        histories = self._histories(data, notes)
+        terms = frailty_terms(Frailty(histories.motion, FRAILTIES[self.family]))
+        known = np.zeros_like(histories.moved)
+        return self._assembled(histories, terms, known, notes, RateFrailtyFit)

@@ -1,0 +1,173 @@
+"""The fitted mover-stayer and rate-frailty models."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.panel import Panel
+from sojourn.estimation.links import LINKS
+from sojourn.models.equations import Covariates
+from sojourn.models.mobility.classes import HORIZON, Frailty, Stayers
+from sojourn.models.mobility.fit import MixtureFit, at_means
+from sojourn.models.mobility.frailties import FRAILTIES, nodes
+from sojourn.models.mobility.motion import Stepwise
+from sojourn.models.mobility.terms import EFFECTS, VARIANCE, stayer_mixing, stayer_name
+from sojourn.processes.mixture import MixtureProcess
+from sojourn.saving import saved
+
+_NEVER = -800.0  # the logit of a chance of exactly 0
+
+
+@saved
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MoverStayerFit(MixtureFit):
+    """`params` are keyed `from->to:term` for the movers, as log odds against staying or log rates,
+    and `stayers[state]:Intercept` and `stayers:term` for the log odds of being a stayer.
+    """
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        name = "Markov model" if self.model.stayers is None else "Mover-stayer model"
+        if self.model.generalised:
+            return "Generalised mover-stayer model"
+        return name + " in continuous time" * (not isinstance(self.motion, Stepwise))
+
+    @cached_property
+    def mixing(self) -> Stayers:
+        return stayer_mixing(self.motion, self.model.generalised)
+
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        names = (*self.motion.transitions, *(stayer_name(self.states[s]) for s in self._holders))
+        return tuple(names)
+
+    @cached_property
+    def _holders(self) -> list[int]:
+        """The states that have a share of stayers."""
+        names = {equation.name for equation in self.class_equations}
+        return [s for s, state in enumerate(self.states) if stayer_name(state) in names]
+
+    def _logits(self, predictors: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+        logits = np.full((n_rows, len(self.states)), _NEVER)
+        for s in self._holders:
+            logits[:, s] = predictors[stayer_name(self.states[s])] + predictors.get(EFFECTS, 0.0)
+        return logits
+
+    def class_predictors(self, predictors: dict[str, np.ndarray], first: np.ndarray) -> np.ndarray:
+        logits = self._logits(predictors, len(first))
+        if self.model.generalised:
+            return logits[:, self._holders]
+        return np.take_along_axis(logits, first[:, None], axis=1)
+
+    def process_from(self, predictors: dict[str, np.ndarray]) -> MixtureProcess:
+        moving, states = self.moving(predictors), range(len(self.states))
+        firsts = (np.full(moving.shape[1], state) for state in states)
+        classes = [self.mixing.classes(self.class_predictors(predictors, f), 0, 0) for f in firsts]
+        weights = np.exp([each.log_weights for each in classes]).T
+        return self._population(moving, classes[0].shifts[..., None], weights)
+
+    @property
+    def stayers(self) -> pd.Series:
+        """The share of stayers by state, at the covariates' means; NaN where there is none."""
+        shares = self._shares(self._at(self.class_equations, None)).set_index("state")["estimate"]
+        return shares.reindex(pd.Index(self.states, name="state")).rename("stayers")
+
+    @property
+    def movers(self) -> pd.DataFrame:
+        """The movers' one-step matrix, or in continuous time Q, at the covariates' means."""
+        at, centre = self._at(self.move_equations, None), self.estimate.coefficients
+        matrix, *further = (
+            self.motion.matrices(self.moving(at.predictors(point)))[0]
+            for point in (centre, *(centre + self.estimate.asymptotes))
+        )
+        for beyond in further:  # a cell on its way to 0 is reported as 0
+            matrix[(np.abs(beyond) < 0.9 * np.abs(matrix)) & (np.abs(matrix) < 1e-6)] = 0.0
+        axes = (pd.Index(self.states, name=name) for name in ("from", "to"))
+        return pd.DataFrame(matrix, *axes)
+
+    def stayer_shares(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
+        """Each state's share of stayers at the given covariates, with limits."""
+        return self._shares(self._at(self.class_equations, covariates), level)
+
+    def _shares(self, at: Covariates, level: float = 0.95) -> pd.DataFrame:
+        def shares(coefficients: np.ndarray) -> np.ndarray:
+            logits = self._logits(at.predictors(coefficients), 1)[0, self._holders]
+            return np.asarray(LINKS["logit"].natural(logits))
+
+        return self.derived(shares, {"state": np.take(self.states, self._holders)}, "logit", level)
+
+    def posterior(self, panel: Panel | None = None) -> pd.DataFrame:
+        """Each subject's chance of being a `stayer`, given their record in `panel` or the data.
+
+        In the generalised model that is the chance of never leaving their first state, and
+        `stayer[state]` is the same for each state.
+        """
+        subjects, first, _, chances = self._posterior(panel)
+        by_chance = chances @ self.mixing.patterns
+        if not self.model.generalised:
+            return pd.DataFrame({"stayer": by_chance[:, 0]}, subjects)
+        own = (by_chance * (first[:, None] == self._holders)).sum(axis=1)
+        names = [f"stayer[{self.states[s]}]" for s in self._holders]
+        return pd.DataFrame(np.column_stack([own, by_chance]), subjects, ["stayer", *names])
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        by = "state" if self.model.generalised else "first state"
+        name = f"Stayers by {by}{at_means(self.class_equations)}, with 95% limits"
+        shares = self._shares(self._at(self.class_equations, None))
+        return {name: shares, **self._move_tables("for movers")}
+
+
+@saved
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RateFrailtyFit(MixtureFit):
+    """`params` are keyed `from->to:term`, as log rates at a factor of 1, and `variance`."""
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return f"Rate frailty model ({self.mixing.law.title})"
+
+    @property
+    def ratio_name(self) -> str:  # type: ignore[override]
+        return "Hazard ratios within a subject"
+
+    @cached_property
+    def mixing(self) -> Frailty:
+        return Frailty(self.motion, FRAILTIES[self.model.family])
+
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        return (*self.motion.transitions, VARIANCE)
+
+    def class_predictors(self, predictors: dict[str, np.ndarray], first: np.ndarray) -> np.ndarray:
+        return predictors[VARIANCE][:, None]
+
+    def process_from(self, predictors: dict[str, np.ndarray]) -> MixtureProcess:
+        # Rows differ in variance where they stand for different draws of the parameters.
+        log_variances, rows = np.unique(predictors[VARIANCE], return_inverse=True)
+        each = [nodes(self.mixing.law, value, HORIZON, 0.0) for value in log_variances]
+        log_z, weights = np.zeros((2, max(len(own) for own, _ in each), len(each)))
+        for column, (own, log_weights) in enumerate(each):  # any mass at 0 is the last of each
+            log_z[-len(own) :, column] = own
+            weights[-len(own) :, column] = np.exp(log_weights.value)
+        moving = self.moving(predictors)
+        shifts = np.broadcast_to(log_z[:, rows], (len(moving), len(log_z), len(rows)))
+        return self._population(moving, shifts, weights[:, rows, None])
+
+    def posterior(self, panel: Panel | None = None) -> pd.DataFrame:
+        """The mean and `sd` of each subject's `frailty` given their record, and the chance that
+        they are a `stayer`, whose factor is 0. Only the compound Poisson has those.
+        """
+        subjects, _, classes, chances = self._posterior(panel)
+        factors = np.exp(classes.shifts[0])
+        mean = chances @ factors
+        spread = np.sqrt(np.maximum(chances @ factors**2 - mean**2, 0.0))
+        return pd.DataFrame(
+            {"frailty": mean, "sd": spread, "stayer": chances @ (factors == 0)}, subjects
+        )
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        variance = self.table().loc[[VARIANCE]].drop(columns=["equation", "pvalue"])
+        return {"Frailty, with 95% limits": variance, **self._move_tables("at a frailty of 1")}

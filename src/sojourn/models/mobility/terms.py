@@ -1,0 +1,109 @@
+"""The parameters that say which class a subject belongs to."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sojourn.data.design import INTERCEPT
+from sojourn.data.table import Table
+from sojourn.estimation.basis import Basis
+from sojourn.estimation.layout import Predictor
+from sojourn.models.equations import Designs, Equation
+from sojourn.models.mobility.classes import Frailty, Mixing, Stayers
+from sojourn.models.mobility.motion import Motion
+
+EFFECTS, VARIANCE = "stayers", "variance"
+
+
+@dataclass(frozen=True, eq=False)
+class ClassTerms:
+    """`design(subjects)` is (n, S, coefficients). Subjects who agree in `columns` share it."""
+
+    mixing: Mixing
+    predictors: tuple[Predictor, ...]
+    equations: tuple[Equation, ...]
+    columns: Sequence[np.ndarray]
+    design: Callable[[np.ndarray], np.ndarray]
+    start: np.ndarray
+
+
+def stayer_name(state: str) -> str:
+    return f"stayers[{state}]"
+
+
+def stayer_mixing(motion: Motion, generalised: bool) -> Stayers:
+    """One chance of never moving at all, or one for each state of never leaving it."""
+    source = motion.edges[0]
+    shuts = np.unique(source)[:, None] == source if generalised else np.ones((1, len(source)))
+    return Stayers(motion, 1.0 * shuts)
+
+
+def stayer_terms(
+    motion: Motion,
+    formula: str,
+    generalised: bool,
+    entry: Table,
+    first: np.ndarray,
+    moved: np.ndarray,
+) -> ClassTerms:
+    """A logit for each state, plus effects that all share, read in each subject's row of `entry`.
+
+    Without `generalised`, a subject's logit is that of their `first` state.
+    """
+    holders = np.unique(motion.edges[0] if generalised else first)
+    names = [stayer_name(motion.states[state]) for state in holders]
+    equations = [Equation(name, (f"{name}:{INTERCEPT}",)) for name in names]
+    predictors = [Predictor(e.name, e.keys, quantity="odds") for e in equations]
+    shared = Designs.of({EFFECTS: formula}, entry)
+    encoder, covariates = shared.equations[0].encoder, shared.matrices[0][1:]
+    if encoder.width > 1:
+        effects = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
+        equations.append(Equation(EFFECTS, shared.equations[0].keys[1:], effects))
+        keys = tuple(key for equation in equations for key in equation.keys)
+        basis = _with_intercepts(shared.predictors[0].basis, len(holders))
+        predictors = [Predictor("being a stayer", keys, basis, quantity="odds")]
+
+    def design(subjects: np.ndarray) -> np.ndarray:
+        own = holders[None] if generalised else first[subjects, None]
+        rows = np.empty((len(subjects), own.shape[1], len(holders) + len(covariates)))
+        rows[..., : len(holders)] = own[..., None] == holders
+        rows[..., len(holders) :] = covariates[:, subjects].T[:, None]
+        return rows
+
+    # Goodman's estimate counts every constant record as a stayer's, so it is too high.
+    starters, constant = (np.bincount(first, w, len(motion.states)) for w in (None, ~moved))
+    shares = np.clip(0.8 * constant / np.maximum(starters, 1), 0.05, 0.8)[holders]
+    start = np.append(np.log(shares / (1 - shares)), np.zeros(len(covariates)))
+    mixing = stayer_mixing(motion, generalised)
+    return ClassTerms(
+        mixing, tuple(predictors), tuple(equations), [first, *covariates], design, start
+    )
+
+
+def _with_intercepts(basis: Basis, count: int) -> Basis:
+    """The basis with its intercept split into `count` indicators, which sum to it."""
+    rank, width = basis.loadings.shape
+    rows, columns = (np.append(np.zeros(count, int), np.arange(1, n)) for n in (rank, width))
+    loadings = basis.loadings[np.ix_(rows, columns)]
+    loadings[:count, :count] = np.eye(count)
+    return replace(
+        basis,
+        centre=np.zeros(len(columns)),
+        whitening=np.linalg.pinv(loadings.T),
+        loadings=loadings,
+        reach=basis.reach[rows],
+        mean=basis.mean[rows],
+        has_intercept=False,
+    )
+
+
+def frailty_terms(mixing: Frailty) -> ClassTerms:
+    return ClassTerms(
+        mixing,
+        (Predictor(VARIANCE, (VARIANCE,), link="log", quantity="variance"),),
+        (Equation(VARIANCE, (VARIANCE,)),),
+        [],
+        lambda subjects: np.ones((len(subjects), 1, 1)),
+        np.zeros(1),
+    )

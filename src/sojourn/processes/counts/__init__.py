@@ -1,0 +1,1 @@
+"""Laws of the number of moves, and the population matrices that they imply."""

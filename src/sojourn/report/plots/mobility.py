@@ -1,0 +1,103 @@
+"""Plots for movers, stayers and counts of moves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from sojourn.checks.mobility.diagonal import FIXED_COLUMNS
+from sojourn.data.graph import as_labels, state_index
+from sojourn.errors import ModelError
+from sojourn.models.counts.fit import MoveCountsFit
+from sojourn.report.plots import style
+
+_MOST_STATES = 24
+_MOST_BARS = 60
+
+
+def plot_diagonal(table: pd.DataFrame, states: Any = None, *, ax: Any = None) -> Any:
+    """A `diagonal_table`: observed shares as points with limits, and a line for each model.
+
+    There is a panel for each of `states`, by default the 24 most observed. `ax` is one axes or
+    one for each state, and the result is an array of them if there are several.
+    """
+    if not isinstance(table, pd.DataFrame) or not set(FIXED_COLUMNS) <= set(table.columns):
+        raise ModelError("plot_diagonal draws the result of diagonal_table(panel, fits).")
+    sizes = table.groupby("state", sort=False)["n"].sum()
+    known = sizes.index.tolist()
+    shown = [known[state_index(state, known)] for state in as_labels(states)]
+    shown = shown or [state for state in known if state in sizes.nlargest(_MOST_STATES).index]
+    panels = _grid(len(shown)) if ax is None else np.ravel(ax)
+    if len(panels) != len(shown):
+        raise ModelError(f"Give {len(shown)} axes, one for each state, or choose with states=.")
+    models = [name for name in table.columns if name not in FIXED_COLUMNS]
+    looks = [{"color": style.MUTED, "linestyle": "--"}]
+    looks += [{"color": colour} for colour in style.colours(len(models) - 1)]
+    for panel, state in zip(panels, shown, strict=True):
+        rows = table[table["state"] == state]
+        for name, look in zip(models, looks, strict=False):
+            panel.plot([0, *rows["time"]], [1, *rows[name]], **look)
+        panel.vlines(rows["time"], rows["lower"], rows["upper"], color=style.INK, linewidth=0.8)
+        panel.plot(rows["time"], rows["observed"], "o", color=style.INK, markersize=3.5)
+        panel.set(ylim=(0, 1.02), xlim=(0, None))
+        panel.set_title(style.text(state, 28, 2), loc="left", fontsize="medium")
+    handles = [Line2D([], [], color=style.INK, marker="o", linestyle="", markersize=3.5)]
+    handles += [Line2D([], [], **look) for look in looks]
+    labels = "Time since entry", "Share in their first state"
+    if ax is None and len(panels) > 1:
+        figure = panels[0].figure
+        figure.supxlabel(labels[0], fontsize="medium")
+        figure.supylabel(labels[1], fontsize="medium")
+        style.legend(figure, handles, ["Observed", *models], loc="outside right upper")
+    else:
+        style.finish(panels[0], None, *labels)
+        style.legend(panels[-1], handles, ["Observed", *models])
+    style.finish(panels[0].figure)
+    return panels if len(panels) > 1 else panels[0]
+
+
+def _grid(count: int) -> np.ndarray:
+    columns = count if count <= 3 else min(int(np.ceil(np.sqrt(count))), 4)
+    rows = -(-count // columns)
+    figure = style.new_figure((max(2.7 * columns, 4.2) + 2.2, max(2.2 * rows + 0.6, 3.6)))
+    panels = np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)])
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return panels
+
+
+def plot_counts(fits: Any, *, ax: Any = None) -> Any:
+    """Observed numbers of moves as bars, and those that one or more fits expect as points.
+
+    `fits` is a fit of `MoveCounts`, several, or a dict of them by name. The scale is the square
+    root, on which chance variation is the same for rare and common counts.
+    """
+    several = [fits] if isinstance(fits, MoveCountsFit) else list(fits)
+    named = list(fits.items()) if isinstance(fits, Mapping) else [(None, fit) for fit in several]
+    if not named or not all(isinstance(fit, MoveCountsFit) for _, fit in named):
+        raise ModelError("plot_counts draws one or more fits of MoveCounts.")
+    if len({fit.sample.responses for _, fit in named}) > 1:
+        raise ModelError("These fits are of different counts, so they cannot share the bars.")
+    tables = [fit.frequencies() for _, fit in named]
+    width = -(-len(tables[0]) // _MOST_BARS)
+    starts = np.arange(0, len(tables[0]), width)
+    middles, ax = starts + (width - 1) / 2, style.axes(ax, (7.2, 4.0))
+    observed = np.add.reduceat(tables[0]["observed"].to_numpy(), starts)
+    handles = [ax.bar(middles, observed, 0.85 * width, color=style.FAINT)]
+    for table, colour in zip(tables, style.colours(len(tables)), strict=True):
+        expected = np.add.reduceat(table["expected"].to_numpy(), starts)
+        handles += ax.plot(middles, expected, "o-", color=colour, markersize=3.5, linewidth=1)
+    ax.set_yscale("function", functions=(lambda y: np.sqrt(np.maximum(y, 0)), np.square))
+    ax.set_ylim(0, None)
+    top = ax.get_ylim()[1]
+    ax.set_yticks([float(f"{top * share**2:.1g}") for share in (0, 0.1, 0.25, 0.5, 0.8)])
+    ticks = MaxNLocator(integer=True).tick_values(0, starts[-1])
+    ticks = ticks[(ticks >= 0) & (ticks < 0.94 * starts[-1])]
+    ax.set_xticks([*ticks, middles[-1]], [*(f"{t:.0f}" for t in ticks), f"{starts[-1]}+"])
+    names = [fit.law.title if name is None else name for name, fit in named]
+    style.legend(ax, handles, ["Observed", *names])
+    xlabel = "Moves" + f", in bands of {width}" * (width > 1)
+    return style.finish(ax, "Observed and expected counts", xlabel, "Subjects (square-root scale)")
