@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.checks.summarised import Summarised
 from sojourn.summary import Summary, cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TestResult:
+class TestResult(Summarised):
     """`df` is NaN where none applies, and `pvalue` is NaN where the data allow no test.
 
     `method` says how the p-value was found, `details` holds further named numbers, and `table`
@@ -41,12 +42,6 @@ class TestResult:
         return Summary(
             self.name, {k: v for k, v in facts.items() if cell(v)}, tables, notes=self.notes
         )
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def chi_square_tail(statistic: float, df: float) -> float:

@@ -25,11 +25,10 @@ def check_output(path: Path | None) -> None:
                     )
 
 
-def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
-    """Fit with the flags of `options.fitting`, and save if asked."""
+def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags of `options.fitting` as arguments of `fit`."""
     import sojourn as sj
 
-    check_output(fitting.get("save"))
     weights: Any = sj.Sampling(fitting["weights"]) if "weights" in fitting else None
     if "frequency" in fitting:
         if weights:
@@ -40,7 +39,13 @@ def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
     except ValueError as error:
         raise click.UsageError(f"Cannot read --equal: {error}.") from None
     cluster = False if fitting.get("cluster") == "none" else fitting.get("cluster")
-    fit = model.fit(data, equal=equal, fixed=fitting["fixed"], weights=weights, cluster=cluster)
+    return {"equal": equal, "fixed": fitting["fixed"], "weights": weights, "cluster": cluster}
+
+
+def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
+    """Fit with the flags of `options.fitting`, and save if asked."""
+    check_output(fitting.get("save"))
+    fit = model.fit(data, **fit_options(fitting))
     if "save" in fitting:
         fit.save(fitting["save"])
     return fit

@@ -10,7 +10,7 @@ from sojourn.estimation.newton import noise
 from sojourn.estimation.objective import Objective, Point
 
 _FALL = 0.05  # a loss of log-likelihood that no rounding or tilt of a direction explains
-_STEEP = 25.0  # change in a predictor for one standard deviation of the covariates
+STEEP = 25.0  # change in a predictor for one standard deviation of the covariates
 
 
 class Spectrum:
@@ -86,7 +86,7 @@ def _runaway(objective: Objective, travel: np.ndarray, key: int) -> Asymptote | 
     )
     own = np.zeros(layout.size)
     own[span] = coordinates.directions[span] @ travel
-    if np.linalg.norm((own / layout.scale)[span][1:]) < _STEEP:
+    if np.linalg.norm((own / layout.scale)[span][1:]) < STEEP:
         return None
     move = coordinates.nearest(own)
     return Asymptote(move / coordinates.reach(move), 0.0)

@@ -12,6 +12,7 @@ from sojourn.saving import saved
 from sojourn.wording import counted, listed, quoted
 
 _FEW_EVENTS = 3.0  # per covariate term
+_SKEWED = 0.45  # an error in a predictor's level past which its likelihood may be lopsided
 _WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
 
 
@@ -157,19 +158,21 @@ def _collinear(solution: Solution) -> Iterator[Problem]:
 
 def cautions(solution: Solution) -> tuple[str, ...]:
     """Notes on predictors that are estimable, but only just."""
-    coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
-    errors = np.linalg.norm(coordinates.directions @ solution.spectrum.root, axis=1) / layout.scale
-    sparse, wide = [], []
+    likelihood, spectrum = solution.objective.likelihood, solution.spectrum
+    layout = likelihood.layout
+    axes = solution.objective.coordinates.directions @ spectrum.curved / layout.scale[:, None]
+    # The information about a log rate or log odds is about the number of events.
+    errors, events = np.sqrt(axes**2 @ (1 / spectrum.curvature)), axes**2 @ spectrum.curvature
+    sparse, skewed = [], []
     for predictor, span in zip(layout.predictors, layout.spans, strict=True):
-        n_terms = span.stop - span.start - 1
-        if errors[span].max(initial=0.0) > _WIDE:
-            wide.append(predictor.name)
-        # The variance of a log rate or log odds is about one over the number of events.
-        elif n_terms > 0 and errors[span.start] ** 2 * _FEW_EVENTS * n_terms > 1:
+        if 1e-3 < events[span.start] < _FEW_EVENTS * (span.stop - span.start - 1):
             sparse.append(predictor.name)
+        if errors[span].max() > _WIDE or (errors[span.start] > _SKEWED and not likelihood.concave):
+            skewed.append(predictor.name)
     notes = [
         f"Too few events for the number of terms on {listed(sparse)}: effects there may be "
         "exaggerated. Use fewer terms there, or share effects with equal=.",
-        f"The data say very little about {listed(wide)}. Prefer confint(method='profile') there.",
+        f"The data say little about {listed(skewed)}, so Wald limits are rough there. "
+        "confint(method='profile') is more accurate.",
     ]
-    return tuple(note for note, names in zip(notes, (sparse, wide), strict=True) if names)
+    return tuple(note for note, names in zip(notes, (sparse, skewed), strict=True) if names)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.flatness import Spectrum
+from sojourn.estimation.flatness import STEEP, Spectrum
 from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
 
@@ -127,9 +127,14 @@ def is_degenerate(objective: Objective, other: Optimum, best: Optimum) -> bool:
         return False
     layout = objective.likelihood.layout
 
-    def effects(optimum: Optimum) -> np.ndarray:
-        curved = Spectrum(objective.coordinates, optimum.point).curved
-        working = objective.coordinates.working(curved @ (optimum.u @ curved)) / layout.scale
+    def effects(u: np.ndarray) -> np.ndarray:
+        working = objective.coordinates.working(u) / layout.scale
         return np.array([np.linalg.norm(working[span][1:]) for span in layout.spans])
 
-    return bool((effects(other) > np.maximum(effects(best) + 1.5, 2.5)).any())
+    def finite_effects(optimum: Optimum) -> np.ndarray:
+        curved = Spectrum(objective.coordinates, optimum.point).curved
+        return effects(curved @ (optimum.u @ curved))
+
+    # A separated level is no absurdity. It runs off along a flat direction, and not as far.
+    wild = finite_effects(other) > np.maximum(finite_effects(best) + 1.5, 2.5)
+    return bool((wild | (effects(other.u) > STEEP) & (effects(best.u) < STEEP)).any())
