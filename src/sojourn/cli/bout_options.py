@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from sojourn.cli.options import FILE_FORMAT, comma_list, flag, gathered
+from sojourn.cli.options import FILE_FORMAT, assignments, comma_list, flag, gathered
 
 
 def _number_or_column(context: Any, parameter: Any, value: str | None) -> Any:
@@ -16,6 +16,30 @@ def _number_or_column(context: Any, parameter: Any, value: str | None) -> Any:
 
 def _list_or_none(context: Any, parameter: Any, values: Any) -> list[str] | None:
     return comma_list(context, parameter, values) or None
+
+
+def by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
+    """A callback for one `VALUE` that serves all states, or a repeated `STATE=VALUE`."""
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    return assignments(context, parameter, values)
+
+
+def _formulas(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
+    named = {
+        name.strip(" :="): "~" + terms for name, _, terms in (v.rpartition("~") for v in values)
+    }
+    if len(named) < len(values) or ("" in named and len(named) > 1):
+        raise click.BadParameter("give one formula for all, or one for each state or transition.")
+    return named.get("", named or "~ 1")
+
+
+formula = click.option(
+    "--formula",
+    multiple=True,
+    callback=_formulas,
+    help="Covariates, as in '~ group'; or repeat as 'rest ~ group' or 'rest->walk ~ group'.",
+)
 
 
 def _groups(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:

@@ -73,8 +73,9 @@ def _common_step(lengths: np.ndarray, slack: float) -> float:
         if step < 8 * slack or (len(values) - 1) * np.log(2 * slack / step) > np.log(1e-5):
             break
         step = _refined(values, step, error, slack)
-        if step and on_grid(lengths, step, 1.5 * slack).all():
-            return step
+        for near in (_tidy(step, slack / values[-1]), step) if step else ():
+            if on_grid(lengths, near, 1.5 * slack).all():
+                return near
     return 0.0
 
 
@@ -89,7 +90,7 @@ def _refined(values: np.ndarray, step: float, error: float, slack: float) -> flo
         step, error = float(counts @ values[:known] / (counts @ counts)), 2 * slack / counts[-1]
         if not on_grid(values[:known], step, 2 * slack).all():
             return 0.0
-    return _tidy(step, error / step)
+    return step
 
 
 def _tidy(step: float, precision: float) -> float:

@@ -14,12 +14,20 @@ from sojourn.models.bouts.likelihood import StateModel
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.models.states import History, StateFit
+from sojourn.processes.process import as_times
 from sojourn.processes.semi_markov.duration import Law
 from sojourn.processes.semi_markov.families import FAMILIES
 from sojourn.processes.semi_markov.process import SemiMarkovProcess
 from sojourn.processes.semi_markov.renewal import jumps_and_means
 from sojourn.processes.semi_markov.simulation import simulate_bouts, simulate_like
 from sojourn.saving import saved
+
+
+class _OneAtATime(Covariates):
+    """Rows that a prediction may not stack for several sets of coefficients.
+
+    A shape is one number for all the rows of a process, and they share one grid of ages.
+    """
 
 
 @saved
@@ -32,6 +40,7 @@ class SemiMarkovFit(StateFit):
     """
 
     parts: tuple[StateModel, ...]
+    rounding: str  # "exact", "nearest" or "up"
     time_unit: str | None = None
 
     title = "Semi-Markov model"
@@ -49,6 +58,14 @@ class SemiMarkovFit(StateFit):
     def process_equations(self) -> tuple[Equation, ...]:
         return (*self.equations, *(Equation(key, (key,)) for key in self._extras))
 
+    @property
+    def absorbing_states(self) -> tuple[str, ...]:
+        left = {part.state for part in self.parts}
+        return tuple(state for state in self.states if state not in left)
+
+    def covariates(self, newdata: Any) -> Covariates:
+        return _OneAtATime(self.process_equations, self.estimate.keys, self.new_rows(newdata))
+
     def process_from(self, predictors: dict[str, np.ndarray]) -> SemiMarkovProcess:
         durations: dict[str, Law] = {}
         destinations: dict[str, np.ndarray] = {}
@@ -61,6 +78,21 @@ class SemiMarkovFit(StateFit):
                 shares = np.exp(odds - np.logaddexp.reduce(odds))
                 destinations |= dict(zip(part.transitions, shares, strict=True))
         return SemiMarkovProcess(durations, destinations, states=self.states)
+
+    def predict(self, quantity: str = "occupancy", **options: Any) -> pd.DataFrame:
+        """`StateFit.predict`, from the beginning of a bout of `start`."""
+        _require_horizon(quantity, options)
+        return super().predict(quantity, **options)
+
+    def contrast(
+        self, quantity: str, scenario: Any, reference: Any, **options: Any
+    ) -> pd.DataFrame:  # type: ignore[override]
+        """`StateFit.contrast`, from the beginning of a bout of `start`."""
+        _require_horizon(quantity, options)
+        return super().contrast(quantity, scenario, reference, **options)
+
+    def seen_states(self, panel: Any) -> np.ndarray:
+        raise ModelError("This needs a model of visits. A SemiMarkov fit is of continuous records.")
 
     def history_process(self, panel: Any) -> History:
         raise ModelError(
@@ -118,7 +150,7 @@ class SemiMarkovFit(StateFit):
         return self.derived(lambda c: self._whole_bouts(at, c)[0][0][cells], labels, "logit", level)
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        means = Covariates(self.process_equations, self.estimate.keys, None)
+        means = self.mean_covariates
         where = " at the covariates' means" * bool(self.process_columns)
         unit = f" in {self.time_unit}" * bool(self.time_unit)
         lengths = self._mean_sojourn(means, 0.95)
@@ -147,6 +179,15 @@ class SemiMarkovFit(StateFit):
             bouts = bouts.take(~missing(bouts.table, self.process_columns))
             opening = bouts.table.take(np.diff(bouts.record, prepend=-1) != 0)
             process = self.process_from(self.covariates(opening).predictors(coefficients))
-            return simulate_like(process, bouts, options.get("seed"))
+            return simulate_like(process, bouts, options.get("seed"), self.rounding == "up")
         process = self.process_from(self.covariates(newdata).predictors(coefficients))
         return simulate_bouts(process, like, covariates=newdata, **options)
+
+
+def _require_horizon(quantity: str, options: dict[str, Any]) -> None:
+    """That limit is a small difference of large numbers, which the lattice cannot resolve."""
+    if (
+        quantity == "passage_time_if_reached"
+        and np.isinf(as_times(options.get("times", np.inf))).any()
+    ):
+        raise ModelError(f"A semi-Markov model gives {quantity!r} for finite times only.")

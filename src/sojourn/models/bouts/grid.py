@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from sojourn.data.bouts import Bouts
+from sojourn.wording import quoted
 
 # How many steps before the recorded length the true one can lie. It lies within one step of that.
 ROUNDINGS = {"nearest": 0.5, "up": 1.0}
@@ -27,28 +27,46 @@ class Ages(NamedTuple):
 
 
 def rounding_for(bouts: Bouts, choice: str) -> tuple[str, list[str]]:
-    """`"exact"` or one of `ROUNDINGS`, with a note on the choice."""
-    step = bouts.resolution
+    """`"exact"` or one of `ROUNDINGS`, with notes on the choice.
+
+    It depends on the data alone, so that all the models of one data set can be compared.
+    """
+    step, notes = bouts.resolution, []
     if not step or choice == "exact":
         return "exact", ["Times are taken as exact."] * bool(step)
-    if choice == "auto" and not (bouts.resolution_given or _is_coarse(bouts)):
-        return "exact", ["The steps are fine beside the lengths, so times are taken as exact."]
-    choice = "nearest" if choice == "auto" else choice
+    if choice == "auto":
+        coarse, unresolved = _states_by_coarseness(bouts)
+        if not (bouts.resolution_given or coarse.any()):
+            return "exact", ["The steps are fine beside the lengths, so times are taken as exact."]
+        choice = "up" if unresolved.any() else "nearest"
+        notes = [
+            f"So many bouts of {quoted(np.array(bouts.states)[unresolved])} last one step that "
+            "those lost between steps cannot be allowed for. The fit describes the bouts that "
+            "were recorded."
+        ] * bool(unresolved.any())
     how = "to the nearest" if choice == "nearest" else "up to a"
     return choice, [
         f"Lengths count as rounded {how} step of {step:.6g}, so the log-likelihood is a log "
-        "probability. grid='exact' takes them as exact."
+        "probability. grid='exact' takes them as exact.",
+        *notes,
     ]
 
 
-def _is_coarse(bouts: Bouts) -> bool:
-    """Whether ignoring the grid could move an estimate by a fair part of its error."""
-    steps = pd.Series(bouts.final_age[bouts.complete] / bouts.resolution)
-    codes = bouts.codes[bouts.complete]
-    count, mean, spread = (steps.groupby(codes).agg(name) for name in ("size", "mean", "std"))
-    shortest = (steps < 1.5).groupby(codes).sum()
+def _states_by_coarseness(bouts: Bouts) -> tuple[np.ndarray, np.ndarray]:
+    """Where ignoring the grid could move an estimate by a fair part of its error; and where
+    lengths pile up so steeply on one step that a family would put nearly all its mass below it.
+    """
+    steps, codes = bouts.final_age[bouts.complete] / bouts.resolution, bouts.codes[bouts.complete]
+    count, total, squares, shortest = (
+        np.bincount(codes, values, len(bouts.states))
+        for values in (None, steps, steps**2, steps < 1.5)
+    )
+    mean = total / np.maximum(count, 1)
+    variance = squares / np.maximum(count, 1) - mean**2
     many_lost = (shortest > np.maximum(np.sqrt(count) / 4, 2)) & (mean < 200)
-    return bool((many_lost | ((spread < 5) & (count >= 10))).any())
+    geometric = mean * (mean - 1)
+    unresolved = (count >= 30) & (shortest > 0.4 * count) & (variance > 3 * geometric)
+    return many_lost | ((variance < 25) & (count >= 10)), unresolved
 
 
 def ages_of(bouts: Bouts, rounding: str, minimum: np.ndarray) -> Ages:

@@ -11,14 +11,15 @@ from sojourn import limits
 from sojourn.data.bout_layouts import as_amount, refuse
 from sojourn.data.bouts import Bouts
 from sojourn.data.formula import parse
-from sojourn.data.graph import ARROW, endpoints, state_index
+from sojourn.data.graph import ARROW, state_index
 from sojourn.data.labels import label
 from sojourn.errors import ModelError
 from sojourn.models.bouts import grid as grids
 from sojourn.models.bouts.fit import SemiMarkovFit
+from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
-from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
+from sojourn.models.equations import Designs
 from sojourn.models.model import Model, Prepared
 from sojourn.processes.semi_markov.families import family_name
 from sojourn.saving import saved
@@ -41,8 +42,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
     `minimum` is a known shortest length, or a dict of them by state.
 
     `grid` says how lengths were recorded: `"exact"`, rounded to the `"nearest"` step (as frames,
-    epochs and clocks do) or rounded `"up"`. `"auto"` takes the nearest step, unless there is no
-    grid or it is too fine to matter.
+    epochs and clocks do) or rounded `"up"`. `"auto"` takes the nearest step, unless the grid is
+    too fine to matter, or so coarse that a state's bouts pile up on one step. A note says which.
     """
 
     family: Any = "exponential"
@@ -65,8 +66,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
 
     def prepare(self, data: Any) -> Prepared[SemiMarkovFit]:
-        texts = [self.formula] if isinstance(self.formula, str) else self.formula.values()
-        rows = usable(data, formula_columns([*texts, self.destinations]))
+        rows = usable(data, columns_of(self.formula, self.destinations))
         bouts = rows.bouts
         models = self._state_models(bouts)
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
@@ -82,7 +82,13 @@ class SemiMarkov(Model[SemiMarkovFit]):
             rows.sample(rounding, notes),
             bouts.table,
             bouts.record,
-            partial(SemiMarkovFit, states=bouts.states, parts=models, time_unit=bouts.time_unit),
+            partial(
+                SemiMarkovFit,
+                states=bouts.states,
+                parts=models,
+                rounding=rounding,
+                time_unit=bouts.time_unit,
+            ),
             cluster,
         )
 
@@ -115,24 +121,6 @@ def _by_state(value: Any, states: tuple[str, ...]) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return {states[state_index(state, states)]: own for state, own in value.items()}
     return dict.fromkeys(states, value)
-
-
-def as_bout_formulas(formula: Any) -> str | dict[str, str]:
-    """`as_formulas`, where a key may also be a state."""
-    if not isinstance(formula, Mapping):
-        return as_formulas(formula)
-    moves = {k: text for k, text in formula.items() if isinstance(k, tuple) or ARROW in str(k)}
-    states = {label(k): parse(text).text for k, text in formula.items() if k not in moves}
-    return states | dict(as_formulas(moves))  # type: ignore[arg-type]
-
-
-def bout_formulas(formula: str | Mapping[str, str], names: list[str]) -> dict[str, str]:
-    """Each equation's formula. A state's formula serves those of its exits that have none."""
-    if isinstance(formula, Mapping):
-        origins = {name: endpoints(name)[0] for name in names}
-        inherited = {name: formula[state] for name, state in origins.items() if state in formula}
-        formula = inherited | {k: v for k, v in formula.items() if k not in origins.values()}
-    return formula_for_each(formula, names)
 
 
 def _ages(bouts: Bouts, models: tuple[StateModel, ...], rounding: str) -> grids.Ages:

@@ -11,6 +11,7 @@ from sojourn.data.graph import (
     as_labels,
     endpoints,
     parse_transitions,
+    reachable,
     state_index,
     states_of,
 )
@@ -44,6 +45,14 @@ class Exits:
     @property
     def absorbing(self) -> np.ndarray:
         return ~np.isin(np.arange(self.n_states), self.source)
+
+    @property
+    def always_ends(self) -> bool:
+        """Whether an absorbing state can be reached from every state."""
+        allowed = np.zeros((self.n_states,) * 2, dtype=bool)
+        for j, law in enumerate(self.laws):
+            allowed[self.source[j]] |= self.leads_to(j).all(axis=0) & np.isfinite(law.eta).all()
+        return bool(reachable(allowed)[:, self.absorbing].any(axis=1).all())
 
     def take(self, rows: Any) -> "Exits":
         laws = tuple(law.take(rows) for law in self.laws)

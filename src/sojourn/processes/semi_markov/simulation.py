@@ -53,6 +53,8 @@ def simulate_bouts(
         n_records = max(first.n_rows, 1 if frame is None else len(frame))
     n_records = _as_count("n_records", n_records)
     most = MOST_BOUTS if n_bouts is None else _as_count("n_bouts", n_bouts)
+    if n_bouts is not None and duration is None and not first.exits.always_ends:
+        _as_count("The number of bouts in all", most * n_records)
     horizon = np.inf if duration is None else as_amount("duration", duration)
     resolution = as_amount("resolution", resolution, zero=True)
     if from_time and after_bout:
@@ -64,8 +66,8 @@ def simulate_bouts(
         phases.append((0.0, _as_count("A bout number", number), _exits(later, first)))
     phases.sort(key=lambda phase: phase[:2])
     last = phases[-1][2]
-    if duration is None and n_bouts is None and not last.absorbing.any():
-        raise ModelError("No state is absorbing, so give duration or n_bouts to end the records.")
+    if duration is None and n_bouts is None and not last.always_ends:
+        raise ModelError("A record might never be absorbed, so give duration or n_bouts to end it.")
 
     rng = np.random.default_rng(seed)
     initial = first.distribution(first.states[0] if start is None else start)
@@ -87,10 +89,11 @@ def simulate_bouts(
     return Bouts(rows.assign(id=rows["id"] + 1), resolution=resolution)
 
 
-def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any = None) -> Bouts:
+def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any, round_up: bool) -> Bouts:
     """A record for each of `like`, from a process with one row or with a row for each.
 
     A record that was absorbed could have gone on, so it gets the length of the longest one.
+    `round_up` rounds each length up to the resolution, where otherwise the clock is rounded.
     """
     opens = np.diff(like.record, prepend=-1) != 0
     closes = np.roll(opens, -1)
@@ -102,7 +105,15 @@ def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any = None) -> 
     paths = Paths(np.arange(len(spans)), known[like.codes[opens]], np.zeros(len(spans)), rng)
     paths.run(process.exits, spans)
     ends = np.where(process.exits.absorbing[paths.state], paths.entered, spans)
-    rows = _rows(paths, ends, process.states, like.resolution)
+    rows = _rows(paths, ends, process.states, 0.0 if round_up else like.resolution)
+    if round_up:
+        steps = np.ceil((rows["stop"] - rows["start"]) / like.resolution)
+        done = steps.groupby(rows["id"]).cumsum()
+        limit = np.rint(spans / like.resolution)[rows["id"]]
+        start, stop = done - steps, np.minimum(done, limit)
+        rows = rows.assign(start=start * like.resolution, stop=stop * like.resolution)[
+            start < limit
+        ]
     record = rows["id"].to_numpy()
     frame = with_covariates(
         like,

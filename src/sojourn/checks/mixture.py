@@ -1,0 +1,72 @@
+"""How many exponential components the lengths need."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.checks.bouts.monte_carlo import MonteCarlo
+from sojourn.checks.result import TestResult
+from sojourn.errors import ModelError
+from sojourn.estimation.constraints import Constraints, Coordinates
+from sojourn.estimation.kaplan_meier import kaplan_meier
+from sojourn.estimation.objective import Objective
+from sojourn.estimation.search import Control, search
+from sojourn.models.bouts.mixture import ExponentialMixtureFit
+from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood
+
+
+def mixture_test(fit: ExponentialMixtureFit, *, draws: int = 199, seed: Any = 0) -> TestResult:
+    """Test a mixture against one with a component fewer, by a parametric bootstrap.
+
+    The likelihood ratio is not chi-square here. Simulated lengths are rounded and censored as the
+    data are. Drawing stops early once the p-value is plainly large.
+    """
+    if not isinstance(fit, ExponentialMixtureFit) or fit.model.components < 2:
+        raise ModelError("Give a fit of sj.ExponentialMixture with two or more components.")
+    source, size = fit.fitted_from("This test"), fit.model.components
+    if any(source.options.values()):
+        raise ModelError("This test is for a fit with no weights, clusters or constraints.")
+    lengths = fit.model.read(source.data)[0]
+    plan = replace(
+        MonteCarlo.for_size(len(lengths.survived), draws, seed), enough=max(draws // 10, 10)
+    )
+    statistic, null = _likelihood_ratio(lengths, size)
+    rates, odds = np.exp(null[: size - 1]), np.append(null[size - 1 :], 0.0)
+    weights = np.exp(odds - np.logaddexp.reduce(odds))
+
+    def simulate(count: int) -> np.ndarray:
+        samples = (_drawn(lengths, weights, rates, plan.rng) for _ in range(count))
+        return np.array([[_likelihood_ratio(sample, size)[0]] for sample in samples])
+
+    # The size given makes the batches small, as each draw costs two fits.
+    pvalue = float(plan.pvalues(np.array([statistic]), simulate, 10**6)[0])
+    name = f"Test of {size - 1} against {size} exponential components"
+    return TestResult(name, statistic, np.nan, pvalue, plan.describe("parametric bootstrap"))
+
+
+def _likelihood_ratio(lengths: Lengths, size: int) -> tuple[float, np.ndarray]:
+    """The statistic, and the coefficients of the smaller model."""
+    found = []
+    for components in (size - 1, size):
+        likelihood = mixture_likelihood(lengths, np.arange(len(lengths.survived)), components)
+        coordinates = Coordinates(likelihood.layout, Constraints())
+        objective = Objective(likelihood, coordinates, likelihood.record_weights())
+        best = search(objective, likelihood.start, Control(restarts=0))
+        found.append((best.loglik, coordinates.coefficients(best.u)))
+    gain = 2 * (found[1][0] - found[0][0])
+    return gain * (gain > 1e-4), found[0][1]
+
+
+def _drawn(
+    like: Lengths, weights: np.ndarray, rates: np.ndarray, rng: np.random.Generator
+) -> Lengths:
+    count = len(like.survived)
+    survived = rng.standard_exponential(count) / rng.choice(rates, count, p=weights)
+    if like.step:
+        survived = like.step * np.floor(survived / like.step)
+    censoring = kaplan_meier(like.survived, ~like.complete)
+    limit = np.append(censoring.times, np.inf)[
+        np.searchsorted(1 - censoring.survival, rng.random(count))
+    ]
+    return Lengths(np.minimum(survived, limit), survived < limit, like.step)

@@ -1,0 +1,127 @@
+"""Whether a Cox model's hazard ratios stay the same as bouts age."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.errors import ModelError
+from sojourn.estimation.estimate import FREE
+from sojourn.estimation.partial_likelihood import PartialLikelihood
+from sojourn.models.bouts.cox import CoxFit
+from sojourn.wording import choices
+
+_PURPOSE = "A test of proportional hazards"
+
+
+def _share_ended(part: PartialLikelihood) -> np.ndarray:
+    """One minus the Kaplan-Meier curve, just before each event age."""
+    sets, weights = part.sets, part.weights
+    ended = np.bincount(sets.last[sets.events] - 1, weights[sets.events])
+    hazards = ended / np.maximum(sets.totals(weights[None])[0], 1e-300)
+    return 1 - np.append(1.0, np.cumprod(1 - hazards)[:-1])
+
+
+TRANSFORMS = {
+    "km": _share_ended,
+    "log": lambda part: np.log(part.sets.ages),
+    "identity": lambda part: part.sets.ages / part.sets.ages.mean(),
+}
+
+
+class _Trend(NamedTuple):
+    """The score for effects that change with age, and its variance, after allowing for the fit."""
+
+    score: np.ndarray
+    variance: np.ndarray
+    shares: np.ndarray | None  # (clusters, terms), whose sum is the score
+
+    def test(self, terms: Any) -> tuple[float, int, float]:
+        """Statistic, df and p-value for some combinations of the terms, given as columns."""
+        variance = terms.T @ self.variance @ terms
+        size, axes = np.linalg.eigh(variance)
+        keep = size > 1e-9
+        whiten = terms @ (axes[:, keep] / np.sqrt(size[keep]))
+        score, df = self.score @ whiten, int(keep.sum())
+        statistic = float(score @ score)
+        if self.shares is None or not df:
+            return statistic, df, chi_square_tail(statistic, df)
+        from scipy.special import fdtrc
+
+        # Rao and Scott's correction, by the mean and the spread of the design effects.
+        shares, count = self.shares @ whiten, len(self.shares)
+        effects = np.cov(shares, rowvar=False).reshape(df, df) * count
+        mean, unevenness = np.trace(effects) / df, df * (effects**2).sum() / np.trace(effects) ** 2
+        unevenness = max(1.0, unevenness - (df + 1) / (count - 1) * (df > 1))
+        own = df / unevenness
+        return statistic / mean, df, float(fdtrc(own, own * (count - 1), statistic / mean / df))
+
+
+def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
+    """The score test for a trend in the effects with age, as Grambsch and Therneau give it.
+
+    Age enters through `transform`: `"km"` (the share of bouts ended), `"log"` or `"identity"`.
+    `table` has a row for each term of each transition, and a `GLOBAL` row for each transition.
+    If the fit's errors are clustered, the statistics are divided by their design effects.
+    """
+    if not isinstance(fit, CoxFit):
+        raise ModelError("Give a fit of sj.Cox. For a Weibull model, compare shapes with lr_test.")
+    if transform not in TRANSFORMS:
+        raise ModelError(f"Unknown transform {transform!r}. {choices(transform, list(TRANSFORMS))}")
+    trend = _trend(fit, transform)
+    rows, everything = [], []
+    for name, groups in _terms(fit):
+        together = np.hstack(list(groups.values()))
+        everything.append(together)
+        rows += [(name, k, *trend.test(v)) for k, v in {**groups, "GLOBAL": together}.items()]
+    table = pd.DataFrame(rows, columns=["transition", "term", "statistic", "df", "pvalue"])
+    method = "chi-square" if trend.shares is None else "Rao-Scott F"
+    result = trend.test(np.hstack(everything))
+    return TestResult("Test of proportional hazards", *result, method, table=table)
+
+
+def _terms(fit: CoxFit) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """For each transition, the columns of the layout that each term with free effects spans."""
+    layout = fit.fitted_from(_PURPOSE).prepared.likelihood.layout
+    unit = layout.to_working / np.maximum(np.linalg.norm(layout.to_working, axis=0), 1e-300)
+    for equation in fit.equations:
+        groups = {}
+        for term, names in equation.encoder.terms.items():
+            keys = [layout.keys.index(f"{equation.name}:{name}") for name in names]
+            groups[term] = unit[:, [key for key in keys if fit.estimate.status[key] == FREE]]
+        yield equation.name, groups
+
+
+def _trend(fit: CoxFit, transform: str) -> _Trend:
+    solution = fit.fitted_from(_PURPOSE).solution
+    working, weighting = solution.working, solution.weighting
+    likelihood, size = solution.objective.likelihood, len(solution.working)
+    clusters = np.arange(likelihood.n_units) if weighting.clusters is None else weighting.clusters
+    cross, square = np.zeros((2, size, size))
+    sums = np.zeros((2, clusters.max() + 1, size))
+    for (_, part), begin in zip(fit.partial_likelihoods(_PURPOSE), likelihood.bounds, strict=False):
+        by_age, span = TRANSFORMS[transform](part), part.span
+        cross[span, span], square[span, span] = (
+            part.information(working, by_age**k) for k in (1, 2)
+        )
+        owner = clusters[likelihood.units[begin : begin + part.size]]
+        for power, total in enumerate(sums):
+            residuals = part.residuals(working, by_age**power) * part.weights
+            total[:, span] = np.transpose([np.bincount(owner, r, len(total)) for r in residuals])
+    root = solution.objective.coordinates.directions @ solution.spectrum.root
+    explained = root @ (root.T @ cross)
+    shares = sums[1] - sums[0] @ explained
+    present = shares[np.unique(clusters[likelihood.units])]
+    if (
+        weighting.robust
+        and weighting.by_subject
+        and not weighting.sampling
+        and weighting.given is not None
+    ):
+        copies = weighting.given[np.argsort(clusters)][np.unique(clusters[likelihood.units])]
+        present = np.repeat(present / np.maximum(copies, 1)[:, None], copies.astype(int), axis=0)
+    return _Trend(
+        shares.sum(axis=0), square - cross @ explained, present if weighting.robust else None
+    )

@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import bout_options, options
+from sojourn.cli.output import fitted, show, show_fit
+
+
+@click.command("cox")
+@click.argument("file", type=options.FILE)
+@bout_options.bouts
+@bout_options.formula
+@click.option("--transitions", help="Those to fit, as in 'a->b,a->c'. Default: all that are seen.")
+@click.option("--ties", type=click.Choice(["efron", "breslow"]), default="efron", show_default=True)
+@options.fitting
+@options.as_json
+def command(
+    file: Path,
+    reading: dict[str, Any],
+    formula: Any,
+    transitions: str | None,
+    ties: str,
+    fitting: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Fit a Cox model to each transition of bouts, and test proportional hazards.
+
+    \b
+    Example:
+      sojourn cox bouts.csv --formula "~ treatment + age" --transitions "rest->walk"
+    """
+    model = sj.Cox(formula, transitions=transitions, ties=ties)
+    fit = fitted(model, sj.read_bouts(file, **reading), fitting)
+    test = sj.proportional_hazards_test(fit) if fit.converged else None
+    show_fit(fit, as_json, proportional_hazards=test and test.table)
+    if test and not as_json:
+        show(f"\n{test.summary()}", False)

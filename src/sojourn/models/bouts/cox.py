@@ -1,0 +1,190 @@
+"""Cox regression for each transition, on the age of the bout."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.bouts import Bouts
+from sojourn.data.design import INTERCEPT
+from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
+from sojourn.data.table import Table, as_frame
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.basis import Basis
+from sojourn.estimation.layout import Layout, Predictor
+from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.partial_likelihood import PartialLikelihood, RiskSets
+from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
+from sojourn.models.bouts.rows import usable
+from sojourn.models.equations import Covariates, Designs, Equation
+from sojourn.models.fit import Fit
+from sojourn.models.model import Model, Prepared
+from sojourn.saving import saved
+from sojourn.wording import choices
+
+TIES = ("efron", "breslow")
+
+
+@saved
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CoxFit(Fit):
+    """`params` are log hazard ratios, keyed `from->to:term`. `loglik` is a partial likelihood."""
+
+    title = "Cox model for each transition"
+    ratio_name = "Hazard ratios"
+
+    @property
+    def transitions(self) -> tuple[str, ...]:
+        return tuple(equation.name for equation in self.equations)
+
+    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """The factor by which one unit of each term multiplies each hazard, with limits."""
+        return self.ratios(level).rename(columns={"equation": "transition"})
+
+    def partial_likelihoods(self, purpose: str) -> Iterator[tuple[Predictor, PartialLikelihood]]:
+        """Each transition's predictor, and its likelihood."""
+        likelihood = self.fitted_from(purpose).prepared.likelihood
+        parts = cast(list[PartialLikelihood], likelihood.parts)
+        return zip(likelihood.layout.predictors, parts, strict=True)
+
+    def by_transition(self) -> pd.DataFrame:
+        """Events, the partial log-likelihood with and without effects, and the score statistic.
+
+        These take bouts as independent, whatever the errors are robust to.
+        """
+        rows, working = [], self.fitted_from("This table").solution.working
+        for predictor, part in self.partial_likelihoods("This table"):
+            null = part.evaluate(0 * working, part.weights, 2)
+            score = -null.gradient @ np.linalg.pinv(null.hessian, 1e-10) @ null.gradient
+            loglik = part.evaluate(working, part.weights, 0).loglik
+            rows.append((predictor.name, len(part.sets.events), loglik, null.loglik, score))
+        return pd.DataFrame(
+            rows, columns=["transition", "events", "loglik", "null_loglik", "score"]
+        )
+
+    def cumulative_hazard(self, /, **covariates: Any) -> pd.DataFrame:
+        """Each transition's cumulative hazard at its event ages, for the given covariates."""
+        at = Covariates(self.equations, self.estimate.keys, Table(as_frame(covariates)))
+        working, tables = self.fitted_from("A baseline hazard").solution.working, []
+        for predictor, part in self.partial_likelihoods("A baseline hazard"):
+            values = part.cumulative_hazard(
+                working, predictor.basis.apply(at.designs[predictor.name])[:, 0]
+            )
+            tables.append(
+                pd.DataFrame(
+                    {"transition": predictor.name, "age": part.sets.ages, "estimate": values}
+                )
+            )
+        return pd.concat(tables, ignore_index=True)
+
+
+@saved
+@dataclass(frozen=True)
+class Cox(Model[CoxFit]):
+    """Proportional hazards for `Bouts`, with a baseline of any shape for each transition.
+
+    `formula` is one string, or a dict by state or by `"from->to"`. `transitions` picks some of
+    those seen; bouts that end otherwise are censored. `ties` is `"efron"` or `"breslow"`.
+    """
+
+    formula: Any
+    _: KW_ONLY
+    transitions: Any = None
+    ties: str = "efron"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "formula", as_bout_formulas(self.formula))
+        if not columns_of(self.formula):
+            raise ModelError("A Cox model needs a covariate. Without one, use sj.kaplan_meier.")
+        if self.ties not in TIES:
+            raise ModelError(f"ties cannot be {self.ties!r}. {choices(str(self.ties), TIES)}")
+        if self.transitions is not None:
+            object.__setattr__(self, "transitions", parse_transitions(self.transitions))
+
+    def prepare_for(self, data: Any, *, weights: Any, **others: Any) -> Prepared[CoxFit]:
+        """With weights, a bout's score depends on the weights of those at risk beside it."""
+        prepared = self.prepare(data)
+        if weights is None:
+            return prepared
+        likelihood = prepared.likelihood
+        own = likelihood.record_weights(prepared.weighted(weights, None)[0].weights)
+        parts = [
+            replace(cast(PartialLikelihood, p), weights=w)
+            for p, w in zip(likelihood.parts, own, strict=True)
+        ]
+        return replace(prepared, likelihood=replace(likelihood, parts=parts))
+
+    def prepare(self, data: Any) -> Prepared[CoxFit]:
+        rows = usable(data, columns_of(self.formula))
+        bouts = rows.bouts
+        formulas = bout_formulas(self.formula, self._transitions(bouts))
+        formulas = {name: text for name, text in formulas.items() if columns_of(text)}
+        whole = Designs.of(formulas, bouts.table, "hazard")
+        cluster, notes = rows.default_cluster(whole.equations)
+        designs = _without_intercepts(whole)
+        return Prepared(
+            _likelihood(bouts, designs, self.ties == "efron"),
+            designs.equations,
+            rows.sample(" ".join([self.ties, *formulas]), notes),
+            bouts.table,
+            bouts.record,
+            CoxFit,
+            cluster,
+        )
+
+    def _transitions(self, bouts: Bouts) -> list[str]:
+        seen, names = bouts.transitions, []
+        for name in self.transitions or ():
+            names.append(
+                ARROW.join(bouts.states[state_index(s, bouts.states)] for s in endpoints(name))
+            )
+            if names[-1] not in seen:
+                raise DataError(f"The transition {name!r} is never seen. {choices(name, seen)}")
+        return names or list(seen)
+
+
+def _without_intercepts(designs: Designs) -> Designs:
+    """The baseline hazard takes the intercept's place."""
+    bases = {
+        b: Basis(
+            b.centre[1:], b.whitening[1:, 1:], b.loadings[1:, 1:], b.reach[1:], b.mean[1:], False
+        )
+        for b in dict.fromkeys(predictor.basis for predictor in designs.predictors)
+    }
+    equations, predictors = [], []
+    for equation, predictor in zip(designs.equations, designs.predictors, strict=True):
+        encoder, keys = equation.encoder, equation.keys[1:]
+        if encoder.names[0] != INTERCEPT:
+            raise ModelError(
+                "Remove '0 +' or '- 1' from the formula: the baseline is its intercept."
+            )
+        if not len(bases[predictor.basis].reach):
+            raise DataError(f"No covariate of {equation.name} varies, so there is nothing to fit.")
+        encoder = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
+        equations.append(Equation(equation.name, keys, encoder))
+        predictors.append(replace(predictor, keys=keys, basis=bases[predictor.basis]))
+    return Designs(tuple(equations), tuple(predictors), tuple(z[1:] for z in designs.matrices))
+
+
+def _likelihood(bouts: Bouts, designs: Designs, efron: bool) -> Likelihood:
+    layout = Layout(designs.predictors)
+    sources, targets = edges([predictor.name for predictor in layout.predictors], bouts.states)
+    by_age = {}
+    for state in np.unique(sources):
+        own = np.flatnonzero((bouts.codes == state) & (bouts.length > 0))
+        by_age[state] = own[np.argsort(bouts.final_age[own])]
+    bases = dict.fromkeys(predictor.basis for predictor in layout.predictors)
+    matrices, parts = dict(zip(bases, designs.matrices, strict=True)), []
+    for predictor, span, source, target in zip(
+        layout.predictors, layout.spans, sources, targets, strict=True
+    ):
+        rows = by_age[source]
+        sets = RiskSets.of(
+            bouts.age[rows], bouts.final_age[rows], bouts.destination[rows] == target
+        )
+        design = matrices[predictor.basis].take(rows, axis=1)
+        parts.append(PartialLikelihood(sets, design, efron, span, layout.size, np.ones(len(rows))))
+    units = np.concatenate([bouts.record[by_age[source]] for source in sources])
+    return Likelihood(layout, parts, units, np.zeros(layout.size), concave=True)

@@ -1,0 +1,106 @@
+"""Plots for models of bouts: proportional hazards, product-limit curves and mixtures."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.graph import ARROW, state_index
+from sojourn.data.resolution import detect, noise_in
+from sojourn.errors import DataError, ModelError
+from sojourn.estimation.kaplan_meier import kaplan_meier
+from sojourn.models.bouts.curves import groups_of
+from sojourn.models.bouts.mixture import ExponentialMixtureFit
+from sojourn.report.plots import style
+
+_MOST_CURVES = 40
+_MOST_BANDS = 6  # more than this hide each other
+
+
+def _looks(count: int) -> list[dict[str, str]]:
+    if count > _MOST_CURVES:
+        raise ModelError(f"That is {count:,} curves; a plot holds {_MOST_CURVES}. Choose fewer.")
+    pairs = zip(style.colours(count), style.dashes(count), strict=True)
+    return [{"color": colour, "linestyle": dash} for colour, dash in pairs]
+
+
+def plot_proportional_hazards(
+    bouts: Bouts, state: Any, *, by: str, to: Any = None, ax: Any = None
+) -> Any:
+    """Each group's cumulative hazard of leaving `state` (for `to`, if given) on log scales.
+
+    The curves are parallel if hazards are proportional, and straight if they are Weibull.
+    """
+    bouts, group, labels = groups_of(as_bouts(bouts), by)
+    code = state_index(state, bouts.states)
+    name, event = bouts.states[code], bouts.complete
+    if to is not None:
+        target = state_index(to, bouts.states)
+        name, event = name + ARROW + bouts.states[target], bouts.destination == target
+    if not (event & (bouts.codes == code)).any():
+        raise DataError(f"There is nothing to plot: no bout ends by {name}.")
+    ax, lines = style.axes(ax), []
+    for number, look in enumerate(_looks(len(labels))):
+        own = (bouts.codes == code) & (group == number)
+        curve = kaplan_meier(bouts.final_age[own], event[own], entry=bouts.age[own])
+        shown = curve.survival > 0
+        lines += ax.step(curve.times[shown], -np.log(curve.survival[shown]), where="post", **look)
+    ax.set(xscale="log", yscale="log")
+    style.legend(ax, lines, labels, title=style.text(by))
+    title = f"{name}: parallel if hazards are proportional"
+    return style.finish(ax, title, "Age of the bout", "Cumulative hazard")
+
+
+def plot_curves(table: pd.DataFrame, *, ax: Any = None) -> Any:
+    """Steps with their limits, from `kaplan_meier`, `cumulative_incidence` or `aalen_johansen`."""
+    columns = set(getattr(table, "columns", ()))
+    if not ({"estimate", "lower", "upper"} <= columns and {"time", "age"} & columns):
+        raise ModelError("Give a table from kaplan_meier, cumulative_incidence or aalen_johansen.")
+    x, surviving = "time" if "time" in columns else "age", "at_risk" in columns
+    curves = table.groupby([c for c in ("state", "to", "group") if c in columns], sort=False)
+    ax, lines, labels = style.axes(ax), [], []
+    for (names, curve), look in zip(curves, _looks(curves.ngroups), strict=True):
+        points = curve[[x, "estimate", "lower", "upper"]].to_numpy()
+        at, value, lower, upper = np.vstack([*[[0.0, 1.0, 1.0, 1.0]] * surviving, points]).T
+        lines += ax.step(at, value, where="post", **look)
+        labels.append(", ".join(names))
+        if curves.ngroups <= _MOST_BANDS:
+            ax.fill_between(at, lower, upper, step="post", color=look["color"], alpha=0.15, lw=0)
+    ax.set_ylim(0, 1.02)
+    style.legend(ax, lines, labels)
+    if x == "time":
+        return style.finish(ax, None, "Time", "Share in each state")
+    share = "Share still going on" if surviving else "Share ended, by next state"
+    return style.finish(ax, None, "Age of the bout", share)
+
+
+def plot_mixture(fit: ExponentialMixtureFit, *, ax: Any = None) -> Any:
+    """The lengths and the fitted components on a log scale, with each bout criterion."""
+    if not isinstance(fit, ExponentialMixtureFit):
+        raise ModelError("Give a fit of sj.ExponentialMixture.")
+    lengths, minimum = fit.model.read(fit.fitted_from("This plot").data)[0], fit.model.minimum
+    # The bars are drops in the Kaplan-Meier curve, so that censored lengths count too.
+    curve = kaplan_meier(lengths.survived + lengths.step, lengths.complete)
+    edges = np.geomspace(0.9 * curve.times[0], 1.1 * curve.times[-1], 30)
+    if step := lengths.step or detect(curve.times, noise_in(curve.times)):
+        edges = np.unique(np.ceil(np.append(step, edges) / step)) * step
+        edges = np.append(step / 2, edges + step / 2)
+    ax = style.axes(ax)
+    heights = -np.diff(curve.at(edges)) / np.diff(np.log(edges))
+    handles = [ax.stairs(heights, edges, fill=True, color=style.FAINT)]
+    x = np.geomspace(edges[0], edges[-1], 300)
+    parts = (
+        fit.weights * fit.rates * x[:, None] * np.exp(-np.outer(x - lengths.step / 2, fit.rates))
+    )
+    for part, look in zip(parts.T, _looks(len(fit.rates)), strict=True):
+        handles += ax.plot(x, part, linewidth=1, **look)
+    handles += ax.plot(x, parts.sum(axis=1), color=style.INK)
+    labels = ["data", *(f"mean {minimum + 1 / rate:,.4g}" for rate in fit.rates), "mixture"]
+    for criterion in fit.criterion()["estimate"].dropna():
+        handles.append(ax.axvline(criterion - minimum, color=style.MUTED, linestyle=":"))
+        labels.append(f"criterion {criterion:,.4g}")
+    ax.set_xscale("log")
+    style.legend(ax, handles, labels)
+    length = f"Length beyond {minimum:g}" if minimum else "Length"
+    return style.finish(ax, None, length, "Share per unit of log length")
