@@ -75,6 +75,7 @@ def two_visits(times, **options):
         ["2020年1月31日", "2020年3月2日"],
         ["2020-01-31", "2 March 2020"],
         [20200131, 20200302],
+        [31012020, 2032020],
         [datetime.date(2020, 1, 31), datetime.date(2020, 3, 2)],
         pd.to_datetime(["2020-01-31", "2020-03-02"]),
         pd.to_datetime(["2020-01-31", "2020-03-02"], utc=True),
@@ -108,6 +109,26 @@ def test_dates_that_read_two_ways():
 def test_dates_that_read_no_way(times):
     with pytest.raises(sj.DataError, match="should hold numbers"):
         two_visits(times)
+
+
+@pytest.mark.parametrize(
+    ("times", "days"),
+    [([202012, 202101], 31), (["Dec 2020", "2021-01"], 31), (["2020Q4", "2021 Q1"], 92)],
+)
+def test_months_and_quarters(times, days):
+    assert two_visits(times, time_unit="days").times.tolist() == [0, days]
+
+
+def test_large_numbers_stay_numbers():
+    for times in ([20200131, 20209999], [200000.5, 202001], [3e7, 4e7]):
+        assert two_visits(times).times.tolist() == times
+
+
+def test_text_in_a_frame_has_a_decimal_point_unless_it_has_commas():
+    assert two_visits(["1.250", "2"]).times.tolist() == [1.25, 2]
+    with pytest.raises(sj.DataError, match="reads two ways"):
+        two_visits(["1,250", "2"])
+    assert two_visits(["1,250", "2"], decimal=",").times.tolist() == [1.25, 2]
 
 
 def test_two_digit_years_are_not_far_in_the_future():

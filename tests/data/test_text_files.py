@@ -144,6 +144,12 @@ def test_ids_that_differ_only_far_down_the_file(saved, first, last):
     assert sj.read_panel(saved("id,time,state\n" + "".join(rows))).n_subjects == 2
 
 
+def test_types_that_change_far_down_a_large_file(saved):
+    rows = "1,1.50,5\n" * 700_000 + "x,y,6\n" * 300_000
+    frame = read_table(saved("a,b,c\n" + rows))
+    assert frame.iloc[[0, -1]].to_numpy().tolist() == [["1", "1.50", 5], ["x", "y", 6]]
+
+
 def test_codes_stay_text_in_any_column(saved):
     frame = read_table(saved("site,flag,card,n\n01,TRUE,9007199254740993,1\n1,FALSE,,2\n"))
     assert frame.iloc[0].tolist() == ["01", "TRUE", "9007199254740993", 1]

@@ -67,7 +67,7 @@ def numbers(table: Table, name: str) -> np.ndarray:
         if not np.isinf(values).any():
             return values
     cells = _Cells.of(table, name)
-    values, *others = numerals.readings(cells.texts, origin_of(table.frame).decimal)
+    values, *others = table.readings(cells.texts)
     cells.require(np.isfinite(values), "numbers")
     if others:
         raise DataError(
@@ -98,11 +98,12 @@ def times(table: Table, name: str, unit: str | None = None) -> Times:
         return _elapsed(column, unit)
     if column.dtype.kind in "iufb" or _mostly_numbers(column):
         values = numbers(table, name)
-        packed = _packed_dates(values)
-        return Times(values, unit, None) if packed is None else _elapsed(packed, unit)
-    if types.infer_dtype(column) == "timedelta":
+        if (cells := _packed_dates(table, name, values)) is None:
+            return Times(values, unit, None)
+    elif types.infer_dtype(column) == "timedelta":
         return _elapsed(pd.to_timedelta(column), unit)
-    cells = _Cells.of(table, name)
+    else:
+        cells = _Cells.of(table, name)
     if 2 * np.isfinite(dates.clock_seconds(cells.texts[:100])[0]).sum() > len(cells.texts[:100]):
         return _clock_times(cells, unit)
     elapsed = _elapsed(_dates(cells), unit)
@@ -123,16 +124,19 @@ def _elapsed(column: Any, unit: str | None) -> Times:
     return Times(days / DAYS_IN[unit], unit, origin)
 
 
-def _packed_dates(values: np.ndarray) -> pd.Series | None:
-    """Numbers such as 20200403 as dates, if all are; their differences would mean nothing."""
-    for part in (values[:100], values):
-        if ((part < 1900_01_01) | (part > 2099_12_31) | (part % 1 > 0)).any():
-            return None
-    codes, distinct = pd.factorize(values)
-    days = pd.to_datetime([f"{value:.0f}" for value in distinct], format="%Y%m%d", errors="coerce")
-    if days.hasnans or days.empty:
+def _packed_dates(table: Table, name: str, values: np.ndarray) -> _Cells | None:
+    """Numbers such as 20200403 or 202004 as dates, since their differences would mean nothing."""
+    if not 1e5 < np.fmin.reduce(values, initial=np.inf) <= np.fmax.reduce(values, initial=0) < 1e8:
         return None
-    return pd.Series(days.array.take(codes, allow_fill=True))
+
+    def written(numbers: np.ndarray) -> list[str]:
+        return [label(number).zfill(8 if number > 1e6 else 6) for number in numbers]
+
+    codes, distinct = pd.factorize(values)
+    first, *_ = dates.readings(written(distinct[:100]), origin_of(table.frame).dates).values()
+    if first.notna().mean() < 0.75:  # a few slips among dates are errors, not a sign of numbers
+        return None
+    return _Cells(table, name, codes, written(distinct))
 
 
 def _dates(cells: _Cells) -> pd.DatetimeIndex:

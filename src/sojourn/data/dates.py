@@ -19,6 +19,8 @@ _MONTHS = {
 _CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))?\s*([ap]m)?"
 _DATE = re.compile(rf"(.*?)(?:[\st,:]+{_CLOCK})?")
 _PART = re.compile(r"(\d+)(?:st|nd|rd|th)?|([^\W\d_年月日]+)")
+_YEAR = r"((?:19|20)\d\d)"
+_PACKED = {"ymd": rf"{_YEAR}(\d\d)(\d\d)?", "other": rf"(\d\d)(\d\d){_YEAR}"}  # no separators
 _ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
 
 
@@ -55,9 +57,10 @@ def _as_iso(text: str, order: str) -> str:
     if match is None:
         return ""
     parts = [digits or word for digits, word in _PART.findall(match[1])]
-    if re.fullmatch(r"\d{8}", match[1]):
-        cuts = (4, 6) if order == "ymd" else (2, 4)
-        parts = [match[1][: cuts[0]], match[1][cuts[0] : cuts[1]], match[1][cuts[1] :]]
+    if packed := re.fullmatch(_PACKED["ymd" if order == "ymd" else "other"], match[1]):
+        parts = [part or "1" for part in packed.groups()]
+    elif quarter := re.fullmatch(r"(\d{4})\W?q([1-4])", match[1]):
+        parts = [quarter[1], str(3 * int(quarter[2]) - 2), "1"]
     if len(parts) == 2 and parts[0] in _MONTHS and len(parts[1]) == 4:
         parts.insert(0, "1")
     if len(parts) != 3:

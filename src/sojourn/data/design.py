@@ -12,12 +12,11 @@ import numpy as np
 from pandas.api import types
 
 from sojourn import limits
-from sojourn.data import numerals
 from sojourn.data.columns import numbers
 from sojourn.data.expressions import FACTORS, LEARNED, Expression, expression
 from sojourn.data.formula import Formula, Product, codings, learned_basis
 from sojourn.data.labels import case_variants, folded, label, matching, recoded
-from sojourn.data.table import Table, origin_of
+from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.saving import saved
 from sojourn.wording import choices, quoted
@@ -232,7 +231,7 @@ def _check_is_factor(name: str, table: Table, codes: np.ndarray, seen: tuple[str
     if table.dtype(name).name == "category":
         return
     remedy = f"Correct the cells, or write factor({name}) if each value is a level of its own."
-    values, *others = numerals.readings(seen, origin_of(table.frame).decimal)
+    values, *others = table.readings(seen)
     numeric = np.isfinite(values)
     if numeric.sum() > max(1, (~numeric).sum()) and not numeric.all():
         words = ~numeric[codes]

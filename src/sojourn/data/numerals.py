@@ -67,7 +67,7 @@ def readings(texts: Sequence[str], mark: str | None) -> list[np.ndarray]:
     fewest = len(texts) + 1
     for trial in sorted(MARKS, key=lambda other: other != mark):
         values = np.array([number(text, trial) for text in texts], dtype=float)
-        unread = sum(not is_no_value(texts[i]) for i in np.flatnonzero(np.isnan(values)))
+        unread = sum(not is_no_value(texts[i]) for i in np.flatnonzero(np.isnan(values)).tolist())
         if unread < fewest:
             best, fewest = [values], unread
         elif unread == fewest and not mark and not np.array_equal(values, best[0], equal_nan=True):

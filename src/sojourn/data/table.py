@@ -1,7 +1,7 @@
 """Some rows of the user's frame, which can always say where they came from."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import pandas as pd
 
 from sojourn.data.dates import ORDERS
 from sojourn.data.labels import coded, in_order, label, matching, recoded
-from sojourn.data.numerals import MARKS
+from sojourn.data.numerals import MARKS, readings
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices, listed
 
@@ -140,6 +140,15 @@ class Table:
         kept = tuple(itertools.compress(labels, seen))
         kept = kept if isinstance(whole.dtype, pd.CategoricalDtype) else in_order(kept)
         return recoded(codes, labels, kept), kept
+
+    def readings(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Cells as numbers, or two ways if the decimal mark is in doubt.
+
+        Outside a file, text with no comma is read as Python would read it.
+        """
+        mark = origin_of(self.frame).decimal
+        in_file = self.frame.index.name == LINE
+        return readings(texts, mark or (None if in_file or "," in "".join(texts) else "."))
 
     def _whole(self, name: str) -> pd.Series:
         return self.frame[self.frame.columns[self.names.index(name)]]

@@ -43,7 +43,7 @@ def long_frame(
         times = numbers or range(1, len(states) + 1)
         notes.append(f"The waves {listed(states)} are at times {listed(map(label, times))}.")
     spread[state] = list(states)
-    given = {time: times} | spread
+    given: dict[str, Any] = {time: times} | spread
     for name, values in given.items():
         if np.ndim(values) != 1 or len(values) != len(states):
             raise ModelError(f"{name!r} needs one entry for each of the {len(states)} waves.")

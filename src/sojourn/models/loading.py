@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     fit = read_document(path, [module.name for module in modules])
     if not isinstance(fit, Fit):
         raise SojournError(f"{path} holds no fit.")
-    if not _is_whole(fit):
+    if not (_is_whole(fit) and _can_be_shown(fit)):
         raise SojournError(f"{path} is damaged: its parts do not belong to one fit.")
     return fit
 
@@ -37,3 +37,12 @@ def _is_whole(fit: Fit) -> bool:
         and all(set(equation.keys) <= set(estimate.keys) for equation in fit.equations)
         and all(len(equation.keys) == equation.encoder.width for equation in fit.equations)
     )
+
+
+def _can_be_shown(fit: Fit) -> bool:
+    """The summary reads all that a model adds to a fit, so it meets any contradiction there."""
+    try:
+        fit.summary()
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return False
+    return True
