@@ -52,7 +52,7 @@ class Continuation:
         )
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Every visit of the completed schedule: the real visit that it is or follows, and its time."""
+        """For each visit of a full schedule: the real one that it is or follows, and its time."""
         rows, times = [self.scheduled], [self._times[self.scheduled]]
         records = np.flatnonzero(self._cut_short)
         anchor, waited = self._times[self._last_visit[records]], self._waited[records]

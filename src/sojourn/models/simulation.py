@@ -52,10 +52,16 @@ def simulate(
     schedule = process.schedule(n_subjects, times, start, rng)
     when, states = process.sample(schedule, rng, process.mask(fit.exact_states))
     seen = states >= 0
-    table = table.take(schedule.row[seen])
+    table = fit.moved_to(table.take(schedule.row[seen]), when[seen])
     table = table.with_columns({"id": schedule.subject[seen] + 1, "time": when[seen]})
     outcomes = fit.observe(table, states[seen], schedule.opens[seen], rng)
-    return panel_from(table, ("id", "time", "state"), {"state": outcomes})
+    recorded = _as_columns(outcomes, "state")
+    state = "state" if "state" in recorded else getattr(fit, "outcome", "state")
+    return panel_from(table, ("id", "time", state), recorded)
+
+
+def _as_columns(outcomes: Any, state: str) -> dict[str, Any]:
+    return outcomes if isinstance(outcomes, dict) else {state: outcomes}
 
 
 def _process(fit: "StateFit", table: Table) -> Process:
@@ -100,7 +106,7 @@ class Simulator:
         table = self._table(sources[seen], when[seen])
         outcomes = fit.observe(self._within_splines(table), states[seen], opens[seen], rng)
         names = panel.id, panel.time, panel.state
-        return panel_from(table, names, {panel.state: outcomes})
+        return panel_from(table, names, _as_columns(outcomes, panel.state))
 
     def _table(self, sources: np.ndarray, times: np.ndarray) -> Table:
         """The covariates of these real visits, with any that run with time moved on to `times`."""

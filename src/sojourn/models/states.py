@@ -1,7 +1,7 @@
 """Fits of models of states: each becomes a process, and the answers are written once on that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,8 +65,8 @@ class StateFit(Fit, ABC):
 
     @property
     def is_seen_at_visits(self) -> bool:
-        """Whether every row is a visit or an absorption, so that simulation can copy the scheme."""
-        return set(self.exact_states) <= set(self.absorbing_states)
+        """Whether no row but an entry to one of `exact_states` marks the time of a move."""
+        return True
 
     @property
     def process_columns(self) -> tuple[str, ...]:
@@ -120,7 +120,8 @@ class StateFit(Fit, ABC):
         """The outcomes recorded at simulated visits, given the true `states` there.
 
         `table` holds each visit's covariates, and `opens` marks each subject's first. By default
-        states are seen as they are. A model with hidden states draws labels or measurements.
+        states are seen as they are. A model with hidden states draws labels or measurements,
+        and may return a dict of columns, the state column among them.
         """
         return pd.Categorical.from_codes(states, pd.Index(self.states))
 
@@ -146,15 +147,38 @@ class StateFit(Fit, ABC):
         """Rows encoded for the process."""
         return Covariates(self.process_equations, self.estimate.keys, self.new_rows(newdata))
 
-    def covariates_along(
-        self, table: Table, speeds: dict[str, float], changes: pd.DataFrame
-    ) -> Covariates | None:
-        """Rows that gain `speeds` with time, and take the values of `changes` from its times on.
+    @property
+    def advancing_columns(self) -> tuple[str, ...]:
+        """The covariates, such as age, that the process moves on by itself."""
+        return ()
 
-        This is for a process that follows covariates by itself. With None, a prediction instead
-        joins one Markov process for each short piece of time.
+    def placed(self, table: Table, start_time: Any) -> tuple[Table, Any]:
+        """New rows and their `start_time`, for a process that reads the time from its rows."""
+        return table, start_time
+
+    def moved_to(self, table: Table, times: np.ndarray) -> Table:
+        """New subjects' rows as they stand at simulated visits, where covariates advance."""
+        return table
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether the fit carries covariates and history forward itself, through `stepwise`."""
+        return False
+
+    def stepwise(
+        self,
+        table: Table,
+        start_times: np.ndarray,
+        records: Panel | None,
+        speeds: Mapping[str, float],
+        path: pd.DataFrame | None,
+    ) -> Callable[[np.ndarray], Process]:
+        """The process, for given coefficients, of rows that go on from their `records`, if any.
+
+        Covariates gain `speeds` with time, and take the values of `path` from its times on. Other
+        fits leave this to the prediction, which joins a Markov process for each piece of time.
         """
-        return None
+        raise NotImplementedError
 
     @property
     def mean_covariates(self) -> Covariates:

@@ -7,4 +7,12 @@ NAMES = {
     "sojourn.checks.influence": ["influence"],
     "sojourn.checks.comparison": ["compare"],
     "sojourn.report.plots.diagram": ["plot_diagram"],
+    "sojourn.report.plots.predictions": ["plot_prediction", "plot_stacked", "plot_forest"],
+    "sojourn.report.plots.fit_checks": [
+        "plot_prevalence",
+        "plot_survival",
+        "plot_residuals",
+        "plot_influence",
+        "plot_comparison",
+    ],
 }

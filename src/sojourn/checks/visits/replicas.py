@@ -60,7 +60,11 @@ class Replicas:
         if not isinstance(fit, StateFit):
             raise ModelError(f"{purpose} needs a fitted model of states.")
         self.fit, self.panel = fit, fitted_panel(fit, purpose)
-        if not fit.is_seen_at_visits:
+        is_exact = is_among(np.arange(len(fit.states)), fit.exact_states, fit.states)
+        if (
+            not fit.is_seen_at_visits
+            or not np.isin(fit.states, fit.absorbing_states)[is_exact].all()
+        ):
             raise ModelError(
                 f"{purpose} simulates at the data's visits, but these data also hold exact times "
                 "of moves that are not absorbing. Use markov_test and constant_rates_test, or "

@@ -45,7 +45,7 @@ class Block:
     """
 
     fit: "StateFit"
-    covariates: Covariates | None  # None where the history gives the process too
+    covariates: Covariates | None  # None where `initial` gives the process too
     initial: np.ndarray | History
     start_times: np.ndarray
     cuts: np.ndarray | None = None
@@ -56,7 +56,7 @@ class Block:
     @property
     def _stacks(self) -> bool:
         """Whether each row's results depend on the coefficients only through its predictors."""
-        return type(self.covariates) is Covariates and not callable(self.initial)
+        return self.covariates is not None and not callable(self.initial)
 
     def evaluate(
         self,
@@ -112,13 +112,10 @@ class Block:
             process, initial = self.initial(points[0])
         else:
             initial = np.tile(self.initial, (len(points), 1))
-        if type(covariates := self.covariates) is Covariates:
+        if (covariates := self.covariates) is not None:
             designs = covariates.designs.items()
             predictors = {name: points[:, covariates.slots[name]] @ x for name, x in designs}
             process = self._process(predictors, len(points))
-        elif covariates is not None:
-            process = self.fit.process_from(covariates.predictors(points[0]))
-            process = process.starting_at(self.start_times)
         return process, initial
 
     def _process(self, predictors: dict[str, np.ndarray], copies: int) -> Process:

@@ -47,12 +47,11 @@ class Course:
     speeds: dict[str, float]  # change per unit of time
     lags: dict[str, float]
     changes: pd.DataFrame  # the values set from each time in its index
-    step: float | None  # of a process in discrete time
     edges: np.ndarray  # of the pieces; the last piece runs on past the last edge
-    by_model: bool = False  # the model's process follows the course, and needs no pieces
+    step: float | None = None  # of a process in discrete time
 
     @classmethod
-    def of(cls, fit: "StateFit", ageing: Any, path: Any, step: float | None) -> "Course":
+    def of(cls, fit: "StateFit", ageing: Any, path: Any) -> "Course":
         if not isinstance(ageing, Mapping):
             ageing = dict.fromkeys([ageing] if isinstance(ageing, str) else ageing or (), 1.0)
         try:
@@ -62,9 +61,10 @@ class Course:
         changes = pd.DataFrame(index=[0.0]) if path is None else _read_path(path, fit)
         if both := [name for name in speeds if name in changes]:
             raise ModelError(f"{both[0]!r} is in both ageing and path. Choose one.")
+        speeds = {n: v for n, v in speeds.items() if not matching(n, fit.advancing_columns)}
         lags = {name: fit.covariate_lag(name) for name in speeds}
         edges = np.append(changes.index, changes.index[-1])
-        return cls(speeds, lags, changes, step, edges)
+        return cls(speeds, lags, changes, edges)
 
     @property
     def cuts(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from sojourn.models.prediction.blocks import Block
 from sojourn.models.prediction.courses import Course, covariate, with_values
 from sojourn.models.records import rebuilt, weight_column
 from sojourn.processes.markov import MarkovProcess
-from sojourn.processes.piecewise import PiecewiseProcess
+from sojourn.processes.piecewise import PiecewiseProcess, joined
 from sojourn.processes.process import Process, as_distribution
 from sojourn.wording import quoted
 
@@ -55,6 +55,7 @@ class People:
             start_time = newdata.times[firsts] if start_time is None else start_time
         else:
             table, subjects = fit.new_rows(newdata), None
+        table, start_time = fit.placed(table, start_time)
         times = _by_row(table, 0.0 if start_time is None else start_time, "start_time")
         return cls(fit, table, times, _initial(table, start, fit.states), None, subjects)
 
@@ -91,60 +92,68 @@ class People:
                 f"A scenario sets covariates, as in {{'treated': 1}}; not {scenario!r}."
             )
         values = {covariate(name, self.fit): value for name, value in scenario.items()}
-        course = self.course
-        records, table = self.records, with_values(self.table, values)
-        if values and records is not None:
-            if self.is_markov:
-                course = Course.of(self.fit, None, None, None)
-            else:  # the past keeps its real covariates
-                last, columns = self.fit.history_process(records).visits, {}
-                for name in values:
-                    cells = records.table.column(name).to_numpy(dtype=object, copy=True)
-                    cells[last] = table.derived[name]
-                    columns[name] = pd.Series(cells).infer_objects().array
-                records = rebuilt(records, np.arange(len(records)), columns)
-        return replace(self, table=table, records=records, course=course)
+        changed = replace(self, table=with_values(self.table, values))
+        if not values or self.records is None or self.fit.is_stepwise:
+            return changed
+        if isinstance(self.example, MarkovProcess | PiecewiseProcess):
+            return replace(changed, course=Course.of(self.fit, None, None))
+        # The history shapes the process too, so it is told again with another last row.
+        records, columns = self.records, {}
+        for name in values:
+            cells = records.table.column(name).to_numpy(dtype=object, copy=True)
+            cells[self.fit.history_process(records).visits] = changed.table.derived[name]
+            columns[name] = pd.Series(cells).infer_objects().array
+        return replace(changed, records=rebuilt(records, np.arange(len(records)), columns))
+
+    def following(self, ageing: Any, path: Any) -> "People":
+        """The same people with covariates that change."""
+        course = Course.of(self.fit, ageing, path)
+        moving = replace(self, table=course.opening(self.table), course=course)
+        return replace(moving, course=replace(course, step=moving.example.step))
 
     @cached_property
     def example(self) -> Process:
         """The first person's process at the estimates."""
         return self.block(np.arange(1)).process_at(self.fit.estimate.coefficients[None])[0]
 
-    @property
-    def is_markov(self) -> bool:
-        plain = type(self.fit.covariates(self.table.take(np.arange(1)))) is Covariates
-        return plain and isinstance(self.example, MarkovProcess | PiecewiseProcess)
-
-    def following(self, ageing: Any, path: Any) -> "People":
-        """The same people with covariates that change."""
-        first = np.arange(1)
-        course = Course.of(self.fit, ageing, path, None)
-        opening = replace(self, table=course.opening(self.table))
-        step = replace(opening, course=course).example.step
-        if self.fit.covariates_along(opening.table.take(first), course.speeds, course.changes):
-            if self.records is not None and len(self.records) > len(self):
-                raise ModelError("In this model, a history cannot be joined to ageing or a path.")
-            course = replace(course, by_model=True)
-        return replace(opening, course=replace(course, step=step))
-
     def block(self, rows: np.ndarray) -> Block:
-        table, course, initial = self.table.take(rows), self.course, self.initial
-        if initial is not None:
-            start: Any = initial[rows]
-        elif self.records is not None and self.subjects is not None:
-            records = self.records
-            if len(rows) < len(self):
-                records = rebuilt(records, _visits_of(records, self.subjects[rows]))
-            start = self.fit.history_process(records).at
-        if course is None:
-            covariates = None if initial is None else self.fit.covariates(table)
-            return Block(self.fit, covariates, start, self.start_times[rows])
-        if along := self.fit.covariates_along(table, course.speeds, course.changes):
-            return Block(self.fit, along, start, self.start_times[rows])
-        covariates = self.fit.covariates(course.tables(table))
-        if type(covariates) is not Covariates:
-            raise ModelError("This model's covariates cannot be given a path.")
-        return Block(self.fit, covariates, start, self.start_times[rows], course.cuts)
+        fit, table, times = self.fit, self.table.take(rows), self.start_times[rows]
+        course, records = self.course, self.records
+        if records is not None and self.subjects is not None and len(rows) < len(self):
+            records = rebuilt(records, _visits_of(records, self.subjects[rows]))
+        start: Any = self.initial[rows] if records is None else fit.history_process(records).at  # type: ignore[index]
+        if fit.is_stepwise:
+            changes: Any = ({}, None) if course is None else (course.speeds, course.changes)
+            process = fit.stepwise(table, times, records, *changes)
+        elif records is not None and course is None:
+            return Block(fit, None, start, times)
+        else:
+            cuts = None if course is None else course.cuts
+            tables = table if course is None else course.tables(table)
+            if type(covariates := fit.covariates(tables)) is Covariates:
+                return Block(fit, covariates, start, times, cuts)
+            # These covariates carry more than their predictors, so each piece has its own.
+            runs = np.arange(len(tables)).reshape(-1, len(rows))
+            pieces = (
+                [covariates] if len(runs) == 1 else [fit.covariates(tables.take(r)) for r in runs]
+            )
+            process = partial(_joined, fit, pieces, times, cuts)
+        return Block(
+            fit, None, lambda c: (process(c), start(c)[1] if callable(start) else start), times
+        )
+
+
+def _joined(
+    fit: "StateFit",
+    pieces: list[Covariates],
+    start_times: np.ndarray,
+    cuts: np.ndarray | None,
+    coefficients: np.ndarray,
+) -> Process:
+    processes = [
+        fit.process_from(p.predictors(coefficients)).starting_at(start_times) for p in pieces
+    ]
+    return processes[0] if cuts is None else joined(processes, cuts)
 
 
 def _visits_of(panel: Panel, subjects: np.ndarray) -> np.ndarray:

@@ -66,7 +66,10 @@ def predict(
             raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
     measure = replace(measure, step=each[0].example.step)
     shares = people.shares(weights) if average else None
-    return Request(each, ratio, shares, _as_interval(fit, interval), level).table(measure, order)
+    table = Request(each, ratio, shares, _as_interval(fit, interval), level).table(measure, order)
+    contrast = ("ratio of " if ratio else "difference in ") * (len(each) > 1)
+    table.attrs["quantity"] = contrast + quantity.replace("_", " ")
+    return table
 
 
 def life_expectancy(
@@ -101,6 +104,7 @@ def life_expectancy(
         result = predict(fit, "time_in_state", times=(max_age - value) / per_time, **own, **options)
         results.append(result.rename(columns={"time": "age"}).assign(age=value))
     result = pd.concat(results, ignore_index=True)
+    result.attrs["quantity"] = "life expectancy"
     return (
         result.sort_values("row", kind="stable", ignore_index=True) if "row" in result else result
     )
@@ -120,7 +124,7 @@ def _as_interval(fit: "StateFit", interval: Any) -> Replicates | str | None:
 def _with_pieces(people: People, measure: Measure) -> People:
     """Divide time finely enough for ageing, up to the last time or the end of life."""
     course, fit = people.course, people.fit
-    if course is None or course.by_model or not any(course.speeds.values()):
+    if course is None or fit.is_stepwise or not any(course.speeds.values()):
         return people
     # The youngest live longest, so they join a spread of the rest in judging both.
     extremes = [

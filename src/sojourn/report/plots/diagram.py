@@ -39,7 +39,8 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
     largest = values[moves & np.isfinite(values)].max(initial=1e-300)
     labelled = moves.sum() <= _MOST_LABELLED
     for r, s in np.argwhere(moves):
-        strength, bend = min(values[r, s] / largest, 1.0), _BEND * moves[s, r]
+        strength, step = min(values[r, s] / largest, 1.0), places[s] - places[r]
+        bend = moves[s, r] * _BEND * max(1.0, 1 / np.hypot(*step))
         arrow = {
             "arrowstyle": "-|>",
             "connectionstyle": f"arc3,rad={bend}",
@@ -53,7 +54,6 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
         if labelled:
             # Off centre on a diagonal, since diagonals cross at their middles.
             along = 0.5 if (r - s) % size in (1, size - 1) else 0.36
-            step = places[s] - places[r]
             at = places[r] + along * step + 2 * along * (1 - along) * bend * step[::-1] * [1, -1]
             backing = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
             number = f"{values[r, s]:.3g}"

@@ -1,0 +1,140 @@
+"""Plots of predictions and of effects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from sojourn.errors import ModelError
+from sojourn.report.plots import style
+from sojourn.wording import quoted
+
+_MOST_EFFECTS = 150
+
+
+def columns_of(table: Any, names: list[str], source: str) -> pd.DataFrame:
+    """The table, if it has these columns."""
+    if not isinstance(table, pd.DataFrame) or not set(names) <= set(table.columns) or table.empty:
+        raise ModelError(f"This plot takes the table from {source}, with columns {quoted(names)}.")
+    return table
+
+
+def _curves(table: Any) -> tuple[str, dict[str, pd.DataFrame]]:
+    """The name of the horizontal axis, and each state's rows along it."""
+    along = "age" if "age" in getattr(table, "columns", ()) else "time"
+    table = columns_of(table, [along, "state", "estimate", "lower", "upper"], "predict")
+    for who in ("row", "id"):
+        if who in table and table[who].nunique() > 1:
+            raise ModelError(
+                f"The table has several values of {who!r}. Pick one, or use average=True."
+            )
+    table = table[np.isfinite(table[along])]
+    if table.empty:
+        raise ModelError("There is no finite time to plot. Give predict several times.")
+    return along, {
+        str(s): rows.sort_values(along) for s, rows in table.groupby("state", sort=False)
+    }
+
+
+def plot_prediction(table: pd.DataFrame, ax: Any = None) -> Any:
+    """A curve with its band for each state, from `predict`, `contrast` or `life_expectancy`."""
+    along, curves = _curves(table)
+    ax, lines = style.axes(ax, _size(curves)), []
+    looks = zip(style.colours(len(curves)), style.dashes(len(curves)), strict=True)
+    for rows, (colour, dash) in zip(curves.values(), looks, strict=True):
+        marker = "o" if len(rows) < 8 else None
+        lines += ax.plot(rows[along], rows["estimate"], color=colour, ls=dash, marker=marker, ms=4)
+        if len(rows) == 1:
+            ax.vlines(rows[along], rows["lower"], rows["upper"], color=colour)
+        ax.fill_between(rows[along], rows["lower"], rows["upper"], color=colour, alpha=0.18, lw=0)
+    if table["lower"].min() < 0 < table["upper"].max():
+        ax.axhline(0, color=style.MUTED, lw=0.8, zorder=1)
+    style.legend(ax, lines, curves)
+    return style.finish(ax, xlabel=along, ylabel=table.attrs.get("quantity", "estimate"))
+
+
+def plot_stacked(table: pd.DataFrame, ax: Any = None) -> Any:
+    """Predicted occupancy, or time in state, with the states stacked in their order."""
+    along, curves = _curves(table)
+    heights = np.array([rows["estimate"] for rows in curves.values()])
+    if heights.shape[1] < 2 or not (np.isfinite(heights) & (heights >= 0)).all():
+        raise ModelError(
+            "Stacking needs two or more times, and finite values that are not negative."
+        )
+    ax, times = style.axes(ax, _size(curves)), next(iter(curves.values()))[along]
+    areas = ax.stackplot(times, heights, colors=style.colours(len(curves)), ec="white", lw=0.5)
+    ax.set(xlim=(times.min(), times.max()), ylim=(0, heights.sum(axis=0).max()))
+    style.legend(ax, areas[::-1], list(curves)[::-1])
+    return style.finish(ax, xlabel=along, ylabel=table.attrs.get("quantity", "estimate"))
+
+
+def _size(curves: dict[str, pd.DataFrame]) -> tuple[float, float]:
+    """Wider for each column that the legend needs."""
+    rows = sum(style.text(name).count("\n") + 1 for name in curves)
+    return 5.4 + (0.5 + 0.065 * min(max(map(len, curves)), 24)) * -(-rows // 20), 4.2
+
+
+def plot_forest(source: Any, ax: Any = None) -> Any:
+    """Hazard or odds ratios with 95% limits, on a log scale, grouped by term.
+
+    `source` is a fit, some rows of its `ratios()`, or the result of `markov_test` or
+    `constant_rates_test`. An arrow marks a limit that lies off the scale.
+    """
+    name = getattr(source, "ratio_name", "Ratios").removesuffix("s").lower()
+    table = source.ratios() if hasattr(source, "ratios") else source
+    if hasattr(table, "pvalue") and not isinstance(table, pd.DataFrame):
+        table, name = table.table, "hazard ratio"
+    if table is None or (isinstance(table, pd.DataFrame) and table.empty):
+        raise ModelError("There are no covariate effects to plot.")
+    table = columns_of(table, ["estimate", "lower", "upper"], "ratios()")
+    if len(table) > _MOST_EFFECTS:
+        raise ModelError(
+            f"There are {len(table):,} effects. Pass {_MOST_EFFECTS} rows of ratios() at most."
+        )
+    terms = table["term"] if "term" in table else pd.Series("", table.index)
+    owners = next((table[c] for c in ("transition", "equation") if c in table), terms.str[:0])
+    labels, headings, places = [], [], np.empty(len(table))
+    for term in dict.fromkeys(terms):
+        if term and owners.any():
+            headings.append(len(labels))
+            labels.append(term)
+        for row in np.flatnonzero(terms == term):
+            places[row] = len(labels)
+            labels.append(owners.iloc[row] or term)
+    texts = [style.text(label, 36, 2) for label in labels]
+    tall = 0.36 if any("\n" in text for text in texts) else 0.24
+    ax = style.axes(ax, (7.2, 1.0 + tall * max(len(labels), 4)))
+    _intervals(ax, places, table[["estimate", "lower", "upper"]].to_numpy(dtype=float))
+    ax.set_yticks(range(len(labels)), texts, size="small")
+    for heading in headings:
+        ax.get_yticklabels()[heading].set_fontweight("bold")
+        ax.axhline(heading, color=style.FAINT, lw=0.8, zorder=0)
+    ax.tick_params(axis="y", length=0)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    return style.finish(ax, xlabel=f"{name}, with 95% limits")
+
+
+def _intervals(ax: Any, places: np.ndarray, values: np.ndarray) -> None:
+    shown = np.append(values[(values > 1e-3) & (values < 1e3)], 1.0)
+    margin = max(shown.max() / shown.min(), 1.01) ** 0.06
+    low, high = shown.min() / margin, shown.max() * margin
+    colour, (estimate, lower, upper) = style.colours(1)[0], values.T
+    ax.set_xscale("log")
+    ax.axvline(1, color=style.MUTED, lw=0.8)
+    ax.hlines(places, np.clip(lower, low, high), np.clip(upper, low, high), color=colour)
+    inside = (low < estimate) & (estimate < high)
+    ax.plot(estimate[inside], places[inside], "s", color=colour, ms=4.5)
+    for marker, edge, beyond in (("<", low, lower < low), (">", high, upper > high)):
+        ax.plot(
+            np.full(beyond.sum(), edge), places[beyond], marker, color=colour, ms=5, clip_on=False
+        )
+    for place, row in zip(places, values, strict=True):
+        words = "not estimable" if np.isnan(row).any() else "{:.3g} ({:.3g} to {:.3g})".format(*row)
+        ax.text(1.03, place, words, transform=ax.get_yaxis_transform(), va="center", size="small")
+    ax.set_xlim(low, high)
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+    if high / low < 8:
+        ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
