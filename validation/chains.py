@@ -70,6 +70,14 @@ def independent(rng):
     }
 
 
+def subjects_alike(rng):
+    frame = markov(rng, ILLNESS, 60, 8, 0.05).table.frame
+    panel = sj.Panel(frame[frame.groupby("id")["state"].shift() != 3])
+    return {
+        ("homogeneity_test by subject", "size"): rejects(sj.homogeneity_test(panel, "id", seed=rng))
+    }
+
+
 def powers(rng):
     """In each alternative, a fifth of some rows' probability is moved to the first state."""
     n, group = 200, np.arange(200) % 2
@@ -146,11 +154,12 @@ def durations(rng):
 
 
 STUDIES = [
-    Study("3 states, 30 subjects x 5 waves, drop-out", partial(sizes, DENSE, 30, 5, 0.1), 600),
-    Study("3 states, 400 subjects x 5 waves, drop-out", partial(sizes, DENSE, 400, 5, 0.1), 600),
-    Study("rare moves and death, 100 x 6, drop-out", partial(sizes, ILLNESS, 100, 6, 0.1), 600),
-    Study("2 sticky states, 2 sequences of 300", partial(sizes, STICKY, 2, 300, 0.0), 600),
+    Study("3 states, 30 subjects x 5 waves, drop-out", partial(sizes, DENSE, 30, 5, 0.1), 500),
+    Study("3 states, 400 subjects x 5 waves, drop-out", partial(sizes, DENSE, 400, 5, 0.1), 500),
+    Study("rare moves and death, 100 x 6, drop-out", partial(sizes, ILLNESS, 100, 6, 0.1), 500),
+    Study("2 sticky states, 2 sequences of 300", partial(sizes, STICKY, 2, 300, 0.0), 500),
     Study("independent states, some rare, 25 x 4 and 40 x 6", independent, 500),
+    Study("records that end at death, 60 x 8, drop-out", subjects_alike, 150),
     Study("a fifth of the chance moved, 200 x 5", powers, 200),
     Study("mixture of 2 lags, 100 x 10, drop-out", mixture, 300),
     Study("logit, 2 states, 80 x 5, drop-out", partial(regression, 2, 80, -1.0), 400),

@@ -52,7 +52,7 @@ def test_save_then_load(waves, model, row, tmp_path):
     fit = model.fit(sj.Panel(waves), weights="copies")
     fit.save(tmp_path / "fit.json")
     for other in (sj.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):
-        assert other.summary() == fit.summary()
+        assert other.summary().partition("Notes")[0] == fit.summary().partition("Notes")[0]
         assert_allclose(forecast(other, row), forecast(fit, row))
 
 

@@ -79,6 +79,18 @@ def test_one_long_sequence_is_split_into_periods():
     assert "5 equal runs" in result.notes[0]
 
 
+def test_many_short_records_are_compared_by_simulated_paths():
+    def records(leaving, first):
+        chain = sj.DiscreteProcess({"a->b": leaving, "b->a": leaving})
+        return chain.simulate(1500, range(6), start="a", seed=first).eval(f"id = id + {first}")
+
+    alike, unlike = (pd.concat([records(0.3, 0), records(p, 2000)]) for p in (0.3, 0.5))
+    same, different = (sj.homogeneity_test(sj.Panel(f), by="id") for f in (alike, unlike))
+    assert "paths" in same.notes[0]
+    assert 0.01 < same.pvalue < 0.99
+    assert different.pvalue < 0.01
+
+
 def test_repeating_each_visit_adds_no_evidence_of_association(waves):
     once = waves[waves["time"] == 0]
     five = pd.concat([once.assign(time=time) for time in range(5)], ignore_index=True)

@@ -51,7 +51,9 @@ def order_test(
         return tally.reported(*_independence(tally, method, seed))
     older = tally.moves.histories(against, order + 1)[0]
     name = f"Test of order {order} against {against}" + " (the Markov property)" * (order == 1)
-    return tally.reported(tally.within_histories(order, older, name, method=method, seed=seed))
+    return tally.reported(
+        tally.within_histories(order, older, name, False, method=method, seed=seed)
+    )
 
 
 def independence_test(

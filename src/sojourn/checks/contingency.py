@@ -16,9 +16,12 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
 from sojourn.wording import choices
 
+Draw = Callable[[int, np.random.Generator], np.ndarray]  # given a number of replicates
+
 METHODS = ("auto", "chi-square", "simulated")
 _WORST_SIZE = 0.06  # a table is sparse if a nominal 5% test would reject more often than this
 _REPLICATES = (199, 4999)  # the fewest, for huge tables, and the usual number
+_BATCH, _PLAINLY_LARGE = 1000, 0.15
 _DRAWS = 4_000_000  # cells over all replicates, past which there are fewer replicates
 
 
@@ -29,7 +32,7 @@ class _Null:
     expected: np.ndarray
     df: int
     excess: float  # Williams' estimate of how far the mean of G2 lies above df
-    draw: Callable[[int, np.random.Generator], np.ndarray]
+    draw: Draw
 
 
 def independence(
@@ -139,11 +142,26 @@ def _tested(name: str, counts: np.ndarray, null: _Null, method: str, seed: Any) 
     if method == "chi-square" or not can_draw or (method == "auto" and not sparse):
         note = "The table is sparse, so the chi-square p-value may be far off."
         return replace(result, notes=(note,) * sparse)
-    replicates = int(np.clip(_DRAWS // np.count_nonzero(null.expected), *_REPLICATES))
-    simulated, how = simulated_pvalue(statistic, null.draw(replicates, np.random.default_rng(seed)))
+    draws = null_draws(null.draw, statistic, int(np.count_nonzero(null.expected)), seed)
+    simulated, how = simulated_pvalue(statistic, draws)
     note = "The table is sparse, so the p-value is simulated rather than read from chi-square."
     details = {"chi-square pvalue": pvalue, **details}
     return replace(result, pvalue=simulated, method=how, details=details, notes=(note,) * sparse)
+
+
+def null_draws(draw: Draw, statistic: float, cells: int, seed: Any) -> np.ndarray:
+    """Values of a statistic under the null, each costing so many `cells`.
+
+    A p-value that is plainly large needs fewer of them.
+    """
+    rng, fitting = np.random.default_rng(seed), max(_DRAWS // cells, 1)
+    replicates = int(np.clip(fitting, *_REPLICATES))
+    draws = np.empty(0)
+    while len(draws) < replicates:
+        draws = np.append(draws, draw(min(replicates - len(draws), fitting, _BATCH), rng))
+        if len(draws) >= _BATCH and (draws >= statistic).mean() > _PLAINLY_LARGE:
+            break
+    return draws
 
 
 def simulated_pvalue(statistic: float, draws: np.ndarray) -> tuple[float, str]:

@@ -56,7 +56,14 @@ class DiscreteProcess(MarkovProcess):
 
     @cached_property
     def flows(self) -> np.ndarray:
-        return np.asarray(self.matrices * (1 - np.eye(len(self.states))) / self.step)
+        flows = distinct(self.matrices) * (1 - np.eye(len(self.states))) / self.step
+        return np.broadcast_to(flows, self.matrices.shape)
+
+    def for_rows(self, n_rows: int) -> "DiscreteProcess":
+        """A process of one row as that many, which share its matrix in memory."""
+        process = DiscreteProcess(self.matrices, self.states, step=self.step)
+        process.matrices = np.broadcast_to(self.matrices, (n_rows, *self.matrices.shape[1:]))
+        return process
 
     def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
         values = self._stepped(initial, times, None)
@@ -82,7 +89,9 @@ class DiscreteProcess(MarkovProcess):
         total, last_gap = np.zeros(now.shape), -1
         for index, gap in enumerate(map(int, np.diff(steps, prepend=0))):
             if gap != last_gap:
-                power, series = _power(self.matrices, gap, None if discount is None else shrink)
+                power, series = _power(
+                    distinct(self.matrices), gap, None if discount is None else shrink
+                )
             if discount is not None:
                 total = total + self.step * shrink ** (steps[index] - gap) * (now @ series)
             now, last_gap = now @ power, gap
@@ -90,16 +99,16 @@ class DiscreteProcess(MarkovProcess):
         return values
 
     def stopped_at(self, targets: np.ndarray) -> "DiscreteProcess":
-        matrices = np.where(targets[:, None], np.eye(len(targets)), self.matrices)
-        return DiscreteProcess(matrices, self.states, step=self.step)
+        matrices = np.where(targets[:, None], np.eye(len(targets)), distinct(self.matrices))
+        return DiscreteProcess(matrices, self.states, step=self.step).for_rows(self.n_rows)
 
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         steps, size = steps_between(schedule, self.step), len(self.states)
-        bounds, after = self.matrices.cumsum(axis=2), np.tile(np.arange(size), (size, 1))
-        states, row = schedule.states.astype(np.int64), schedule.row.astype(np.int64)
-        absorbing = self._reach.sum(axis=1) == 1
+        bounds, after = distinct(self.matrices).cumsum(axis=2), np.tile(np.arange(size), (size, 1))
+        states, row = schedule.states.astype(np.int64), schedule.row.astype(np.int64) % len(bounds)
+        absorbing = ~distinct(self.flows).any(axis=(0, 2))
         walk_chain(bounds, after, absorbing, row, schedule.opens, steps, rng, states)
         return schedule.times.astype(float), states
 
@@ -107,7 +116,7 @@ class DiscreteProcess(MarkovProcess):
         """The period of each state's class; missing for a state that cannot be returned to."""
         from scipy.sparse.csgraph import shortest_path
 
-        possible = (self.matrices > 0).any(axis=0)
+        possible = np.asarray((self.matrices > 0).any(axis=0))
         periods = np.zeros(len(self.states), dtype=int)
         for members in self._classes:
             inside = possible[np.ix_(members, members)]
@@ -127,8 +136,10 @@ class DiscreteProcess(MarkovProcess):
 
         The diagonal is the chance of a return, where `passage_probabilities` has 1.
         """
-        ever = self.passage_probabilities().to_numpy()
-        return self._square(np.swapaxes(self.matrices @ ever, 0, 1))
+        each = np.eye(len(self.states))
+        matrix = self._only(self.matrices)
+        ever = np.transpose([self.stopped_at(e > 0).long_run_occupancy(each) @ e for e in each])
+        return self._square((matrix @ ever)[:, None])
 
     def first_passage(self, to: Any, times: Any, *, start: Any) -> pd.Series:
         """The chance that any of the states `to` is first occupied at each time after the start.
@@ -198,6 +209,11 @@ class DiscreteProcess(MarkovProcess):
             {name: table.reset_index() for name, table in tables.items()},
             notes=[cycles] * bool((periods[recurrent] > 1).any()),
         )
+
+
+def distinct(stack: np.ndarray) -> np.ndarray:
+    """The stack, or only its first matrix if all are that one in memory."""
+    return stack[:1] if stack.strides[0] == 0 else stack
 
 
 def _power(matrices: np.ndarray, count: int, shrink: float | None) -> tuple[np.ndarray, np.ndarray]:

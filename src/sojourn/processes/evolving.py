@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.errors import ModelError
 from sojourn.kernels.chain import walk_chain
-from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.discrete import DiscreteProcess, distinct
 from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process, Schedule, draw_states
 from sojourn.processes.steps import steps_between, whole_steps
@@ -21,7 +21,7 @@ Chances = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 _MOST_WAVES = 100_000
 _MOST_LIFE = 2_000  # waves to wait for everyone to be absorbed
 _MOST_HISTORIES = 3_000  # of a dense matrix between histories
-_GONE = 1e-13
+_GONE = 1e-11
 
 
 class _Wave(NamedTuple):
@@ -86,9 +86,12 @@ class EvolvingProcess(Process):
             raise ModelError("The chances change with time or duration, so no one matrix has them.")
         if size > _MOST_HISTORIES:
             raise ModelError(f"There are {size:,} histories; the limit is {_MOST_HISTORIES:,}.")
-        matrices = np.zeros((self.rows, size, size))
-        matrices[:, np.arange(size)[:, None], self.memory.after] = self.constant_chances
-        return DiscreteProcess(matrices, self.memory.names(self.states), step=self.step)
+        chances = distinct(self.constant_chances)
+        matrices = np.zeros((len(chances), size, size))
+        matrices[:, np.arange(size)[:, None], self.memory.after] = chances
+        return DiscreteProcess(matrices, self.memory.names(self.states), step=self.step).for_rows(
+            self.rows
+        )
 
     def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
         return self._at(initial, times, 0.0).occupancy
@@ -209,8 +212,10 @@ class EvolvingProcess(Process):
             row = np.where(np.roll(opens, -1), row, np.roll(row, -1))
         steps, stopped = steps_between(schedule, self.step), self.absorbing[last]
         if self.is_constant:
-            bounds, after = self.constant_chances.cumsum(axis=2), self.memory.after
-            walk_chain(bounds, after, stopped, row, opens, steps, rng, histories)
+            bounds = distinct(self.constant_chances).cumsum(axis=2)
+            walk_chain(
+                bounds, self.memory.after, stopped, row % len(bounds), opens, steps, rng, histories
+            )
         else:
             self._walk(schedule, row, steps, rng, histories)
         return schedule.times.astype(float), np.where(histories < 0, -1, last[histories])

@@ -5,7 +5,8 @@ import click
 
 import sojourn as sj
 from sojourn.cli import chain_options, options
-from sojourn.cli.output import fitted, show, show_fit
+from sojourn.cli.output import fitted
+from sojourn.cli.terms import show_with_answers, term_questions
 
 
 @click.command("transition-logit")
@@ -24,6 +25,7 @@ from sojourn.cli.output import fitted, show, show_fit
     options.flag("known_start", is_flag=True, help="For duration: records begin on entry."),
 )
 @click.option("--original", is_flag=True, help="Add the Muenz-Rubinstein form: 0->0 and 1->0.")
+@term_questions
 @options.fitting
 @options.as_json
 def command(
@@ -33,6 +35,7 @@ def command(
     chain: dict[str, Any],
     terms: dict[str, Any],
     original: bool,
+    questions: dict[str, Any],
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
@@ -45,16 +48,11 @@ def command(
     fit = fitted(
         sj.TransitionLogit(formula, **chain, **terms), sj.read_panel(file, **reading), fitting
     )
-    if not original:
-        return show_fit(fit, as_json)
-    from sojourn.summary import Summary
+    more = {}
+    if original:
+        from sojourn.summary import Summary
 
-    table = fit.muenz_rubinstein()
-    show_fit(fit, as_json, muenz_rubinstein=table)
-    if not as_json:
-        tables = {
-            f"Log odds of {fit.states[0]!r} at the next wave, with 95% limits": table.replace(
-                {"status": {"free": ""}}
-            )
-        }
-        show(f"\n{Summary('Muenz-Rubinstein form', tables=tables)}", False)
+        table = fit.muenz_rubinstein().replace({"status": {"free": ""}})
+        tables = {f"Log odds of {fit.states[0]!r} at the next wave, with 95% limits": table}
+        more["original"] = Summary("Muenz-Rubinstein form", tables=tables)
+    show_with_answers(fit, questions, as_json, **more)

@@ -16,7 +16,7 @@ from sojourn.saving import saved
 from sojourn.wording import listed, quoted
 
 _SAMPLED = 20_000  # transitions looked at to see how a covariate changes
-_STEADY = 0.15  # how far a clock's gain may stray, as with calendar months or rounded ages
+_STEADY = 0.35  # the spread of a clock's gains over their mean, as for ages in whole years
 _KEPT = 2**24  # cells of designs to keep, since an interval asks for each one many times
 
 
@@ -122,7 +122,7 @@ def read_timing(
         values = columns.numbers(pairs, name) if is_number else pd.factorize(column)[0] + 1.0
         before, after = np.where(is_number | (values > 0), values, np.nan).reshape(2, -1)
         gains = (after - before)[~np.isnan(after - before)]
-        if gains.any() and is_number and np.allclose(gains, gains.mean(), rtol=_STEADY, atol=0):
+        if gains.any() and is_number and gains.std() < _STEADY * abs(gains.mean()):
             clocks[name] = float(f"{gains.mean():.12g}")
         elif gains.any():
             varying.append(name)

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,9 +21,10 @@ from sojourn.models.chains.course import Course, Predictors, Timing
 from sojourn.models.chains.moves import Moves, run_lengths
 from sojourn.models.equations import Covariates
 from sojourn.models.states import History, StateFit
-from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.discrete import DiscreteProcess, distinct
 from sojourn.processes.evolving import EvolvingProcess
 from sojourn.processes.memory import Memory
+from sojourn.processes.process import Process
 from sojourn.wording import counted, quoted
 
 PREVIOUS = "previous_states"  # the optional covariate that gives the history before the start
@@ -68,36 +69,48 @@ class ChainFit(StateFit):
         return tuple(self.states[i] for i in np.flatnonzero(self.absorbing))
 
     @property
-    def needs_course(self) -> bool:
-        """Whether the process depends on more than one set of predictors for each row."""
+    def is_stepwise(self) -> bool:
         return True
 
     def covariates(self, newdata: Any) -> Covariates:
         return self._course(self.new_rows(newdata), self.timing)
 
-    def covariates_along(
-        self, table: Table, speeds: Mapping[str, float], changes: pd.DataFrame
-    ) -> Covariates | None:
-        if not self.needs_course:
-            return None
-        paces = {name: speed * self.step for name, speed in speeds.items()}
-        timing = replace(self.timing, clocks={**self.timing.clocks, **paces})
-        return self._course(table, timing, path=changes)
-
     def covariates_at(self, values: dict[str, Any]) -> Covariates:
         optional = [self.timing.duration, PREVIOUS if self.memory.order > 1 else None]
         super().covariates_at({k: v for k, v in values.items() if k not in optional})
-        if np.ndim(values.get(PREVIOUS)):
+        if np.ndim(values.get(PREVIOUS, "")):
             values = values | {PREVIOUS: ",".join(map(str, values[PREVIOUS]))}
         return self.covariates(values)
 
+    def stepwise(
+        self,
+        table: Table,
+        start_times: np.ndarray,
+        records: Panel | None,
+        speeds: Mapping[str, float],
+        path: pd.DataFrame | None,
+    ) -> Callable[[np.ndarray], Process]:
+        """The process for some rows, as a function of the coefficients.
+
+        Given their `records`, they go on from their last states and the time spent in the last.
+        """
+        timing, earlier = self.timing, None
+        if timing.time and start_times.any():
+            table = table.with_columns({timing.time: start_times})
+        if records is not None:
+            visits = StateFit.history_process(self, records).visits
+            table, earlier = self._with_past(table, records, visits)
+        paces = {name: speed * self.step for name, speed in speeds.items()}
+        course = self._course(
+            table, replace(timing, clocks={**timing.clocks, **paces}), earlier, path
+        )
+        return lambda coefficients: self.process_from(course.predictors(coefficients))
+
     def history_process(self, panel: Panel) -> History:
-        """Each subject goes on from their last states, and the time spent in the last."""
         visits = super().history_process(panel).visits
-        table, earlier = self._with_past(panel.table.take(visits), panel, visits)
-        course = self._course(table, self.timing, earlier)
+        process = self.stepwise(panel.table.take(visits), panel.times[visits], panel, {}, None)
         initial = np.eye(len(self.states))[self.seen_states(panel)[visits]]
-        return History(visits, lambda c: (self.process_from(course.predictors(c)), initial))
+        return History(visits, lambda coefficients: (process(coefficients), initial))
 
     def _with_past(
         self, table: Table, panel: Panel, visits: np.ndarray
@@ -125,7 +138,7 @@ class ChainFit(StateFit):
             earlier = self._earlier(table)
         for problem in self.unestimated:
             warnings.warn(problem.message, SojournWarning, stacklevel=1)
-        if not self.needs_course:
+        if not self.is_stepwise:
             return super().covariates(table)
         return Course(self.process_equations, self.estimate.keys, table, timing, earlier, path)
 
@@ -165,8 +178,8 @@ class ChainFit(StateFit):
             )
         if memory.order > 1 or not process.is_constant or self.timing.ahead:
             return process
-        by_state = process.constant_chances[:, np.argsort(memory.last)]
-        return DiscreteProcess(by_state, self.states, step=self.step)
+        by_state = distinct(process.constant_chances)[:, np.argsort(memory.last)]
+        return DiscreteProcess(by_state, self.states, step=self.step).for_rows(process.n_rows)
 
     def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
         """As for any model. For new subjects, covariates that advance do so in the result too."""

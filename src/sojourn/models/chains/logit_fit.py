@@ -21,7 +21,7 @@ class TransitionLogitFit(ChainFit):
 
     Keys are `from->to:term`, `older,from->to:term`, and `to state:term` for a shared effect. In
     predictions the time, `duration` (1 at the start unless given) and any covariate that gains
-    the same at every wave all advance. Other covariates keep the values given.
+    about the same at every wave all advance. Other covariates keep the values given.
     """
 
     references: np.ndarray  # for each history seen, the state that its odds are against
@@ -32,7 +32,7 @@ class TransitionLogitFit(ChainFit):
     ratio_name = "Odds ratios"
 
     @property
-    def needs_course(self) -> bool:
+    def is_stepwise(self) -> bool:
         timing = self.timing
         return bool(self.memory.order > 1 or timing.clocks or timing.duration or timing.ahead)
 

@@ -137,7 +137,7 @@ class Moves:
         """Each transition's kind of history over these lags, and the kinds seen, in order."""
         size, lags = len(self.states), np.arange(oldest, newest - 1, -1)
         kinds = np.zeros(len(self.ends), dtype=np.int64)
-        for lag in lags:
+        for lag in lags.tolist():
             kinds = renumbered(kinds * size + self.lagged(lag))
         example = np.empty(kinds.max() + 1, dtype=np.int64)
         example[kinds] = self.ends
