@@ -225,6 +225,38 @@ def test_predictions_equal_enumeration(order, random):
     np.testing.assert_allclose(np.bincount(drawn[:, 1:] @ [4, 2, 1]) / 20_000, chances, atol=0.012)
 
 
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_predictions_follow_the_waves(order):
+    model = sj.MarginalLogit(
+        "~ time + x", order=order, dependence="~ factor(time)" if order else "~ 1"
+    )
+    values = {
+        "Intercept": -1,
+        "time": 0.6,
+        "x": 0.5,
+        "log_psi": 1.3,
+        "log_psi:*": 0,
+        "log_psi2": 0.8,
+    }
+    fit = model.fit(sj.Panel(waves(20)), fixed=dict(list(values.items())[: (3, 5, 6)[order]]))
+    paths = np.array([(0, *rest) for rest in itertools.product((0, 1), repeat=3)])
+    theta = expit(-1 + 0.6 * np.arange(4) + 0.5 * np.array([0, 0, 2, 2]))
+    chances = np.array([chance_of(ys, theta, np.exp(1.3), np.exp(0.8), order) for ys in paths])
+    path = {"time": [0, 2], "x": [0, 2]}
+    table = fit.predict("occupancy", times=range(4), start=0, newdata={"time": 0}, path=path)
+    np.testing.assert_allclose(
+        table.query("state == '1'")["estimate"], chances @ paths / chances.sum()
+    )
+
+
+def test_nobody_changes_state():
+    frame = waves(60, missing=0).assign(state=lambda f: f["id"] % 3 == 0)
+    with pytest.warns(sj.SojournWarning) as caught:
+        fit = sj.MarginalLogit("~ x").fit(sj.Panel(frame))
+    assert (fit.problems[0].kind, fit.problems[0].params) == ("boundary", ("log_psi",))
+    assert "infinit" in str(caught[0].message)
+
+
 @pytest.mark.parametrize(("order", "random"), [(1, True), (2, False)])
 def test_simulate_then_recover(order, random):
     panel = sj.Panel(waves(1500, missing=0.1))

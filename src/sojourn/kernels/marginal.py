@@ -30,7 +30,7 @@ class Histories(NamedTuple):
     offsets: np.ndarray  # (waves + 1) into `windows`
     windows: np.ndarray
     design: np.ndarray  # (waves, coefficients): the three predictors' designs side by side
-    spans: np.ndarray  # (4): where each predictor's coefficients begin
+    spans: np.ndarray  # (4), unsigned: where each predictor's coefficients begin
 
 
 class _Scratch(NamedTuple):
@@ -61,8 +61,8 @@ def _table(first: float, second: float, psi: float) -> tuple[float, float, float
     p11 = 2 * psi * a * b / (1 + u * (a + b) + root)
     p00 = 2 * psi * not_a * not_b / (1 + u * (not_a + not_b) + root)
     s, t = a + not_b - psi * d, not_a + b + psi * d
-    p10 = 2 * a * not_b / (s + root) if s >= 0 else (root - s) / (2 * u)
-    p01 = 2 * not_a * b / (t + root) if t >= 0 else (root - t) / (2 * u)
+    p10 = (2 * a * not_b if s >= 0 else root - s) / (s + root if s >= 0 else 2 * u)
+    p01 = (2 * not_a * b if t >= 0 else root - t) / (t + root if t >= 0 else 2 * u)
     return (p01, p00, p11, p10) if flipped else (p00, p01, p10, p11)
 
 
@@ -83,39 +83,43 @@ def odds_ratio_tables(first: Any, second: Any, psi: Any) -> np.ndarray:
 
 
 @inlined
-def _log_cell(p: Any, cell: int) -> Any:
-    """Derivatives of a cell's log in the later log odds y, the earlier x, and log psi l.
+def _log_cell(table: Any, cell: int) -> Any:
+    """Derivatives of a cell's log in the later log odds y, the earlier x, and log psi s.
 
-    Returns those in y, x, l, yy, xy, xx, ly, lx and ll, then the earlier margin's two chances.
+    Returns those in y, x, s, yy, xy, xx, sy, sx and ss, then those in x and xx of the log of the
+    cell's row total. The table is turned to make the cell (1, 1), which spares any branching.
     """
-    a, not_a, b, not_b = p[2] + p[3], p[0] + p[1], p[1] + p[3], p[0] + p[2]
-    r = (1 / p[0], 1 / p[1], 1 / p[2], 1 / p[3])
-    h = 1 / (r[0] + r[1] + r[2] + r[3])
-    w0, w1, w2, w3 = h * r[0], h * r[1], h * r[2], h * r[3]
-    low, high = b * not_b * (r[2] + r[3]), b * not_b * (r[0] + r[1])
+    p0, p1, p2, p3 = table[cell ^ 3], table[cell ^ 2], table[cell ^ 1], table[cell]
+    x_sign, y_sign = (cell & 2) - 1.0, 2 * (cell & 1) - 1.0
+    a, not_a, b, not_b = p2 + p3, p0 + p1, p1 + p3, p0 + p2
+    r0, r1, r2, r3 = 1 / p0, 1 / p1, 1 / p2, 1 / p3
+    h = 1 / (r0 + r1 + r2 + r3)
+    w0, w1, w2, w3 = h * r0, h * r1, h * r2, h * r3
+    low, high = y_sign * b * not_b * (r2 + r3), y_sign * b * not_b * (r0 + r1)
     y = (-w0 * low, w1 * low, -w2 * high, w3 * high)
-    low, high = a * not_a * (r[1] + r[3]), a * not_a * (r[0] + r[2])
+    low, high = x_sign * a * not_a * (r1 + r3), x_sign * a * not_a * (r0 + r2)
     x = (-w0 * low, -w1 * high, w2 * low, w3 * high)
-    s = (w0, -w1, -w2, w3)
+    sign = x_sign * y_sign
+    s = (sign * w0, -sign * w1, -sign * w2, sign * w3)
     return (
-        y[cell],
-        x[cell],
-        s[cell],
-        _second(y, y, s, cell) + (not_b - b) * y[cell],
-        _second(x, y, s, cell),
-        _second(x, x, s, cell) + (not_a - a) * x[cell],
-        _second(s, y, s, cell),
-        _second(s, x, s, cell),
-        _second(s, s, s, cell),
-        a,
-        not_a,
+        y[3],
+        x[3],
+        s[3],
+        _second(y, y, w3) + y_sign * (not_b - b) * y[3],
+        _second(x, y, w3),
+        _second(x, x, w3) + x_sign * (not_a - a) * x[3],
+        _second(s, y, w3),
+        _second(s, x, w3),
+        _second(s, s, w3),
+        x_sign * not_a,
+        -a * not_a,
     )
 
 
 @inlined
-def _second(u: Any, v: Any, s: Any, cell: int) -> Any:
+def _second(u: Any, v: Any, share: float) -> Any:
     """A second derivative from first ones, by differentiating the definition of psi twice."""
-    return s[cell] * (u[0] * v[0] - u[1] * v[1] - u[2] * v[2] + u[3] * v[3]) - u[cell] * v[cell]
+    return share * (u[0] * v[0] - u[1] * v[1] - u[2] * v[2] + u[3] * v[3]) - u[3] * v[3]
 
 
 @subroutine
@@ -137,13 +141,13 @@ def _factor(work: Any, t: int, depth: int, window: int) -> None:
     """The derivatives of log P(outcome | the `depth` before it), into `slope[0]` and `curve`."""
     slope, curve, adjacent = work.slope, work.curve, work.tables[t, 0]
     if depth == 0:
-        yes, no = adjacent[1], adjacent[0]
-        slope[0, 0], curve[0, 0] = no if window & 1 else -yes, -yes * no
+        slope[0, 0] = (2 * window - 1) * adjacent[1 - window]
+        curve[0, 0] = -adjacent[0] * adjacent[1]
         return
     given, middle = window >> depth, window >> 1 & 1
     table = work.tables[t, 0 if depth == 1 else 1 + middle]
-    y, x, s, yy, xy, xx, sy, sx, ss, a, not_a = _log_cell(table, 2 * given + (window & 1))
-    x, xx = x + (-not_a if given else a), xx + a * not_a
+    y, x, s, yy, xy, xx, sy, sx, ss, row_x, row_xx = _log_cell(table, 2 * given + (window & 1))
+    x, xx = x - row_x, xx - row_xx
     if depth == 1:
         slope[0, 0], slope[0, 1], slope[0, 2] = y, x, s
         curve[0, 0], curve[1, 0], curve[1, 1] = yy, xy, xx
@@ -237,17 +241,30 @@ def _differentiate(
             path = paths[window] if last - first > 1 else after[window & mask]
             for c in range(size):
                 path[c] = before[window >> 1, c]
-            pair = 0
-            for i in range(N_LOCAL[depth]):
-                predictor, back = LOCALS[i]
-                slope, row = work.slope[0, i], data.design[wave - back]
-                for c in range(data.spans[predictor], data.spans[predictor + 1]):
-                    path[c] += slope * row[c]
-                for j in range(i + 1):
-                    curves[pair, wave] += posterior[k - base] * work.curve[i, j]
-                    pair += 1
+            # A constant number of locals in each call lets the compiler unroll the loops.
+            if depth == 0:
+                _add_factor(data, wave, 1, posterior[k - base], work, path, curves)
+            elif depth == 1:
+                _add_factor(data, wave, 3, posterior[k - base], work, path, curves)
+            else:
+                _add_factor(data, wave, 6, posterior[k - base], work, path, curves)
         if last - first > 1:
             _merge(data.windows[first:last], mask, first - base, work, after, spread)
+
+
+@inlined
+def _add_factor(
+    data: Any, wave: int, n_local: int, weight: float, work: Any, score: Any, curves: Any
+) -> None:
+    """Carry the factor's gradient to the coefficients, and add its weighted Hessian."""
+    at = np.uint64(wave)
+    for i in range(n_local):
+        predictor, back = LOCALS[i]
+        slope, row = work.slope[0, i], np.uint64(wave - back)
+        for c in range(data.spans[predictor], data.spans[predictor + 1]):
+            score[c] += slope * data.design[row, c]
+        for j in range(i + 1):
+            curves[i * (i + 1) // 2 + j, at] += weight * work.curve[i, j]
 
 
 @subroutine

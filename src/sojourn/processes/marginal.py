@@ -1,12 +1,26 @@
 """The process that a marginal model implies: a chain on recent history, mixed over intercepts."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.evolving import EvolvingProcess
+from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process, Schedule, draw_states
+
+_PAIRS = ("00", "01", "10", "11")
+
+
+class Predictors(Protocol):
+    """A model's predictors in some rows, each so many waves on from its start."""
+
+    def log_odds(self, rows: np.ndarray, waves: np.ndarray) -> np.ndarray: ...
+
+    def dependence(self, rows: np.ndarray, waves: np.ndarray) -> np.ndarray:
+        """Log psi and log psi2, as (2, rows). A wave that ends a pair is never the start."""
 
 
 def odds_of(log_odds: np.ndarray) -> np.ndarray:
@@ -35,9 +49,17 @@ def intercept_nodes(sd: float) -> tuple[np.ndarray, np.ndarray]:
     return sd * z, weights / weights.sum()
 
 
+def _pair_moves(log_odds: np.ndarray, log_psi: np.ndarray, log_psi2: np.ndarray) -> np.ndarray:
+    """Chances (..., 4, 4) between pairs of states, from three waves' odds and two pairs' psi."""
+    odds, psi = odds_of(log_odds), odds_of(log_psi)
+    before, after = odds_ratio_tables(odds[:2], odds[1:], psi)
+    chances = second_order_chances(before, after, odds_of(log_psi2))
+    return (chances[..., None, :] * np.eye(2)[:, :, None]).reshape(*before.shape[:-2], 4, 4)
+
+
 @dataclass(frozen=True, eq=False)
 class MarginalProcess(Process):
-    """Two states at constant covariates, where the current state is not all that matters.
+    """Two states, where the current one is not all that matters or the covariates move on.
 
     `chain` has a row for each row and intercept, and its states are pairs of the last and the
     current state. `unseen` (rows, intercepts, last, current) is their chance given the current
@@ -45,25 +67,47 @@ class MarginalProcess(Process):
     """
 
     states: tuple[str, ...]
-    chain: DiscreteProcess
+    chain: DiscreteProcess | EvolvingProcess
     unseen: np.ndarray
 
     @classmethod
     def of(
-        cls, states: tuple[str, ...], predictors: np.ndarray, sd: float, step: float
+        cls,
+        states: tuple[str, ...],
+        at: Predictors,
+        n_rows: int,
+        sd: float,
+        step: float,
+        by_wave: bool,
     ) -> "MarginalProcess":
-        """`predictors` (3, rows) are the log odds, log psi and log psi2."""
+        """`by_wave` says whether the predictors change.
+
+        The wave before the start is given the start's prevalence. That choice is immaterial, as
+        the last state is summed out before it is ever seen.
+        """
         shifts, weights = intercept_nodes(sd)
-        odds, (psi, psi2) = (
-            odds_of(predictors[0, :, None] + shifts),
-            odds_of(predictors[1:, :, None]),
+
+        def chances(lifted: np.ndarray, waves: np.ndarray, _: Any = None) -> np.ndarray:
+            rows, nodes = np.divmod(lifted, len(shifts))
+            cases, back = np.unique(waves * n_rows + rows, return_inverse=True)
+            waves, rows = np.divmod(cases, n_rows)
+            margins = np.array([at.log_odds(rows, np.maximum(waves + k, 0)) for k in (-1, 0, 1)])
+            before, after = (at.dependence(rows, np.maximum(waves + k, 1)) for k in (0, 1))
+            log_psi = np.array([before[0], after[0]])
+            return _pair_moves(margins[:, back] + shifts[nodes], log_psi[:, back], after[1, back])
+
+        rows, start = np.arange(n_rows), np.zeros(n_rows, dtype=int)
+        odds = odds_of(at.log_odds(rows, start)[:, None] + shifts)
+        psi = odds_of(at.dependence(rows, start + 1)[0, :, None])
+        joint = odds_ratio_tables(odds, odds, psi) * weights[:, None, None]
+        unseen, size = joint / joint.sum(axis=(1, 2), keepdims=True), odds.size
+        if not by_wave:
+            matrices = chances(np.arange(size), np.zeros(size, dtype=int))
+            return cls(states, DiscreteProcess(matrices, _PAIRS, step=step), unseen)
+        memory, never = Memory.of(np.arange(4)[:, None], np.ones(4), 4), np.zeros(4, dtype=bool)
+        return cls(
+            states, EvolvingProcess(_PAIRS, memory, chances, never, size, step, True), unseen
         )
-        pairs = odds_ratio_tables(odds, odds, psi)
-        chances = second_order_chances(pairs, pairs, psi2).reshape(-1, 2, 2, 1, 2)
-        matrices = (chances * np.eye(2)[:, :, None]).reshape(-1, 4, 4)
-        joint = pairs * weights[:, None, None]
-        unseen = joint / joint.sum(axis=(1, 2), keepdims=True)
-        return cls(states, DiscreteProcess(matrices, step=step), unseen)
 
     def __repr__(self) -> str:
         return f"<MarginalProcess: states {', '.join(self.states)}, step {self.step:g}>"
@@ -73,7 +117,7 @@ class MarginalProcess(Process):
         return len(self.unseen)
 
     @property
-    def step(self) -> float:
+    def step(self) -> float:  # type: ignore[override]
         return self.chain.step
 
     def _lifted(self, initial: np.ndarray) -> np.ndarray:

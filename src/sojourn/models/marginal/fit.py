@@ -1,15 +1,26 @@
 """A fitted marginal model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn.data.panel import Panel
+from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.links import LINKS
 from sojourn.kernels.marginal import odds_ratio_tables
+from sojourn.models.chains.course import Timing
+from sojourn.models.equations import Covariates
+from sojourn.models.marginal.course import (
+    LOG_PSI,
+    LOG_PSI2,
+    LOG_VAR,
+    MarginalCourse,
+    WavePredictors,
+)
 from sojourn.models.risks import RiskFit
 from sojourn.models.states import History, StateFit
 from sojourn.processes.discrete import DiscreteProcess
@@ -22,8 +33,8 @@ from sojourn.processes.marginal import (
 )
 from sojourn.processes.process import Process
 from sojourn.saving import saved
+from sojourn.wording import listed
 
-LOG_PSI, LOG_PSI2, LOG_VAR = "log_psi", "log_psi2", "log_var"
 _MEANINGS = {
     LOG_PSI: ("odds ratio of adjacent waves", 1.0),
     LOG_PSI2: ("odds ratio two waves apart, given the one between", 1.0),
@@ -37,10 +48,11 @@ class MarginalFit(StateFit, RiskFit):
     """`params` are log odds of `states[1]` by term, then `log_psi`, `log_psi2` and `log_var`.
 
     `risk` gives the prevalence at any covariates. `process` and `predict` look ahead from a known
-    state with the covariates held constant. All three average over any random intercept.
+    state; the time, and any covariate that gains the same at every wave, then advance. All three
+    average over any random intercept.
     """
 
-    step: float
+    timing: Timing
 
     title = "Marginal logistic model"
     ratio_name = "Odds ratios"
@@ -53,17 +65,49 @@ class MarginalFit(StateFit, RiskFit):
     def _is_chain(self) -> bool:
         return self.model.order < 2 and not self.model.random_intercept
 
-    def _stacked(self, predictors: dict[str, np.ndarray]) -> tuple[np.ndarray, float]:
-        """The log odds, log psi and log psi2 of each row, and the intercept's deviation."""
-        zeros = np.zeros_like(predictors[""])
-        sd = float(odds_of(predictors[LOG_VAR][0] / 2)) if LOG_VAR in predictors else 0.0
-        return np.array([predictors.get(name, zeros) for name in ("", LOG_PSI, LOG_PSI2)]), sd
+    @property
+    def step(self) -> float:
+        return self.timing.step
+
+    @property
+    def absorbing_states(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def is_stepwise(self) -> bool:
+        return True
+
+    @property
+    def advancing_columns(self) -> tuple[str, ...]:
+        return tuple(self.timing.clocks)
+
+    def covariates(self, newdata: Any) -> Covariates:
+        return MarginalCourse(
+            self.equations, self.estimate.keys, self.new_rows(newdata), self.timing
+        )
+
+    def stepwise(
+        self,
+        table: Table,
+        start_times: np.ndarray,
+        records: Panel | None,
+        speeds: Mapping[str, float],
+        path: pd.DataFrame | None,
+    ) -> Callable[[np.ndarray], Process]:
+        paces = {name: speed * self.step for name, speed in speeds.items()}
+        timing = replace(self.timing, clocks={**self.timing.clocks, **paces})
+        if timing.time and start_times.any():
+            table = table.with_columns({timing.time: start_times})
+        course = MarginalCourse(self.equations, self.estimate.keys, table, timing, path)
+        return lambda coefficients: self.process_from(course.predictors(coefficients))
 
     def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
-        stacked, sd = self._stacked(predictors)
-        if not self._is_chain:
-            return MarginalProcess.of(self.states, stacked, sd, self.step)
-        odds, psi, _ = odds_of(stacked)
+        at = WavePredictors.of(predictors)
+        if at.by_wave or not self._is_chain:
+            sd = float(np.exp(min(at.log_var, 100.0) / 2))
+            return MarginalProcess.of(self.states, at, at.n_rows, sd, self.step, at.by_wave)
+        rows = np.arange(at.n_rows)
+        odds, psi = odds_of(at.log_odds(rows, 0 * rows)), odds_of(at.dependence(rows, 0 * rows)[0])
         matrices = by_row(odds_ratio_tables(odds, odds, psi))
         return DiscreteProcess(matrices, self.states, step=self.step)
 
@@ -73,7 +117,7 @@ class MarginalFit(StateFit, RiskFit):
         return np.asarray(sum(w * LINKS["logit"].natural(log_odds + v) for v, w in nodes))
 
     def history_process(self, panel: Panel) -> History:
-        if not self._is_chain:
+        if not self._is_chain and len(self.usable_visits(panel)) > panel.n_subjects:
             raise ModelError(
                 "A marginal model predicts from subjects' own records only at order 0 or 1 with "
                 "no random intercept. Give start= and newdata= instead."
@@ -84,14 +128,19 @@ class MarginalFit(StateFit, RiskFit):
         """Draw every outcome of a panel anew (by default the fitted one), the first included.
 
         Covariates and missing waves stay as they are. With `times=` and `start=`, new subjects
-        keep constant covariates, as for any model of states.
+        start from a known state, as for any model of states.
         """
         if isinstance(like, int) or set(options) - {"seed"}:
+            if self.timing.clocks and options.get("times") is not None:
+                raise ModelError(
+                    f"{listed(self.timing.clocks)} must advance with the waves. Pass a Panel with "
+                    "the new subjects' waves and covariates, and any states in it."
+                )
             return super().simulate(like, **options)
         rng = np.random.default_rng(options.get("seed"))
         panel = self.fitted_from("Simulating the fitted waves").data if like is None else like
         step = self.step if like is not None else self.model.step
-        records, _ = self.model.records(panel, self.seen_states(panel), step)
+        records = self.model.records(panel, self.seen_states(panel), step)[0]
         position = records.position
         # The dependence formula has seen only waves that end a pair.
         stacked = np.zeros((3, len(position)))

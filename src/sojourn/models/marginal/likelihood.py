@@ -10,10 +10,11 @@ import numpy as np
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood
 from sojourn.estimation.rows import pool
-from sojourn.kernels.marginal import LOCALS, N_LOCAL, Histories, subject_logliks
+from sojourn.kernels.marginal import LOCALS, Histories, subject_logliks
 from sojourn.models.marginal.records import Records
 
-_WAVES = 4096  # in a part; an eighth as many with a random intercept
+_WAVES = 8192  # in a part; an eighth as many with a random intercept
+_PAIRS = [(i, j) for i in range(len(LOCALS)) for j in range(i + 1)]
 _LARGEST_LOG_VAR = 9.0  # the grid grows with the standard deviation, which is 90 here
 
 
@@ -48,10 +49,9 @@ class Subjects:
         total = float(weights[counted] @ loglik[counted])
         if order == 0:
             return Derivatives(total, np.empty(0), np.empty(0))
-        half = spread - np.diag(np.diag(spread) / 2)
+        half = spread - np.diag(spread.diagonal() / 2)
         spans, n = self._spans, self.design.shape[1]
-        pairs = zip(*np.tril_indices(N_LOCAL[self.histories.order]), curves, strict=True)
-        for i, j, curve in pairs:
+        for (i, j), curve in zip(_PAIRS, curves, strict=False):
             (left, i_back), (right, j_back) = LOCALS[i], LOCALS[j]
             skip = max(i_back, j_back)  # a subject's first waves have no such term
             weighted = self.design[spans[right], skip - j_back : n - j_back] * curve[skip:]
@@ -69,7 +69,7 @@ def marginal_likelihood(
 ) -> Likelihood:
     """`designs` has the whitened design of each predictor, for every wave."""
     design, outcomes, starts = np.concatenate(designs), records.outcomes, records.starts
-    spans = np.cumsum([0, *map(len, designs[: order + 1]), *[0] * (2 - order)])
+    spans = np.cumsum([0, *map(len, designs[: order + 1]), *[0] * (2 - order)], dtype=np.uint64)
     position, kinds = records.position, None
     start = _start(layout, designs[0], outcomes, position, order)
     if (pooled := _pooled(records, position, design)) is not None:

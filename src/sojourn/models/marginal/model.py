@@ -11,15 +11,22 @@ from sojourn.data.formula import parse
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, as_step
 from sojourn.errors import DataError, ModelError
+from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
+from sojourn.estimation.problems import Problem
+from sojourn.models.chains.course import Timing, read_timing
+from sojourn.models.chains.moves import Moves
 from sojourn.models.equations import Designs, Equation, formula_columns
-from sojourn.models.marginal.fit import LOG_PSI, LOG_PSI2, LOG_VAR, MarginalFit
+from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR
+from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.likelihood import marginal_likelihood
 from sojourn.models.marginal.records import FILLS, Records, records_of
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, canonical, checksum
 from sojourn.saving import saved
 from sojourn.wording import choices
+
+_SAMPLED = 2000  # pairs of waves looked at to see how a covariate changes
 
 
 @saved
@@ -62,21 +69,31 @@ class MarginalLogit(Model[MarginalFit]):
 
     def records(
         self, panel: Panel, outcomes: np.ndarray, step: float | None
-    ) -> tuple[Records, float]:
-        """The panel as runs of waves, and the time between them. Order 0 takes any times."""
-        waves = Waves.of(panel, step) if self.order else None
+    ) -> tuple[Records, Timing]:
+        """The panel as runs of waves, and how its covariates move on. Order 0 takes any times."""
         columns = formula_columns([self.formula, self.dependence])
-        records = records_of(panel, outcomes, columns, waves, self.fill)
-        if waves is None:
-            return records, step or 1.0
-        return replace(records, notes=(*waves.notes, *records.notes)), waves.step
+        try:
+            waves = Waves.of(panel, step)
+        except DataError:
+            if self.order:
+                raise
+            time = next((c for c in columns if panel.table.resolve(c) == panel.time), None)
+            timing = Timing(step or 1.0, panel.time_unit, {time: step or 1.0} if time else {}, time)
+            return records_of(panel, outcomes, columns, None, self.fill), timing
+        records = records_of(panel, outcomes, columns, waves if self.order else None, self.fill)
+        ends = np.flatnonzero(waves.follows)
+        moves = Moves(
+            waves, panel.states, None, outcomes, ends[:: 1 + len(ends) // _SAMPLED], (), ()
+        )
+        timing, notes = read_timing(moves, dict.fromkeys(columns, np.ones(2, bool)), None, False)
+        return replace(records, notes=(*waves.notes, *records.notes, *notes)), timing
 
     def prepare(self, data: Any) -> Prepared[MarginalFit]:
         panel = as_panel(data)
         outcomes, states = as_binary(
             panel.table, panel.state, panel.codes, panel.states, self.event
         )
-        records, step = self.records(panel, outcomes, self.step)
+        records, timing = self.records(panel, outcomes, self.step)
         self._check(records)
         blocks = [Designs.of({"": self.formula}, records.table, "odds")]
         size = len(records.outcomes)
@@ -97,7 +114,7 @@ class MarginalLogit(Model[MarginalFit]):
             Sample(n_subjects, len(subject), "outcomes", responses, records.notes, records.dropped),
             panel.table.take(records.visits),
             subject,
-            partial(MarginalFit, states=states, step=step),
+            partial(_result, records, states=states, timing=timing),
         )
 
     def _check(self, records: Records) -> None:
@@ -108,8 +125,7 @@ class MarginalLogit(Model[MarginalFit]):
                 f"This model needs subjects with {needed + 1} or more outcomes, and none has more "
                 f"than {most}. Use a lower order, and no random intercept for single outcomes."
             )
-        within = np.diff(records.subject[seen]) == 0
-        if self.random_intercept and not np.diff(records.outcomes[seen])[within].any():
+        if self.random_intercept and not records.changes.any():
             raise DataError(
                 "Nobody ever changes state, so the random intercept's variance is infinite. The "
                 "data hold one outcome for each subject: fit Logistic to their first rows."
@@ -127,6 +143,25 @@ class MarginalLogit(Model[MarginalFit]):
             (replace(designs.predictors[0], keys=keys),),
             (matrix,),
         )
+
+
+def _result(records: Records, *, estimate: Estimate, **fields: Any) -> MarginalFit:
+    """Explains a fit that ran along the crease that the likelihood has at an infinite psi."""
+    if not estimate.converged and LOG_PSI in estimate.keys:
+        changes = records.changes
+        if changes.all() or not changes.any():
+            finding = (
+                "Everybody changes state at every wave"
+                if changes.all()
+                else "Nobody ever changes state"
+            )
+            message = (
+                f"{finding}, so psi is {'0' if changes.all() else 'infinite'} and later waves add "
+                "nothing to the first. Fit Logistic to each subject's first row."
+            )
+            problem = Problem("boundary", (LOG_PSI,), message)
+            estimate = replace(estimate, problems=(problem, *estimate.problems))
+    return MarginalFit(estimate=estimate, **fields)
 
 
 def _constant(key: str, quantity: str, matrix: np.ndarray) -> Designs:

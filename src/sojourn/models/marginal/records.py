@@ -35,6 +35,12 @@ class Records:
         """How many of the same subject's waves come before each."""
         return np.arange(len(self.outcomes)) - np.repeat(self.starts[:-1], np.diff(self.starts))
 
+    @property
+    def changes(self) -> np.ndarray:
+        """Whether each outcome but a subject's first differs from their last one seen."""
+        seen = self.outcomes >= 0
+        return np.asarray(np.diff(self.outcomes[seen]) != 0)[np.diff(self.subject[seen]) == 0]
+
 
 def records_of(
     panel: Panel, outcomes: np.ndarray, columns: Sequence[str], waves: Waves | None, fill: str
