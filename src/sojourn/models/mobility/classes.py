@@ -154,9 +154,9 @@ class Records:
         return Joint((top + np.log(total))[:, 0], posterior, classes, cells, slopes, curvatures)
 
 
-def tally(owner: np.ndarray, spans: np.ndarray, shape: tuple[int, int]) -> Any:
-    """The `counts` of `Records`, from each interval's subject (in order) and span."""
+def tally(lengths: np.ndarray, spans: np.ndarray, n_spans: int) -> Any:
+    """The `counts` of `Records`, from each subject's number of intervals and each one's span."""
     from scipy.sparse import csr_array
 
-    bounds = np.append(0, np.cumsum(np.bincount(owner, minlength=shape[0])))
-    return csr_array((np.ones(len(spans)), spans, bounds), shape)
+    bounds = np.append(0, np.cumsum(lengths))
+    return csr_array((np.ones(len(spans)), spans, bounds), (len(lengths), n_spans))

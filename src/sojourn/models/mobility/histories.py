@@ -59,20 +59,24 @@ class Histories:
         return cls(panel, motion, spans, begin, notes, dropped)
 
     @cached_property
+    def owner(self) -> np.ndarray:
+        """Each interval's subject, as their code in the panel."""
+        return np.asarray(self.panel.subject[self.begin])
+
+    @cached_property
     def opens(self) -> np.ndarray:
         """Each subject's first interval."""
-        return np.flatnonzero(np.diff(self.panel.subject[self.begin], prepend=-1))
+        return np.flatnonzero(np.append(True, self.owner[1:] != self.owner[:-1]))
 
     @cached_property
     def subjects(self) -> np.ndarray:
-        """Each subject's code in the panel."""
-        return np.asarray(self.panel.subject[self.begin[self.opens]])
+        """The codes of those who have an interval."""
+        return np.asarray(self.owner[self.opens])
 
     @cached_property
-    def owner(self) -> np.ndarray:
-        """Each interval's subject, as a position in `subjects`."""
-        lengths = np.diff(self.opens, append=len(self.begin))
-        return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    def lengths(self) -> np.ndarray:
+        """Each subject's number of intervals."""
+        return np.diff(self.opens, append=len(self.begin))
 
     @cached_property
     def moved(self) -> np.ndarray:
@@ -103,4 +107,5 @@ def spans_between(
             f"is {_LONGEST_GAP:,}. Correct the time, or use ContinuousMoverStayer."
         )
     exact = np.isin(motion.states, motion.exact_entry)
-    return Spans(gaps, first, last, exact[last] & (first != last))
+    entered = exact[last] & (first != last) if exact.any() else np.zeros(len(gaps), dtype=bool)
+    return Spans(gaps, first, last, entered)

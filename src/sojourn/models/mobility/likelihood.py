@@ -90,29 +90,44 @@ def mixture_likelihood(
     The intervals of known movers are independent, so they are pooled across subjects. What is
     left of such a subject is the chance of being a mover.
     """
-    motion, spans, owner = histories.motion, histories.spans, histories.owner
+    motion, spans = histories.motion, histories.spans
     layout = Layout([*designs.predictors, *(terms.predictors if terms else ())])
     columns = [row for matrix in designs.matrices for row in matrix if np.ptp(row)]
-    pair = spans.first * len(motion.states) + spans.last  # which also settles an exact entry
-    examples, kinds = pool([spans.gaps, pair, *columns]) or (np.arange(len(owner)),) * 2
+    examples, kinds = _distinct(spans, len(motion.states), columns, isinstance(motion, Stepwise))
     pooled = _Kinds(layout, motion, spans.take(examples), designs, examples)
 
-    apart = known[owner]
+    apart = np.repeat(known, histories.lengths)
     alone = kinds[apart]
     parts, order = pooled.row_parts(np.flatnonzero(np.bincount(alone)))
     place = np.zeros(len(examples), dtype=np.int32)
     place[order] = np.arange(len(order))
-    units, records = histories.subjects[owner[apart]], place[alone]
-    some = np.flatnonzero(apart) if apart.any() else np.arange(len(owner))
-    levels = motion.crude(spans.take(some[:: 1 + len(some) // 200_000]))
+    units, records = np.repeat(histories.subjects, histories.lengths * known), place[alone]
+    typical = alone if len(alone) else kinds
+    levels = motion.crude(pooled.spans.take(typical[:: 1 + len(typical) // 50_000]))
     start = Layout(designs.predictors).flat_start(levels)
     if terms is not None:
-        mixed, of_subject = pooled.mixture_parts(terms, owner[~apart], kinds[~apart], known)
+        mixed, of_subject = pooled.mixture_parts(
+            terms, histories.lengths * ~known, kinds[~apart], known
+        )
         parts += mixed
         units = np.concatenate([units, histories.subjects])
         records = np.concatenate([records, (len(order) + of_subject).astype(np.int32)])
         start = np.concatenate([start, terms.start])
     return Likelihood(layout, parts, units, start, records)
+
+
+def _distinct(
+    spans: Spans, n_states: int, columns: list[np.ndarray], whole: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """One interval of each kind, and each one's kind. Gaps may be known to be `whole` numbers."""
+    rows = np.arange(len(spans.gaps), dtype=np.int32)
+    pair = spans.first * n_states + spans.last  # which also settles an exact entry
+    if columns or not whole:
+        return pool([spans.gaps, pair, *columns]) or (rows, rows)
+    cell = spans.gaps.astype(np.int32) * n_states**2 + pair
+    example = np.full(cell.max() + 1, -1, dtype=np.int32)
+    example[cell] = rows
+    return example[example >= 0], (np.cumsum(example >= 0, dtype=np.int32) - 1)[cell]
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,15 +176,15 @@ class _Kinds:
         return parts, np.concatenate(order)
 
     def mixture_parts(
-        self, terms: ClassTerms, owner: np.ndarray, kinds: np.ndarray, known: np.ndarray
+        self, terms: ClassTerms, lengths: np.ndarray, kinds: np.ndarray, known: np.ndarray
     ) -> tuple[list[Part], np.ndarray]:
         """Parts for whole subjects, with alike ones pooled, and each subject's record."""
-        n = len(known)
+        counts = tally(lengths, kinds, len(self.examples))
         # Sums of random tags tell apart the sets of intervals, but for a chance of 2^-64 or so.
         tags = np.random.default_rng(0).integers(2**32, size=(2, len(self.examples))).astype(float)
-        sums = [np.bincount(owner, tag[kinds], n) for tag in tags]
-        examples, records = pool([*sums, *terms.columns]) or (np.arange(n),) * 2
-        counts = tally(owner, kinds, (n, len(self.examples)))[examples]
+        sums = [counts @ tag for tag in tags]
+        examples, records = pool([*sums, *terms.columns]) or (np.arange(len(known)),) * 2
+        counts = counts[examples]
         counts.sum_duplicates()
 
         wiring, matrices = self._wired()

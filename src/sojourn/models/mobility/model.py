@@ -94,7 +94,7 @@ class _Mixture(Model[Result]):
             equations,
             histories.sample(notes),
             table,
-            panel.subject[histories.begin],
+            histories.owner,
             partial(result, states=motion.states, motion=motion, time_unit=panel.time_unit),
             warnings=tuple(note for note in notes if note.startswith(_GUESSED)),
         )

@@ -66,7 +66,7 @@ class Posterior:
         moving = fit.moving(self._moves.predictors(coefficients))
         examples, kinds = pool([*spans[:3], *moving]) or (np.arange(len(owner)),) * 2
         spans, moving = spans.take(examples), moving[:, examples]
-        counts = tally(owner, kinds, (n, len(examples)))
+        counts = tally(np.bincount(owner, minlength=n), kinds, len(examples))
         everyone = Records(fit.motion, spans, counts)
         load, moves = everyone.load(moving), everyone.most_moves
         chances = []

@@ -66,8 +66,12 @@ class PopulationProcess(Process):
         opens = schedule.opens
         gaps = np.where(opens, 0.0, np.diff(schedule.times, prepend=0.0))
         moves = rng.poisson(self.form.intensities(gaps, np.cumsum(opens) - 1, rng))
-        by_move = schedule._replace(times=np.cumsum(moves, dtype=float))
-        return schedule.times.astype(float), self.chain.sample(by_move, rng, exact)[1]
+        # The chain's clock counts moves, so a visit with none repeats the one before.
+        by_move, new = schedule._replace(times=np.cumsum(moves, dtype=float)), opens | (moves > 0)
+        states = self.chain.sample(Schedule(*(column[new] for column in by_move)), rng, exact)[1]
+        states = states[np.cumsum(new) - 1]
+        absorbed = np.roll(self.per_move.diagonal()[states] == 1, 1) & ~opens
+        return schedule.times.astype(float), np.where(absorbed & ~new, -1, states)
 
 
 def _require_finite(times: np.ndarray) -> None:

@@ -43,7 +43,7 @@ def plot_diagonal(table: pd.DataFrame, states: Any = None, *, ax: Any = None) ->
         panel.vlines(rows["time"], rows["lower"], rows["upper"], color=style.INK, linewidth=0.8)
         panel.plot(rows["time"], rows["observed"], "o", color=style.INK, markersize=3.5)
         panel.set(ylim=(0, 1.02), xlim=(0, None))
-        panel.set_title(style.text(state, 28, 2), loc="left", fontsize="medium")
+        panel.set_title(style.text(f"From {state}", 28, 2), loc="left", fontsize="medium")
     handles = [Line2D([], [], color=style.INK, marker="o", linestyle="", markersize=3.5)]
     handles += [Line2D([], [], **look) for look in looks]
     labels = "Time since entry", "Share in their first state"
@@ -93,7 +93,8 @@ def plot_counts(fits: Any, *, ax: Any = None) -> Any:
     ax.set_yscale("function", functions=(lambda y: np.sqrt(np.maximum(y, 0)), np.square))
     ax.set_ylim(0, None)
     top = ax.get_ylim()[1]
-    ax.set_yticks([float(f"{top * share**2:.1g}") for share in (0, 0.1, 0.25, 0.5, 0.8)])
+    ax.set_yticks(sorted({float(f"{top * (k / 8) ** 2:.1g}") for k in range(8)}))
+    ax.set_ylim(0, top)
     ticks = MaxNLocator(integer=True).tick_values(0, starts[-1])
     ticks = ticks[(ticks >= 0) & (ticks < 0.94 * starts[-1])]
     ax.set_xticks([*ticks, middles[-1]], [*(f"{t:.0f}" for t in ticks), f"{starts[-1]}+"])
