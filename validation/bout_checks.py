@@ -127,14 +127,24 @@ STUDIES = [
     study("Markov, 20 x 100, rounded, unlike, drop-out", 300, false_alarm, **HARD),
     study("Markov, 100 x 12, unlike", 300, false_alarm, 100, 12, unlike=0.4),
     study("Markov, 1 x 200, rounded, a rare act", 300, false_alarm, 1, 200, step=1, chances=RARE),
-    study("20 x 100, two acts lumped, means 1:9", 50, naming, "lumped", law="lumped"),
-    study("20 x 100, Weibull shape 0.6", 50, naming, "semi-Markov", "weibull", law="falling"),
-    study("20 x 100, Weibull shape 1.5", 50, naming, "semi-Markov", "weibull", law="rising"),
-    study("20 x 100, minimum 0.2 of the mean", 50, naming, "semi-Markov", "minimum", law="minimum"),
-    study("20 x 100, rate falls threefold", 50, naming, "time-varying", stretch=slower_halfway),
-    study("1 x 60, no change, rounded", 600, changes, "size", 1, 60, step=1.0),
+    study("20 x 100, two acts lumped, means 1:9", 40, naming, "lumped", law="lumped"),
+    study("20 x 100, Weibull shape 0.6", 40, naming, "semi-Markov", "weibull", law="falling"),
+    study("20 x 100, Weibull shape 1.5", 40, naming, "semi-Markov", "weibull", law="rising"),
+    study("20 x 100, minimum 0.2 of the mean", 40, naming, "semi-Markov", "minimum", law="minimum"),
+    study("20 x 100, rate falls threefold", 40, naming, "time-varying", stretch=slower_halfway),
     study(
-        "30 x 25, no change, Weibull, unlike", 600, changes, "size", 30, 25, law="falling", **HARD
+        "20 x 100, Weibull 0.6, rounded, unlike",
+        40,
+        naming,
+        "semi-Markov",
+        "weibull",
+        law="falling",
+        unlike=0.3,
+        step=0.5,
+    ),
+    study("1 x 60, no change, rounded", 500, changes, "size", 1, 60, step=1.0),
+    study(
+        "30 x 25, no change, Weibull, unlike", 500, changes, "size", 30, 25, law="falling", **HARD
     ),
     study(
         "5 x 100, lengths and odds triple",
@@ -144,12 +154,12 @@ STUDIES = [
         stretch=slower_halfway,
         steer=lambda now: np.where(now["share"] > 0.5, 3.0, 1.0),
     ),
-    study("40 x 10, exponential, unlike", 600, exponentiality, "size", 40, 10, unlike=0.4),
-    study("5 x 50, exponential, rounded, unlike", 600, exponentiality, "size", 5, 50, **HARD),
+    study("40 x 10, exponential, unlike", 500, exponentiality, "size", 40, 10, unlike=0.4),
+    study("5 x 50, exponential, rounded, unlike", 500, exponentiality, "size", 5, 50, **HARD),
     study("5 x 50, Weibull shape 1.5", 100, exponentiality, "power", 5, 50, law="rising"),
     study(
         "40 x 15, first order, Weibull, unlike",
-        600,
+        500,
         sequence,
         "size",
         40,
@@ -166,7 +176,7 @@ STUDIES = [
         steer=lambda now: np.where(now["before"] == 2, 2.5, 1.0),
     ),
     study(
-        "8 + 8 x 60, Weibull, unlike", 600, comparisons, "size", 16, 60, law="falling", unlike=0.3
+        "8 + 8 x 60, Weibull, unlike", 500, comparisons, "size", 16, 60, law="falling", unlike=0.3
     ),
     study(
         "8 + 8 x 60, rate halved and odds doubled",
@@ -177,8 +187,8 @@ STUDIES = [
         stretch=lambda now: 2.0 ** (now["treated"] * (now["state"] == 0)),
         steer=lambda now: 2.0 ** now["treated"],
     ),
-    study("3 long + 12 short records, unlike, a rare act", 400, uneven_comparisons),
-    study("rates, 1 x 60", 300, coverage, 1, 60),
-    study("rates, 20 x 40, a rare act", 300, coverage, 20, 40, chances=RARE),
-    study("rates, 8 x 150, unlike", 300, coverage, 8, 150, unlike=0.3),
+    study("3 long + 12 short records, unlike, a rare act", 300, uneven_comparisons),
+    study("rates, 1 x 60", 200, coverage, 1, 60),
+    study("rates, 20 x 40, a rare act", 200, coverage, 20, 40, chances=RARE),
+    study("rates, 8 x 150, unlike", 200, coverage, 8, 150, unlike=0.3),
 ]

@@ -74,7 +74,10 @@ def test_exponentiality(state):
     expected = [known["weibull_lr"], known["weibull_shape"]]
     assert [weibull.statistic, weibull.details["shape"]] == close(expected, tolerance)
 
-    grid = sj.exponentiality_test(load("therapy-exponentiality")[0], state, pooled=True, draws=9999)
+    # Near 1 a doubled tail has an error of 1/sqrt(draws), which must be well inside the tolerance.
+    grid = sj.exponentiality_test(
+        load("therapy-exponentiality")[0], state, pooled=True, draws=40_000
+    )
     assert grid.statistic == close(known["ks_geometric"], tolerance)
     expected = [known["grid_p"][name] for name in ("ks_geometric", "moran", "cox_oakes")]
     assert grid.table["pvalue"][:3].tolist() == pytest.approx(expected, abs=tolerance["grid_p_abs"])

@@ -45,16 +45,19 @@ def split_totals(totals: np.ndarray, bounds: np.ndarray, seed: int, parts: np.nd
     the total.
     """
     counter = np.uint64(seed)
+    chance = spacing = stretch = 0.0
     for draw in range(len(parts)):
         for group in range(len(totals)):
             slots, last = totals[group] - 1, bounds[group + 1] - 1
             for i in range(bounds[group], last):
                 cuts, before, found = last - i, slots, False
                 while not found:
-                    reach = min((slots - cuts) // 2, 4 * slots // cuts)
-                    chance = cuts / (slots - reach)  # the largest within reach
+                    if not 1.05 * cuts < chance * slots < 1.4 * cuts:
+                        chance = min(1.2 * cuts / slots, 1.0)
+                        spacing, stretch = 1 / chance, 1 / math.log(1 - chance)
+                    reach = int(slots - cuts * spacing)  # how far `chance` stays a bound
                     counter += _STRIDE
-                    skip = int(math.log(1 - _uniform(counter)) / math.log(1 - chance))
+                    skip = int(stretch * math.log(1 - _uniform(counter)))
                     counter += _STRIDE
                     found = skip <= reach and _uniform(counter) * chance * (slots - skip) < cuts
                     slots -= min(skip, reach) + 1

@@ -92,7 +92,7 @@ def _rows(
         )
     settings = (pd.factorize(bouts.table.column(name))[0] for name in parsed.columns)
     cells = Strata(bouts.record, *settings)
-    rows = bouts.table.take(cells.members[cells.bounds[:-1]])
+    rows = bouts.table.take(cells.firsts)
     if len(cells) > bouts.n_records and bouts.id.casefold() not in map(
         str.casefold, parsed.columns
     ):

@@ -80,7 +80,9 @@ class Scanner:
     def _is_constant(self, bouts: Series) -> bool:
         return self.evidence == ("destinations",) and not np.ptp(bouts.destination)
 
-    def _columns(self, bouts: Series, pieces: Strata) -> tuple[np.ndarray, ...]:
+    def _columns(
+        self, bouts: Series, pieces: Strata
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The kernel's lengths, scores, codes and counts."""
         shares = scores = np.empty(0)
         codes, counts = np.empty(0, dtype=np.int64), np.empty((0, 0), dtype=np.int64)

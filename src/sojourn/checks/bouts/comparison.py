@@ -54,13 +54,14 @@ def compare_rates(
     quantities, subject = _quantities(bouts, of, probabilities)
     name = f"Comparison of {subject} by {by}"
     cells = Strata(group, bouts.record)
-    groups = Strata(group[cells.members[cells.bounds[:-1]]])
+    groups = Strata(group[cells.firsts])
     events, exposure = tally(bouts, cells, quantities, probabilities)
     n, total = groups.sums(events), groups.sums(exposure)
     single = len(quantities) == 1 and of is not None
-    parts, part_df = _likelihood_ratios(n, total, probabilities and single)
+    parts, part_df = _likelihood_ratios(n, total, binomial=probabilities)
     statistic, df = float(parts.sum()), int(part_df.sum())
     if probabilities and not single:  # those out of one state add up to 1
+        statistic = float(_likelihood_ratios(n, total, binomial=False)[0].sum())
         df -= int(sum({q.source: d for q, d in zip(quantities, part_df, strict=True)}.values()))
     if not df:
         note = "Untested: that needs exits that could differ, and two groups that visit the state."
@@ -69,7 +70,7 @@ def compare_rates(
     details: dict[str, Any] = {"pooled pvalue": chi_square_tail(statistic, df)}
     if method == "permutation":
         units = Replicates.of(bouts, group, quantities, probabilities)
-        plan = MonteCarlo.for_size(units.residuals.size, draws, seed)
+        plan = MonteCarlo.for_size(units.size, draws, seed)
         pvalue, *own = units.pvalues(plan)
         how, notes = plan.describe(f"permutation of {units.shuffled}"), units.notes
         if (least := _smallest_pvalue(units)) > 0.05:
@@ -91,12 +92,8 @@ def compare_rates(
         table = pd.DataFrame(
             {"transition": [q.name(bouts) for q in quantities], "events": n.sum(axis=0).astype(int)}
         )
-        if probabilities:
-            parts = _likelihood_ratios(n, total, binomial=True)[0]
-        if probabilities and method == "chi-square":
-            own = [chi_square_tail(*test) for test in zip(parts, part_df, strict=True)]
-        table = table.assign(statistic=parts, df=part_df, pvalue=own)
-        table["adjusted pvalue"] = holm(own)
+        table = table.assign(statistic=parts, df=part_df, pvalue=np.where(part_df, own, np.nan))
+        table["adjusted pvalue"] = holm(table["pvalue"])
     return TestResult(name, statistic, df, float(pvalue), how, details, table, notes)
 
 
@@ -144,7 +141,7 @@ def _smallest_pvalue(units: Replicates) -> float:
 
 def _textbook(n: np.ndarray, time: np.ndarray, statistic: float) -> dict[str, float]:
     """Bartlett's correction, and for two samples the ratio with its F and binomial tests."""
-    from scipy.special import fdtr, gammaln
+    from scipy.special import fdtr, fdtrc, gammaln
 
     found, df = {}, len(n) - 1
     if n.all():
@@ -154,10 +151,10 @@ def _textbook(n: np.ndarray, time: np.ndarray, statistic: float) -> dict[str, fl
         return found
     if n.all():
         rate_ratio = n[1] / time[1] / (n[0] / time[0])
-        below = fdtr(2 * n[0], 2 * n[1], rate_ratio)
+        tails = [tail(2 * n[0], 2 * n[1], rate_ratio) for tail in (fdtr, fdtrc)]
         found["rate ratio"] = rate_ratio
         found["pooled se of its log"] = np.sqrt((1 / n).sum())
-        found["pooled F pvalue"] = 2 * min(below, 1 - below)
+        found["pooled F pvalue"] = 2 * min(tails)
     splits = np.array([np.arange(n.sum() + 1), np.arange(n.sum(), -1, -1)])
     logs = np.log(time / time.sum()) @ splits - gammaln(splits + 1).sum(axis=0)
     no_likelier = logs[logs <= logs[int(n[0])] + 1e-7]

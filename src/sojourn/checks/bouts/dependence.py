@@ -12,7 +12,7 @@ import numpy as np
 
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
-from sojourn.checks.bouts.strata import Strata
+from sojourn.checks.bouts.strata import Strata, count_each
 from sojourn.checks.contingency import independence
 from sojourn.checks.result import chi_square_tail
 
@@ -47,8 +47,7 @@ def second_order(series: Series, plan: MonteCarlo) -> Dependence:
 
     def tables(orders: np.ndarray) -> np.ndarray:
         arrivals = np.where(opens, before, np.roll(np.roll(before, -1)[orders], 1, axis=1))
-        cells = (np.arange(len(orders))[:, None] * shape[0] + arrivals) * shape[1] + after[orders]
-        counts = np.bincount(cells.ravel(), minlength=len(orders) * shape[0] * shape[1])
+        counts = count_each(arrivals * shape[1] + after[orders], shape[0] * shape[1])
         return counts.reshape(-1, *shape)[:, 1:, 1:]
 
     excursions = Strata(series.stretch, held=~series.returns)

@@ -4,27 +4,36 @@ import numpy as np
 import pandas as pd
 
 from sojourn.checks.bouts.dependence import compare_lengths
-from sojourn.checks.bouts.monte_carlo import holm
+from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.series import Series
-from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.contingency import independence
+from sojourn.checks.bouts.strata import Strata, count_each
 
 _FEWEST = 5  # bouts of a state, below which chi-square does not describe an individual's ranks
 
 
-def compare_individuals(states: list[Series], rng: np.random.Generator) -> pd.DataFrame:
-    """For each state, Kruskal-Wallis of the lengths and G2 of the destinations, by individual."""
+def compare_individuals(states: list[Series], plan: MonteCarlo) -> pd.DataFrame:
+    """For each state, Kruskal-Wallis of the lengths and X2 of the destinations, by individual."""
     rows = []
     for series in states:
         bouts = series.whole.take(Strata(series.whole.subject).peers >= _FEWEST)
-        individuals = Strata(bouts.subject)
-        if len(individuals) < 2:
-            continue
-        lengths = compare_lengths(bouts, bouts.subject)
-        counts = individuals.sums(bouts.destination[:, None] == np.unique(bouts.destination))
-        exits = independence(counts, seed=rng)
-        rows.append((series.state, "lengths", len(individuals), *lengths.values()))
-        rows.append((series.state, "destinations", len(individuals), exits.statistic, exits.pvalue))
+        if (count := len(np.unique(bouts.subject))) > 1:
+            lengths = compare_lengths(bouts, bouts.subject).values()
+            rows.append((series.state, "lengths", count, *lengths))
+            rows.append((series.state, "destinations", count, *_destinations(bouts, plan)))
     table = pd.DataFrame(rows, columns=["state", "of", "individuals", "statistic", "pvalue"])
     table["adjusted pvalue"] = holm(table["pvalue"])
     return table.dropna(ignore_index=True)
+
+
+def _destinations(bouts: Series, plan: MonteCarlo) -> tuple[float, float]:
+    individuals, exits = Strata(bouts.subject), Strata(bouts.destination)
+    if len(exits) < 2:
+        return np.nan, np.nan
+    expected = np.outer(individuals.sizes, exits.sizes).ravel() / len(bouts)
+
+    def pearson(orders: np.ndarray) -> np.ndarray:
+        cells = individuals.codes * len(exits) + exits.codes[orders]
+        counts = count_each(cells, len(expected))
+        return np.asarray(counts**2 @ (1 / expected) - len(bouts))
+
+    return plan.permute(Strata(np.zeros(len(bouts))), pearson)

@@ -1,7 +1,7 @@
 """The decision procedure: which model describes each state of a continuous record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from sojourn.checks.bouts.sequence import TESTS
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import Spacings
 from sojourn.data.bouts import Bouts
+from sojourn.errors import ModelError
 from sojourn.progress import progress
 
 _STAGES = 3
+_LEAST_ALPHA = 0.001
 _AS_EXTREME = 20  # draws after which a test stops
 
 
@@ -35,6 +37,8 @@ def check_bouts(bouts: Bouts, *, alpha: float = 0.05, seed: Any = 0) -> BoutChec
     bouts are untested. Where changes are found, the later stages work between them.
     """
     check_probability("alpha", alpha)
+    if alpha < _LEAST_ALPHA:
+        raise ModelError(f"alpha may not be below {_LEAST_ALPHA}: the simulations grow as 1/alpha.")
     every = Series.each(bouts)
     tested = [series for series in every if len(series.completed) >= FEWEST_BOUTS]
     with progress("Checking", "steps", _STAGES * len(tested)) as advance:
@@ -46,7 +50,7 @@ def check_bouts(bouts: Bouts, *, alpha: float = 0.05, seed: Any = 0) -> BoutChec
     changing, misfit = ({f.state for f in stage if f.rejected} for stage in (homogeneity, lengths))
     laws = {s.state: rank_laws(s) for s in tested if s.state in misfit - changing}
     findings = {"homogeneity": homogeneity, "lengths": lengths, "sequence": sequence}
-    individuals = compare_individuals(tested, stages.rng)
+    individuals = compare_individuals(tested, stages.plan(len(tested), most=3))
     return conclude(every, findings, changes, laws, individuals, alpha, bouts.notes)
 
 
@@ -57,10 +61,10 @@ class _Stages:
     rng: np.random.Generator
     advance: Callable[[], None]
 
-    def plan(self, n_tests: int) -> MonteCarlo:
-        """Up to 20 times the draws that the strictest of Holm's levels needs; 3 for large data."""
+    def plan(self, n_tests: int, most: int = 20) -> MonteCarlo:
+        """`most` times the draws that Holm's strictest level needs, down to 3 for large data."""
         needed = _STAGES * max(n_tests, 1) / self.alpha
-        draws = np.clip(1e7 / self.n_bouts, 3 * needed, 20 * needed)
+        draws = np.clip(1e7 / self.n_bouts, 3 * needed, most * needed)
         return MonteCarlo(int(draws), _AS_EXTREME, self.rng)
 
     def run(
@@ -98,8 +102,7 @@ class _Stages:
         for finding in findings:
             if finding.rejected and finding.test != "trend":
                 scanner, first = scans[finding.state, finding.test]
-                plan = replace(self.plan(1), draws=int(10 / level))
-                changes = scanner.split(first, plan, level)
+                changes = scanner.split(first, self.plan(1, most=10), level)
                 table = change_table(scanner.series, changes)
                 table.insert(0, "of", scanner.evidence[0])
                 table.insert(0, "state", finding.state)

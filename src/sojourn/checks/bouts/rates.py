@@ -64,7 +64,7 @@ def bout_rates(
     check_probability("level", level)
     bouts, group, names = grouped(bouts, by)
     cells = Strata(group, bouts.record)
-    groups = Strata(group[cells.members[cells.bounds[:-1]]])
+    groups = Strata(group[cells.firsts])
 
     def table(kind: str, quantities: list[Quantity], per_exit: bool = False) -> pd.DataFrame:
         events, exposure = tally(bouts, cells, quantities, per_exit)

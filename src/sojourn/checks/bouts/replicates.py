@@ -1,11 +1,12 @@
 """What counts as a replicate when groups are compared, and the test that shuffles them."""
 
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
-from sojourn.checks.bouts.strata import Strata
+from sojourn.checks.bouts.strata import Strata, count_each
 from sojourn.checks.bouts.tallies import Quantity, ratio, tally
 from sojourn.data.bouts import Bouts
 from sojourn.wording import counted
@@ -15,11 +16,11 @@ from sojourn.wording import counted
 class Replicates:
     """Units that are exchangeable within `strata` if the groups do not differ.
 
-    `residuals` (units, quantities) have about equal variances, so that a group of long records
-    can be compared with one of short records.
+    Each of `blocks` is some units and their residuals (units, quantities). These have about equal
+    variances, so that a group of long records can be compared with one of short records.
     """
 
-    residuals: np.ndarray
+    blocks: list[tuple[np.ndarray, np.ndarray]]
     group: np.ndarray
     strata: Strata
     shuffled: str
@@ -30,56 +31,66 @@ class Replicates:
         cls, bouts: Bouts, group: np.ndarray, quantities: list[Quantity], per_exit: bool
     ) -> "Replicates":
         cells = Strata(bouts.record, group)
-        first = cells.members[cells.bounds[:-1]]
-        individuals = Strata(bouts.record[first])
-        crossed = individuals.peers > 1
-        paired = 2 * np.count_nonzero(individuals.sizes > 1) >= len(individuals)
-        notes: tuple[str, ...] = ()
         if len(cells) == len(np.unique(group)):
-            cells = Strata(np.arange(len(bouts)))
-            first = np.flatnonzero(np.isin(bouts.codes, [q.source for q in quantities]))
-            used, key, shuffled = first, bouts.codes, "bouts"
-            notes = (
-                "Each group is one individual, so the result is about these individuals only.",
-            )
-        else:
-            used = np.flatnonzero(crossed == paired)
-            first = first[used]
-            key = bouts.record if paired else np.zeros(len(bouts))
-            shuffled = "groups within individuals" if paired else "individuals"
-            if left := len(np.unique(individuals.codes[crossed != paired])):
-                seen = "only one group" if paired else "several groups"
-                notes = (f"The p-value leaves out {counted(left, 'individual')} seen in {seen}.",)
+            return cls._of_bouts(bouts, group, quantities, per_exit)
+        individuals = Strata(bouts.record[cells.firsts])
+        paired = 2 * np.count_nonzero(individuals.sizes > 1) >= len(individuals)
+        used = (individuals.peers > 1) == paired
         events, exposure = (part[used] for part in tally(bouts, cells, quantities, per_exit))
-        strata, groups = Strata(key[first]), Strata(group[first])
-        if shuffled == "individuals":
-            residuals = _between(events, exposure, groups, per_exit)
-        elif shuffled == "bouts":
-            residuals = events - exposure * ratio(strata.means(events), strata.means(exposure))
-        else:
+        groups = Strata(group[cells.firsts][used])
+        strata = Strata(individuals.codes[used] * paired)
+        if paired:
             watched = strata.means(cells.sums(bouts.length)[used])
             residuals = _within(events, exposure, strata, groups, watched)
-        residuals = (residuals - strata.means(residuals)).round(10)
-        residuals = ratio(residuals, np.linalg.norm(residuals, axis=0))
-        return cls(residuals, groups.codes, strata, shuffled, notes)
+        else:
+            residuals = _between(events, exposure, groups, per_exit)
+        left = len(np.unique(individuals.codes[~used]))
+        seen = "only one group" if paired else "several groups"
+        note = f"The p-value leaves out {counted(left, 'individual')} seen in {seen}."
+        blocks = [(np.arange(len(events)), residuals - strata.means(residuals))]
+        shuffled = "groups within individuals" if paired else "individuals"
+        return cls(blocks, groups.codes, strata, shuffled, (note,) * (left > 0))
+
+    @classmethod
+    def _of_bouts(
+        cls, bouts: Bouts, group: np.ndarray, quantities: list[Quantity], per_exit: bool
+    ) -> "Replicates":
+        blocks = []
+        for source, own in groupby(quantities, lambda quantity: quantity.source):
+            mask = bouts.codes == source
+            cells = Strata(np.flatnonzero(mask))
+            events, exposure = tally(bouts.take(mask), cells, list(own), per_exit)
+            rate = ratio(events.sum(axis=0), exposure.sum(axis=0))
+            blocks.append((np.flatnonzero(mask), events - rate * exposure))
+        note = "Each group is one individual, so the result is about these individuals only."
+        return cls(blocks, group, Strata(bouts.codes), "bouts", (note,))
+
+    @property
+    def size(self) -> int:
+        return sum(residuals.size for _, residuals in self.blocks)
 
     def pvalues(self, plan: MonteCarlo) -> np.ndarray:
-        """For the residuals' sum of squares between groups: in all, and for each quantity."""
-        sizes = np.bincount(self.group)
-        if len(sizes) < 2:
-            return np.full(1 + self.residuals.shape[1], np.nan)
+        """For the residuals' share of squares between groups: in all, then by quantity."""
+        size, columns = self.group.max() + 1, []
+        for rows, residuals in self.blocks:
+            weights = ratio(1, np.bincount(self.group[rows], minlength=size))
+            residuals = residuals.round(10)
+            scaled = ratio(residuals, np.linalg.norm(residuals, axis=0))
+            columns.append((rows, scaled.T, weights))
 
-        def squares(orders: np.ndarray) -> np.ndarray:
-            cells = (self.group[orders] + len(sizes) * np.arange(len(orders))[:, None]).ravel()
-            sums = [np.bincount(cells, np.tile(column, len(orders))) for column in self.residuals.T]
-            each = (np.square(sums).reshape(len(sums), len(orders), -1) @ (1 / sizes)).T
-            return np.column_stack([each.sum(axis=1), each])
+        def shares(orders: np.ndarray) -> np.ndarray:
+            each = []
+            for rows, scaled, weights in columns:
+                groups = self.group[orders[:, rows]]
+                each += [count_each(groups, size, column) ** 2 @ weights for column in scaled]
+            return np.column_stack([sum(each), *each])
 
-        return plan.pvalues(
-            squares(self.strata.unshuffled())[0],
-            lambda count: squares(self.strata.shuffles(count, plan.rng)),
+        pvalues = plan.pvalues(
+            shares(self.strata.unshuffled())[0],
+            lambda count: shares(self.strata.shuffles(count, plan.rng)),
             len(self.group),
         )
+        return pvalues if size > 1 else pvalues * np.nan
 
 
 def _between(

@@ -85,6 +85,9 @@ class Spacings:
         knots = np.append(0.0, np.geomspace(means.min() / 100, 15 * means.max(), 300))
         knots = np.unique(knots.round()) if self.step else knots
         values = 1 - np.exp(-knots[:, None] * rates) @ self.strata.sizes / self.n
+        if self.step and knots[-1] < 1e6:  # looking up whole steps is faster
+            by_step = np.interp(np.arange(knots[-1] + 1), knots, values)
+            return lambda times: by_step.take(times.astype(np.intp), mode="clip")
         return lambda times: np.interp(times, knots, values)
 
     def moran(self, lengths: np.ndarray) -> np.ndarray:

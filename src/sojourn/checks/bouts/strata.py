@@ -33,6 +33,11 @@ class Strata:
         """Rows less strata: how much is left to compare."""
         return len(self.codes) - len(self)
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first row of each stratum."""
+        return self.members[self.bounds[:-1]]
+
     @cached_property
     def peers(self) -> np.ndarray:
         """The size of each row's stratum."""
@@ -65,3 +70,10 @@ class Strata:
         orders = np.empty((count, len(self.codes)), dtype=np.int64)
         shuffle_within(self.members, self.bounds, int(rng.integers(2**63)), orders)
         return orders
+
+
+def count_each(cells: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """`bincount` of each row of (draws, rows), as (draws, size)."""
+    apart = cells + size * np.arange(len(cells))[:, None]
+    repeated = None if weights is None else np.tile(weights, len(cells))
+    return np.bincount(apart.ravel(), repeated, size * len(cells)).reshape(-1, size)

@@ -34,7 +34,7 @@ def plot_timeline(bouts: Bouts, *, id: Any = None, ax: Any = None) -> Any:
     left, right, codes = bouts.start[shown], bouts.stop[shown], bouts.codes[shown]
     height = (codes if alone else row[shown]) + np.array([[-0.4], [0.4], [0.4], [-0.4]])
     colours = np.array(style.colours(len(bouts.states)))
-    corners = np.stack([[left, left, right, right], height]).T
+    corners: Any = np.stack([[left, left, right, right], height]).T
     ax.add_collection(
         PolyCollection(
             corners, facecolors=colours[codes], linewidths=0, rasterized=len(left) > _MOST_SHAPES
