@@ -1,4 +1,21 @@
+"""The command as a process of its own."""
+
+import gc
+import os
+
 from sojourn.cli import main
 
+
+def run() -> None:
+    # Importing the libraries makes many objects and no garbage, and idle BLAS threads spin.
+    # Together they would add a quarter to a small fit.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        main(prog_name="sojourn")
+    finally:
+        gc.freeze()  # or the interpreter's exit walks them all again
+
+
 if __name__ == "__main__":
-    main()
+    run()

@@ -11,7 +11,7 @@ STREAM_PAST_ROWS = 10_000_000
 DATA_SET = click.Path(exists=True, path_type=Path)  # a file, or a folder of Parquet files
 
 scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster; the input must be Parquet."
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."
 )
 
 

@@ -55,7 +55,6 @@ class Estimate:
     n_clusters: int | None = None  # None unless errors are robust
     df: int | None = None  # clusters less the coefficients that they must determine
     model_root: np.ndarray | None = None  # with robust errors, the root of the inverse information
-    design_trace: float = 0.0  # tr(robust covariance @ information), in units of loglik
 
     @property
     def errors(self) -> np.ndarray:
@@ -173,7 +172,6 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         n_clusters=n_clusters,
         df=df,
         model_root=model_root * np.sqrt(weighting.scale) if weighting.robust else None,
-        design_trace=trace / weighting.scale,
     )
 
 

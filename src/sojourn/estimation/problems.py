@@ -81,7 +81,7 @@ def _boundary(
     findings = []
     for k, key in zip(running, keys, strict=True):
         rises = basis[k] @ solution.asymptotes[k].outward > 0
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             end, limit = (
                 natural(np.inf if rises else -np.inf),
                 natural(solution.limits[k].coefficient),

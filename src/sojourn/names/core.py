@@ -4,6 +4,7 @@ NAMES = {
     "sojourn.data.partitioned": ["PartitionedPanel"],
     "sojourn.data.panel": ["Panel", "read_panel"],
     "sojourn.data.graph": ["progressive", "illness_death", "competing_risks", "all_transitions"],
+    "sojourn.estimation.cluster": ["on_cluster"],
     "sojourn.estimation.weights": ["Frequency", "Sampling"],
     "sojourn.estimation.search": ["Control"],
     "sojourn.estimation.problems": ["Problem"],
