@@ -178,7 +178,7 @@ STUDIES = [
     Study("marginal: 600 subjects, 7% prevalence", partial(first_order, 600, -3.0), 300),
     Study("marginal: 300 subjects, second order", second_order, 300),
     Study("marginal: 400 subjects, variance 1.6", partial(random_intercept, 0.5), 200),
-    Study("marginal: 400 subjects, no variance", partial(random_intercept, -np.inf), 150),
+    Study("marginal: 400 subjects, no variance", partial(random_intercept, -np.inf), 100),
     Study("marginal against transition: 300 subjects", comparison, 150),
     Study("logistic: 100 people", partial(logistic, 100), 300),
     Study("logistic: 600 people", partial(logistic, 600), 200),

@@ -11,6 +11,7 @@ KINDS = {
     "logistic": lambda terms: sj.Logistic(f"state ~ {terms}"),
     "marginal": lambda terms: sj.MarginalLogit(f"~ {terms}"),
     "transition": lambda terms: sj.TransitionLogit(f"~ {terms}"),
+    "shared": lambda terms: sj.TransitionLogit(shared=f"~ {terms}"),
     "multistate": lambda terms: sj.MultiState(MOVES, f"~ {terms}"),
     "one move": lambda terms: sj.MultiState(MOVES, {"0->1": f"~ {terms}"}),
 }
@@ -19,7 +20,7 @@ KINDS = {
 @pytest.fixture(scope="module")
 def frame():
     frame = sj.ageing_cohort(4000).table.frame
-    return frame.assign(score=frame["bmi"].cat.codes, z=np.sin(frame["id"]))
+    return frame.assign(score=1 + frame["bmi"].cat.codes, z=np.sin(frame["id"]))
 
 
 @pytest.fixture(params=KINDS)

@@ -20,6 +20,7 @@ from sojourn.data.waves import Waves
 from sojourn.errors import DataError, SojournWarning
 from sojourn.estimation.links import LINKS
 from sojourn.kernels.marginal import odds_ratio_tables
+from sojourn.models.chains.course import Predictors
 from sojourn.models.chains.logit import TransitionLogit
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.equations import Covariates, formula_columns
@@ -94,8 +95,7 @@ def compare_marginal(
     )
     moves = [ARROW.join(common.states), ARROW.join(common.states[::-1])]
     transition = TransitionLogit(formula, transitions=moves, step=step).fit(common, **options)
-    opens = np.diff(common.subject, prepend=-1) != 0
-    entered = _with_entry(common, opens, step)
+    entered = _with_entry(common, step)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SojournWarning)  # a term in time is constant at entry
         entries = [_ENTRY + ARROW + state for state in common.states]
@@ -103,43 +103,7 @@ def compare_marginal(
             entered, **options
         )
 
-    position = np.arange(len(opens)) - np.flatnonzero(opens)[np.cumsum(opens) - 1]
-    shares = marginal.population()[1]
-    tables = []
-    for column, values in _contrasts(marginal, common, exposures):
-        names = [contrast_name(column, value, values[0]) for value in values[1:]] or ["overall"]
-        labels = {
-            "estimand": np.tile([f"prevalence of {common.states[1]}", *moves], len(names)),
-            "contrast": np.repeat(names, 3),
-        }
-        own, other = (
-            fit.derived(
-                _estimands(
-                    [
-                        chances(fit, everyone_at(table, column, v) if column else table, position)
-                        for v in values
-                    ],
-                    shares,
-                    opens,
-                ),
-                labels,
-            )
-            for fit, chances, table in (
-                (marginal, _marginal_chances, common.table),
-                (whole, _transition_chances, entered.table),
-            )
-        )
-        tables.append(
-            pd.DataFrame(labels).assign(
-                marginal=own["estimate"],
-                marginal_se=own["se"],
-                transition=other["estimate"],
-                transition_se=other["se"],
-                variance_ratio=(own["se"] / other["se"]) ** 2,
-                # However the two are correlated, a gap between the intervals is significant.
-                agree=~((own["lower"] > other["upper"]) | (own["upper"] < other["lower"])),
-            )
-        )
+    efficiency = _efficiency(marginal, whole, common, entered, exposures)
     fits = [
         (name, fit.n_params, fit.loglik, fit.aic)
         for name, fit in (("marginal", marginal), ("transition", whole))
@@ -149,7 +113,7 @@ def compare_marginal(
         transition,
         _side_by_side(marginal, transition),
         pd.DataFrame(fits, columns=["model", "parameters", "loglik", "aic"]),
-        pd.concat(tables, ignore_index=True),
+        efficiency,
         (*dropped, *marginal.sample.notes, *_NOTES),
     )
 
@@ -184,9 +148,9 @@ def _unbroken(panel: Panel, model: MarginalLogit) -> tuple[Panel, float, list[st
     )
 
 
-def _with_entry(panel: Panel, opens: np.ndarray, step: float) -> Panel:
+def _with_entry(panel: Panel, step: float) -> Panel:
     """Each subject's first row again one step earlier, in the state of entry."""
-    visits = np.repeat(np.arange(len(panel)), 1 + opens)
+    visits = np.repeat(np.arange(len(panel)), 1 + (np.diff(panel.subject, prepend=-1) != 0))
     added = np.append(visits[1:] == visits[:-1], False)
     codes = np.where(added, 2, panel.codes[visits])
     return _panel_of(
@@ -205,6 +169,41 @@ def _panel_of(
     return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
 
 
+def _efficiency(
+    marginal: MarginalFit, whole: TransitionLogitFit, panel: Panel, entered: Panel, exposures: Any
+) -> pd.DataFrame:
+    """Each estimand from both fits. `whole` is of the panel `entered`."""
+    position = np.arange(len(panel)) - np.searchsorted(panel.subject, panel.subject)
+    shares, (no, yes) = marginal.population()[1], panel.states
+    estimands, tables = [f"prevalence of {yes}", no + ARROW + yes, yes + ARROW + no], []
+    for column, values in _contrasts(marginal, panel, exposures):
+        names = [contrast_name(column, value, values[0]) for value in values[1:]] or ["overall"]
+        labels = {"estimand": np.tile(estimands, len(names)), "contrast": np.repeat(names, 3)}
+        margins = [
+            _marginal_chances(marginal, t, position) for t in _scenarios(panel, column, values)
+        ]
+        moves = [
+            _transition_chances(whole, t, position) for t in _scenarios(entered, column, values)
+        ]
+        own = marginal.derived(_estimands(margins, shares, position == 0), labels)
+        other = whole.derived(_estimands(moves, shares, position == 0), labels)
+        columns = {
+            "marginal": own["estimate"],
+            "marginal_se": own["se"],
+            "transition": other["estimate"],
+            "transition_se": other["se"],
+            "variance_ratio": (own["se"] / other["se"]) ** 2,
+            # However the two are correlated, a gap between the intervals is significant.
+            "agree": ~((own["lower"] > other["upper"]) | (own["upper"] < other["lower"])),
+        }
+        tables.append(pd.DataFrame(labels | columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _scenarios(panel: Panel, column: str, values: Sequence[Any]) -> list[Table]:
+    return [everyone_at(panel.table, column, value) for value in values] or [panel.table]
+
+
 def _contrasts(fit: MarginalFit, panel: Panel, exposures: Any) -> list[tuple[str, list[Any]]]:
     """Each exposure and its values, after the data as they are."""
     terms, within = terms_of(fit, [""]), np.diff(panel.subject) == 0
@@ -219,7 +218,7 @@ def _contrasts(fit: MarginalFit, panel: Panel, exposures: Any) -> list[tuple[str
         for name in ([exposures] if isinstance(exposures, str) else exposures)
     ]
     contrasts = [(name, typical_values(fit, terms, name, (25, 75))) for name in columns]
-    return [("", [None]), *(pair for pair in contrasts if len(pair[1]) > 1)]
+    return [("", []), *(pair for pair in contrasts if len(pair[1]) > 1)]
 
 
 def _marginal_chances(fit: MarginalFit, table: Table, position: np.ndarray) -> Chances:
@@ -247,7 +246,7 @@ def _transition_chances(fit: TransitionLogitFit, entered: Table, position: np.nd
     no, yes, entry = np.argsort(fit.memory.last)
 
     def chances(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        moves = fit.chances(at.predictors(coefficients))
+        moves = fit.chances(Predictors(at.predictors(coefficients)))
         onset, recovery, prevalence = moves[:, no, 1], moves[:, yes, 0], np.empty(len(position))
         prevalence[first] = moves[first, entry, 1]
         for waves in rest:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.data.design import INTERCEPT
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.estimate import FREE
 from sojourn.models.fit import Fit
@@ -95,7 +96,7 @@ def _require_nested(small: Fit, large: Fit) -> None:
     needed = {
         column
         for equation in small.equations
-        if free & set(equation.keys[1:])
+        if free & set(equation.keys[equation.encoder.names[:1] == (INTERCEPT,) :])
         for column in equation.encoder.columns
     }
     offered = {column for equation in large.equations for column in equation.encoder.columns}

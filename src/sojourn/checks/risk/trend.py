@@ -53,13 +53,16 @@ def trend_test(fit: Fit, factor: str, *, scores: Any = None) -> TestResult:
             )
             return replace(test, notes=(*test.notes, note))
         scored = {label(value): float(value) for value in values}
-        full, curved = with_term(fit, f"factor(I(`{column}`))", [column])
+        bends = " + ".join(f"I(`{column}` == {value!r})" for value in values[2:].tolist())
+        full, curved = with_term(fit, bends, [column]) if bends else (fit, [])
         straight = keys_of(own)
     else:
         if len(own[0].keys) != len(variable.levels) - 1:
             raise ModelError("A trend test needs an intercept, and no level of the factor fixed.")
         scored = _scores(variable, table, column, scores)
-        summands = " + ".join(f"(`{column}` == {name!r}) * {s!r}" for name, s in scored.items())
+        # From the reference's score, the new term follows from the factor's with no intercept.
+        zero = scored[variable.levels[0]]
+        summands = " + ".join(f"(`{column}` == {k!r}) * {s - zero!r}" for k, s in scored.items())
         full, straight = with_term(fit, f"I({summands})", [column])
         curved = keys_of(own)
     line, flat = without(full, curved), without(full, curved + straight)
