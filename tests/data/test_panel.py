@@ -35,8 +35,8 @@ def test_any_frame_type_and_row_order(make, kind):
 def test_rows_are_sorted_from_any_order(by):
     rng = np.random.default_rng(1)
     frame = pd.DataFrame(
-        {"id": rng.choice(list("abcdefg"), 500), "time": rng.normal(size=500), "state": "a"}
-    ).assign(noise=rng.random(500))
+        {"id": rng.integers(9000, size=70_000), "time": rng.normal(size=70_000), "state": "a"}
+    ).assign(noise=rng.random(70_000))
     panel = sj.Panel(frame.sort_values(by))
     np.testing.assert_array_equal(
         panel.table.column("noise"), frame.sort_values(["id", "time"]).noise

@@ -75,6 +75,8 @@ FORMS = {
     "ids with decimal commas": COMMAS.replace("\n1;", "\n1,00;"),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "padded": CLEAN.replace(",", " , "),
+    "padded at line ends": CLEAN.replace("\n", " \n"),
+    "no-break padding": CLEAN.replace("well", "well\xa0", 1),
     "NUL padding": CLEAN.replace("well", "well\0", 1),
     "header in capitals": HEADER.upper() + "\n" + BODY,
     "title rows": 'Visits, by id\n\n"Exported\nin May",2020\n,,,\n' + CLEAN,
@@ -148,6 +150,12 @@ def test_types_that_change_far_down_a_large_file(saved):
     rows = "1,1.50,5\n" * 700_000 + "x,y,6\n" * 300_000
     frame = read_table(saved("a,b,c\n" + rows))
     assert frame.iloc[[0, -1]].to_numpy().tolist() == [["1", "1.50", 5], ["x", "y", 6]]
+
+
+@pytest.mark.parametrize("delimiter", [",", ", ", " ", "\t"])
+def test_a_leading_zero_after_any_delimiter(saved, delimiter):
+    path = saved("n,site\n1,01\n2,1\n".replace(",", delimiter))
+    assert read_table(path, columns=["n", "site"])["site"].tolist() == ["01", "1"]
 
 
 def test_codes_stay_text_in_any_column(saved):

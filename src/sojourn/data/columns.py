@@ -102,6 +102,8 @@ def times(table: Table, name: str, unit: str | None = None) -> Times:
             return Times(values, unit, None)
     elif types.infer_dtype(column) == "timedelta":
         return _elapsed(pd.to_timedelta(column), unit)
+    elif column.dtype != "category" and (stamps := dates.timestamps(column)) is not None:
+        return _elapsed(stamps, unit)
     else:
         cells = _Cells.of(table, name)
     if 2 * np.isfinite(dates.clock_seconds(cells.texts[:100])[0]).sum() > len(cells.texts[:100]):
@@ -175,6 +177,10 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
         if (cells[1:] >= cells[:-1]).all():
             starts = np.concatenate([[True], cells[1:] != cells[:-1]])
             return np.cumsum(starts) - 1, pd.Index(cells[starts])
+        if cells.min() >= 0 and cells.max() < 4 * len(cells):  # a table is faster than hashing
+            seen = np.zeros(int(cells.max()) + 1, dtype=bool)
+            seen[cells] = True
+            return (np.cumsum(seen) - 1)[cells], pd.Index(np.flatnonzero(seen))
     if types.is_numeric_dtype(column.dtype):
         return pd.factorize(column, sort=True)
     codes, values = pd.factorize(column)

@@ -43,6 +43,16 @@ def readings(texts: Sequence[str], order: str | None) -> dict[str, pd.DatetimeIn
     return best
 
 
+def timestamps(column: pd.Series) -> pd.Series | None:
+    """A column of ISO dates with times of day, which are too many to read one by one."""
+    first = column.iloc[0]
+    if not (isinstance(first, str) and len(first) > 10 and _ISO.fullmatch(first)):
+        return None
+    stamps = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True, cache=False)
+    unread = column.notna() & (stamps.isna() | (column.str.len() < 10))
+    return None if unread.any() else stamps.dt.tz_localize(None)
+
+
 def _from_iso(texts: Sequence[str]) -> pd.DatetimeIndex:
     return pd.to_datetime(list(texts), format="ISO8601", errors="coerce", utc=True).tz_localize(
         None

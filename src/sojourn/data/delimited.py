@@ -7,6 +7,8 @@ import itertools
 import mmap
 import re
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +38,7 @@ class _Layout(NamedTuple):
     preamble: Rows
     header: list[str]
     width: int
-    padded: bool  # whether the file has any space; pandas is slower when it looks for them
+    padded: bool  # whether a space may start or end a cell; pandas is slower if told so
     lines: list[str]  # down to the header's last
 
 
@@ -50,10 +52,11 @@ def read_delimited(path: Path, request: Request) -> Grid:
     if recoded := encoding not in ("ascii", "utf-8"):
         data = str(data, encoding).removeprefix("\ufeff").encode()
     layout = _layout(data, request)
-    zeros = _has_leading_zeros(data, layout.delimiter)
-    # Whether text needs no tidying: it has no padding, accent, line break or code to replace.
-    signs = [sign for sign in '" \t\0' if sign != layout.delimiter]
-    bare = is_ascii and all(data.find(sign.encode()) < 0 for sign in signs)
+    spaced = layout.padded or layout.delimiter == " "
+    zeros = _occurs(data, layout.delimiter, partial(_leading_zero, spaced=spaced))
+    # Whether ASCII text needs no tidying: it has no padding, line break or code to replace.
+    signs = [sign for sign in '"\t\0' if sign != layout.delimiter]
+    bare = not layout.padded and all(data.find(sign.encode()) < 0 for sign in signs)
     bare &= request.missing <= numerals.MISSING and layout.decimal != ","
     skipped = len(layout.lines)
     source: Path | bytes = path  # which pandas reads fastest, with no copy in memory
@@ -76,7 +79,7 @@ def read_delimited(path: Path, request: Request) -> Grid:
         text += changed
         columns = _parsed(source, layout, request, text)
     cells = [
-        _words(column, request.keeps_text(names[i]), bare)
+        _words(column, request.keeps_text(names[i]), bare, is_ascii)
         if i in text or _is_text(column)
         else column.array
         for i, column in enumerate(columns)
@@ -122,7 +125,7 @@ def _layout(data: bytes, request: Request) -> _Layout:
     decimal = request.decimal or decimal_mark([set(itertools.chain(*rows[at + 1 :]))])
     decimal = decimal or ("." if delimiter == "," else None)
     width = max(map(len, rows[at:]))
-    padded = data.find(b" ") >= 0
+    padded = data.find(b" ") >= 0 and (data[-1:] == b" " or _occurs(data, delimiter, _padding))
     return _Layout(delimiter, decimal, rows[:at], rows[at], width, padded, lines[: ends[at]])
 
 
@@ -150,17 +153,25 @@ def _parsed(
     return [column for _, column in frame.items()]
 
 
-def _has_leading_zeros(data: bytes, delimiter: str) -> bool:
-    """Whether any cell starts like 01. In blocks, which stay in the cache."""
+def _occurs(data: bytes, delimiter: str, test: Callable[..., np.ndarray]) -> bool:
+    """Whether `test` holds anywhere, given the bytes and which of them may border a cell.
+
+    In blocks, which stay in the cache.
+    """
     whole, block = np.frombuffer(data, dtype=np.uint8), 1 << 17
-    for start in range(0, len(whole), block):
-        part = whole[start : start + block + 2]
-        before, after = part[:-2], part[2:]
-        zero_digit = (part[1:-1] == ord("0")) & (after - np.uint8(ord("0")) < 10)
-        # Line ends, spaces, quotes and the plus sign all come before the comma in ASCII.
-        if (zero_digit & ((before < ord(",")) | (before == ord(delimiter)))).any():
-            return True
-    return False
+    parts = (whole[start : start + block + 2] for start in range(0, len(whole), block))
+    # Line ends, spaces, quotes and the plus sign all come before the comma in ASCII.
+    return any(test(part, (part < ord(",")) | (part == ord(delimiter))).any() for part in parts)
+
+
+def _leading_zero(part: np.ndarray, edge: np.ndarray, spaced: bool) -> np.ndarray:
+    found = edge[:-2] & (part[1:-1] == ord("0")) & (part[2:] - np.uint8(ord("0")) < 10)
+    # Unless a cell can start after a space, such a zero is inside one, as in a time of day.
+    return found & (part[:-2] != ord(" ")) if not spaced and found.any() else found
+
+
+def _padding(part: np.ndarray, edge: np.ndarray) -> np.ndarray:
+    return (part[1:-1] == ord(" ")) & (edge[:-2] | edge[2:])
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -182,10 +193,11 @@ def _is_exact(
     return has_fraction or not (zeros or (np.abs(values) >= 1e15).any())
 
 
-def _words(column: pd.Series, as_text: bool, bare: bool) -> Any:
+def _words(column: pd.Series, as_text: bool, bare: bool, is_ascii: bool) -> Any:
     """Text as `Words`, unless it is plainly finished as it stands."""
     first = column.iloc[:20].dropna().tolist()
     finished = bare and column.dtype != object and (as_text or not may_be_numbers(first))
+    finished = finished and (is_ascii or ("".join(first).isascii() and column.str.isascii().all()))
     return column.array if finished else Words.of(column)
 
 

@@ -14,6 +14,7 @@ from sojourn.data import columns
 from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
+from sojourn.data.ordering import visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
 from sojourn.summary import Summary
@@ -62,7 +63,7 @@ class Panel:
             subject, times = subject[rows], times[rows]
         if not len(times):
             raise DataError(f"No row has both {self.id!r} and {self.time!r}.")
-        if (order := _order(subject, times)) is not None:
+        if (order := visit_order(subject, times)) is not None:
             subject, times = subject[order], times[order]
             rows = order if rows is None else rows[order]
         table = replace(table, rows=rows)
@@ -243,28 +244,6 @@ class Panel:
             tables={"Spacing": quartiles, "Consecutive states": counts},
             notes=notes,
         )
-
-
-def _order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
-    """The order by subject and time, or None if the rows already have it."""
-    if _is_ordered(subject, times):
-        return None
-    order = _stable_order(subject)  # enough where each subject's rows already run forwards
-    if _is_ordered(subject[order], times[order]):
-        return order
-    by_time = np.argsort(times)
-    return by_time[_stable_order(subject[by_time])]
-
-
-def _is_ordered(subject: np.ndarray, times: np.ndarray) -> bool:
-    step = np.diff(subject)
-    return bool((step >= 0).all() and ((step > 0) | (times[1:] >= times[:-1])).all())
-
-
-def _stable_order(codes: np.ndarray) -> np.ndarray:
-    # Sorting values is several times faster than `argsort`, so each carries its own position.
-    bits = len(codes).bit_length()
-    return np.sort((codes.astype(np.int64) << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
 def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:

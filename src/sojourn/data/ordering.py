@@ -1,0 +1,32 @@
+"""Sorting rows by subject and time, in time that grows as the rows do."""
+
+import itertools
+
+import numpy as np
+
+_BLOCK = 1 << 15  # rows that are sorted together, within the cache
+
+
+def visit_order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
+    """The order by subject and time, or None if the rows already have it."""
+    if _is_ordered(subject, times):
+        return None
+    order = _stable_order(subject)
+    subject, times = subject[order], times[order]
+    cuts = np.unique(np.searchsorted(subject, subject[::_BLOCK])).tolist()
+    for block in itertools.starmap(slice, itertools.pairwise([*cuts, len(order)])):
+        if not _is_ordered(subject[block], times[block]):
+            by_time = np.argsort(times[block])
+            order[block] = order[block][by_time[_stable_order(subject[block][by_time])]]
+    return order
+
+
+def _is_ordered(subject: np.ndarray, times: np.ndarray) -> bool:
+    step = np.diff(subject)
+    return bool((step >= 0).all() and ((step > 0) | (times[1:] >= times[:-1])).all())
+
+
+def _stable_order(codes: np.ndarray) -> np.ndarray:
+    # Sorting values is several times faster than `argsort`, so each carries its own position.
+    bits = len(codes).bit_length()
+    return np.sort((codes.astype(np.int64) << bits) | np.arange(len(codes))) & ((1 << bits) - 1)
