@@ -124,7 +124,7 @@ class SmoothProcess(Process):
     def _pieces(
         self, rows: np.ndarray, grid: np.ndarray, floor: float, change: float = _CHANGE
     ) -> PiecewiseProcess:
-        """Pieces that span each row's `grid`. A change in cumulative rate below `floor` is let be."""
+        """Pieces that span each row's `grid`. A change in hazard below `floor` is let be."""
         cuts = np.clip(self.cuts - self.origins[rows, None], grid[:, :1], grid[:, -1:])
         grid = np.sort(np.column_stack([grid, cuts]), axis=1)
         begins, gaps, done = grid[:, :-1], np.diff(grid, axis=1), []

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState
 
 MOST_CUTS, MOST_STEPS, MOST_PHASES = 200, 128, 26
+DEFAULT_STEPS = 16  # where no fit has chosen the number
 
 
 def is_real(value: Any) -> bool:

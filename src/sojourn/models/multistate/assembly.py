@@ -1,5 +1,6 @@
 """From records to the parts of their likelihood."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.rows import RowPart, Wiring
 from sojourn.models.equations import Designs, Equation
+from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.chain import ChainPart, Term, coefficient_slots
 from sojourn.models.multistate.evidence import Emission, Parameter
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, Records
@@ -20,7 +22,6 @@ from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.models.multistate.visits import SNAPSHOT, TRANSITION
 from sojourn.wording import listed
 
-DEFAULT_STEPS = 16  # where no fit has chosen the number
 DesignMaker = Callable[[Mapping[str, str], Table], Designs]
 
 
@@ -113,7 +114,7 @@ class Assembly:
         size = nodes.sum() / -(-nodes.sum() // most)
         batch = (np.cumsum(nodes) - nodes)[starts] // size
         bounds = [*starts[np.diff(batch, prepend=-1) != 0].tolist(), len(nodes)]
-        return [slice(begin, end) for begin, end in zip(bounds, bounds[1:], strict=False)]
+        return [slice(begin, end) for begin, end in itertools.pairwise(bounds)]
 
     def _nodes(self, run: slice) -> _Nodes:
         """Each interval is its stretches, each in `steps` pieces, and then any timed jump."""

@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from sojourn.data.labels import label
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
+from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Predictor
 from sojourn.models.equations import Designs, Equation
 from sojourn.models.multistate.assembly import Assembly
 from sojourn.models.multistate.chain import ChainPart
 from sojourn.models.multistate.records import read_records
+from sojourn.models.records import rebuilt
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.latent_fit import LatentFit
@@ -43,10 +46,17 @@ class Decoder:
         return pd.DataFrame({"id": subjects, "time": panel.times[self.visits]})
 
 
+def one_subject(panel: Panel, subject: object) -> Panel:
+    codes = np.flatnonzero([label(name) == label(subject) for name in panel.subjects])
+    if not (visits := np.flatnonzero(np.isin(panel.subject, codes))).size:
+        raise DataError(f"There is no subject {label(subject)!r} in {panel.id!r}.")
+    return rebuilt(panel, visits)
+
+
 def _as_fitted(
     fitted: Mapping[str, Equation], formulas: Mapping[str, str], table: Table
 ) -> Designs:
-    """Designs with the fit's own encoders, and no whitening, so that coefficients apply as they are."""
+    """Designs with the fit's encoders and no whitening, so coefficients apply as they are."""
     made: dict[str, tuple[Basis, np.ndarray]] = {}
     for name, text in formulas.items():
         if text not in made:

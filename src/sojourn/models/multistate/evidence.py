@@ -68,7 +68,7 @@ def read_labels(panel: Panel, space: Space, censored: Mapping[str, tuple[str, ..
 
 
 def category_rows(allowed: np.ndarray) -> RowKernel:
-    """The log chance of falling in any `allowed` category (categories, n); the first is the base."""
+    """The log chance of any `allowed` category (categories, n). The base is first."""
     if (allowed.sum(axis=0) == 1).all():
         return LogitRows(np.ascontiguousarray(allowed[1:], dtype=float))
     return partial(_any_category, allowed)

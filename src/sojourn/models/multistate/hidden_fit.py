@@ -22,7 +22,7 @@ from sojourn.wording import choices
 @saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class HiddenFit(LatentFit):
-    """Beside the rates, `params` hold `error[a->b]:term`, `column[a]:term` and `initial[a]:term`."""
+    """`params` also hold `error[a->b]:term`, `column[a]:term` and `initial[a]:term`."""
 
     @property
     def title(self) -> str:  # type: ignore[override]

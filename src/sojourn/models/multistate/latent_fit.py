@@ -24,7 +24,7 @@ from sojourn.models.multistate.rates_in_time import (
     Course,
     by_period,
 )
-from sojourn.models.multistate.timing import PERIOD, Timing
+from sojourn.models.multistate.timing import PERIOD, Timing, spelling
 from sojourn.models.states import History
 from sojourn.processes.phased import PhasedProcess
 from sojourn.processes.piecewise import PiecewiseProcess
@@ -54,21 +54,18 @@ class LatentFit(MultiStateFit):
         return 0.0 if matching(column, list(self.model.advancing)) else self.lag
 
     def covariates(self, newdata: Any) -> Covariates:
-        return self._encoded(self.new_rows(newdata), self.timing)
+        return self._encoded(self.new_rows(newdata))
 
     @property
     def mean_covariates(self) -> Covariates:
-        return self._encoded(None, self.timing)
+        return self._encoded(None)
 
-    def covariates_along(self, table: Table, speeds: Any, changes: Any) -> Covariates | None:
-        if not self.model.advancing or len(changes.columns):
-            return None
-        others = {k: v for k, v in speeds.items() if not matching(k, list(self.model.advancing))}
-        earlier = {k: columns.numbers(table, k) - v * self.lag for k, v in others.items()}
-        timing = replace(self.timing, advancing=others | self.model.advancing)
-        return self._encoded(table.with_columns(earlier), timing)
+    @property
+    def advancing_columns(self) -> tuple[str, ...]:
+        return tuple(self.model.advancing)
 
-    def _encoded(self, table: Table | None, timing: Timing) -> Covariates:
+    def _encoded(self, table: Table | None) -> Covariates:
+        timing = self.timing
         equations, keys = self.process_equations, self.estimate.keys
         kind = AdvancingCovariates if timing.advancing and table is not None else Covariates
         covariates = by_period(kind, equations, keys, table, timing, self._period_suffixes)
@@ -85,7 +82,7 @@ class LatentFit(MultiStateFit):
         if start_time is None:
             return table, self._times_of(table)
         times = columns.numbers(table, start_time) if isinstance(start_time, str) else start_time
-        name = table.resolve(self.time) if table.has(self.time) else self.time
+        name = spelling(table, self.time)
         return table.with_columns({name: np.resize(np.array(times, float), len(table))}), times
 
     def moved_to(self, table: Table, times: np.ndarray) -> Table:
@@ -169,7 +166,7 @@ class LatentFit(MultiStateFit):
     def first_states(
         self, panel: Panel, visits: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Drawn given what the first visit shows, which over subjects is the initial distribution."""
+        """Drawn given what first visits show. Over subjects, that is the initial distribution."""
         if self.model.hidden is None and ((seen := self.seen_states(panel)[visits]) >= 0).all():
             return seen
         decoder = Decoder(self, panel)

@@ -27,7 +27,7 @@ from sojourn.wording import quoted
 @saved
 @dataclass(frozen=True)
 class Hidden(HiddenStates):
-    """`outcomes` gives each state an `Outcome`, a family's name, or a list with one for each column.
+    """`outcomes` gives each state an `Outcome`, a family's name, or a list with one a column.
 
     Outcomes are independent given the state, and any may be missing. Keys are `column[state]:term`
     and `column[state]:sd` or the like. A state such as death, which a constant marks, needs no

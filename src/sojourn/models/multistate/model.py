@@ -9,7 +9,7 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
 from sojourn.models.equations import Designs, as_formulas, formula_columns
-from sojourn.models.model import Model, Prepared
+from sojourn.models.model import Model, Prepared, Weights
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.fit import MultiStateFit, described
 from sojourn.models.multistate.likelihood import Observed, interval_likelihood
@@ -127,11 +127,17 @@ class MultiState(Model[MultiStateFit]):
         return replace(self._prepare_rows(space, panel, notes), warnings=warnings)
 
     def prepare_for(self, data: Any, **options: Any) -> Prepared[MultiStateFit]:
-        if self.hidden is None and not self.advancing:
+        chooses_steps = self.advancing and self.steps is None
+        if not (chooses_steps or (options["start"] is None and (self.hidden or self.advancing))):
             return self.prepare(data)
         from sojourn.models.multistate.pilot import piloted
 
         return piloted(self, data, **options)
+
+    def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
+        """The log-likelihood at `params`, which gives a value for every key, without fitting."""
+        steps = self.steps or (arguments.DEFAULT_STEPS if self.advancing else None)
+        return Model.loglik(replace(self, steps=steps), data, params, weights=weights)
 
     def _prepare_rows(
         self, space: Space, panel: Panel, notes: list[str]

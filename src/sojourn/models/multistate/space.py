@@ -1,5 +1,6 @@
 """A model's states and moves, with each phase-type state split into its phases."""
 
+import itertools
 import string
 from collections.abc import Mapping
 from functools import cached_property
@@ -34,7 +35,7 @@ class Space:
                 raise ModelError(f"{name!r} is never left, so it cannot have phases.")
             stem = states[index] + "_" * (not states[index][-1].isdigit())
             own = names[states[index]] = [stem + c for c in string.ascii_lowercase[:count]]
-            self.stands_for |= dict.fromkeys(map(ARROW.join, zip(own, own[1:], strict=False)))
+            self.stands_for |= dict.fromkeys(map(ARROW.join, itertools.pairwise(own)))
         for transition in transitions:
             origin, destination = endpoints(transition)
             self.stands_for |= {

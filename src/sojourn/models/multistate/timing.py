@@ -51,7 +51,7 @@ class Timing:
         for name, rate in self.advancing.items():
             if not table.has(name):
                 raise DataError(f"The model needs a value for {name!r}; none is assumed.")
-            changed[table.resolve(name)] = columns.numbers(table, name) + rate * elapsed
+            changed[spelling(table, name)] = columns.numbers(table, name) + rate * elapsed
         if self.cuts:
             names = pd.Index([str(k + 1) for k in range(len(self.cuts) + 1)])
             changed[PERIOD] = pd.Categorical.from_codes(np.resize(period, len(table)), names)
@@ -93,6 +93,11 @@ class Timing:
                         f"Nobody is followed between the times {low:g} and {high:g}. Remove a cut; "
                         "cuts are on the scale of the time column."
                     )
+
+
+def spelling(table: Table, name: str) -> str:
+    """The name under which a new column takes the place of this one."""
+    return name if name in table.derived or not table.has(name) else table.resolve(name)
 
 
 def gauss_pieces(steps: int, evenness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from sojourn.data.labels import label
 from sojourn.data.panel import Panel, as_panel
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import ModelError
+from sojourn.models.multistate.decoding import one_subject
 from sojourn.models.multistate.latent_fit import LatentFit
-from sojourn.models.records import rebuilt
 from sojourn.report.plots import style
 
 
@@ -21,10 +21,7 @@ def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any 
     if not isinstance(fit, LatentFit):
         raise ModelError("Every state of this fit is seen, so there is nothing to decode.")
     panel = as_panel(fit.fitted_from("Plotting a fitted subject").data if panel is None else panel)
-    codes = np.flatnonzero([label(name) == label(subject) for name in panel.subjects])
-    if not (visits := np.flatnonzero(np.isin(panel.subject, codes))).size:
-        raise DataError(f"There is no subject {label(subject)!r} in {panel.id!r}.")
-    own, size = rebuilt(panel, visits), len(fit.states)
+    own, size = one_subject(panel, subject), len(fit.states)
     path, chances = fit.viterbi(own), fit.posterior(own)
     ax = style.axes(ax, (7.0, 1.8 + 0.45 * size))
     largest = float(np.clip(3e5 / len(path) ** 2, 30, 420))
