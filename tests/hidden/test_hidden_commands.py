@@ -55,7 +55,7 @@ def folder(tmp_path, monkeypatch):
     )
     frame = process.simulate(200, range(6), start="well", exact_entry="dead", seed=rng)
     true = frame["state"].cat.codes.to_numpy()
-    seen = true ^ ((true < 2) & (frame["time"] > 0) & (rng.random(len(true)) < 0.1))
+    seen = true ^ ((true < 2) & (frame["time"].to_numpy() > 0) & (rng.random(len(true)) < 0.1))
     seen = np.where((true < 2) & (frame["time"] == 3), 3, seen)
     frame.assign(
         state=np.array(["well", "ill", "dead", "alive"])[seen],

@@ -78,7 +78,8 @@ class MultiStateFit(StateFit):
         columns = self._recorded(table, states, opens, rng)
         if self.model.observation_type is not None:  # only exact_entry is simulated as exact
             columns[self.model.observation_type] = np.ones(len(states), dtype=int)
-        return columns[self.outcome] if list(columns) == [self.outcome] else columns
+        only_states = self.model.hidden is None and len(columns) == 1
+        return columns[self.outcome] if only_states else columns
 
     def _recorded(
         self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator

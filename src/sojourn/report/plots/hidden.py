@@ -36,7 +36,7 @@ def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any 
     }
     if (seen := (recorded := fit.seen_states(own)) >= 0).any():
         handles["recorded"] = ax.scatter(
-            own.times[seen], recorded[seen], 28, style.INK, "x", zorder=3
+            own.times[seen], recorded[seen], 28, style.INK, marker="x", zorder=3
         )
     ax.set_yticks(range(size), [style.text(state, 20, 2) for state in fit.states])
     ax.set_ylim(size - 0.4, -0.6)
