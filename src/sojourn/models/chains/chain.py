@@ -193,5 +193,4 @@ def _proportions(shares: Shares, counts: np.ndarray) -> Estimate | None:
         aic=2 * (len(p) - loglik),
         converged=True,
         iterations=0,
-        design_trace=len(p),
     )

@@ -119,12 +119,16 @@ class ShareFit(ChainFit):
 
     def _edge_points(self, level: float) -> list[np.ndarray]:
         """All the probabilities, with each boundary coefficient in turn at its profile limit."""
-        points = self.estimate.limit_points.copy()
-        if level != 0.95:
-            on_edge = np.flatnonzero(np.isin(self.estimate.status, (LOW, HIGH)))
-            for point, key in zip(points, on_edge.tolist(), strict=False):
-                point[key] = self._boundary_limit(key, level)
-        return [self.probabilities(point) for point in points]
+        shares, points = self.shares, []
+        on_edge = np.flatnonzero(np.isin(self.estimate.status, (LOW, HIGH))).tolist()
+        for point, key in zip(self.estimate.limit_points.copy(), on_edge, strict=True):
+            point[key] = self._boundary_limit(key, level)
+            if np.isfinite(point[key]):
+                points.append(self.probabilities(point))
+            else:  # the data set no limit, so nothing in its group is ruled out
+                own = shares.group == shares.group[shares.free[key]]
+                points += [np.where(own, end, self.params) for end in (0.0, 1.0)]
+        return points
 
     def _profiles(self, keys: set[str], level: float) -> pd.DataFrame:
         """Only a coefficient has a profile, so a refit makes one of each other key."""
