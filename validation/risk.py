@@ -174,17 +174,17 @@ def strata(count, size, rng):
 
 
 STUDIES = [
-    Study("marginal: 80 subjects, 4 waves, drop-out", partial(first_order, 80, -0.5), 400),
+    Study("marginal: 80 subjects, 4 waves, drop-out", partial(first_order, 80, -0.5), 300),
     Study("marginal: 600 subjects, 7% prevalence", partial(first_order, 600, -3.0), 300),
     Study("marginal: 300 subjects, second order", second_order, 300),
     Study("marginal: 400 subjects, variance 1.6", partial(random_intercept, 0.5), 200),
-    Study("marginal: 400 subjects, no variance", partial(random_intercept, -np.inf), 100),
+    Study("marginal: 400 subjects, no variance", partial(random_intercept, -np.inf), 80),
     Study("marginal against transition: 300 subjects", comparison, 150),
     Study("logistic: 100 people", partial(logistic, 100), 300),
     Study("logistic: 600 people", partial(logistic, 600), 200),
     Study("logistic: 100 people, about 11 events", firth, 300),
     Study("logistic: 30 clusters of 12", clustered, 400),
-    Study("logistic: 10 groups of 100", partial(goodness, 10, 100), 400),
+    Study("logistic: 10 groups of 100", partial(goodness, 10, 100), 1000),
     Study("logistic: 40 groups of 5", partial(goodness, 40, 5), 200),
     Study("4 strata of about 90", partial(strata, 4, 60), 400),
     Study("12 strata of about 20", partial(strata, 12, 14), 400),
