@@ -33,7 +33,10 @@ def test_semi_markov(run, bouts):
 def test_cox(run):
     assert "Test of proportional hazards" in run("cox", "--id", "hen", "--formula", "~ arm").stdout
     result = run("cox", "--id", "hen", "--formula", "~ arm", "--transitions", "on->fast", "--json")
-    assert [row["term"] for row in json.loads(result.stdout)["proportional_hazards"]] == [
+    assert [
+        row["term"]
+        for row in json.loads(result.stdout)["proportional_hazards"]["tables"]["Details"]
+    ] == [
         "arm",
         "GLOBAL",
     ]

@@ -242,3 +242,14 @@ def test_simulating_and_refitting_recovers_the_fit(grid):
 def test_malformed_models_are_refused(options):
     with pytest.raises(sj.ModelError):
         sj.SemiMarkov(**options)
+
+
+def test_a_shape_hidden_by_the_grid_is_held():
+    frame = {"state": list("ababacababa"), "t": [2.0, 1, 5, 3, 1, 2, 3, 2, 4, 4, 2]}
+    bouts = sj.Bouts(frame, id=None, duration="t", resolution=1)
+    bouts, model = bouts.take(bouts.codes == 0), sj.SemiMarkov("lognormal")
+    with pytest.warns(sj.SojournWarning, match="held at 1"):
+        fit = model.fit(bouts)
+    assert fit.converged
+    assert [problem.params for problem in fit.problems] == [("a->c:sdlog",)]
+    assert not model.fit(bouts, equal="*:sdlog").problems

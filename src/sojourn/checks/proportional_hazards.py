@@ -52,11 +52,17 @@ class _Trend(NamedTuple):
 
         # Rao and Scott's correction, by the mean and the spread of the design effects.
         shares, count = self.shares @ whiten, len(self.shares)
-        effects = np.cov(shares, rowvar=False).reshape(df, df) * count
+        effects = (
+            np.cov(shares, rowvar=False).reshape(df, df) * count * (count - 1) / max(count - 2, 1)
+        )
         mean, unevenness = np.trace(effects) / df, df * (effects**2).sum() / np.trace(effects) ** 2
         unevenness = max(1.0, unevenness - (df + 1) / (count - 1) * (df > 1))
         own = df / unevenness
-        return statistic / mean, df, float(fdtrc(own, own * (count - 1), statistic / mean / df))
+        return (
+            statistic / mean,
+            df,
+            float(fdtrc(own, own * max(count - 2, 1), statistic / mean / df)),
+        )
 
 
 def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:

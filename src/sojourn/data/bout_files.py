@@ -58,7 +58,10 @@ def _table(path: Any, id: str | None, state: str, how: dict[str, Any]) -> pd.Dat
     either = list(zip(names, (boris.BEHAVIOR, boris.SUBJECT), strict=False))
     try:
         return read_table(path, columns=either, text=text, **how)
-    except DataError:  # again, so that the message names only the columns that were asked for
+    except DataError as error:
+        if "no column" not in str(error):
+            raise
+        # Again, so that the message names only the columns that were asked for.
         return read_table(path, columns=names, text=text, **how)
 
 

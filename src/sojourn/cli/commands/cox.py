@@ -5,7 +5,8 @@ import click
 
 import sojourn as sj
 from sojourn.cli import bout_options, options
-from sojourn.cli.output import fitted, show, show_fit
+from sojourn.cli.output import fitted
+from sojourn.cli.terms import show_with_answers, term_questions
 
 
 @click.command("cox")
@@ -15,6 +16,7 @@ from sojourn.cli.output import fitted, show, show_fit
 @click.option("--transitions", help="Those to fit, as in 'a->b,a->c'. Default: all that are seen.")
 @click.option("--ties", type=click.Choice(["efron", "breslow"]), default="efron", show_default=True)
 @options.fitting
+@term_questions
 @options.as_json
 def command(
     file: Path,
@@ -23,6 +25,7 @@ def command(
     transitions: str | None,
     ties: str,
     fitting: dict[str, Any],
+    questions: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Fit a Cox model to each transition of bouts, and test proportional hazards.
@@ -33,7 +36,9 @@ def command(
     """
     model = sj.Cox(formula, transitions=transitions, ties=ties)
     fit = fitted(model, sj.read_bouts(file, **reading), fitting)
-    test = sj.proportional_hazards_test(fit) if fit.converged else None
-    show_fit(fit, as_json, proportional_hazards=test and test.table)
-    if test and not as_json:
-        show(f"\n{test.summary()}", False)
+    tests = (
+        {"proportional_hazards": sj.proportional_hazards_test(fit).summary()}
+        if fit.converged
+        else {}
+    )
+    show_with_answers(fit, questions, as_json, **tests)

@@ -5,7 +5,8 @@ import click
 
 import sojourn as sj
 from sojourn.cli import bout_options, options
-from sojourn.cli.output import fitted, show_fit
+from sojourn.cli.output import fitted
+from sojourn.cli.terms import show_with_answers, term_questions
 
 
 @click.command("semi-markov")
@@ -43,6 +44,7 @@ from sojourn.cli.output import fitted, show_fit
     ),
 )
 @options.fitting
+@term_questions
 @options.as_json
 def command(
     file: Path,
@@ -51,6 +53,7 @@ def command(
     formula: Any,
     settings: dict[str, Any],
     fitting: dict[str, Any],
+    questions: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Fit a semi-Markov regression to bouts.
@@ -60,4 +63,4 @@ def command(
       sojourn semi-markov bouts.csv --family weibull --formula "~ treatment"
     """
     model = sj.SemiMarkov(family, formula, **settings)
-    show_fit(fitted(model, sj.read_bouts(file, **reading), fitting), as_json)
+    show_with_answers(fitted(model, sj.read_bouts(file, **reading), fitting), questions, as_json)

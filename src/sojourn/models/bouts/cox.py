@@ -13,6 +13,7 @@ from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.basis import Basis
+from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.partial_likelihood import PartialLikelihood, RiskSets
@@ -130,7 +131,7 @@ class Cox(Model[CoxFit]):
             rows.sample(" ".join([self.ties, *formulas]), notes),
             bouts.table,
             bouts.record,
-            CoxFit,
+            _result,
             cluster,
         )
 
@@ -143,6 +144,13 @@ class Cox(Model[CoxFit]):
             if names[-1] not in seen:
                 raise DataError(f"The transition {name!r} is never seen. {choices(name, seen)}")
         return names or list(seen)
+
+
+def _result(*, estimate: Estimate, **fields: Any) -> CoxFit:
+    """The baseline uses up a degree of freedom between clusters, as an intercept would."""
+    if estimate.df is not None:
+        estimate = replace(estimate, df=max(estimate.df - 1, 1))
+    return CoxFit(estimate=estimate, **fields)
 
 
 def _without_intercepts(designs: Designs) -> Designs:

@@ -1,7 +1,9 @@
 """The description of a semi-Markov regression."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +11,13 @@ import numpy as np
 
 from sojourn import limits
 from sojourn.data.bout_layouts import as_amount, refuse
-from sojourn.data.bouts import Bouts
+from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.labels import label
-from sojourn.errors import ModelError
+from sojourn.errors import ModelError, SojournWarning
+from sojourn.estimation.constraints import find_keys
+from sojourn.estimation.problems import Problem
 from sojourn.models.bouts import grid as grids
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
@@ -23,7 +27,7 @@ from sojourn.models.equations import Designs
 from sojourn.models.model import Model, Prepared
 from sojourn.processes.semi_markov.families import family_name
 from sojourn.saving import saved
-from sojourn.wording import choices, counted, quoted
+from sojourn.wording import choices, counted, listed, quoted
 
 KINDS = ("cause_specific", "proportional")
 
@@ -64,6 +68,40 @@ class SemiMarkov(Model[SemiMarkovFit]):
         object.__setattr__(self, "family", _each(self.family, family_name))
         object.__setattr__(self, "minimum", minimum)
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
+
+    def fit(self, data: Any, **options: Any) -> SemiMarkovFit:
+        """Fit by maximum likelihood. See `Model.fit` for the options.
+
+        A shape that the time grid hides is held at 1 and reported in `problems`, unless `equal`
+        or `fixed` has a say in it.
+        """
+        hidden = self._hidden_shapes(as_bouts(data), options.get("equal"), options.get("fixed"))
+        if not hidden:
+            return super().fit(data, **options)
+        fixed = dict.fromkeys(hidden, 1.0) | dict(getattr(options.get("fixed"), "items", tuple)())
+        fit = super().fit(data, **options | {"fixed": fixed})
+        message = (
+            f"The data cannot determine {listed(hidden)}: every bout that ends so lasts one step. "
+            "It is held at 1. Share it with equal=, or use kind='proportional'."
+        )
+        warnings.warn(message, SojournWarning, stacklevel=2)
+        problems = (*fit.estimate.problems, Problem("not_identified", hidden, message))
+        return replace(fit, estimate=replace(fit.estimate, problems=problems))
+
+    def _hidden_shapes(self, bouts: Bouts, equal: Any, fixed: Any) -> tuple[str, ...]:
+        """Left free, these run off along a curve on which no fit converges."""
+        if grids.rounding_for(bouts, self.grid)[0] == "exact":
+            return ()
+        longer = bouts.complete & (bouts.final_age > 1.5 * bouts.resolution)
+        seen = bouts.take(longer).transitions if longer.any() else ()
+        resolved = {*seen, *(endpoints(name)[0] for name in seen)}
+        models = self._state_models(bouts)
+        shapes = {key: name for m in models for name in m.hazards if (key := m.extra_key(name))}
+        keys = list(shapes)
+        for pattern in (*getattr(fixed, "keys", tuple)(), *_flattened(equal)):
+            with suppress(ModelError):  # the pattern is for other keys
+                resolved |= {shapes[keys[k]] for k in find_keys(pattern, keys)}
+        return tuple(key for key, name in shapes.items() if name not in resolved)
 
     def prepare(self, data: Any) -> Prepared[SemiMarkovFit]:
         rows = usable(data, columns_of(self.formula, self.destinations))
@@ -109,6 +147,11 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 StateModel(state, families[state], minima.get(state, 0.0), exits, proportional)
             )
         return tuple(models)
+
+
+def _flattened(groups: Any) -> list[Any]:
+    several = isinstance(groups, Iterable) and not isinstance(groups, str)
+    return [name for group in groups for name in _flattened(group)] if several else [groups]
 
 
 def _each(value: Any, checked: Any) -> Any:

@@ -119,7 +119,7 @@ def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any, round_up: 
         like,
         np.flatnonzero(opens)[record],
         rows["state"].array,
-        **{name: rows[name] + origin[record] for name in ("start", "stop")},
+        **{name: rows[name].to_numpy() + origin[record] for name in ("start", "stop")},
     )
     resolution = like.resolution if like.resolution_given else None
     return Bouts(

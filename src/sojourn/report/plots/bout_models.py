@@ -15,6 +15,7 @@ from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.report.plots import style
 
 _MOST_CURVES = 40
+_DASHES = ("-", "--", ":", "-.")  # for groups, where colour tells the states apart
 _MOST_BANDS = 6  # more than this hide each other
 
 
@@ -60,7 +61,17 @@ def plot_curves(table: pd.DataFrame, *, ax: Any = None) -> Any:
     x, surviving = "time" if "time" in columns else "age", "at_risk" in columns
     curves = table.groupby([c for c in ("state", "to", "group") if c in columns], sort=False)
     ax, lines, labels = style.axes(ax), [], []
-    for (names, curve), look in zip(curves, _looks(curves.ngroups), strict=True):
+    looks = _looks(curves.ngroups)
+    states, groups = (list(dict.fromkeys(key[k] for key, _ in curves)) for k in (0, -1))
+    if "group" in columns and len(states) > 1 and len(groups) <= len(_DASHES):
+        looks = [
+            {
+                "color": looks[states.index(key[0])]["color"],
+                "linestyle": _DASHES[groups.index(key[-1])],
+            }
+            for key, _ in curves
+        ]
+    for (names, curve), look in zip(curves, looks, strict=True):
         points = curve[[x, "estimate", "lower", "upper"]].to_numpy()
         at, value, lower, upper = np.vstack([*[[0.0, 1.0, 1.0, 1.0]] * surviving, points]).T
         lines += ax.step(at, value, where="post", **look)
