@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from sojourn.models.marginal.course import (
     MarginalCourse,
     WavePredictors,
 )
+from sojourn.models.marginal.records import Records
 from sojourn.models.risks import RiskFit
 from sojourn.models.states import History, StateFit
 from sojourn.processes.discrete import DiscreteProcess
@@ -137,10 +139,14 @@ class MarginalFit(StateFit, RiskFit):
                     "the new subjects' waves and covariates, and any states in it."
                 )
             return super().simulate(like, **options)
-        rng = np.random.default_rng(options.get("seed"))
         panel = self.fitted_from("Simulating the fitted waves").data if like is None else like
-        step = self.step if like is not None else self.model.step
-        records = self.model.records(panel, self.seen_states(panel), step)[0]
+        return self.simulator(panel)(np.random.default_rng(options.get("seed")))
+
+    def simulator(self, panel: Panel) -> Callable[[np.random.Generator], Panel]:
+        records = self.model.records(panel, self.seen_states(panel), self.step)[0]
+        return partial(self._drawn, panel, records)
+
+    def _drawn(self, panel: Panel, records: Records, rng: np.random.Generator) -> Panel:
         position = records.position
         # The dependence formula has seen only waves that end a pair.
         stacked = np.zeros((3, len(position)))
