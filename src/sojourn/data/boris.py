@@ -80,7 +80,9 @@ def _with_preamble(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
     if Table(frame).has(OBSERVATION):
         return frame.copy(deep=False)
     cells = [[*map(str.strip, row), "", ""][:2] for row in preamble(frame)]
-    values = {OBSERVATION: dict(map(tuple, cells)).get(OBSERVATION) or path.stem}
+    values: dict[str, str] = {
+        OBSERVATION: {row[0]: row[1] for row in cells}.get(OBSERVATION) or path.stem
+    }
     if ["variable", "value"] in cells:
         listed = cells[cells.index(["variable", "value"]) + 1 :]
         values |= {name: value for name, value in listed if name and name not in frame}

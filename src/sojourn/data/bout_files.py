@@ -40,13 +40,15 @@ def read_bouts(
     in one observation, point events are left out, modifiers are ignored, and the gaps of a
     millisecond that BORIS leaves are closed.
     """
-    own = {k: options.pop(k) for k in inspect.signature(Bouts).parameters if k in options}
+    own: dict[str, Any] = {
+        k: options.pop(k) for k in inspect.signature(Bouts).parameters if k in options
+    }
     layout = any(own.get(name) is not None for name in _LAYOUT)
     frame = _table(path, own.get("id", "id"), own.get("state", "state"), options)
     if layout or not boris.is_export(frame):
         bouts = Bouts(_only(frame, own.get("state", "state"), keep), **own)
     else:
-        own = {"state": boris.BEHAVIOR, "tolerance": boris.GAP, "time_unit": "seconds"} | own
+        own = {"state": boris.BEHAVIOR, "tolerance": boris.GAP, "time_unit": "seconds", **own}
         bouts = _from_boris(boris.state_events(_only(frame, own["state"], keep), Path(path)), own)
     bouts = bouts.lump(lump) if lump else bouts
     return bouts.without_first() if drop_first else bouts
@@ -81,5 +83,6 @@ def _from_boris(events: pd.DataFrame, options: dict[str, Any]) -> Bouts:
         return bouts
     lengths = (bouts.stop - bouts.start)[bouts.complete]
     if on_grid(lengths, step, 1.5 * boris.GAP).all():
-        return Bouts(events, **options | {"resolution": step})
+        options["resolution"] = step
+        return Bouts(events, **options)
     return bouts

@@ -211,7 +211,7 @@ def _limits(
 
     if not 0 < level < 1:
         raise ModelError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
-    count = np.count_nonzero(np.bincount(record))
+    count = int(np.count_nonzero(np.bincount(record)))
     df, share = max(count - 1, 1), np.clip(share, 0.0, 1.0)
     errors = np.sqrt(np.maximum([greenwood, jackknife], 0.0))
     critical = ndtri((1 + level) / 2), stdtrit(df, (1 + level) / 2) * np.sqrt(max(count, 1) / df)

@@ -134,8 +134,8 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
             return fit
         order = np.argsort(-fit.rates)  # the components changed places on the way
         values = *fit.rates[order], *(fit.weights[order[:-1]] / fit.weights[order[-1]])
-        start = dict(zip(fit.estimate.keys, np.clip(values, 1e-300, 1e300), strict=True))
-        return super().fit(data, **options | {"start": start})
+        options["start"] = dict(zip(fit.estimate.keys, np.clip(values, 1e-300, 1e300), strict=True))
+        return super().fit(data, **options)
 
     def read(self, data: Any) -> tuple[Lengths, Table, np.ndarray]:
         """The lengths less the minimum, their rows, and a code for the subject of each."""

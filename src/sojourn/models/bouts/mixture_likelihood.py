@@ -32,7 +32,9 @@ def mixture_likelihood(lengths: Lengths, units: np.ndarray, size: int) -> Likeli
     examples, kinds = pool(lengths[:2]) or (np.arange(len(units)), None)
     wiring, parts = Wiring(layout), []
     for run in runs(len(examples)):
-        own = Lengths(*(array[examples[run]] for array in lengths[:2]), lengths.step)
+        own = Lengths(
+            lengths.survived[examples[run]], lengths.complete[examples[run]], lengths.step
+        )
         parts.append(RowPart(wiring, [np.ones((1, len(own.survived)))], partial(_kernel, own)))
     ordered = np.sort(lengths.survived + lengths.step / 2)
     starts = [_start(ordered[ordered > 0], size, skew) for skew in (1.0, 0.2, 4.0)]

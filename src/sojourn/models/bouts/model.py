@@ -13,7 +13,7 @@ from sojourn import limits
 from sojourn.data.bout_layouts import as_amount, refuse
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.formula import parse
-from sojourn.data.graph import ARROW, state_index
+from sojourn.data.graph import ARROW, endpoints, state_index
 from sojourn.data.labels import label
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.constraints import find_keys
@@ -79,7 +79,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
         if not hidden:
             return super().fit(data, **options)
         fixed = dict.fromkeys(hidden, 1.0) | dict(getattr(options.get("fixed"), "items", tuple)())
-        fit = super().fit(data, **options | {"fixed": fixed})
+        options["fixed"] = fixed
+        fit = super().fit(data, **options)
         message = (
             f"The data cannot determine {listed(hidden)}: every bout that ends so lasts one step. "
             "It is held at 1. Share it with equal=, or use kind='proportional'."

@@ -99,7 +99,8 @@ def read_exits(
         raise ModelError("Parameters given as arrays must all have the same length.")
     chances = np.zeros((max(sizes), len(names), len(names)))
     for name, share in shares.items():
-        chances[(slice(None), *ends(name))] = share
+        origin, destination = ends(name)
+        chances[:, origin, destination] = share
     for name in whole:
         own = chances[:, state_index(name, names)]
         if not ((own >= 0).all() and (np.abs(own.sum(axis=1) - 1) < 1e-6).all()):

@@ -46,7 +46,7 @@ class Paths:
         while True:
             out = np.empty((3, _CHUNK))
             records = (array[first:] for array in (row, until, self.state, self.entered, left))
-            count = run_records(*tables, *records, self.rng, out)
+            count = run_records(*(*tables, *records, self.rng, out))
             out[0, :count] += first
             self._entries.append(out[:, :count])
             if (total := total + count) >= MOST_BOUTS:
