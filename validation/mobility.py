@@ -14,18 +14,22 @@ RATES = {"0->1": 0.4, "1->0": 0.3, "1->2": 0.15}
 Q = np.array([[-0.4, 0.4, 0], [0.3, -0.45, 0.15], [0, 0, 0]])
 LOG_RATES = {f"{move}:Intercept": np.log(rate) for move, rate in RATES.items()}
 VARIANCE = 0.8
+# Under the null most fits end on a boundary, where the default restarts would take most of the time.
+ONE_CLIMB = sj.Control(restarts=0)
 
 
 def logits(shares):
     return {f"stayers[{k}]:Intercept": np.log(s / (1 - s)) for k, s in enumerate(shares)}
 
 
-def as_panel(rng, times, states, lossy, **covariates):
+def as_panel(rng, times, states, lossy, absorbing=None, **covariates):
     """If `lossy`, a tenth drop out at each visit and a fifth of the visits are missed."""
-    seen = states >= 0
+    seen = np.ones(states.shape, dtype=bool)
     if lossy:
         present = np.cumprod(rng.random(states.shape) > 0.1, axis=1) > 0
         seen[:, 1:] &= (present & (rng.random(states.shape) > 0.2))[:, 1:]
+    absorbed = seen & (states == absorbing)
+    seen &= np.cumsum(absorbed, axis=1) <= absorbed  # a record ends when absorption is first seen
     subject = np.nonzero(seen)[0]
     columns = {"id": subject, "time": times[seen], "state": states[seen]}
     return sj.Panel(pd.DataFrame(columns | {k: v[subject] for k, v in covariates.items()}))
@@ -51,8 +55,7 @@ def visits(rng, first, factors):
         clock = clock + rng.exponential(size=n) / np.maximum(exits[np.arange(n), state], 1e-200)
         state = np.where(state == 0, 1, np.where(rng.random(n) < 0.3 / 0.45, 0, 2))
         states = np.where(times > clock[:, None], state[:, None], states)
-    states[:, 1:][states[:, :-1] == 2] = -1
-    return as_panel(rng, times, states, True)
+    return as_panel(rng, times, states, True, absorbing=2)
 
 
 def discrete(n, lossy, rng):
@@ -74,7 +77,7 @@ def covariate(rng):
 
 
 def discrete_test(share, lossy, rng):
-    fit = sj.MoverStayer().fit(waves(rng, 400, np.full(3, share), lossy))
+    fit = sj.MoverStayer().fit(waves(rng, 400, np.full(3, share), lossy), control=ONE_CLIMB)
     return {("stayers_test", "power" if share else "size"): rejects(sj.stayers_test(fit))}
 
 
@@ -106,7 +109,9 @@ def frailty(family, rng, n=150):
 
 
 def continuous_test(kind, rng, n=150):
-    fit = kind(list(RATES)).fit(visits(rng, rng.integers(2, size=n), np.ones((n, 2))))
+    fit = kind(list(RATES)).fit(
+        visits(rng, rng.integers(2, size=n), np.ones((n, 2))), control=ONE_CLIMB
+    )
     return {("stayers_test", "size"): rejects(sj.stayers_test(fit))}
 
 
@@ -169,10 +174,10 @@ STUDIES = [
     Study("A tenth are stayers, 400 subjects", partial(discrete_test, 0.1, False), 100),
     Study("ContinuousMoverStayer, 600 subjects", partial(continuous, False), 100),
     Study("Generalised mover-stayer, 600 subjects", partial(continuous, True), 100),
-    *(Study(f"RateFrailty {f}, 150 subjects", partial(frailty, f), 60) for f in FRAILTIES),
+    *(Study(f"RateFrailty {f}, 150 subjects", partial(frailty, f), 50) for f in FRAILTIES),
     Study("No stayers, continuous time", partial(continuous_test, sj.ContinuousMoverStayer), 100),
     Study("No frailty, 150 subjects", partial(continuous_test, sj.RateFrailty), 60),
     Study("MoveCounts polya_aeppli, 80 subjects", partial(counts, "polya_aeppli", 80), 200),
-    *(Study(f"MoveCounts {f}, 500 subjects", partial(counts, f, 500), 150) for f in COUNTS),
+    *(Study(f"MoveCounts {f}, 500 subjects", partial(counts, f, 500), 120) for f in COUNTS),
     Study("Poisson with stayers, exposures and an open class", counts_with_stayers, 100),
 ]

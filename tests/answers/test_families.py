@@ -103,5 +103,22 @@ def test_a_semi_markov_fit():
     long_run = np.cumsum(rng.weibull(2, (20_000, 8)), axis=1)
     truth = [((long_run < t).sum(axis=1) % 2 == 0).mean() for t in (0.8, 1.6)]
     assert ((table["lower"] < truth) & (truth < table["upper"])).all()
+    for family, fits in (("weibull", True), ("exponential", False)):
+        counts = sj.prevalence_check(
+            sj.SemiMarkov(family).fit(fit.source.data), [0.3], replicates=39
+        )
+        assert counts.eval("lower <= observed <= upper").all() == fits
     drawn = fit.predict(times=[0.8, 1.6], start="a", interval=fit.bootstrap(60))
     assert_allclose(drawn.query("state == 'a'")["upper"], table["upper"], atol=0.02)
+
+
+def test_continuous_records_with_deaths_and_censoring_are_checked_alike():
+    rng = np.random.default_rng(0)
+    death, end = 3 * rng.weibull(2, 1000), rng.uniform(0, 6, 1000)
+    lives = pd.DataFrame({"state": "alive", "start": 0.0, "stop": np.minimum(death, end)})
+    marks = pd.DataFrame({"state": "dead", "start": death, "stop": death})[death < end]
+    fit = sj.SemiMarkov("weibull").fit(sj.Bouts(pd.concat([lives, marks]).reset_index(names="id")))
+    for check in (sj.prevalence_check, sj.survival_check):
+        table = check(fit, [1, 2, 3, 4], replicates=39)
+        assert table.eval("lower <= observed <= upper").all()
+    assert_allclose(table["observed"], np.exp(-((table["time"] / 3) ** 2)), atol=0.04)

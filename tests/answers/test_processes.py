@@ -37,6 +37,15 @@ def test_finite_times_agree_with_the_matrix_exponential(seed):
     assert_allclose(process.passage_probabilities(3)["2"], expm(3 * stopped)[:, 2], atol=1e-12)
 
 
+@pytest.mark.parametrize("discount", [0.0, 0.3])
+def test_many_times_at_once_equal_one_at_a_time(discount):
+    process, start = random_process(9)[0], np.eye(5)[1]
+    times = np.concatenate([[0], np.geomspace(1e-6, 8, 40), INF])
+    for answer in (process.occupancies, lambda *given: process.stays(*given, discount)):
+        singly = [answer(start, time[None])[0, 0] for time in times]
+        assert_allclose(answer(start, times)[0], singly, rtol=1e-11)
+
+
 def test_lifetimes_agree_with_linear_algebra():
     process, q = random_process(3, absorbing=2)
     inverse = np.linalg.inv(-q[:3, :3])

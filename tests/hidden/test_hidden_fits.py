@@ -148,6 +148,19 @@ def test_labels_that_have_switched_are_reported():
     assert {problem.kind for problem in fit.problems} == {"label_switching"}
 
 
+def test_a_state_that_shrinks_onto_a_detection_limit_is_reported():
+    frame = (
+        cohort().query("id < 30").assign(y=lambda f: f["y"].clip(upper=85).mask(f["y"] == 999, 999))
+    )
+    with pytest.warns(sj.SojournWarning):
+        fit = model(hidden=sj.Hidden(OUTCOMES)).fit(
+            sj.Panel(frame, state="y"),
+            start={"y[well]:Intercept": 85, "y[well]:sd": 0.01},
+            control=sj.Control(restarts=0, max_iterations=30),
+        )
+    assert ("degenerate", ("y[well]:sd",)) in [(p.kind, p.params) for p in fit.problems]
+
+
 def test_error_rates_that_two_visits_cannot_identify_are_reported():
     frame = sj.ContinuousProcess({"a->b": 0.3, "b->a": 0.3}).simulate(
         500, [0, 1], start={"a": 0.5, "b": 0.5}, seed=0

@@ -35,7 +35,7 @@ def test_mover_stayer(tmp_path):
     record = run("mover-stayer waves.csv --test --diagonal --posterior who.csv --json")
     assert record["stayers"] == pytest.approx(dict(fit.stayers))
     assert record["test"]["statistic"] == pytest.approx(sj.stayers_test(fit).statistic)
-    assert len(record["diagonal"]) == 10
+    assert len(record["diagonal"]["tables"]["Since entry"]) == 10
     np.testing.assert_allclose(pd.read_csv("who.csv")["stayer"], fit.posterior()["stayer"])
     text = run("mover-stayer waves.csv --transitions $a<->b --frailty gamma --test --plot d.svg")
     assert "Test of no frailty" in text

@@ -204,6 +204,8 @@ def test_with_everyone_alike_the_model_is_multistate():
     test, general = sj.stayers_test(frailty), sj.lr_test(markov, frailty)
     assert (test.statistic, test.pvalue) == pytest.approx((general.statistic, general.pvalue), 1e-5)
     assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2)
+    with pytest.raises(sj.ModelError, match="no special case"):
+        sj.lr_test(frailty, sj.ContinuousMoverStayer("a<->b<->c", "~ x").fit(panel))
 
 
 def test_the_bootstrap_and_subjects_who_lack_a_covariate():

@@ -118,7 +118,7 @@ def _frame(data: Any) -> pd.DataFrame:
             warnings.warn(message, SojournWarning, stacklevel=4)
         return data.to_frame("count")
     try:
-        cells = data if hasattr(data, "__array__") else np.array(list(data), dtype=object)
+        cells: Any = data if hasattr(data, "__array__") else np.array(list(data), dtype=object)
     except (TypeError, ValueError):
         cells = None
     if isinstance(data, str) or np.ndim(cells) != 1:

@@ -140,7 +140,9 @@ def _qualified(estimate: Estimate, probed: np.ndarray, plain: Interval, link: st
         end = LINKS[link].natural(np.copysign(np.inf, drift))
         lower = np.where(runs & (drift < 0), end, lower)
         upper = np.where(runs & (drift > 0), end, upper)
-        value, running = np.where(runs, end, value), running | runs
+        # A probability can run while still far from its end, and must keep its share till then.
+        arrived = runs & ((link != "logit") | (np.abs(value - end) < 1e-4))
+        value, running = np.where(arrived, end, value), running | runs
     unknown = (np.abs(_freed(probed[1 + 3 * count :], link) - middle) > 1e-6).any(axis=0)
     unknown &= ~(running | _at_edge(probed[0], link))
     if unknown.any():

@@ -46,8 +46,8 @@ class Graph(NamedTuple):
     def of(cls, source: Any, target: Any, n_states: int) -> "Graph":
         ends = np.cumsum(np.bincount(target, minlength=n_states))
         arrays = source, target, np.argsort(target, kind="stable"), ends
-        source, target, incoming, ends = (np.array(a, dtype=np.uint64) for a in arrays)
-        return cls(source, target, incoming, ends, int(source.max()) + 1)
+        source, target, incoming, run_ends = (np.array(a, dtype=np.uint64) for a in arrays)
+        return cls(source, target, incoming, run_ends, int(source.max()) + 1)
 
 
 class Ends(NamedTuple):
@@ -251,7 +251,8 @@ def _differentiate(
     # Two tangents at a time share their loads, which are what limits the speed.
     followed = len(stay) if len(tangents) else graph.n_transient
     for even in range(0, len(jump), 2):
-        p, u = np.uint64(even), np.uint64(min(even + 1, len(jump) - 1))
+        pair: Any = np.uint64(even), np.uint64(min(even + 1, len(jump) - 1))
+        p, u = pair
         for k in range(terms - 1):
             begin = np.uint64(0)
             for s in range(followed):
@@ -262,7 +263,7 @@ def _differentiate(
                     one += dv[k, source[q], 0] * jump[q]
                     two += dv[k, source[q], 1] * jump[q]
                 dv[k + 1, s, 0], dv[k + 1, s, 1], begin = one, two, end
-            for side, q in enumerate((p, u)):
+            for side, q in enumerate(pair):
                 flow = v[k, source[q]] * jump[q]
                 dv[k + 1, source[q], side] -= flow
                 if target[q] < followed:
@@ -351,7 +352,7 @@ def _by_series(
     jump, direct, stay, a, b = zeros((P,)), zeros((P,)), zeros((K,)), zeros((K,)), zeros((K,))
     room, followed = 32 + K, np.intp(0)
     if tangents is not None:
-        followed = P
+        followed = np.intp(P)
     w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, followed)
     n_stiff = 0
     for block in range(len(t)):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.graph import state_index
@@ -19,12 +20,19 @@ MOST_VISITS = 100_000_000
 
 def panel_from(table: Table, names: tuple[str, str, str], columns: Mapping[str, Any]) -> Panel:
     """A panel of a table's rows, which may repeat. `names` are of its id, time and state."""
-    frame = table.frame.take(table.positions())
-    if columns:  # otherwise the rows are as they were, and messages can still name their lines
-        frame = frame.reset_index(drop=True)
+    rows, labels = table.positions(), table.frame.columns.tolist()
+    cells = {}
     for name, values in {**table.derived, **columns}.items():
         known = matching(name, table.names)
-        frame[name if known is None else frame.columns[table.names.index(known)]] = values
+        labels += [name] * (known is None)
+        cells[len(labels) - 1 if known is None else table.names.index(known)] = values
+    for place, (_, column) in enumerate(table.frame.items()):
+        if place not in cells:
+            cells[place] = column.array.take(rows)
+    frame = pd.DataFrame(dict(sorted(cells.items())), copy=False)
+    frame.columns, frame.attrs = labels, table.frame.attrs
+    if not columns:  # the rows are as they were, so messages can still name their lines
+        frame.index = table.frame.index[rows]
     return Panel(frame, id=names[0], time=names[1], state=names[2])
 
 
@@ -49,7 +57,7 @@ def fitted_panel(fit: Fit, purpose: str) -> Panel:
     source = fit.fitted_from(purpose)
     panel, weights = source.data, source.options["weights"]
     if not isinstance(panel, Panel):
-        raise ModelError(f"{purpose} needs a model fitted to a Panel of visits.")
+        raise ModelError(f"{purpose} needs a model fitted to a Panel of visits, held in memory.")
     if not isinstance(weights, Frequency):
         return panel
     firsts = np.flatnonzero(np.diff(panel.subject, prepend=-1))

@@ -40,7 +40,7 @@ def simulate(
         if not isinstance(like, Panel | None) or start is not None or newdata is not None:
             raise ModelError("To simulate new subjects, give times= and start=.")
         panel = fitted_panel(fit, "Simulating the fitted visits") if like is None else like
-        return Simulator(fit, panel).draw(rng)
+        return fit.simulator(panel)(rng)
     counted = isinstance(like, numbers.Integral)
     if start is None or not (counted or (like is None and newdata is not None)):
         raise ModelError("With times=, give start= and either a number of subjects or newdata=.")
@@ -50,7 +50,7 @@ def simulate(
         raise ModelError(f"At most {MOST_VISITS:,} visits can be simulated at once.")
     process = _process(fit, table)
     schedule = process.schedule(n_subjects, times, start, rng)
-    when, states = process.sample(schedule, rng, process.mask(fit.exact_states))
+    when, states = _sampled(fit, process, schedule, rng)
     seen = states >= 0
     table = fit.moved_to(table.take(schedule.row[seen]), when[seen])
     table = table.with_columns({"id": schedule.subject[seen] + 1, "time": when[seen]})
@@ -58,6 +58,17 @@ def simulate(
     recorded = _as_columns(outcomes, "state")
     state = "state" if "state" in recorded else getattr(fit, "outcome", "state")
     return panel_from(table, ("id", "time", state), recorded)
+
+
+def _sampled(
+    fit: "StateFit", process: Process, schedule: Schedule, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A state with no exits that is read with error does not end a record: that would reveal it."""
+    when, states = process.sample(schedule, rng, process.mask(fit.exact_states))
+    if fit.sees_states:
+        return when, states
+    last = states[np.maximum.accumulate((states >= 0) * np.arange(len(states)))]
+    return when, np.where(is_among(last, fit.absorbing_states, fit.states), states, last)
 
 
 def _as_columns(outcomes: Any, state: str) -> dict[str, Any]:
@@ -101,7 +112,7 @@ class Simulator:
             raise DataError(f"The first state is not known at {panel.table.where(unknown)}.")
         process = _process(fit, self._within_splines(self._table(sources, times)))
         schedule = Schedule(subject, times, np.arange(len(rows)), states)
-        when, states = process.sample(schedule, rng, process.mask(fit.exact_states))
+        when, states = _sampled(fit, process, schedule, rng)
         seen = states >= 0
         table = self._table(sources[seen], when[seen])
         outcomes = fit.observe(self._within_splines(table), states[seen], opens[seen], rng)

@@ -260,6 +260,12 @@ class StateFit(Fit, ABC):
         """Refits to resampled subjects, or clusters if the fit has them. Failures are counted."""
         return bootstrap(self.estimate, self.fitted_from("A bootstrap").solution, replicates, seed)
 
+    def simulator(self, panel: Panel) -> Callable[[np.random.Generator], Panel]:
+        """A function that draws panels like this one, for checks that need many."""
+        from sojourn.models.simulation import Simulator
+
+        return Simulator(self, panel).draw
+
     def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
         """Simulated visits from the fitted model. See `sojourn.models.simulation.simulate`."""
         from sojourn.models.simulation import simulate

@@ -21,6 +21,8 @@ from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.paths import Chain, sample_chain
 from sojourn.processes.process import Schedule
 
+_MANY_TIMES, _MOST_TERMS = 8, 400
+
 
 class ContinuousProcess(MarkovProcess):
     """Rates by transition; each is a number, or an array with one for each row of covariates.
@@ -97,8 +99,12 @@ class ContinuousProcess(MarkovProcess):
         """Occupancy, or with a discount its integral, carried from each finite time to the next."""
         values = np.zeros((len(times), len(self.states), self.n_rows))
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
+        finite = times[np.isfinite(times)]
+        if (shared := self._by_shared_powers(now, finite, discount)) is not None:
+            values[: len(finite)] = shared
+            return values.transpose(2, 0, 1)
         clock, gap, total = 0.0, np.nan, 0.0
-        for index, time in enumerate(times[np.isfinite(times)].tolist()):
+        for index, time in enumerate(finite.tolist()):
             if not abs(time - clock - gap) <= 1e-14 * time:  # an even grid needs one matrix
                 gap = time - clock
                 gaps = np.full(self.n_rows, gap)
@@ -108,6 +114,39 @@ class ContinuousProcess(MarkovProcess):
             now, clock = np.einsum("rn,rsn->sn", now, matrix), time
             values[index] = now if discount is None else total
         return values.transpose(2, 0, 1)
+
+    def _by_shared_powers(
+        self, initial: np.ndarray, times: np.ndarray, discount: float | None
+    ) -> np.ndarray | None:
+        """The same for many times at once, as (times, K, n); None if stepping is cheaper.
+
+        With one uniformisation rate for all rows, each time is a Poisson mixture of the same
+        vectors `initial R^k`, and the mixing is one matrix product.
+        """
+        if len(times) < _MANY_TIMES or np.ptp(np.diff(times)) < 1e-14 * times[-1]:
+            return None
+        size, exits = len(self.states), self.flows.sum(axis=2).T
+        fastest = max(exits.max(), 1e-100)
+        rate = fastest + (discount or 0.0)
+        loads = rate * times[:, None]
+        terms = loads.max() + 9 * np.sqrt(loads.max()) + 15 + size
+        if not terms < min(8 * len(times), _MOST_TERMS):
+            return None
+        jumps = np.ascontiguousarray(self.flows.transpose(1, 2, 0)) / fastest
+        jumps[range(size), range(size)] = (fastest - exits) / fastest
+        powers = np.empty((int(terms), size, self.n_rows))
+        powers[0] = initial
+        for k in range(1, len(powers)):
+            np.einsum("rn,rsn->sn", powers[k - 1], jumps, out=powers[k])
+        counts = np.arange(len(powers))
+        weights = np.cumprod(np.hstack([np.exp(-loads), loads / (counts + 1)]), axis=1)
+        if discount is None:
+            weights = weights[:, :-1]
+        else:  # the discounted time between events k and k + 1
+            weights = (
+                np.cumsum(weights[:, :0:-1], axis=1)[:, ::-1] * (fastest / rate) ** counts / rate
+            )
+        return np.tensordot(weights, powers, 1)
 
     def stopped_at(self, targets: np.ndarray) -> "ContinuousProcess":
         rates = self.rates * ~targets[self._source, None]

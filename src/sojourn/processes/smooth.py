@@ -127,7 +127,8 @@ class SmoothProcess(Process):
         """Pieces that span each row's `grid`. A change in hazard below `floor` is let be."""
         cuts = np.clip(self.cuts - self.origins[rows, None], grid[:, :1], grid[:, -1:])
         grid = np.sort(np.column_stack([grid, cuts]), axis=1)
-        begins, gaps, done = grid[:, :-1], np.diff(grid, axis=1), []
+        begins, gaps = grid[:, :-1], np.diff(grid, axis=1)
+        done: list[list[np.ndarray]] = []
         places, width = np.arange(gaps.shape[1], dtype=float), 1.0
         while len(places):
             if len(places) + sum(len(own[0]) for own in done) > _MOST_STEPS + grid.shape[1]:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sojourn.checks.result import TestResult
-from sojourn.checks.visits.replicas import Replicas, Visits, settled_model
+from sojourn.checks.visits.observed import Visits
+from sojourn.checks.visits.replicas import Replicas, settled_model
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import map_replicates, seeds, without_failures
 from sojourn.estimation.search import Control
 from sojourn.models.records import is_among
-from sojourn.models.simulation import Simulator
 from sojourn.models.states import StateFit
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess
@@ -92,7 +92,7 @@ def pearson_test(
 
 def _replicate(replicas: Replicas, sizes: tuple[int, ...], seed: int) -> float | None:
     rng, fit = np.random.default_rng(seed), replicas.fit
-    panel = replicas.simulator.draw(rng)
+    panel = replicas.simulate(rng)
     options = replicas.options | {"cluster": False, "control": Control(restarts=0)}
     try:
         refit = settled_model(fit).fit(panel, **options, start=replicas.start)
@@ -116,8 +116,8 @@ def _cells(
     process = fit.process_from(fit.covariates(before.table).predictors(fit.estimate.coefficients))
     if fit.sees_states and isinstance(process, MarkovProcess | PiecewiseProcess):
         return _by_formula(fit, process, before, after, shape)
-    simulator = Simulator(fit, panel)
-    simulated = [Visits.of(fit, simulator.draw(rng), replicas.weight) for _ in range(_SIMULATED)]
+    simulate = fit.simulator(panel)
+    simulated = [Visits.of(fit, simulate(rng), replicas.weight) for _ in range(_SIMULATED)]
     return _by_simulation([(before, after), *map(_intervals, simulated)], shape)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.checks.visits.replicas import Replicas, Visits, time_grid
+from sojourn.checks.visits.observed import Visits
+from sojourn.checks.visits.replicas import Replicas, bands, replicas_of, time_grid
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.kaplan_meier import kaplan_meier
 from sojourn.models.states import StateFit
@@ -27,7 +28,7 @@ def prevalence_check(
     Where everyone starts together, `projected` is `subjects` times the model's own occupancy. It
     is the comparison that msm makes, and it differs from `observed` even under a true model.
     """
-    replicas = Replicas(fit, "A prevalence check")
+    replicas = replicas_of(fit, "A prevalence check")
     visits, size = replicas.observed, len(fit.states)
     if not (visits.codes[~visits.absorbed] >= 0).any():
         raise ModelError("The visits record measurements, not states. Use survival_check.")
@@ -35,10 +36,11 @@ def prevalence_check(
     grid = time_grid(times, visits.times, last)
     observed = _counts(grid, size, visits)
     subjects = observed.sum(axis=1, keepdims=True)
-    bands = replicas.bands(partial(_shares, grid, size), replicates, level, seed)
-    columns = dict(zip(("expected", "lower", "upper"), subjects * np.array(bands), strict=True))
+    band = bands(replicas, partial(_shares, grid, size), replicates, level, seed)
+    columns = dict(zip(("expected", "lower", "upper"), subjects * np.array(band), strict=True))
     first = visits.take(visits.opens)
-    if fit.sees_states and not np.ptp(first.times) and (first.codes >= 0).all():
+    together = fit.sees_states and not np.ptp(first.times) and (first.codes >= 0).all()
+    if together and isinstance(replicas, Replicas):
         columns["projected"] = subjects * _projected(replicas, grid - first.times[0])
     table = pd.DataFrame(
         {
@@ -94,13 +96,13 @@ def survival_check(
     `expected`, `lower` and `upper` are the mean and pointwise limits of the same curve in panels
     simulated from the fit, so absorption that is seen only at visits is equally late in both.
     """
-    replicas = Replicas(fit, "A survival check")
+    replicas = replicas_of(fit, "A survival check")
     if not replicas.observed.absorbed.any():
         raise ModelError("Nobody reaches an absorbing state, so there is no survival to check.")
     lengths, _, weights = _lifetimes(replicas.observed)
     last = np.quantile(lengths, _FOLLOWED, method="higher")
     grid = time_grid(times, np.append(0.0, lengths), last)
-    expected, lower, upper = replicas.bands(partial(_survival, grid), replicates, level, seed)
+    expected, lower, upper = bands(replicas, partial(_survival, grid), replicates, level, seed)
     order = np.argsort(lengths)
     remaining = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
     at_risk = remaining[np.searchsorted(lengths[order], grid * (1 - _ROUNDING))]

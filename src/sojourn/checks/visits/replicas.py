@@ -1,56 +1,21 @@
-"""The real visits and simulated replicas of them, in one form, so that both are treated alike."""
+"""Replicas of the real data, simulated from a fit, and bands over them."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sojourn.data.columns import numbers
+from sojourn.checks.visits.continuous_records import RecordSimulator
+from sojourn.checks.visits.observed import Visits
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.resampling import map_replicates, seeds
+from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.records import fitted_panel, is_among, weight_column
-from sojourn.models.simulation import Simulator
 from sojourn.models.states import StateFit
-
-
-@dataclass(frozen=True, eq=False)
-class Visits:
-    """The usable visits up to each subject's absorption. A code below 0 names no single state."""
-
-    table: Table
-    subject: np.ndarray
-    times: np.ndarray
-    codes: np.ndarray
-    absorbed: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def of(cls, fit: StateFit, panel: Panel, weight: str | None) -> "Visits":
-        rows = fit.usable_visits(panel)
-        subject, codes = panel.subject[rows], fit.seen_states(panel)[rows]
-        table, absorbed = panel.table.take(rows), is_among(codes, fit.absorbing_states, fit.states)
-        weights = np.ones(len(rows))
-        if weight is not None:
-            weights = np.nan_to_num(numbers(table, weight))[np.searchsorted(subject, subject)]
-        visits = cls(table, subject, panel.times[rows], codes, absorbed, weights / weights.mean())
-        return visits.take((visits.opens | ~np.roll(absorbed, 1)) & (weights > 0))
-
-    def take(self, rows: np.ndarray) -> "Visits":
-        arrays = self.subject, self.times, self.codes, self.absorbed, self.weights
-        return Visits(self.table.take(rows), *(array[rows] for array in arrays))
-
-    @property
-    def opens(self) -> np.ndarray:
-        return np.asarray(np.diff(self.subject, prepend=-1) != 0)
-
-    @property
-    def closes(self) -> np.ndarray:
-        return np.roll(self.opens, -1)
 
 
 class Replicas:
@@ -81,27 +46,45 @@ class Replicas:
         # Refits start from the estimates, unless one is on a boundary that they could not leave.
         is_regular = not fit.problems and not source.prepared.likelihood.concave
         self.start = dict(fit.params) if is_regular and not source.prepared.closed_form else None
-        self.simulator = Simulator(fit, self.panel)
+        self.simulate = fit.simulator(self.panel)
         self.observed = self.visits(self.panel)
 
     def visits(self, panel: Panel) -> Visits:
         return Visits.of(self.fit, panel, self.weight)
 
-    def bands(
-        self, summary: Callable[[Visits], np.ndarray], replicates: int, level: float, seed: Any
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean and pointwise limits of a summary over the replicas in which it is defined."""
-        self.fit.estimate.critical(level)
-        each = partial(self._summarised, summary)
-        values = np.array(map_replicates(each, seeds(replicates, seed), "simulating"))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # where nobody is followed
-            tails = [(1 - level) / 2, (1 + level) / 2]
-            lower, upper = np.nanquantile(values, tails, axis=0, method="weibull")
-            return np.nanmean(values, axis=0), lower, upper
+    def draw(self, rng: np.random.Generator) -> Visits:
+        return self.visits(self.simulate(rng))
 
-    def _summarised(self, summary: Callable[[Visits], np.ndarray], seed: int) -> np.ndarray:
-        return summary(self.visits(self.simulator.draw(np.random.default_rng(seed))))
+
+def replicas_of(fit: Any, purpose: str) -> "Replicas | RecordSimulator":
+    """A source of replicas for a fit to visits, or to continuous records."""
+    if not isinstance(fit, SemiMarkovFit):
+        return Replicas(fit, purpose)
+    if weight_column(fit) is not None:
+        raise ModelError(f"{purpose} of continuous records does not take weights.")
+    return RecordSimulator(fit, fit.fitted_from(purpose).data)
+
+
+def bands(
+    replicas: "Replicas | RecordSimulator",
+    summary: Callable[[Visits], np.ndarray],
+    replicates: int,
+    level: float,
+    seed: Any,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and pointwise limits of a summary over the replicas in which it is defined."""
+    replicas.fit.estimate.critical(level)
+    each = partial(_summarised, replicas, summary)
+    values = np.array(map_replicates(each, seeds(replicates, seed), "simulating"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # where nobody is followed
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        lower, upper = np.nanquantile(values, tails, axis=0, method="weibull")
+        return np.nanmean(values, axis=0), lower, upper
+
+
+def _summarised(replicas: Any, summary: Callable[[Visits], np.ndarray], seed: int) -> np.ndarray:
+    return summary(replicas.draw(np.random.default_rng(seed)))
 
 
 def settled_model(fit: Any, **changes: Any) -> Any:

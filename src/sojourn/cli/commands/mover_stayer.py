@@ -6,7 +6,8 @@ import click
 import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import check_output, fitted, show, show_fit
+from sojourn.cli.output import check_output, fitted
+from sojourn.cli.terms import show_with_answers, term_questions
 
 
 @click.command("mover-stayer")
@@ -43,6 +44,7 @@ from sojourn.cli.output import check_output, fitted, show, show_fit
     help="Draw that table in this PNG, SVG or PDF file.",
 )
 @click.option("--posterior", type=options.OUTPUT, help="Write each subject's posterior as CSV.")
+@term_questions
 @options.fitting
 @options.seed
 @options.as_json
@@ -56,6 +58,7 @@ def command(
     diagonal: bool,
     plot: Path | None,
     posterior: Path | None,
+    questions: dict[str, Any],
     fitting: dict[str, Any],
     seed: int,
     as_json: bool,
@@ -77,25 +80,18 @@ def command(
         check_output(path)
     panel = sj.read_panel(file, **reading)
     fit = fitted(model, panel, fitting)
-    extra, texts = {}, []
-    if hasattr(fit, "movers"):
-        extra = {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
-    if test:
-        texts.append(extra.setdefault("test", sj.stayers_test(fit, seed=seed).summary()))
+    more = {"test": sj.stayers_test(fit, seed=seed).summary()} if test else {}
     if diagonal or plot:
         table = sj.diagonal_table(panel, {"fitted": fit})
         if diagonal:
-            extra["diagonal"] = table
-            texts.append(
-                Summary("Share in their first state", tables={"By time since entry": table})
-            )
+            more["diagonal"] = Summary("Share in their first state", {}, {"Since entry": table})
         if plot:
             save_plot(sj.plot_diagonal(table), plot)
     if posterior:
         write_atomically(posterior, fit.posterior().to_csv())
-    show_fit(fit, as_json, **extra)
-    for text in texts * (not as_json):
-        show(f"\n{text}", False)
+    if as_json and hasattr(fit, "movers"):
+        more |= {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
+    show_with_answers(fit, questions, as_json, **more)
 
 
 def _model(transitions: str | None, formula: Any, form: dict[str, Any]) -> Any:

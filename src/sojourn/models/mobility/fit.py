@@ -11,6 +11,7 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
 from sojourn.models.equations import Covariates, Equation
+from sojourn.models.fit import Fit
 from sojourn.models.mobility.classes import Classes, Frailty, Mixing
 from sojourn.models.mobility.motion import Motion, Stepwise
 from sojourn.models.mobility.posterior import Posterior
@@ -54,6 +55,16 @@ class MixtureFit(StateFit):
     def class_equations(self) -> tuple[Equation, ...]:
         return self.equations[len(self.motion.transitions) :]
 
+    def require_contains(self, smaller: Fit) -> None:
+        if (
+            isinstance(smaller, MixtureFit)
+            and smaller.class_equations
+            and smaller.title != self.title
+        ):
+            raise ModelError(
+                f"A {smaller.title} is no special case of a {self.title}. Compare by AIC."
+            )
+
     def moving(self, predictors: dict[str, np.ndarray]) -> np.ndarray:
         """The predictors of the moves, as (P, n)."""
         return np.array([predictors[name] for name in self.motion.transitions])
@@ -69,7 +80,7 @@ class MixtureFit(StateFit):
             for own in np.split(shifts, np.flatnonzero(begins)[1:], axis=1)
         ]
         weights = np.broadcast_to(weights, (len(shut.T), moving.shape[1], len(self.states)))
-        absorbing = ~self.motion.allowed.any(axis=1)
+        absorbing = np.isin(self.states, self.absorbing_states)
         return MixtureProcess(groups, weights, absorbing, isinstance(self.mixing, Frailty))
 
     def history_process(self, panel: Panel) -> History:

@@ -18,7 +18,8 @@ DEFAULT_STEPS = 16  # where no fit has chosen the number
 
 
 def is_real(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e300
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return is_number and bool(abs(value) < 1e300)
 
 
 def is_count(value: Any, least: int, most: int) -> bool:

@@ -8,7 +8,7 @@ derivatives. `score_covariance` adds the terms that link them, which makes the H
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class ChainPart:
         if lost.any():  # an impossible record of weight 0 counts for nothing
             for values in (slopes, *second):
                 values[..., weights[self._node] == 0] = 0.0
-        rows = [(self.wiring, self.designs, weights[self._node], slopes, *second[:1])]
+        rows: list[Any] = [(self.wiring, self.designs, weights[self._node], slopes, *second[:1])]
         for term, outcome, shares in zip(
             self.terms, done.outcomes, self._shares(done, beta), strict=True
         ):

@@ -252,7 +252,7 @@ FAMILIES = {
         *("mean", ("sd", "error_sd"), _truncated_with_error),
         lambda y, bounds: (*_moments(y), _moments(y)[1] - 1),
         lambda rng, *own, bounds: rng.normal(
-            _draw_truncated(rng, *own[:2], bounds), np.exp(own[2])
+            _draw_truncated(rng, own[0], own[1], bounds), np.exp(own[2])
         ),
         lambda y, bounds: np.isfinite(y),
         settings=("bounds",),

@@ -94,16 +94,19 @@ class HiddenStates(ABC):
         return self
 
     def with_initial(
-        self, space: Space, evidence: Evidence, firsts: np.ndarray
+        self, space: Space, evidence: Evidence, everyone: np.ndarray, firsts: np.ndarray
     ) -> tuple[Self, list[str]]:
-        """The description with `initial` chosen from the first visits that need it, and a note."""
+        """With `initial` chosen, and a note. Of `everyone`'s first visits, `firsts` need it."""
         if self.initial is not None:
             return self, []
         possible = evidence.possible[firsts]
         if self.origin is not None:
             candidates = ~space.absorbing
-        elif not len(firsts):
-            return replace(self, initial=space.states[:1], initial_formula="~ 1"), []
+        elif not len(firsts):  # the likelihood has no use for it, but other panels may
+            if parse(self.initial_formula).columns:
+                raise ModelError("Every first state is known, so initial_formula has no effect.")
+            shares = evidence.possible[everyone].mean(axis=0).tolist()
+            return replace(self, initial=dict(zip(space.states, shares, strict=True))), []
         elif len(shown := np.unique(evidence.shown[firsts])) == 1 and (
             0 <= shown[0] < len(space.states) and not parse(self.initial_formula).columns
         ):

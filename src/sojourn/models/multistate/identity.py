@@ -1,4 +1,4 @@
-"""Hidden states and phases that can trade places, or have."""
+"""Hidden states and phases that can trade places, or that have lost their meaning."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,12 +14,39 @@ from sojourn.models.multistate.measured import Hidden
 from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.space import Space
 
+# The power of each parameter that grows with a distribution's width.
+_WIDTH = {"sd": 1.0, "sdlog": 1.0, "scale": 1.0, "shape": -0.5, "precision": -0.5}
+
 
 def label_problems(fit: Any) -> tuple[Problem, ...]:
+    if collapsed := tuple(_collapsed(fit) if isinstance(fit.model.hidden, Hidden) else ()):
+        return collapsed
     if not fit.converged:
         return ()
     switched = _switched(fit) if isinstance(fit.model.hidden, Misclassified) else ()
     return (*switched, *(_twins(fit) if fit.space.has_phases else ()))
+
+
+def _collapsed(fit: Any) -> Iterator[Problem]:
+    """A continuous outcome's likelihood has no bound where a state shrinks onto one value."""
+    for column, outcomes in fit.model.hidden.by_column(fit.space).items():
+        widths = {
+            parameter.name: fit.params[parameter.name] ** _WIDTH[parameter.quantity]
+            for state, own in outcomes.items()
+            for parameter in own.parameters(column, fit.states[state])
+            if parameter.formula is None
+            and parameter.quantity in _WIDTH
+            and not own.distribution.discrete
+        }
+        for key in (key for key, width in widths.items() if width < 1e-3 * max(widths.values())):
+            message = (
+                f"A state has shrunk onto one value of {column!r} ({key} is "
+                f"{fit.params[key]:.3g}), "
+                "where the likelihood has no maximum. Look for a value that repeats, such as a "
+                "detection limit or a code. Give it a constant state, or share the spread with "
+                "equal=."
+            )
+            yield Problem("degenerate", (key,), message)
 
 
 def _switched(fit: Any) -> Iterator[Problem]:

@@ -34,7 +34,8 @@ class Settled:
 
     def __call__(self, **fields: Any) -> LatentFit:
         kind = LatentFit if self.model.hidden is None else HiddenFit
-        fit = kind(**self.fields, **fields | {"model": self.model})
+        fields["model"] = self.model
+        fit = kind(**self.fields, **fields)
         return with_findings(fit, label_problems(fit))
 
 

@@ -122,7 +122,7 @@ class Hidden(HiddenStates):
         recorded = np.any([shown >= 0, *(own.present for own in cells.values())], axis=0)
 
         marks = _marks(space, exact, by_column, cells)
-        marked = np.any([np.zeros(len(panel), dtype=bool), *marks.values()], axis=0)
+        marked: Any = np.any([np.zeros(len(panel), dtype=bool), *marks.values()], axis=0)
         possible = named & ~marked[:, None]
         for state, mark in marks.items():
             possible[:, state] = named[:, state] & (mark | (shown >= 0) & ~marked)

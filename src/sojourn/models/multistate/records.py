@@ -185,7 +185,8 @@ def read_records(model: "MultiState", space: Space, panel: Panel, *, lone: bool)
     model = replace(model, hidden=hidden)
     records = Records(model, space, panel, timing, formulas, evidence, kept, types, ())
     if hidden is not None:
-        hidden, chosen = hidden.with_initial(space, evidence, records.unsure_starts)
+        firsts = kept.visits[records.opens], records.unsure_starts
+        hidden, chosen = hidden.with_initial(space, evidence, *firsts)
         model, reread = replace(model, hidden=hidden), reread + chosen
     return replace(records, model=model, notes=(*notes, *reread))
 

@@ -26,7 +26,7 @@ class Space:
         self.transitions, self.states = transitions, states
         self.allowed = np.zeros((len(states), len(states)), dtype=bool)
         self.allowed[edges(transitions, states)] = True
-        self.absorbing = ~self.allowed.any(axis=1)
+        self.absorbing = self.allowed.sum(axis=1) == 0
         names = {state: [state] for state in states}
         self.stands_for: dict[str, str | None] = {}  # by move; None between two phases
         for name, count in phases.items():

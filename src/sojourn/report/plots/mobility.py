@@ -34,7 +34,7 @@ def plot_diagonal(table: pd.DataFrame, states: Any = None, *, ax: Any = None) ->
     if len(panels) != len(shown):
         raise ModelError(f"Give {len(shown)} axes, one for each state, or choose with states=.")
     models = [name for name in table.columns if name not in FIXED_COLUMNS]
-    looks = [{"color": style.MUTED, "linestyle": "--"}]
+    looks: list[dict[str, Any]] = [{"color": style.MUTED, "linestyle": "--"}]
     looks += [{"color": colour} for colour in style.colours(len(models) - 1)]
     for panel, state in zip(panels, shown, strict=True):
         rows = table[table["state"] == state]
@@ -95,7 +95,7 @@ def plot_counts(fits: Any, *, ax: Any = None) -> Any:
     top = ax.get_ylim()[1]
     ax.set_yticks(sorted({float(f"{top * (k / 8) ** 2:.1g}") for k in range(8)}))
     ax.set_ylim(0, top)
-    ticks = MaxNLocator(integer=True).tick_values(0, starts[-1])
+    ticks = np.array(MaxNLocator(integer=True).tick_values(0, starts[-1]))
     ticks = ticks[(ticks >= 0) & (ticks < 0.94 * starts[-1])]
     ax.set_xticks([*ticks, middles[-1]], [*(f"{t:.0f}" for t in ticks), f"{starts[-1]}+"])
     names = [fit.law.title if name is None else name for name, fit in named]

@@ -1,0 +1,1 @@
+NAMES = {"sojourn.report.build": ["report"], "sojourn.report.page": ["Report"]}

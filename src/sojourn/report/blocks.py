@@ -1,0 +1,84 @@
+"""What a page is made of, and the rule that one part's failure spares the rest."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sojourn.errors import SojournError, SojournWarning
+from sojourn.report.figures import Figure
+from sojourn.report.tables import Table
+from sojourn.summary import Summary, fact
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Notes:
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Facts:
+    texts: dict[str, str]
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Facts":
+        return cls({name: fact(value) for name, value in values.items()})
+
+
+@dataclass(frozen=True)
+class Concern:
+    """A problem or a failed check, with its remedy. It is shown at the top of the page."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Omitted:
+    name: str
+    reason: str
+
+
+Block = Heading | Paragraph | Code | Notes | Facts | Concern | Omitted | Table | Figure
+Blocks = Iterator[Block]
+
+
+def attempted(name: str, make: Callable[..., Iterable[Block]], *arguments: Any) -> Blocks:
+    """The blocks of `make`, and if it fails the reason. `name` is what it would have shown."""
+    try:
+        yield from make(*arguments)
+    except SojournError as error:
+        yield Omitted(name, str(error))
+    except Exception as error:  # a long analysis should not be lost to one figure
+        reason = f"This is a fault in sojourn, not in the data ({type(error).__name__}: {error})."
+        warnings.warn(f"{name}: left out. {reason}", SojournWarning, stacklevel=2)
+        yield Omitted(name, reason)
+
+
+def drawn(caption: str, plot: Callable[..., Any], *arguments: Any) -> Blocks:
+    """The figure that `plot` draws, or the reason that it cannot."""
+    name = caption.partition(". ")[0].rstrip(".")
+    return attempted(name, lambda: [Figure.of(caption, plot(*arguments))])
+
+
+def laid_out(summary: Summary) -> Blocks:
+    """Any result of the library, without its title."""
+    yield Facts.of(summary.facts)
+    for caption, frame in summary.tables.items():
+        yield Table(summary.title if caption == "Details" else caption, frame)
+    yield Notes((*summary.problems, *summary.notes))
