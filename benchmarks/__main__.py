@@ -32,7 +32,7 @@ def figure(value):
 def row(result):
     ratio = result.theirs / result.ours
     sizes = (f"{figure(value)} {result.unit}" for value in (result.ours, result.theirs))
-    goal = f"{figure(result.goal)}x" + (", missed" if ratio < result.goal else "")
+    goal = f"{figure(result.goal)}x" + ", missed" * (ratio < result.goal) if result.goal else ""
     return f"| {' | '.join([result.work, result.peer, *sizes, figure(ratio) + 'x', goal])} |"
 
 

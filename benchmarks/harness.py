@@ -20,7 +20,7 @@ class Result(NamedTuple):
     peer: str
     ours: float
     theirs: float
-    goal: float  # the ratio aimed at
+    goal: float | None  # the ratio aimed at
     unit: str = "s"
 
 

@@ -1,1 +1,0 @@
-"""The public names, by area: each module maps names to where they are defined."""

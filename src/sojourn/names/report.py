@@ -1,1 +1,0 @@
-NAMES = {"sojourn.report.build": ["report"], "sojourn.report.page": ["Report"]}
