@@ -93,7 +93,7 @@ def test_ancova_within_individuals_needs_their_effects(frame):
     [
         (lambda b: sj.compare_rates(b, "colour"), "no column 'colour'"),
         (lambda b: sj.compare_rates(b, "treated", "rest->fly"), "no state 'fly'"),
-        (lambda b: sj.compare_rates(b.take(b.record == 0), "treated"), "needs 2 to"),
+        (lambda b: sj.compare_rates(b.take(b.record == 0), "treated"), "needs 2 or more"),
         (lambda b: sj.bout_rates(b, level=95), "between 0 and 1"),
         (lambda b: sj.bout_rates(b, interval="exact"), "choices are"),
         (lambda b: sj.bout_rates(b.to_frame()), "Expected Bouts"),
@@ -111,3 +111,24 @@ def test_a_missing_group_is_refused_with_its_rows(frame):
     bouts = sj.Bouts(frame.assign(treated=frame.treated.where(frame.id != 3)))
     with pytest.raises(sj.DataError, match=r"missing at rows .* \(subject 3\)"):
         sj.compare_rates(bouts, "treated")
+
+
+def test_one_event_is_no_evidence():
+    rows = [
+        (i, state, length, int(i >= 10))
+        for i in range(30)
+        for state, length in (("a", (1 if i < 10 else 3) + i / 100), ("b" if i else "rare", 1))
+    ]
+    bouts = sj.Bouts(pd.DataFrame(rows, columns=["id", "state", "t", "arm"]), duration="t")
+    test = sj.compare_rates(bouts, "arm", "a->rare", draws=4000)
+    exposure = test.table["exposure"]
+    assert test.pvalue == pytest.approx(exposure[0] / exposure.sum(), abs=0.02)
+
+
+def test_the_log_rank_test_counts_individuals_when_one_changes_group(frame):
+    later = [frame.assign(start=frame.start + 1e4 * k, stop=frame.stop + 1e4 * k) for k in range(9)]
+    often = pd.concat(later, ignore_index=True)
+    often.loc[0, "treated"] = 1
+    test = sj.log_rank_test(sj.Bouts(often), "rest", by="treated")
+    assert test.details["pooled pvalue"] < 0.001 < 0.1 < test.pvalue
+    assert "leaves out 1 individual" in test.notes[0]

@@ -1,5 +1,7 @@
 """BORIS exports of every layout."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,3 +62,30 @@ def test_a_state_may_restart_as_it_stops(tmp_path):
 def test_modifiers_must_match_to_pair(tmp_path):
     with pytest.raises(sj.DataError, match="lines 2 and 3"):
         tabular(tmp_path, "0,A,feed,hay,START", "2,A,feed,grain,STOP")
+
+
+def test_damaged_exports_are_read_or_refused_but_never_crash(tmp_path):
+    rng, path, read = np.random.default_rng(0), tmp_path / "pen.csv", 0
+    tabular = (
+        "Time,FPS,Subject,Behavior,Modifier 1,Status",
+        "0,25,A,rest,,START",
+        "1,25,A,peck,,POINT",
+    )
+    tabular += "2,25,A,rest,,STOP", "2.001,25,A,feed,hay,START", "5,25,A,feed,hay,STOP"
+    preamble = "Observation id,pen", "variable,value", "age,3", ""
+    aggregated = "Observation id,FPS,Subject,Behavior,Behavior type,Start (s),Stop (s)"
+    aggregated = aggregated, "1,25,A,rest,STATE,0,2", "1,25,A,feed,STATE,2.001,5"
+    junk = ["", "NA", "-1", "1e308", "inf", "0", "START", "STOP", "POINT", "id", "a->b", '"', "1:2"]
+    for lines in [tabular, preamble + tabular, aggregated] * 40:
+        rows = [line.split(",") for line in lines]
+        for _ in range(rng.integers(1, 3)):
+            row = rows[rng.integers(len(rows))]
+            row[rng.integers(len(row))] = rng.choice(junk)
+        rows = [row for row in rows if rng.random() > 0.05]
+        path.write_text("\n".join(map(",".join, rows)))
+        with suppress(sj.SojournError):
+            bouts = sj.read_bouts(path)
+            assert (bouts.length > 0).all()
+            assert np.isfinite(bouts.length).all()
+            read += 1
+    assert 10 < read < 110

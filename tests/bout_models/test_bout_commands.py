@@ -33,30 +33,22 @@ def test_semi_markov(run, bouts):
 def test_cox(run):
     assert "Test of proportional hazards" in run("cox", "--id", "hen", "--formula", "~ arm").stdout
     result = run("cox", "--id", "hen", "--formula", "~ arm", "--transitions", "on->fast", "--json")
-    assert [
-        row["term"]
-        for row in json.loads(result.stdout)["proportional_hazards"]["tables"]["Details"]
-    ] == [
-        "arm",
-        "GLOBAL",
-    ]
+    rows = json.loads(result.stdout)["proportional_hazards"]["tables"]["Details"]
+    assert [row["term"] for row in rows] == ["arm", "GLOBAL"]
 
 
 def test_bout_criterion(run):
-    result = run(
-        "bout-criterion",
-        "--id",
-        "hen",
-        "--keep",
-        "on",
-        "--gap-state",
-        "off",
-        "--of",
-        "off",
-        "--json",
-    )
+    flags = "--id", "hen", "--keep", "on", "--gap-state", "off", "--of", "off", "--json"
+    result = run("bout-criterion", *flags)
     assert json.loads(result.stdout)["criterion"][0]["estimate"] == pytest.approx(1.79, rel=0.25)
     assert run("bout-criterion").exit_code == 2
+
+
+def test_the_advice_of_a_check_can_be_followed_with_flags(run, bouts):
+    flags = "--bridge", "fast=0.5", "--between", "20", "150", "--split", "60,100"
+    result = run("bout-rates", "--id", "hen", *flags, "--by", "period", "--json")
+    expected = sj.bout_rates(bouts.bridge("fast", 0.5).between(20, 150).split([60, 100]), "period")
+    assert json.loads(result.stdout)["loglik"] == pytest.approx(expected.loglik)
 
 
 def test_a_missing_column_is_named(run):

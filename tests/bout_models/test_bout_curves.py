@@ -12,6 +12,8 @@ import sojourn as sj
 def test_prothr_aalen_johansen():
     case = reference("bouts", "prothr-aalen-johansen")
     bouts, values = sj.read_bouts(shared(case["data"])), case["values"]
+    initial = sj.aalen_johansen(bouts, [0]).set_index("state")["estimate"]
+    assert_allclose(initial[case["model"]["states"]], values["initial"], atol=1e-8)
     markov = {"markov": True, "variance": "greenwood"}
     for name, errors, options in [
         ("occupancy", "occupancy_se_jackknife", {"variance": "jackknife"}),
@@ -95,3 +97,10 @@ def test_a_lumped_state_is_found_to_be_a_mixture(resolution, tmp_path):
 def test_a_length_of_zero_is_refused():
     with pytest.raises(sj.DataError, match="not above 0 at row 2"):
         sj.ExponentialMixture().fit([1.0, 2, 0, 3, 9])
+
+
+def test_a_start_from_few_records_is_warned_of():
+    frame = five_records().to_frame()
+    later = {name: frame[name] + 2 * (frame["id"] > 1) for name in ("start", "stop")}
+    with pytest.warns(sj.SojournWarning, match="Only 1 of 5 records"):
+        sj.aalen_johansen(sj.Bouts(frame.assign(**later)))

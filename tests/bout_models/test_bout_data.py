@@ -67,8 +67,13 @@ def test_gaps_censor_unless_closed_or_named():
     assert [row[3] for row in listing(one_record(*times, unobserved="?"))] == [None] * 3
     assert listing(one_record(*times, unobserved="?", tolerance=0.02, gap_state="other")) == [
         ("a", 0, 2.01, "b"),
-        ("b", 2.01, 3, "other"),
-        ("other", 3, 4, "a"),
+        ("b", 2.01, 3, None),
+        ("a", 4, 5, None),
+    ]
+    assert listing(one_record("a?a", [0, 2, 4], [1, 3, 5], unobserved="?", gap_state="z")) == [
+        ("a", 0, 1, "z"),
+        ("z", 1, 2, None),
+        ("z", 3, 4, "a"),
         ("a", 4, 5, None),
     ]
 
@@ -86,6 +91,7 @@ def test_inclusive_frame_numbers_give_a_warning():
         ([0, 2, 3], [2, 1, 4], "stops before it starts at row 1"),
         ([0, 2, 2], [2, 2, 4], "no length at row 1"),
         ([0, 2, 3], [2, None, 4], "'stop' is missing at row 1"),
+        ([0, 2, 3], [1, 3, 1e20], "huge time at row 2"),
     ],
 )
 def test_impossible_rows_are_named(start, stop, message):
@@ -149,3 +155,34 @@ def test_sampling_into_a_panel():
     epochs = list("aabbba")
     again = sj.Bouts({"id": 1, "state": epochs}, epoch=0.1).to_panel(0.1)
     assert [again.states[code] for code in again.codes] == epochs
+
+
+def test_a_night_of_clock_times_passes_midnight():
+    clock = ["23:59:00", "23:59:30", "00:00:00", "00:00:30"]
+    night = {"id": 1, "state": list("abba"), "t": clock, "until": [*clock[1:], "00:01:00"]}
+    night["end"] = "00:01:00"
+    for layout in (
+        {"time": "t", "epoch": 30},
+        {"time": "t", "end": "end"},
+        {"start": "t", "stop": "until"},
+    ):
+        bouts = sj.Bouts(night, **layout)
+        assert (bouts.length.tolist(), bouts.transitions) == ([30, 60, 30], ("a->b", "b->a"))
+        assert "passes midnight in 1 record" in bouts.notes[0]
+    unsorted = {"id": 1, "state": list("cba"), "t": ["23:00:00", "02:00:00", "01:00:00"]}
+    assert sj.Bouts(unsorted, time="t").length.tolist() == [3600, 21 * 3600]
+
+
+@pytest.mark.parametrize("layout", [{"duration": "one"}, {"epoch": 1}, {"time": "t", "end": 4}])
+def test_states_that_are_not_kept_still_take_their_time(layout, tmp_path):
+    path = tmp_path / "b.csv"
+    pd.DataFrame({"id": 1, "state": list("acba"), "one": 1, "t": range(4)}).to_csv(path)
+    kept = [("a", 0, 1, None), ("b", 2, 3, "a"), ("a", 3, 4, None)]
+    assert listing(sj.read_bouts(path, keep=["a", "b"], **layout)) == kept
+    assert listing(sj.read_bouts(path, keep="a", gap_state="z", **layout))[1] == ("z", 1, 3, "a")
+
+
+def test_a_record_that_begins_between_steps_keeps_its_grid():
+    times = np.append(-7.3, 30.0 * np.random.default_rng(0).geometric(0.3, 40).cumsum())
+    bouts = one_record("ab" * 20, times[:-1], times[1:])
+    assert (bouts.resolution, bouts.notes[-1]) == (30, "Rounded 1 length to steps of 30.")

@@ -56,6 +56,10 @@ def test_asthma_shared_effect():
         key, theirs = f"optimal->suboptimal:{term}", f"optimal:{term}"
         assert one.params[key] == pytest.approx(values["params"][theirs], abs=1e-4)
         assert one.se[key] == pytest.approx(values["se"][theirs], rel=1e-3)
+    effects = free.params[["optimal->suboptimal:severity", "optimal->unacceptable:severity"]]
+    known = values["interaction"]
+    assert free.loglik == pytest.approx(known["loglik"], abs=1e-5)
+    assert np.diff(effects)[0] == pytest.approx(known["params"]["optimal:severity:dest"], abs=1e-4)
     test = sj.lr_test(one, free)
     assert (test.statistic, test.df) == pytest.approx((values["lr"], values["df"]), abs=1e-5)
 
@@ -253,3 +257,26 @@ def test_a_shape_hidden_by_the_grid_is_held():
     assert fit.converged
     assert [problem.params for problem in fit.problems] == [("a->c:sdlog",)]
     assert not model.fit(bouts, equal="*:sdlog").problems
+
+
+def test_a_coarse_grid_does_not_bias_predictions():
+    rates, times = {"a->b": 0.5, "b->a": 0.05}, [1, 3, 100, 1000, np.inf]
+    bouts = sj.simulate_bouts(rates, 20, duration=20_000, resolution=1, seed=1)
+    fit = sj.SemiMarkov().fit(bouts)
+    truth = sj.ContinuousProcess(rates).occupancy(times, "b")
+    # Unrounded lengths would make the share of a 17% too small.
+    assert_allclose(fit.process().occupancy(times, "b"), truth, rtol=0.03)
+    recorded = np.bincount(bouts.codes, bouts.length) / np.bincount(bouts.codes, bouts.complete)
+    assert_allclose(fit.mean_sojourn()["estimate"], recorded, rtol=2e-3)
+
+
+@pytest.mark.parametrize("model", [sj.SemiMarkov("weibull", "~ group"), sj.Cox("~ group")])
+def test_a_rare_exit_keeps_the_model_errors(model):
+    frame = simulated().to_frame().astype({"state": str}).replace("c", "b")
+    frame.loc[frame.query("state == 'b'").groupby("id").head(1).index[:2], "state"] = "rare"
+    bouts = sj.Bouts(frame)
+    bouts = bouts.take(bouts.codes == 0)
+    robust, plain = model.fit(bouts), model.fit(bouts, cluster=False)
+    rare = robust.se.index.str.startswith("a->rare")
+    assert (robust.se[rare] >= plain.se[rare] * (1 - 1e-9)).all()
+    assert "robust errors of a->rare are kept" in " ".join(robust.summary().split())

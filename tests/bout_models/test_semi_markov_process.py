@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import gamma
 from support import reference
 
 import sojourn as sj
@@ -123,3 +124,27 @@ def test_long_records_are_seeded_and_complete():
 def test_mistakes_are_refused(attempt):
     with pytest.raises(sj.ModelError):
         attempt()
+
+
+@pytest.mark.parametrize("time", [0, 1, 7, 256, 257, 3000])
+def test_recorded_exponentials_are_a_chain_in_discrete_time(time):
+    rates = {"a->b": 1.0, "a->c": 0.5, "b->a": 0.01, "c->a": 0.2}
+    process = sj.SemiMarkovProcess(rates).recorded(1.0, 0.5)
+    leave = -np.expm1(-np.array([1.5, 0.01, 0.2]))
+    step = np.diag(1 - leave) + leave[:, None] * np.array([[0, 2 / 3, 1 / 3], [1, 0, 0], [1, 0, 0]])
+    assert_allclose(process.transition_matrix(time), np.linalg.matrix_power(step, time), atol=1e-4)
+    spent = sum((np.linalg.matrix_power(step, k)[0] for k in range(time)), np.zeros(3))
+    # Past 256 steps lengths are spread over a step, which moves a total by a small part of one.
+    slack = 1e-7 if time <= 256 else 0.05
+    assert_allclose(process.time_in_state(time, start="a"), spent, atol=slack)
+    assert_allclose(process.mean_sojourn(), 1 / leave, rtol=1e-4)
+
+
+def test_recorded_bouts_are_simulated_from_their_law():
+    laws = {"a->b": Duration("gamma", shape=0.4, scale=3)}
+    process = sj.SemiMarkovProcess(laws).recorded(0.5, 0.25)
+    ages = np.array([0, 0.5, 1, 4, np.inf])
+    expected = gamma.sf(ages + 0.25, 0.4, scale=3) / gamma.sf(0.25, 0.4, scale=3)
+    assert_allclose(process.survival(ages)["a"], expected)
+    lengths = process.simulate(20_000, seed=1).length
+    assert_allclose((lengths[:, None] > ages).mean(axis=0), expected, atol=0.01)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.data.bout_arguments import check_choice
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE
 from sojourn.estimation.partial_likelihood import PartialLikelihood
 from sojourn.models.bouts.cox import CoxFit
-from sojourn.wording import choices
 
 _PURPOSE = "A test of proportional hazards"
 
@@ -74,8 +74,7 @@ def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
     """
     if not isinstance(fit, CoxFit):
         raise ModelError("Give a fit of sj.Cox. For a Weibull model, compare shapes with lr_test.")
-    if transform not in TRANSFORMS:
-        raise ModelError(f"Unknown transform {transform!r}. {choices(transform, list(TRANSFORMS))}")
+    check_choice("transform", transform, TRANSFORMS)
     trend = _trend(fit, transform)
     rows, everything = [], []
     for name, groups in _terms(fit):

@@ -75,6 +75,17 @@ bouts = gathered(
     _states("keep", "Read only these states, which exclude each other."),
     flag("lump", multiple=True, metavar="NEW=A,B", callback=_groups, help="Treat states as one."),
     flag(
+        "bridge",
+        multiple=True,
+        metavar="STATE=LENGTH",
+        callback=lambda *given: assignments(*given) or None,
+        help="Count shorter bouts as part of the act that they interrupt.",
+    ),
+    flag("between", type=(float, float), metavar="FROM TO", help="Only this part of each record."),
+    flag(
+        "split", metavar="TIMES", callback=_list_or_none, help="Cut here, to make a column period."
+    ),
+    flag(
         "drop_first", is_flag=True, default=None, help="Leave out bouts whose start was not seen."
     ),
     flag("time_unit", metavar="UNIT", help="For dates and clock times: seconds, minutes, days..."),

@@ -13,7 +13,7 @@ from sojourn.data import boris
 from sojourn.data.bouts import Bouts
 from sojourn.data.files import read_table
 from sojourn.data.graph import as_labels, state_index
-from sojourn.data.labels import coded
+from sojourn.data.labels import coded, label
 from sojourn.data.resolution import on_grid
 from sojourn.data.table import Table, origin_of, with_origin
 from sojourn.errors import DataError
@@ -27,14 +27,17 @@ def read_bouts(
     *,
     keep: Any = None,
     lump: Mapping[Any, Any] | None = None,
+    bridge: Mapping[Any, float] | None = None,
+    between: tuple[float, float] | None = None,
+    split: Any = None,
     drop_first: bool = False,
     **options: Any,
 ) -> Bouts:
     """Read `Bouts` from a file. Messages then name the file's lines.
 
     `options` are those of `Bouts`, and those of `read_table` for the file's format. `keep` reads
-    only the rows of some states, `lump` applies `Bouts.lump`, and `drop_first` applies
-    `Bouts.without_first`.
+    only the rows of some states, and the time of the others is a gap. `lump`, `bridge` (a length
+    by state), `between`, `split` and `drop_first` then apply the methods of `Bouts`, in that order.
 
     A BORIS export is recognised by its header, and needs no options. A record is then one subject
     in one observation, point events are left out, modifiers are ignored, and the gaps of a
@@ -46,11 +49,20 @@ def read_bouts(
     layout = any(own.get(name) is not None for name in _LAYOUT)
     frame = _table(path, own.get("id", "id"), own.get("state", "state"), options)
     if layout or not boris.is_export(frame):
-        bouts = Bouts(_only(frame, own.get("state", "state"), keep), **own)
+        # Where rows take their times from each other, removing one would move the rest.
+        clocks = {name for name in _LAYOUT if own.get(name) is not None}
+        chained = clocks in ({"duration"}, {"epoch"}, {"time"})
+        bouts = Bouts(
+            _only(frame, own.get("state", "state"), keep, chained, own.get("gap_state")), **own
+        )
     else:
         own = {"state": boris.BEHAVIOR, "tolerance": boris.GAP, "time_unit": "seconds", **own}
         bouts = _from_boris(boris.state_events(_only(frame, own["state"], keep), Path(path)), own)
     bouts = bouts.lump(lump) if lump else bouts
+    for state, length in (bridge or {}).items():
+        bouts = bouts.bridge(state, length)
+    bouts = bouts if between is None else bouts.between(*between)
+    bouts = bouts if split is None else bouts.split(split)
     return bouts.without_first() if drop_first else bouts
 
 
@@ -67,11 +79,18 @@ def _table(path: Any, id: str | None, state: str, how: dict[str, Any]) -> pd.Dat
         return read_table(path, columns=names, text=text, **how)
 
 
-def _only(frame: pd.DataFrame, column: str, keep: Any) -> pd.DataFrame:
+def _only(
+    frame: pd.DataFrame, column: str, keep: Any, chained: bool = False, gap_state: Any = None
+) -> pd.DataFrame:
     if keep is None:
         return frame
     codes, labels = coded(Table(frame).column(column))
     kept = np.isin(codes, [state_index(state, labels) for state in as_labels(keep)])
+    if chained:
+        other = None if gap_state is None else label(gap_state)
+        states = np.array([*labels, None], dtype=object)[codes]
+        states[~kept & (codes >= 0)] = other
+        return frame.assign(**{Table(frame).resolve(column): states})
     note = f"Left out {counted((~kept).sum(), 'row')} of other states."
     return with_origin(frame[kept], notes=(*origin_of(frame).notes, note))
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sojourn import limits
 from sojourn.data import columns
+from sojourn.data.bout_arguments import as_amount
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.labels import case_variants, coded, recoded
 from sojourn.data.resolution import noise_in
@@ -16,17 +17,6 @@ from sojourn.data.spans import CENSORED, Spans
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted, quoted
-
-
-def as_amount(name: str, value: Any, *, zero: bool = False) -> float:
-    """An argument that is a finite length of time."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = np.nan
-    if not (0 < number < np.inf or (zero and number == 0)):
-        raise ModelError(f"{name} should be a number above 0{', or 0' * zero}, not {value!r}.")
-    return number
 
 
 def refuse(table: Table, bad: np.ndarray, what: str, remedy: str) -> None:
@@ -60,6 +50,7 @@ class Timing(NamedTuple):
     stop: np.ndarray
     unit: str | None
     origin: pd.Timestamp | None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,6 +86,10 @@ class TimeColumns:
     def read(self, table: Table, record: np.ndarray, unit: str | None) -> Timing:
         """Each row's start and stop. Rows without a clock follow each other in the table."""
         values, unit, origin = _clocks(table, self.names, unit)
+        notes: tuple[str, ...] = ()
+        clock = self.names.get("start", self.time)
+        if clock and unit and origin is None and _is_time_of_day(table.column(clock)):
+            values, notes = _past_midnight(values, record, 1 / columns.DAYS_IN[unit])
         length = values.get("duration", self.epoch)
         start = values.get("start", values.get("time"))
         if "duration" in values:
@@ -110,7 +105,7 @@ class TimeColumns:
             stop = start + length
         else:
             stop = self._next_times(table, record, start, values.get("end", self.end))
-        return Timing(start, stop, unit, origin)
+        return Timing(start, stop, unit, origin, notes)
 
     def _next_times(self, table: Table, record: np.ndarray, time: np.ndarray, end: Any) -> Any:
         order = np.lexsort((time, record))
@@ -120,6 +115,32 @@ class TimeColumns:
         stop = np.empty(len(time))
         stop[order] = np.where(last, final[order], np.roll(time[order], -1))
         return stop
+
+
+def _is_time_of_day(column: pd.Series) -> bool:
+    return column.dtype.kind != "m" and ":" in str(column.iloc[0])
+
+
+def _past_midnight(
+    values: dict[str, np.ndarray], record: np.ndarray, day: float
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """Times of day, counted on where rows that are in order fall back by over half a day."""
+    role = "start" if "start" in values else "time"
+    begins, day = values[role], round(day, 9)
+    steps = pd.Series(begins).groupby(record).diff().fillna(0.0)
+    wraps = steps < -day / 2
+    if begins.max() >= day or (steps < 0).sum() > wraps.sum():  # elapsed times, or in no order
+        return values, ()
+    days = wraps.groupby(record).cumsum().to_numpy()
+    later = {role: days}
+    if "stop" in values:
+        later["stop"] = days + (values["stop"] - begins < -day / 2)
+    if "end" in values:
+        last = pd.DataFrame({"days": days, "time": begins}).groupby(record).transform("last")
+        later["end"] = (last["days"] + (values["end"] - last["time"] < -day / 2)).to_numpy()
+    count = len(np.unique(record[np.any(list(later.values()), axis=0)]))
+    note = f"The clock passes midnight in {counted(count, 'record')}, and is counted on."
+    return values | {k: values[k] + day * n for k, n in later.items()}, (note,) * (count > 0)
 
 
 def _clocks(
@@ -146,16 +167,26 @@ def _clocks(
 
 
 def linked(
-    table: Table, record: np.ndarray, codes: np.ndarray, timing: Timing, tolerance: float
+    table: Table,
+    record: np.ndarray,
+    codes: np.ndarray,
+    timing: Timing,
+    tolerance: float,
+    gap: int | None,
 ) -> tuple[Spans, list[str]]:
     """The rows in order, each leading to the state of the row that it touches; and notes.
 
     A row of no length may close an unbroken run, to mark the state entered. Rows with no state
-    are left out, which leaves a gap.
+    are left out, which leaves a gap. Other gaps take the state `gap`, if there is one.
     """
     count = len(record)
     noise = max(noise_in(timing.start), noise_in(timing.stop))
-    remedy = "Correct the times; a record that passes midnight needs dates."
+    lengths = timing.stop - timing.start
+    if 2 * np.count_nonzero(lengths > noise) <= np.count_nonzero(lengths > 0) and lengths.max() > 0:
+        largest = np.maximum(np.abs(timing.start), np.abs(timing.stop))
+        what = "Most lengths are lost in rounding beside the huge time"
+        refuse(table, largest == largest.max(), what, "Correct it, or count from a later origin.")
+    remedy = "Correct the times; a record that passes midnight needs dates, or rows in order."
     refuse(table, timing.stop < timing.start - noise, "A bout stops before it starts", remedy)
     rows = Spans(record, codes, *timing[:2], codes, np.zeros(count), np.arange(count))
     step = np.diff(record)
@@ -164,8 +195,9 @@ def linked(
     rows, notes = _closed(table, rows, tolerance, noise)
     if (blank := rows.codes < 0).any():
         notes.append(f"Time with no state is unobserved: {table.where(rows.row[blank])}.")
-        rows = rows.take(~blank)
-    follows = rows.touching
+        rows = rows.take(~blank | (rows.stop > rows.start))
+    seen = rows.codes >= 0
+    follows = rows.touching & seen & np.roll(seen, 1)
     leads, instant = np.roll(follows, -1), rows.stop <= rows.start
     if (inner := instant & leads).any():
         raise DataError(
@@ -178,7 +210,9 @@ def linked(
             f"{table.where(rows.row[alone])}."
         )
     rows = rows._replace(destination=np.where(leads, np.roll(rows.codes, -1), CENSORED))
-    return (rows.take(~instant) if instant.any() else rows), notes
+    rows = rows.take(~instant) if instant.any() else rows
+    rows = rows if gap is None else _filled(rows, gap)
+    return (rows if seen.all() else rows.take(rows.codes >= 0)), notes
 
 
 def _closed(table: Table, rows: Spans, tolerance: float, noise: float) -> tuple[Spans, list[str]]:
@@ -203,7 +237,7 @@ def _closed(table: Table, rows: Spans, tolerance: float, noise: float) -> tuple[
     return rows._replace(stop=np.where(near, following, rows.stop)), notes
 
 
-def filled(rows: Spans, code: int) -> Spans:
+def _filled(rows: Spans, code: int) -> Spans:
     """With a span of the state `code` in every gap that follows a censored span."""
     before = np.flatnonzero(
         (np.diff(rows.record) == 0) & ~rows.touching[1:] & (rows.destination[:-1] == CENSORED)

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn import limits
 from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
-from sojourn.data.bout_layouts import TimeColumns, as_amount, filled, linked, refuse, state_codes
+from sojourn.data.bout_arguments import as_amount
+from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
 from sojourn.data.graph import ARROW, as_labels, state_index
-from sojourn.data.labels import label, recoded
+from sojourn.data.labels import coded, label, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.spans import CENSORED, Marks, Spans, counting
 from sojourn.data.table import Table, as_frame, origin_of
@@ -34,8 +36,8 @@ class Bouts:
     Neighbours in one state merge. The last bout of a record, and one before a gap, is censored.
     A last row of no length marks the state entered, such as death. Gaps and overlaps of up to
     `tolerance` are closed; longer gaps are unobserved, unless `gap_state` names what went on in
-    them. States that are blank or in `unobserved` are gaps. `resolution` is the step of the
-    recording: by default it is found from the lengths, and 0 takes times as exact.
+    them. States that are blank or in `unobserved` are always unobserved. `resolution` is the step
+    of the recording: by default it is found from the lengths, and 0 takes times as exact.
 
     These arrays have an entry for each bout, in order of record and time:
 
@@ -87,13 +89,14 @@ class Bouts:
         timing = layout.read(table, record, time_unit)
         self.time_unit, self.origin = timing.unit, timing.origin
         tolerance = as_amount("tolerance", tolerance, zero=True)
-        rows, self.notes = linked(table, record, codes, timing, tolerance)
-        self.notes[:0] = origin_of(table.frame).notes
-        if not len(rows.record):
-            raise DataError("No row has both a state and a length of time.")
+        gap = None
         if gap_state is not None:
             self.states = tuple(dict.fromkeys([*self.states, label(gap_state)]))
-            rows = filled(rows, self.states.index(label(gap_state)))
+            gap = self.states.index(label(gap_state))
+        rows, self.notes = linked(table, record, codes, timing, tolerance, gap)
+        self.notes[:0] = *origin_of(table.frame).notes, *timing.notes
+        if not len(rows.record):
+            raise DataError("No row has both a state and a length of time.")
         spans, self._joins = rows.merged()
         if len(self._joins.row) and epoch is None:
             self.notes.append(
@@ -108,16 +111,21 @@ class Bouts:
     def _set_resolution(self, spans: Spans, given: float | None) -> None:
         self.noise = max(grids.noise_in(spans.start), grids.noise_in(spans.stop))
         self.resolution_given = given is not None
-        lengths = (spans.stop - spans.start)[spans.destination != CENSORED]
+        complete = spans.destination != CENSORED
+        lengths = (spans.stop - spans.start)[complete]
         if given is None:
-            self.resolution = grids.detect(lengths, self.noise)
+            # A record may begin between two steps, which must not hide the grid of the rest.
+            whole = lengths[(spans.touching & np.roll(complete, 1))[complete]]
+            enough = len(whole) >= max(grids.FEWEST, len(lengths) / 2)
+            found = grids.detect(whole, self.noise) if enough else 0.0
+            self.resolution = found or grids.detect(lengths, self.noise)
         else:
             self.resolution = as_amount("resolution", given, zero=True)
         if self.origin is not None:
             self.notes.append(f"Time is in {self.time_unit} since {self.origin}.")
         if self.resolution and given is None:
             self.notes.append(f"Lengths are whole steps of {self.resolution:.6g}.")
-        elif (step := self.resolution) and not (on := grids.on_grid(lengths, step, step / 8)).all():
+        if (step := self.resolution) and not (on := grids.on_grid(lengths, step, step / 8)).all():
             self.notes.append(f"Rounded {counted((~on).sum(), 'length')} to steps of {step:.6g}.")
 
     def _hold(self, spans: Spans) -> None:
@@ -315,3 +323,21 @@ def as_bouts(data: Any) -> Bouts:
             "Make them with sj.Bouts(frame, id=..., state=..., start=..., stop=...)."
         )
     return data
+
+
+def grouped(data: Any, by: str | None) -> tuple[Bouts, np.ndarray, tuple[str, ...]]:
+    """The bouts, cut wherever the column `by` changes; each one's group; and the groups' names."""
+    bouts = as_bouts(data)
+    if by is None:
+        return bouts, np.zeros(len(bouts), dtype=np.int64), ("all",)
+    if not isinstance(by, str):
+        raise ModelError(f"by names one column, not {by!r}.")
+    bouts = bouts.pieces([by])
+    codes, names = coded(bouts.table.column(by))
+    refuse(bouts.table, codes < 0, f"{by!r} is missing", "Fill it in, or remove those records.")
+    if len(names) > limits.FACTOR_LEVELS:
+        raise DataError(
+            f"{by!r} has over {limits.FACTOR_LEVELS:,} values. Group it in bands, or use it as a "
+            "covariate in a formula."
+        )
+    return bouts, codes, names

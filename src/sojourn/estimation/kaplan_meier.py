@@ -18,14 +18,6 @@ class SurvivalCurve(NamedTuple):
         """The chance of lasting beyond each of `times`."""
         return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="right")]
 
-    def limits(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Pointwise limits on the scale of log(-log S); NaN once the curve has reached 0."""
-        from scipy.special import ndtri
-
-        with np.errstate(all="ignore"):
-            power = np.exp(ndtri((1 + level) / 2) * np.sqrt(self.variance) / -np.log(self.survival))
-            return self.survival**power, self.survival ** (1 / power)
-
 
 def kaplan_meier(
     times: np.ndarray,

@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from sojourn.kernels.compile import kernel
 
 # The standard variables W of which a log length is `location + spread W`.
 EXTREME, NORMAL, LOGISTIC, LOG_GAMMA = range(4)
+_TRIES = 10_000  # for a length that is seen; a law that fails so often ends in the first step
 
 
 @kernel
@@ -16,6 +19,8 @@ def run_records(
     base: Any,
     laws: Any,
     chances: Any,
+    step: float,
+    unseen: float,
     row: Any,
     horizon: Any,
     state: Any,
@@ -30,7 +35,7 @@ def run_records(
     minimum, location, spread and gamma shape of law j. It leads to `target[j]`, or if that is -1
     to a state drawn from the cumulative `chances[row, s]`. A record stops when `left` bouts are
     done, or before an exit past its `horizon`. Returns the number of entries: if they fill `out`,
-    call again for the records from the last one on.
+    call again for the records from the last one on. `Exits` explains `step` and `unseen`.
     """
     count = 0
     for record in range(len(state)):
@@ -38,18 +43,24 @@ def run_records(
         while left[record] > 0:
             now, shortest, to = state[record], math.inf, -1
             for j in range(first_law[now], first_law[now + 1]):
-                if base[j] == NORMAL:
-                    draw = rng.standard_normal()
-                elif base[j] == LOG_GAMMA:
-                    draw = math.log(rng.standard_gamma(laws[own, j, 3]))
-                else:
-                    draw = rng.standard_exponential()
-                    draw = math.log(draw if base[j] == EXTREME else math.expm1(draw))
-                length = laws[own, j, 0] + math.exp(laws[own, j, 1] + laws[own, j, 2] * draw)
+                for _ in range(_TRIES):
+                    if base[j] == NORMAL:
+                        draw = rng.standard_normal()
+                    elif base[j] == LOG_GAMMA:
+                        draw = math.log(rng.standard_gamma(laws[own, j, 3]))
+                    else:
+                        draw = rng.standard_exponential()
+                        draw = math.log(draw if base[j] == EXTREME else math.expm1(draw))
+                    length = laws[own, j, 0] + math.exp(laws[own, j, 1] + laws[own, j, 2] * draw)
+                    if length >= unseen:
+                        break
                 if length < shortest:
                     shortest, to = length, target[j]
             # A length can be below the spacing of floats, and the clock must still move.
             end = entered[record] + max(shortest, 1e-13 * abs(entered[record]), 1e-300)
+            if step:
+                steps = max(np.ceil((shortest - unseen) / step), 1.0)
+                end = step * (np.rint(entered[record] / step) + steps)
             if not end < horizon[record]:
                 break
             if to < 0:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.checks.bouts.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
 from sojourn.checks.bouts.tallies import Quantity, tally
 from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.data.bout_arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.design import INTERCEPT, Encoder, learn, missing
 from sojourn.data.formula import parse
@@ -100,7 +100,7 @@ def _rows(
             "The covariates change within individuals, whose rows are then not independent. Add "
             f"factor({bouts.id}) to the formula, or fit SemiMarkov('exponential', formula)."
         )
-    events, time = (part[:, 0] for part in tally(bouts, cells, [quantity]))
+    events, time = (part[:, 0] for part in tally(bouts, cells, [quantity], bouts.length))
     if not events.all():
         raise DataError(
             f"A log rate needs an event, and {quantity.name(bouts)!r} has none at "

@@ -1,20 +1,18 @@
 """Whether groups differ in a rate, in a state's transition probabilities, or in the whole chain."""
 
-from math import lgamma
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn import limits
-from sojourn.checks.bouts.arguments import check_choice, check_probability
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.rates import estimates
 from sojourn.checks.bouts.replicates import Replicates
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, grouped, ratio, tally
+from sojourn.checks.bouts.tallies import Quantity, ratio, tally
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.data.bouts import Bouts
+from sojourn.data.bout_arguments import check_choice, check_probability
+from sojourn.data.bouts import Bouts, grouped
 from sojourn.errors import DataError
 
 
@@ -46,16 +44,14 @@ def compare_rates(
     check_choice("method", method, ("permutation", "chi-square"))
     check_probability("level", level)
     bouts, group, names = grouped(bouts, by)
-    if not 2 <= len(names) <= limits.FACTOR_LEVELS:
-        raise DataError(
-            f"A comparison needs 2 to {limits.FACTOR_LEVELS:,} groups, and {by!r} makes "
-            f"{len(names):,}. For a measurement, use rate_ancova."
-        )
+    if len(names) < 2:
+        raise DataError(f"A comparison needs 2 or more groups, and {by!r} has only one value.")
     quantities, subject = _quantities(bouts, of, probabilities)
     name = f"Comparison of {subject} by {by}"
     cells = Strata(group, bouts.record)
     groups = Strata(group[cells.firsts])
-    events, exposure = tally(bouts, cells, quantities, probabilities)
+    exposures = bouts.complete if probabilities else bouts.length
+    events, exposure = tally(bouts, cells, quantities, exposures)
     n, total = groups.sums(events), groups.sums(exposure)
     single = len(quantities) == 1 and of is not None
     parts, part_df = _likelihood_ratios(n, total, binomial=probabilities)
@@ -69,15 +65,10 @@ def compare_rates(
 
     details: dict[str, Any] = {"pooled pvalue": chi_square_tail(statistic, df)}
     if method == "permutation":
-        units = Replicates.of(bouts, group, quantities, probabilities)
+        units = Replicates.of(bouts, group, quantities, exposures)
         plan = MonteCarlo.for_size(units.size, draws, seed)
         pvalue, *own = units.pvalues(plan)
         how, notes = plan.describe(f"permutation of {units.shuffled}"), units.notes
-        if (least := _smallest_pvalue(units)) > 0.05:
-            notes += (
-                f"With so few individuals the p-value cannot fall below {least:.2g}. rate_ancova "
-                "can, by assuming that log rates are normal.",
-            )
     else:
         pvalue, how = details["pooled pvalue"], method
         own = [chi_square_tail(*test) for test in zip(parts, part_df, strict=True)]
@@ -122,21 +113,6 @@ def _likelihood_ratios(
     parts = 2 * xlogy(outcomes, ratio(outcomes, expected)).sum(axis=(0, 1))
     varies = outcomes.any(axis=1).all(axis=0)
     return np.maximum(parts, 0.0), ((total > 0).sum(axis=0) - 1) * varies
-
-
-def _smallest_pvalue(units: Replicates) -> float:
-    """One over the number of distinct ways to deal out the groups, up to their names."""
-
-    def log_factorials(counts: np.ndarray) -> float:
-        return sum(lgamma(count + 1) for count in counts)
-
-    if len(units.group) > 50:
-        return 0.0
-    sizes = np.bincount(units.group)
-    ways = log_factorials(units.strata.sizes) - log_factorials(
-        Strata(units.strata.codes, units.group).sizes
-    )
-    return float(min(np.exp(log_factorials(np.bincount(sizes)[1:]) - ways), 1.0))
 
 
 def _textbook(n: np.ndarray, time: np.ndarray, statistic: float) -> dict[str, float]:

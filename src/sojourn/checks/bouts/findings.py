@@ -9,6 +9,7 @@ import pandas as pd
 
 from sojourn.checks.bouts.sequence import TESTS
 from sojourn.checks.bouts.series import Series
+from sojourn.checks.summarised import Summarised
 from sojourn.summary import Summary, cell
 from sojourn.wording import counted, listed, quoted
 
@@ -51,7 +52,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BoutCheck:
+class BoutCheck(Summarised):
     """What `check_bouts` found.
 
     `verdicts` has a row for each state: its `model` (`"Markov"`, `"semi-Markov"`, `"lumped"`,
@@ -97,12 +98,6 @@ class BoutCheck:
         facts = {"conclusion": self.conclusion, "level": f"{100 * self.alpha:g}% over all tests"}
         return Summary("Which model fits these bouts", facts, tables, notes=(*told, *self.notes))
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def conclude(
     states: list[Series],
@@ -129,10 +124,9 @@ def conclude(
     unlike = individuals["state"][individuals["adjusted pvalue"] <= alpha].unique()
     if len(unlike):
         notes.append(
-            f"Individuals differ in {quoted(unlike)}. The tests allow for that, but each "
-            f"individual "
-            "has rates of its own: compare groups with compare_rates or rate_ancova, and fit "
-            "models with cluster= the id."
+            f"Individuals differ in {quoted(unlike)}. The tests allow for that, but each has rates "
+            "of its own: compare groups with compare_rates or rate_ancova, and fit models with "
+            "cluster= the id."
             + " Laws of length are ranked on all individuals together, which favours long tails."
             * any(state in laws for state in unlike)
         )
@@ -171,8 +165,8 @@ def _verdict(
     if law == "mixture":
         step = (
             "It may lump different acts, or its short bouts may only interrupt another act. Recode "
-            "it, or find the bout criterion with ExponentialMixture and apply it with "
-            "bouts.bridge; then check again."
+            "it, or find the bout criterion (ExponentialMixture) and apply it (bridge); then "
+            "check again."
         )
         return Verdict("lumped", why, step, law)
     if memory:
@@ -246,7 +240,7 @@ def _time_varying(
         why += f" Even between changes, {'; '.join(left)}."
     else:
         why += " Between changes no other departure was found."
-    step = "Check each period with bouts.between(a, b), or use bouts.split(times) as a covariate."
+    step = "Check each period on its own (between), or make the period a covariate (split)."
     return Verdict("time-varying", why, step)
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sojourn.checks.bouts.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, grouped, ratio, tally
-from sojourn.data.bouts import Bouts
+from sojourn.checks.bouts.tallies import Quantity, ratio, tally
+from sojourn.checks.summarised import Summarised
+from sojourn.data.bout_arguments import check_choice, check_probability
+from sojourn.data.bouts import Bouts, grouped
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.summary import Summary
 from sojourn.wording import quoted
@@ -18,7 +19,7 @@ _COARSE = 0.1  # steps of the recording per mean length, past which rates are ab
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BoutRates:
+class BoutRates(Summarised):
     """Three long tables, and the log-likelihood of the Markov chain that has these rates.
 
     Each has `events`, `exposure`, `estimate`, `se`, `lower` and `upper`. The exposure of a rate is
@@ -41,12 +42,6 @@ class BoutRates:
         facts = {"log-likelihood": self.loglik, "intervals": f"{100 * self.level:g}%"}
         return Summary("Rates of a Markov chain", facts, tables, notes=self.notes)
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def bout_rates(
     bouts: Bouts, by: str | None = None, *, level: float = 0.95, interval: str = "robust"
@@ -67,7 +62,9 @@ def bout_rates(
     groups = Strata(group[cells.firsts])
 
     def table(kind: str, quantities: list[Quantity], per_exit: bool = False) -> pd.DataFrame:
-        events, exposure = tally(bouts, cells, quantities, per_exit)
+        events, exposure = tally(
+            bouts, cells, quantities, bouts.complete if per_exit else bouts.length
+        )
         columns = estimates(events, exposure, groups, level, interval, per_exit)
         labels = {
             kind: np.repeat([quantity.name(bouts) for quantity in quantities], len(names)),

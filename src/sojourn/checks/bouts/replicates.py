@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import groupby
+from math import lgamma
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from sojourn.checks.bouts.strata import Strata, count_each
 from sojourn.checks.bouts.tallies import Quantity, ratio, tally
 from sojourn.data.bouts import Bouts
 from sojourn.wording import counted
+
+_SPARSE = 5  # events for each group, below which the exposures can outweigh them
 
 
 @dataclass(frozen=True)
@@ -24,20 +27,29 @@ class Replicates:
     group: np.ndarray
     strata: Strata
     shuffled: str
-    notes: tuple[str, ...]
+    remarks: tuple[str, ...]
+    totals: np.ndarray | None  # events and exposure by group and quantity, unless groups are paired
 
     @classmethod
     def of(
-        cls, bouts: Bouts, group: np.ndarray, quantities: list[Quantity], per_exit: bool
+        cls, bouts: Bouts, group: np.ndarray, quantities: list[Quantity], exposures: np.ndarray
     ) -> "Replicates":
-        cells = Strata(bouts.record, group)
-        if len(cells) == len(np.unique(group)):
-            return cls._of_bouts(bouts, group, quantities, per_exit)
+        """`exposures` are as for `tally`."""
+        cells, per_exit = Strata(bouts.record, group), exposures.dtype == bool
         individuals = Strata(bouts.record[cells.firsts])
-        paired = 2 * np.count_nonzero(individuals.sizes > 1) >= len(individuals)
-        used = (individuals.peers > 1) == paired
-        events, exposure = (part[used] for part in tally(bouts, cells, quantities, per_exit))
+        alone = len(cells) == len(np.unique(group))
+        paired = not alone and 2 * np.count_nonzero(individuals.sizes > 1) >= len(individuals)
+        used = ((individuals.peers > 1) == paired) | alone
+        events, exposure = (part[used] for part in tally(bouts, cells, quantities, exposures))
         groups = Strata(group[cells.firsts][used])
+        totals = np.array([groups.sums(events), groups.sums(exposure)])
+        if per_exit:  # the rarer outcome
+            common = 2 * totals[0].sum(axis=0) > totals[1].sum(axis=0)
+            totals[0] = np.where(common, totals[1] - totals[0], totals[0])
+        if alone:
+            note = "Each group is one individual, so the result is about these individuals only."
+            blocks = _by_bout(bouts, quantities, exposures)
+            return cls(blocks, group, Strata(bouts.codes), "bouts", (note,), totals)
         strata = Strata(individuals.codes[used] * paired)
         if paired:
             watched = strata.means(cells.sums(bouts.length)[used])
@@ -46,24 +58,29 @@ class Replicates:
             residuals = _between(events, exposure, groups, per_exit)
         left = len(np.unique(individuals.codes[~used]))
         seen = "only one group" if paired else "several groups"
-        note = f"The p-value leaves out {counted(left, 'individual')} seen in {seen}."
+        notes = (f"The p-value leaves out {counted(left, 'individual')} seen in {seen}.",) * (
+            left > 0
+        )
         blocks = [(np.arange(len(events)), residuals - strata.means(residuals))]
         shuffled = "groups within individuals" if paired else "individuals"
-        return cls(blocks, groups.codes, strata, shuffled, (note,) * (left > 0))
+        return cls(blocks, groups.codes, strata, shuffled, notes, None if paired else totals)
 
-    @classmethod
-    def _of_bouts(
-        cls, bouts: Bouts, group: np.ndarray, quantities: list[Quantity], per_exit: bool
-    ) -> "Replicates":
-        blocks = []
-        for source, own in groupby(quantities, lambda quantity: quantity.source):
-            mask = bouts.codes == source
-            cells = Strata(np.flatnonzero(mask))
-            events, exposure = tally(bouts.take(mask), cells, list(own), per_exit)
-            rate = ratio(events.sum(axis=0), exposure.sum(axis=0))
-            blocks.append((np.flatnonzero(mask), events - rate * exposure))
-        note = "Each group is one individual, so the result is about these individuals only."
-        return cls(blocks, group, Strata(bouts.codes), "bouts", (note,))
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """With the least p-value, which is one over the ways to deal out the groups."""
+
+        def log_factorials(counts: np.ndarray) -> float:
+            return sum(lgamma(count + 1) for count in counts)
+
+        ways = log_factorials(self.strata.sizes)
+        ways -= log_factorials(Strata(self.strata.codes, self.group).sizes)
+        ways -= log_factorials(np.bincount(np.bincount(self.group))[1:])  # their names
+        least = np.exp(-max(ways, 0.0))
+        note = (
+            f"With so few individuals the p-value cannot fall below {least:.2g}. rate_ancova can, "
+            "by assuming that log rates are normal."
+        )
+        return (*self.remarks, note) if least > 0.05 else self.remarks
 
     @property
     def size(self) -> int:
@@ -90,7 +107,48 @@ class Replicates:
             lambda count: shares(self.strata.shuffles(count, plan.rng)),
             len(self.group),
         )
+        if self.totals is not None:
+            pvalues = np.maximum(pvalues, _by_counting(*self.totals, plan=plan))
         return pvalues if size > 1 else pvalues * np.nan
+
+
+def _by_bout(
+    bouts: Bouts, quantities: list[Quantity], exposures: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    blocks = []
+    for source, own in groupby(quantities, lambda quantity: quantity.source):
+        mask = bouts.codes == source
+        rows = np.flatnonzero(mask)
+        events, exposure = tally(bouts.take(mask), Strata(rows), list(own), exposures[rows])
+        blocks.append((rows, events - ratio(events.sum(axis=0), exposure.sum(axis=0)) * exposure))
+    return blocks
+
+
+def _by_counting(events: np.ndarray, exposure: np.ndarray, plan: MonteCarlo) -> np.ndarray:
+    """Floors for the p-values of rare events, from dealing them to groups by exposure.
+
+    The residuals of units with no events differ only by exposure, which shuffling would take for
+    a difference in rate.
+    """
+    from scipy.special import xlogy
+
+    n, shares = events.sum(axis=0).astype(np.int64), ratio(exposure, exposure.sum(axis=0)).T
+    sparse = n < _SPARSE * (shares > 0).sum(axis=1)
+    floors = np.zeros(1 + len(n))
+    if sparse.any():
+        n, shares = n[sparse], shares[sparse]
+
+        def g(counts: np.ndarray) -> np.ndarray:
+            each = xlogy(counts, ratio(counts, n[:, None] * shares)).sum(axis=-1)
+            return np.column_stack([each.sum(axis=1), each])
+
+        floors[np.append(True, sparse)] = plan.pvalues(
+            g(events.T[None, sparse])[0],
+            lambda count: g(plan.rng.multinomial(n, shares, (count, len(n)))),
+            shares.size,
+        )
+        floors[0] *= sparse.all()
+    return floors
 
 
 def _between(

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from sojourn.checks.bouts.strata import Strata
-from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.bouts import Bouts
 from sojourn.data.graph import ARROW, edges, parse_transitions, state_index
-from sojourn.data.labels import coded
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -40,19 +39,17 @@ class Quantity:
 
 
 def tally(
-    bouts: Bouts, cells: Strata, quantities: list[Quantity], per_exit: bool = False
+    bouts: Bouts, cells: Strata, quantities: list[Quantity], exposures: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Events and exposure, each (cells, quantities).
 
-    Exposure is time in the source state, censored bouts included, or `per_exit` its exits.
+    `exposures` has each bout's: its length for a rate, or whether it is complete for a probability.
     """
     events, exposure = np.zeros((2, len(cells), len(quantities)))
     for source in {quantity.source for quantity in quantities}:
         rows = np.flatnonzero(bouts.codes == source)
         cell, destination = cells.codes[rows], bouts.destination[rows]
-        at_risk = np.bincount(
-            cell, destination >= 0 if per_exit else bouts.length[rows], len(cells)
-        )
+        at_risk = np.bincount(cell, exposures[rows], len(cells))
         for column, quantity in enumerate(quantities):
             if quantity.source == source:
                 ends = (
@@ -61,23 +58,6 @@ def tally(
                 events[:, column] = np.bincount(cell[ends], minlength=len(cells))
                 exposure[:, column] = at_risk
     return events, exposure
-
-
-def grouped(bouts: Bouts, by: str | None) -> tuple[Bouts, np.ndarray, tuple[str, ...]]:
-    """The bouts, cut wherever the column `by` changes; each one's group; and the groups' names."""
-    bouts = as_bouts(bouts)
-    if by is None:
-        return bouts, np.zeros(len(bouts), dtype=np.int64), ("all",)
-    if not isinstance(by, str):
-        raise ModelError(f"by names one column, not {by!r}.")
-    bouts = bouts.pieces([by])
-    codes, names = coded(bouts.table.column(by))
-    if (codes < 0).any():
-        raise DataError(
-            f"{by!r} is missing at {bouts.table.where(codes < 0)}. Fill it in, or remove those "
-            "records."
-        )
-    return bouts, codes, names
 
 
 def ratio(top: Any, bottom: Any, otherwise: float = 0.0) -> np.ndarray:

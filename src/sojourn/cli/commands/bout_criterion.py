@@ -29,7 +29,7 @@ def command(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Find the length that separates gaps within bouts from gaps between them.
+    """Find the gap length that separates bouts.
 
     \b
     Examples:

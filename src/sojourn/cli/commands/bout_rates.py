@@ -31,7 +31,7 @@ def command(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Estimate the rates of a continuous record, and compare groups.
+    """Estimate the rates of bouts, and compare groups.
 
     \b
     Examples:

@@ -20,7 +20,7 @@ _PARTS = ("model", "flagged", "conclusion", "verdicts", "tests", "changes", "law
 def command(
     file: Path, reading: dict[str, Any], alpha: float, details: bool, seed: int, as_json: bool
 ) -> None:
-    """Say which model fits each state of a continuous record, and what to do next.
+    """Say which model fits each state of a record of bouts.
 
     Tests for changes over time, lengths that are not exponential, and dependence between bouts.
 

@@ -28,7 +28,9 @@ def command(
     questions: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Fit a Cox model to each transition of bouts, and test proportional hazards.
+    """Fit a Cox model to each transition of bouts.
+
+    Also tests whether the hazards are proportional.
 
     \b
     Example:

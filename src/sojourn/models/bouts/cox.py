@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data.bout_arguments import check_choice
 from sojourn.data.bouts import Bouts
 from sojourn.data.design import INTERCEPT
 from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
@@ -99,8 +101,7 @@ class Cox(Model[CoxFit]):
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
         if not columns_of(self.formula):
             raise ModelError("A Cox model needs a covariate. Without one, use sj.kaplan_meier.")
-        if self.ties not in TIES:
-            raise ModelError(f"ties cannot be {self.ties!r}. {choices(str(self.ties), TIES)}")
+        check_choice("ties", self.ties, TIES)
         if self.transitions is not None:
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
 
@@ -131,7 +132,7 @@ class Cox(Model[CoxFit]):
             rows.sample(" ".join([self.ties, *formulas]), notes),
             bouts.table,
             bouts.record,
-            _result,
+            partial(rows.result, _result),
             cluster,
         )
 

@@ -1,42 +1,30 @@
 """Curves that assume no family: Kaplan-Meier, cumulative incidence and Aalen-Johansen."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn import limits
-from sojourn.data.bout_layouts import refuse
-from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.bout_arguments import check_choice, check_probability
+from sojourn.data.bouts import Bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
-from sojourn.data.labels import coded
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.estimation import aalen_johansen as product_limit
 from sojourn.estimation.aalen_johansen import Stays
 from sojourn.estimation.kaplan_meier import kaplan_meier as survival_curve
 from sojourn.processes.process import as_times
-from sojourn.wording import choices
 
 VARIANCES = ("larger", "jackknife", "greenwood")
 _POINTS = 100  # times in a curve by default
 _DESIGN_POINTS = 25  # ages at which the effect of clustering on a Kaplan-Meier curve is found
 
 
-def groups_of(bouts: Bouts, by: str) -> tuple[Bouts, np.ndarray, tuple[str, ...]]:
-    """The bouts, cut where the column `by` changes; a code for each; and the groups' labels."""
-    bouts = bouts.pieces([by])
-    codes, labels = coded(bouts.table.column(by))
-    refuse(bouts.table, codes < 0, f"{by!r} is missing", "Fill it in, or leave the bouts out.")
-    if len(labels) > limits.FACTOR_LEVELS:
-        raise DataError(f"{by!r} has over {limits.FACTOR_LEVELS:,} values. Group it in bands.")
-    return bouts, codes, labels
-
-
 def _for_each(data: Any, by: str | None, curve: Callable[[Bouts], pd.DataFrame]) -> pd.DataFrame:
     if by is None:
         return curve(as_bouts(data))
-    bouts, codes, labels = groups_of(as_bouts(data), by)
+    bouts, codes, labels = grouped(data, by)
     tables = {name: curve(bouts.take(codes == code)) for code, name in enumerate(labels)}
     return pd.concat(tables, names=["group", None]).reset_index("group").reset_index(drop=True)
 
@@ -128,8 +116,7 @@ def aalen_johansen(
     `"greenwood"`, or the `"larger"`. Columns: group (with `by`), time, state, estimate, se, lower
     and upper. Past the end of follow-up the estimate is NaN.
     """
-    if variance not in VARIANCES:
-        raise ModelError(f"variance cannot be {variance!r}. {choices(str(variance), VARIANCES)}")
+    check_choice("variance", variance, VARIANCES)
     origin = float(as_bouts(bouts).start.min() if since is None else since)
     asked = (
         _default_times(_on_clock(bouts), origin) if times is None else np.unique(as_times(times))
@@ -144,6 +131,13 @@ def aalen_johansen(
             present = (stays.start < first_move) & (first_move <= stays.stop)
         else:
             present = (stays.start <= origin + group.noise) & (origin + group.noise < stays.stop)
+        if start is None and 2 * present.sum() < group.n_records:
+            message = (
+                f"Only {present.sum():,} of {group.n_records:,} records are under observation at "
+                f"the time {origin:g}, and the curves start from their states. Give a later "
+                "since=, or count each record's time from its own beginning."
+            )
+            warnings.warn(message, SojournWarning, stacklevel=4)
         if start is not None:
             code = state_index(start, group.states)
             present &= stays.state == code
@@ -209,8 +203,7 @@ def _limits(
     """Limits on the logit scale. The jackknife's use t, since records may be few."""
     from scipy.special import expit, logit, ndtri, stdtrit
 
-    if not 0 < level < 1:
-        raise ModelError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
+    check_probability("level", level)
     count = int(np.count_nonzero(np.bincount(record)))
     df, share = max(count - 1, 1), np.clip(share, 0.0, 1.0)
     errors = np.sqrt(np.maximum([greenwood, jackknife], 0.0))

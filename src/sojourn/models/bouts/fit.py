@@ -10,6 +10,7 @@ from sojourn.data.bouts import Bouts
 from sojourn.data.design import missing
 from sojourn.data.graph import edges
 from sojourn.errors import ModelError
+from sojourn.models.bouts.grid import ROUNDINGS
 from sojourn.models.bouts.likelihood import StateModel
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
@@ -36,11 +37,13 @@ class SemiMarkovFit(StateFit):
     """`params` are keyed `from->to:term`, and `from->to:shape` or the like.
 
     In the proportional kind, lengths have `state:term` and `state:shape`, and `from->to:term` are
-    log odds against the state's first destination.
+    log odds against the state's first destination. If lengths were fitted as rounded, then means,
+    predictions and simulations are of bouts as they would be recorded.
     """
 
     parts: tuple[StateModel, ...]
     rounding: str  # "exact", "nearest" or "up"
+    resolution: float
     time_unit: str | None = None
 
     title = "Semi-Markov model"
@@ -77,7 +80,12 @@ class SemiMarkovFit(StateFit):
                 odds = np.array([0 * predictors[part.state], *(predictors[n] for n in part.odds)])
                 shares = np.exp(odds - np.logaddexp.reduce(odds))
                 destinations |= dict(zip(part.transitions, shares, strict=True))
-        return SemiMarkovProcess(durations, destinations, states=self.states)
+        process = SemiMarkovProcess(durations, destinations, states=self.states)
+        if self.rounding == "exact":
+            return process
+        # Transitions were counted among recorded bouts. Unrounded lengths would not go with them,
+        # and would understate the time in a state whose short bouts are lost.
+        return process.recorded(self.resolution, (1 - ROUNDINGS[self.rounding]) * self.resolution)
 
     def predict(self, quantity: str = "occupancy", **options: Any) -> pd.DataFrame:
         """`StateFit.predict`, from the beginning of a bout of `start`."""
@@ -153,10 +161,11 @@ class SemiMarkovFit(StateFit):
         means = self.mean_covariates
         where = " at the covariates' means" * bool(self.process_columns)
         unit = f" in {self.time_unit}" * bool(self.time_unit)
+        bout = "bout" if self.rounding == "exact" else "recorded bout"
         lengths = self._mean_sojourn(means, 0.95)
         lengths.insert(1, "family", [part.family for part in self.parts])
         return super().summary_tables() | {
-            f"Mean length of a bout{unit}{where}": lengths,
+            f"Mean length of a {bout}{unit}{where}": lengths,
             f"Chance of each next state{where}": self._jump_probabilities(means, 0.95),
         }
 
@@ -179,7 +188,7 @@ class SemiMarkovFit(StateFit):
             bouts = bouts.take(~missing(bouts.table, self.process_columns))
             opening = bouts.table.take(np.diff(bouts.record, prepend=-1) != 0)
             process = self.process_from(self.covariates(opening).predictors(coefficients))
-            return simulate_like(process, bouts, options.get("seed"), self.rounding == "up")
+            return simulate_like(process, bouts, options.get("seed"))
         process = self.process_from(self.covariates(newdata).predictors(coefficients))
         return simulate_bouts(process, like, covariates=newdata, **options)
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import columns
-from sojourn.data.bout_layouts import as_amount, refuse
+from sojourn.data.bout_arguments import as_amount
+from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import state_index
 from sojourn.data.labels import label

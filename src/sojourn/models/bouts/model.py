@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from sojourn import limits
-from sojourn.data.bout_layouts import as_amount, refuse
+from sojourn.data.bout_arguments import as_amount, check_choice
+from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, endpoints, state_index
@@ -27,7 +28,7 @@ from sojourn.models.equations import Designs
 from sojourn.models.model import Model, Prepared
 from sojourn.processes.semi_markov.families import family_name
 from sojourn.saving import saved
-from sojourn.wording import choices, counted, listed, quoted
+from sojourn.wording import counted, listed, quoted
 
 KINDS = ("cause_specific", "proportional")
 
@@ -59,9 +60,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
     grid: str = "auto"
 
     def __post_init__(self) -> None:
-        for name, known in (("kind", KINDS), ("grid", grids.CHOICES)):
-            if (value := getattr(self, name)) not in known:
-                raise ModelError(f"{name} cannot be {value!r}. {choices(str(value), known)}")
+        check_choice("kind", self.kind, KINDS)
+        check_choice("grid", self.grid, grids.CHOICES)
         if parse(self.destinations).columns and self.kind != "proportional":
             raise ModelError("A formula for destinations needs kind='proportional'.")
         minimum = _each(self.minimum, partial(as_amount, "minimum", zero=True))
@@ -122,10 +122,12 @@ class SemiMarkov(Model[SemiMarkovFit]):
             bouts.table,
             bouts.record,
             partial(
+                rows.result,
                 SemiMarkovFit,
                 states=bouts.states,
                 parts=models,
                 rounding=rounding,
+                resolution=bouts.resolution,
                 time_unit=bouts.time_unit,
             ),
             cluster,

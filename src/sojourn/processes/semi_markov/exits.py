@@ -27,12 +27,17 @@ class Exits:
     """Laws in order of their `source` state. Those of one state compete, and the shortest wins.
 
     Law j leads to `target[j]`, or if that is `DRAWN`, to a state drawn from `chances[row, source]`.
+
+    With a `step`, bouts are as a recording shows them. One that lasts up to `unseen` is never
+    seen, and the others last the whole number of steps that they take beyond that.
     """
 
     laws: tuple[Law, ...]
     source: np.ndarray
     target: np.ndarray
     chances: np.ndarray  # (rows, K, K)
+    step: float = 0.0
+    unseen: float = 0.0
 
     @property
     def n_rows(self) -> int:
@@ -62,10 +67,17 @@ class Exits:
         """With no way out of the states in a mask."""
         kept = np.flatnonzero(~states[self.source])
         laws = tuple(self.laws[j] for j in kept)
-        return Exits(laws, self.source[kept], self.target[kept], self.chances)
+        return replace(self, laws=laws, source=self.source[kept], target=self.target[kept])
 
     def of_state(self, state: int) -> np.ndarray:
         return np.flatnonzero(self.source == state)
+
+    def cumulative(self, own: np.ndarray, ages: np.ndarray) -> np.ndarray:
+        """The cumulative hazards (laws, rows, ages) of some laws, among the bouts that are seen."""
+        ages = self.unseen + np.append(0.0, ages)
+        each = np.array([self.laws[j].take((slice(None), None)).cumulative(ages) for j in own])
+        each = each.reshape(len(own), self.n_rows, len(ages))
+        return np.minimum(each[..., 1:] - each[..., :1], 1e6)
 
     def leads_to(self, j: int) -> np.ndarray:
         """The distribution of the next state when law j wins, as (rows, K)."""

@@ -144,7 +144,7 @@ class GammaFamily(Family):
                 value[early] = -np.log1p(-special.gammainc(shape, x[early]))
             if (late := tail < 1e-290).any():  # the first term of a continued fraction
                 far = x - shape * (u - eta) + special.gammaln(shape) + np.log(x + 1 - shape)
-                value[late] = far[late]
+                value[late] = np.where(np.isinf(x), np.inf, far)[late]
         return value
 
     def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:

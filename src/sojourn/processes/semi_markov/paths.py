@@ -1,6 +1,7 @@
 """Simulated paths, as lists of entries to states."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ class Paths:
         return record[order].astype(np.int64), state[order].astype(np.int64), time[order]
 
 
-def _tables(exits: Exits) -> tuple[np.ndarray, ...]:
+def _tables(exits: Exits) -> tuple[Any, ...]:
     """The exits as the kernel takes them."""
     laws = np.empty((exits.n_rows, len(exits.laws), 4))
     for j, law in enumerate(exits.laws):
@@ -100,4 +101,4 @@ def _tables(exits: Exits) -> tuple[np.ndarray, ...]:
     base = np.array([law.family.standard.code for law in exits.laws], dtype=np.int64)
     chances = exits.chances.cumsum(axis=2)
     chances[chances >= chances[..., -1:]] = 1.0
-    return first_law, exits.target, base, laws, chances
+    return first_law, exits.target, base, laws, chances, float(exits.step), float(exits.unseen)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,6 +104,12 @@ class SemiMarkovProcess(Process):
         stopped.exits = self.exits.without(targets)
         return stopped
 
+    def recorded(self, step: float, unseen: float = 0.0) -> "SemiMarkovProcess":
+        """With lengths in whole steps: a bout must outlast `unseen`, and the rest is rounded up."""
+        recorded = copy.copy(self)
+        recorded.exits = replace(self.exits, step=step, unseen=unseen)
+        return recorded
+
     def mean_sojourn(self) -> pd.Series:
         """The mean length of a bout of each state; infinite if it is absorbing."""
         return self._by_state(renewal.jumps_and_means(self.exits)[1], "mean_sojourn")
@@ -129,10 +136,10 @@ class SemiMarkovProcess(Process):
 
     def survival(self, ages: Any) -> pd.DataFrame:
         """The chance that a bout of each state (column) lasts beyond each age (row)."""
-        asked = as_times(ages)
-        total = np.zeros((self.n_rows, len(asked), len(self.states)))
-        for law, state in zip(self.exits.laws, self.exits.source, strict=True):
-            total[..., state] += law.take((slice(None), None)).cumulative(asked)
+        asked, exits = as_times(ages), self.exits
+        passed = exits.step * np.floor(asked / exits.step + 1e-9) if exits.step else asked
+        states = map(exits.of_state, range(exits.n_states))
+        total = np.stack([exits.cumulative(own, passed).sum(axis=0) for own in states], axis=2)
         index = pd.Index(asked, name="age")
         return pd.DataFrame(np.exp(-self._only(total)), index, self._labels("state"))
 

@@ -3,6 +3,9 @@
 Each bout length is shared between its two neighbouring lattice points so that its mean is kept.
 The long run is then right however coarse the step, and the error in between is of second order,
 which extrapolation from two steps removes. The step is halved until the result settles.
+
+Bouts that are recorded in steps have a lattice of their own, which is exact. It serves for short
+times; for long ones, each recorded length is first spread evenly over a step.
 """
 
 import warnings
@@ -19,6 +22,7 @@ _SETTLED, _ROUGH = 3e-5, 2e-3  # changes on halving the step: enough to stop, an
 _STEPS = [32 << k for k in range(10)]
 _CELLS = 1 << 21  # numbers in the largest array, which sets how many rows go together
 _ALIASING = 1e-9  # the weight with which the far future wraps round in the transform
+_COUNTED = 256  # steps of a recording, up to which they are the lattice
 _FAR = 60.0  # a cumulative hazard past which no bout lasts
 
 OCCUPANCY, STAYS, ENTRIES = range(3)
@@ -34,13 +38,19 @@ class Bout(NamedTuple):
 
 def _bout(exits: Exits, own: np.ndarray, ages: np.ndarray, discount: float) -> Bout:
     """Takes hazards as constant between `ages`, which start at 0; they may be infinite at 0."""
-    laws = [exits.laws[j].take((slice(None), None)) for j in own]
-    each = np.array([np.minimum(law.cumulative(ages), 1e6) for law in laws])
-    each = each.reshape(len(own), exits.n_rows, len(ages))
+    each = _spread(exits, own, ages) if exits.step else exits.cumulative(own, ages)
     total = each.sum(axis=0) + discount * ages
     rise = np.maximum(np.diff(total), 1e-300)
     alive = np.exp(-total[:, :-1]) * (-np.expm1(-rise) / rise)
     return Bout(_running(alive * np.diff(each)), _running(alive * np.diff(ages)), total)
+
+
+def _spread(exits: Exits, own: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """Cumulative hazards when a bout of k steps ends anywhere within half a step of that."""
+    part, whole = np.modf(np.maximum(ages / exits.step - 0.5, 0.0))
+    before, after = (exits.cumulative(own, exits.step * k) for k in (whole, whole + 1))
+    rise = np.maximum((after - before).sum(axis=0), 1e-300)
+    return np.asarray(before - (after - before) / rise * np.log1p(part * np.expm1(-rise)))
 
 
 def _running(steps: np.ndarray) -> np.ndarray:
@@ -52,6 +62,10 @@ def _running(steps: np.ndarray) -> np.ndarray:
 def _fine_ages(exits: Exits, own: np.ndarray, end: float, count: int) -> np.ndarray:
     """Ages up to `end` that crowd in after each minimum, where a hazard changes fastest."""
     ages = [np.zeros(1)]
+    if exits.step:  # the density jumps between steps, and no bout ends in the first half step
+        edges = exits.step * (np.arange(_COUNTED // 8) + 0.5)
+        ages += [edges[edges < end], np.geomspace(min(edges[0], end / 2), end, count)]
+        return np.concatenate(ages)
     for minimum in {exits.laws[j].minimum for j in own if exits.laws[j].minimum < end}:
         early = min(exits.laws[j].excess_at(1e-5).min() for j in own)
         first = max(min(early, (end - minimum) / 100), 1e-13 * minimum, 1e-100 * end)
@@ -89,7 +103,9 @@ def jumps_and_means(exits: Exits, discount: float = 0.0) -> tuple[np.ndarray, np
     means = np.full(jumps.shape[:2], 1 / discount if discount else np.inf)
     for state in np.unique(exits.source):
         own = exits.of_state(state)
-        ends = np.min([exits.laws[j].minimum + exits.laws[j].excess_at(_FAR) for j in own], axis=0)
+        laws, unseen = [exits.laws[j] for j in own], np.full(exits.n_rows, exits.unseen)
+        ends = np.min([w.minimum + w.excess_at(_FAR + w.cumulative(unseen)) for w in laws], axis=0)
+        ends += 2 * exits.step
         ends = np.minimum(ends, _FAR / discount) if discount else ends
         if not (rows := np.flatnonzero(ends < 1e250)).size:
             continue
@@ -132,10 +148,37 @@ def at_times(
     while stop and times[stop - 1] > 0:  # one lattice serves times within a factor of 4
         band = slice(int(np.searchsorted(times, times[stop - 1] / 4)), stop)
         floor = (1.0, times[band, None], 1.0)[what]
-        solve = partial(_on_lattice, exits, initial, times[band], what, discount)
+        if times[stop - 1] <= _COUNTED * exits.step:
+            values[:, :stop] = _step_by_step(exits, initial, times[:stop], what, discount)
+            break
+        # A state at a step allows for all the bouts that end at that step.
+        asked = times[band] + exits.step / 2 * (what != STAYS)
+        solve = partial(_on_lattice, exits, initial, asked, what, discount)
         values[:, band] = _extrapolated(solve, partial(np.maximum, floor))
         stop = band.start
     return values
+
+
+def _step_by_step(
+    exits: Exits, initial: np.ndarray, times: np.ndarray, what: int, discount: float
+) -> np.ndarray:
+    """Exact at the steps of the recording, and linear between them."""
+    step, (part, whole) = exits.step, np.modf(times / exits.step)
+    ages, at = step * np.arange(whole[-1] + 3), whole.astype(int)
+    worth, width = np.exp(-discount * ages), -np.expm1(-discount * step) / (discount or 1) or step
+
+    def cells(some: Exits, state: int) -> tuple[np.ndarray, np.ndarray]:
+        each = some.cumulative(some.of_state(state), ages)
+        alive, rise = np.exp(-each.sum(axis=0)), np.diff(each, prepend=0.0)
+        ending = -np.diff(alive, prepend=1.0) * rise / np.maximum(rise.sum(axis=0), 1e-300)
+        return width * worth * alive, worth * ending
+
+    def solve(rows: slice) -> np.ndarray:
+        totals = _totals(exits.take(rows), initial[rows], cells, step, what)
+        series = totals if what == STAYS else np.diff(totals) / step
+        return np.swapaxes(series[..., at] * (1 - part) + series[..., at + 1] * part, 1, 2)
+
+    return np.maximum(_in_batches(solve, exits.n_rows, 4 * len(ages) * exits.n_states**2), 0.0)
 
 
 def _on_lattice(
@@ -150,8 +193,21 @@ def _on_lattice(
         fine = _fine_ages(exits, exits.of_state(state), lattice[-1], 2 * steps)
         ages.append(np.union1d(lattice, fine[fine < lattice[-1]]))
 
+    def cells(some: Exits, state: int) -> tuple[np.ndarray, np.ndarray]:
+        own, nodes = some.of_state(state), ages[state]
+        bout, points = _bout(some, own, nodes, discount), np.searchsorted(nodes, lattice)
+        lived = np.diff(bout.lived[:, points])
+        # The mean over each cell of the chance of having ended, by the trapezoid rule. It is
+        # scaled to agree with the time lived, which keeps the total probability at 1.
+        ways = np.concatenate([bout.ended, discount * bout.lived[None]]) if discount else bout.ended
+        areas = (ways[..., 1:] + ways[..., :-1]) * (np.diff(nodes) / 2)
+        ended = np.add.reduceat(areas, points[:-1], axis=-1) / lattice[1]
+        gone = np.maximum(1 - lived / lattice[1], 0.0)
+        ended = ended[: len(own)] * (gone / np.maximum(ended.sum(axis=0), 1e-300))
+        return lived, np.diff(ended, prepend=0.0)
+
     def solve(rows: slice) -> np.ndarray:
-        totals = _totals(exits.take(rows), initial[rows], lattice, ages, what, discount)
+        totals = _totals(exits.take(rows), initial[rows], cells, lattice[1], what)
         return np.einsum("nktm,tm->ntk", totals[..., near], weights)
 
     return _in_batches(solve, exits.n_rows, 4 * steps * exits.n_states**2)
@@ -160,13 +216,18 @@ def _on_lattice(
 def _totals(
     exits: Exits,
     initial: np.ndarray,
-    lattice: np.ndarray,
-    ages: list[np.ndarray],
+    cells: Callable[[Exits, int], tuple[np.ndarray, np.ndarray]],
+    step: float,
     what: int,
-    discount: float,
 ) -> np.ndarray:
-    """Time in each state, or the integral of entries to it, up to each lattice point."""
-    steps, step, size = len(lattice) - 1, lattice[1], exits.n_states
+    """Time in each state, or the integral of entries to it, up to each lattice point.
+
+    `cells` gives for a bout of a state the time lived in each cell (rows, steps), and the chance
+    that each law ends it at each point (laws, rows, steps).
+    """
+    size = exits.n_states
+    lived, endings = zip(*(cells(exits, state) for state in range(size)), strict=True)
+    steps = lived[0].shape[1]
     damping = _ALIASING ** (np.arange(steps) / (2 * steps))
 
     def transform(series: np.ndarray) -> np.ndarray:
@@ -174,21 +235,9 @@ def _totals(
 
     system = np.zeros((exits.n_rows, steps + 1, size, size), dtype=complex)
     system[..., range(size), range(size)] = 1.0
-    staying = np.empty((exits.n_rows, size, steps + 1), dtype=complex)
-    for state, nodes in enumerate(ages):
-        own, points = exits.of_state(state), np.searchsorted(nodes, lattice)
-        bout = _bout(exits, own, nodes, discount)
-        staying[:, state] = transform(np.diff(bout.lived[:, points]))
-        if not len(own):
-            continue
-        # The mean over each cell of the chance of having ended, by the trapezoid rule. It is
-        # scaled to agree with the time lived, which keeps the total probability at 1.
-        ways = np.concatenate([bout.ended, discount * bout.lived[None]]) if discount else bout.ended
-        areas = (ways[..., 1:] + ways[..., :-1]) * (np.diff(nodes) / 2)
-        ended = np.add.reduceat(areas, points[:-1], axis=-1) / step
-        gone = np.maximum(1 - np.diff(bout.lived[:, points]) / step, 0.0)
-        ended = ended[: len(own)] * (gone / np.maximum(ended.sum(axis=0), 1e-300))
-        for j, masses in zip(own, transform(np.diff(ended, prepend=0.0)), strict=True):
+    staying = transform(np.stack(lived, axis=1))
+    for state, ending in enumerate(endings):
+        for j, masses in zip(exits.of_state(state), transform(ending), strict=True):
             system[..., state] -= masses[..., None] * exits.leads_to(j)[:, None]
     entries = np.linalg.solve(system, initial[:, None, :, None])[..., 0].swapaxes(1, 2)
     spectrum = entries - initial[..., None] if what == ENTRIES else entries * staying

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.bout_layouts import as_amount
+from sojourn.data.bout_arguments import as_amount
 from sojourn.data.bout_tables import with_covariates
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import state_index
@@ -56,7 +56,7 @@ def simulate_bouts(
     if n_bouts is not None and duration is None and not first.exits.always_ends:
         _as_count("The number of bouts in all", most * n_records)
     horizon = np.inf if duration is None else as_amount("duration", duration)
-    resolution = as_amount("resolution", resolution, zero=True)
+    resolution = as_amount("resolution", resolution, zero=True) or first.exits.step
     if from_time and after_bout:
         raise ModelError("Give from_time or after_bout, not both.")
     phases = [(0.0, 0, first.exits)]
@@ -89,11 +89,10 @@ def simulate_bouts(
     return Bouts(rows.assign(id=rows["id"] + 1), resolution=resolution)
 
 
-def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any, round_up: bool) -> Bouts:
+def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any) -> Bouts:
     """A record for each of `like`, from a process with one row or with a row for each.
 
     A record that was absorbed could have gone on, so it gets the length of the longest one.
-    `round_up` rounds each length up to the resolution, where otherwise the clock is rounded.
     """
     opens = np.diff(like.record, prepend=-1) != 0
     closes = np.roll(opens, -1)
@@ -105,15 +104,7 @@ def simulate_like(process: SemiMarkovProcess, like: Bouts, seed: Any, round_up: 
     paths = Paths(np.arange(len(spans)), known[like.codes[opens]], np.zeros(len(spans)), rng)
     paths.run(process.exits, spans)
     ends = np.where(process.exits.absorbing[paths.state], paths.entered, spans)
-    rows = _rows(paths, ends, process.states, 0.0 if round_up else like.resolution)
-    if round_up:
-        steps = np.ceil((rows["stop"] - rows["start"]) / like.resolution)
-        done = steps.groupby(rows["id"]).cumsum()
-        limit = np.rint(spans / like.resolution)[rows["id"]]
-        start, stop = done - steps, np.minimum(done, limit)
-        rows = rows.assign(start=start * like.resolution, stop=stop * like.resolution)[
-            start < limit
-        ]
+    rows = _rows(paths, ends, process.states, like.resolution)
     record = rows["id"].to_numpy()
     frame = with_covariates(
         like,

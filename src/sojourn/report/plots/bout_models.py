@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator, NullFormatter
 
-from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.bouts import Bouts, grouped
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.resolution import detect, noise_in
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.kaplan_meier import kaplan_meier
-from sojourn.models.bouts.curves import groups_of
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.report.plots import style
 
@@ -26,6 +26,15 @@ def _looks(count: int) -> list[dict[str, str]]:
     return [{"color": colour, "linestyle": dash} for colour, dash in pairs]
 
 
+def _plain_ticks(*axes: Any) -> None:
+    """Label logarithmic axes as 0.2, 0.5 and 1, not in powers of ten."""
+    for axis in axes:
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1e3 * low else (1,)))
+        axis.set_major_formatter("{x:,g}")
+        axis.set_minor_formatter(NullFormatter())
+
+
 def plot_proportional_hazards(
     bouts: Bouts, state: Any, *, by: str, to: Any = None, ax: Any = None
 ) -> Any:
@@ -33,7 +42,7 @@ def plot_proportional_hazards(
 
     The curves are parallel if hazards are proportional, and straight if they are Weibull.
     """
-    bouts, group, labels = groups_of(as_bouts(bouts), by)
+    bouts, group, labels = grouped(bouts, by)
     code = state_index(state, bouts.states)
     name, event = bouts.states[code], bouts.complete
     if to is not None:
@@ -48,6 +57,7 @@ def plot_proportional_hazards(
         shown = curve.survival > 0
         lines += ax.step(curve.times[shown], -np.log(curve.survival[shown]), where="post", **look)
     ax.set(xscale="log", yscale="log")
+    _plain_ticks(ax.xaxis, ax.yaxis)
     style.legend(ax, lines, labels, title=style.text(by))
     title = f"{name}: parallel if hazards are proportional"
     return style.finish(ax, title, "Age of the bout", "Cumulative hazard")
@@ -75,7 +85,7 @@ def plot_curves(table: pd.DataFrame, *, ax: Any = None) -> Any:
         points = curve[[x, "estimate", "lower", "upper"]].to_numpy()
         at, value, lower, upper = np.vstack([*[[0.0, 1.0, 1.0, 1.0]] * surviving, points]).T
         lines += ax.step(at, value, where="post", **look)
-        labels.append(", ".join(names))
+        labels.append(", group ".join(names))
         if curves.ngroups <= _MOST_BANDS:
             ax.fill_between(at, lower, upper, step="post", color=look["color"], alpha=0.15, lw=0)
     ax.set_ylim(0, 1.02)
@@ -112,6 +122,7 @@ def plot_mixture(fit: ExponentialMixtureFit, *, ax: Any = None) -> Any:
         handles.append(ax.axvline(criterion - minimum, color=style.MUTED, linestyle=":"))
         labels.append(f"criterion {criterion:,.4g}")
     ax.set_xscale("log")
+    _plain_ticks(ax.xaxis)
     style.legend(ax, handles, labels)
     length = f"Length beyond {minimum:g}" if minimum else "Length"
     return style.finish(ax, None, length, "Share per unit of log length")

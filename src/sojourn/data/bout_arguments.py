@@ -2,9 +2,23 @@
 
 import numbers
 from collections.abc import Collection
+from typing import Any
+
+import numpy as np
 
 from sojourn.errors import ModelError
 from sojourn.wording import choices
+
+
+def as_amount(name: str, value: Any, *, zero: bool = False) -> float:
+    """An argument that is a finite length of time."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = np.nan
+    if not (0 < number < np.inf or (zero and number == 0)):
+        raise ModelError(f"{name} should be a number above 0{', or 0' * zero}, not {value!r}.")
+    return number
 
 
 def check_choice(name: str, value: object, known: Collection[str]) -> None:
