@@ -1,7 +1,7 @@
 """The best optimum: one climb, and seeded restarts only when that one gives cause."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _SAME = 1e-3  # optima this close in log-likelihood count as one
 _MOST = 24  # restarts when there are several optima
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _FIRM = 0.3  # a curvature that pins a direction to within a unit or two
+_DOUBT = 5.0  # a sample's estimate of this curvature gets as much weight as the start
 _HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
 _SAMPLED_FROM = 16  # with this many parts, the neighbourhood is found on a sample of them
 
@@ -42,16 +43,21 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
     if not objective.coordinates.size:
         return climb(objective, first)
     sample = _sampled(objective)
-    scouted = sample and climb(sample, first, tolerance=_ROUGH)
+    # Past its own noise, a sample would only lead the rare parameters astray.
+    scouted = sample and climb(sample, first, tolerance=objective.coordinates.size / 4)
     best = climb(objective, _informed(first, scouted) if scouted else first)
     several = False
+
+    @cache
+    def top_of(sample: Objective) -> float:
+        return climb(sample, best.u, tolerance=_ROUGH).loglik
 
     def consider(working: np.ndarray) -> None:
         nonlocal best, several
         u = objective.coordinates.nearest(working)
-        if sample and scouted and best.loglik > -np.inf:
+        if sample and best.loglik > -np.inf:
             other = climb(sample, u, tolerance=_ROUGH)
-            gain = other.loglik - scouted.loglik
+            gain = other.loglik - top_of(sample)
             if abs(gain) < _SAME or gain < -_HOPELESS:
                 several |= gain < -_HOPELESS
                 return
@@ -91,10 +97,10 @@ def _sampled(objective: Objective) -> Objective | None:
 
 
 def _informed(start: np.ndarray, scouted: Optimum) -> np.ndarray:
-    """`start`, moved to a sample's optimum in those directions that the sample pins down."""
+    """`start`, moved towards a sample's optimum, as far in each direction as the sample is sure."""
     curvature, axes = np.linalg.eigh(scouted.point.information)
-    firm = axes[:, curvature > _FIRM]
-    return start + firm @ ((scouted.u - start) @ firm)
+    trust = np.maximum(curvature, 0.0) / (np.abs(curvature) + _DOUBT)
+    return start + axes @ (trust * ((scouted.u - start) @ axes))
 
 
 def _is_firm(objective: Objective, optimum: Optimum) -> bool:

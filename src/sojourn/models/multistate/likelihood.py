@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.rows import RowPart, Wiring, pool, runs
+from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.panel import Ends, Graph, interval_logliks
 from sojourn.models.equations import Designs
 from sojourn.models.multistate.visits import ENTRY, TRANSITION
@@ -58,7 +59,7 @@ def interval_likelihood(graph: Graph, observed: Observed, designs: Designs) -> L
 def _kernel(
     graph: Graph, gaps: np.ndarray, ends: Ends, log_rates: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return interval_logliks(graph, np.exp(log_rates, out=log_rates), gaps, ends, order)
+    return interval_logliks(graph, exponentiate(log_rates), gaps, ends, order)
 
 
 def _watched(
