@@ -31,7 +31,11 @@ def test_prevalence_and_a_ratio_of_rates_match_msm():
     dead = table.query("time == 16 and state == '4'").iloc[0]
     assert abs(dead["observed"] - dead["expected"]) < 10 < dead["observed"] - dead["projected"]
     ratio = values["intensity_ratio"]
-    ours = fit.rate_ratio(ratio["numerator"], ratio["denominator"]).iloc[0]
+    top, bottom = (
+        fit.params.index.get_loc(f"{ratio[side]}:Intercept")
+        for side in ("numerator", "denominator")
+    )
+    ours = fit.derived(lambda c: np.exp(c[[top]] - c[bottom]), {}, "log").iloc[0]
     names = ["estimate", "se", "lower", "upper"]
     assert_allclose(ours[names].astype(float), [ratio[name] for name in names], **tolerance)
 

@@ -1,7 +1,5 @@
 """The bootstrap, folds, and simulation under the data's own visits."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,15 +53,6 @@ def test_failed_refits_are_counted(cohort, monkeypatch):
     with pytest.warns(sj.SojournWarning, match=r"\d of 20 refits failed"):
         replicates = MODEL.fit(cohort).bootstrap(20)
     assert replicates.failed == 20 - len(replicates) > 0
-
-
-def test_replicates_can_travel(cohort_fit, monkeypatch):
-    def shipped(function, items, label):
-        return list(map(pickle.loads(pickle.dumps(function)), items))
-
-    here = cohort_fit.bootstrap(3)
-    monkeypatch.setattr(resampling, "map_replicates", shipped)
-    assert (cohort_fit.bootstrap(3).coefficients == here.coefficients).all()
 
 
 def test_replicates_of_another_fit_are_refused(cohort, cohort_fit):

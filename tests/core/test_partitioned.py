@@ -109,6 +109,54 @@ def test_the_command_takes_a_scheduler(client, frame, tmp_path):
     assert json.loads(result.stdout)["loglik"] == pytest.approx(expected.loglik, abs=1e-8)
 
 
+def test_replicates_on_a_cluster_are_those_of_one_machine(client):
+    fit = MODEL.fit(sj.demo_panel(200))
+
+    def answers():
+        checks = sj.check_fit(fit, ["prevalence", "survival", "pearson"], replicates=5)
+        null = pd.DataFrame([checks.pearson.details])
+        folds = sj.compare([fit], folds=3)
+        return fit.bootstrap(9).params, checks.prevalence, checks.survival, null, folds
+
+    with sj.on_cluster(client), pytest.MonkeyPatch.context() as patch:
+        patch.delattr("sojourn.estimation.resampling.parallel_map")  # nothing can run here
+        remote = answers()
+    for there, here in zip(remote, answers(), strict=True):
+        pd.testing.assert_frame_equal(there, here, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict fit.json --start well --times 5 --bootstrap 6 --data visits.csv",
+        "check fit.json visits.csv --only prevalence --replicates 6",
+    ],
+)
+def test_commands_send_replicates_to_a_scheduler(client, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sj.demo_panel(200).table.frame.to_csv("visits.csv", index=False)
+    sj.MultiState(TRANSITIONS).fit(sj.read_panel("visits.csv")).save("fit.json")
+    here = CliRunner().invoke(main, words, catch_exceptions=False)
+    monkeypatch.delattr("sojourn.estimation.resampling.parallel_map")
+    words += f" --scheduler {client.scheduler.address}"
+    there = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert there.exit_code == 0
+    assert there.stdout == here.stdout
+
+
+def test_a_partitioned_fit_is_resampled_where_it_lies(client, panel, frame):
+    # Subjects are numbered as the partitions hold them, so the frame is put in that order.
+    order = pd.concat(panel.shards.gather(lambda own: own.table.frame.sort_values("id")))
+    renumbered = order.assign(id=pd.factorize(order["id"])[0])
+    fit, whole = MODEL.fit(panel), MODEL.fit(sj.Panel(renumbered))
+    with sj.on_cluster(client):
+        replicates = fit.bootstrap(2)
+    pd.testing.assert_frame_equal(replicates.params, whole.bootstrap(2).params, rtol=0, atol=1e-8)
+    for check in (sj.check_fit, sj.influence, sj.markov_test, sj.pearson_test):
+        with pytest.raises(sj.ModelError, match=r"in partitions.*sample of the subjects"):
+            check(fit)
+
+
 def test_a_worker_killed_mid_fit(client, panel, frame, monkeypatch):
     victim = next(iter(client.run(os.getpid).values()))
     evaluate, calls = RemoteLikelihood.evaluate, itertools.count()

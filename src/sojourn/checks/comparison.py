@@ -3,7 +3,6 @@
 import numbers
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 
 from sojourn.checks.likelihood_ratio import require_same_responses
 from sojourn.errors import ModelError, SojournError, SojournWarning
-from sojourn.estimation.resampling import Groups, map_replicates, refit
+from sojourn.estimation.resampling import Groups, map_refits, refit
 from sojourn.estimation.solution import Solution
 from sojourn.models.fit import Fit
 
@@ -75,7 +74,7 @@ def _cross_validated(fits: list[Fit], folds: int, seed: Any) -> dict[str, np.nda
     held = groups[0].folds(min(folds, groups[0].copies.sum()), seed)
     values = np.array(
         [
-            map_replicates(partial(_held_out, solution, own), list(held), "cross-validating")
+            map_refits(_held_out, solution, own, list(held), "cross-validating")
             for solution, own in zip(solutions, groups, strict=True)
         ]
     )

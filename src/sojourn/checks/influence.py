@@ -5,6 +5,7 @@ import pandas as pd
 
 from sojourn.estimation.estimate import FREE
 from sojourn.models.fit import Fit
+from sojourn.models.records import held_in_memory
 
 
 def influence(fit: Fit) -> pd.DataFrame:
@@ -16,7 +17,7 @@ def influence(fit: Fit) -> pd.DataFrame:
     fit, so they understate a subject who alone determines a parameter. With frequency weights they
     are for one copy.
     """
-    source = fit.fitted_from("Influence")
+    source = held_in_memory(fit, "Influence")
     solution, prepared, estimate = source.solution, source.prepared, fit.estimate
     objective, weighting = solution.objective, solution.weighting
     units, first, counts = np.unique(prepared.units, return_index=True, return_counts=True)

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from sojourn.data.partitioned import connected
 from sojourn.data.shards import Shards
 from sojourn.errors import SojournWarning
+from sojourn.estimation.threads import single_threaded_blas
 
 _BATCHES_PER_THREAD = 4
 
@@ -23,26 +23,37 @@ def on_cluster(client: Any) -> Iterator[None]:
     `client` is a `dask.distributed.Client` or a scheduler's address; None changes nothing. Each
     replicate has its own seed, so the results are those of one machine.
     """
-    token = active_client.set(client and connected(client))
+    opened = connected(client) if client else active_client.get()
+    token = active_client.set(opened)
     try:
         yield
     finally:
         active_client.reset(token)
+        if client and isinstance(client, str):
+            opened.close()
 
 
-def map_on_cluster(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def map_on_cluster(
+    function: Callable[[Any], Any], items: Sequence[Any], advance: Callable[[], None]
+) -> list[Any]:
     """`function` of each item, in order. The function, with the data it holds, is sent once."""
     import cloudpickle
 
-    client = active_client.get()
-    step = -(-len(items) // (_BATCHES_PER_THREAD * max(sum(client.nthreads().values()), 1)))
+    client, results = active_client.get(), []
+    # A cluster that is still starting its workers has no threads yet.
+    threads = max(sum(client.nthreads().values()), 1)
+    step = -(-len(items) // (_BATCHES_PER_THREAD * threads))
     batches = [items[begin : begin + step] for begin in range(0, len(items), step)]
     # A task, unlike scattered data, can be run again if its worker is lost.
-    sent = client.submit(partial(cloudpickle.loads, cloudpickle.dumps(function)), pure=False)
-    results = Shards(client, [sent] * len(batches)).gather(_batch, batches)
-    return [result for batch in results for result in batch]
+    sent = client.submit(cloudpickle.loads, cloudpickle.dumps(function), pure=False)
+    for future in Shards(client, [sent] * len(batches)).map(_batch, batches).futures:
+        for result in Shards(client, [future]).gather(list)[0]:
+            results.append(result)
+            advance()
+    return results
 
 
+@single_threaded_blas()
 def _batch(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     with warnings.catch_warnings(action="ignore", category=SojournWarning):
         return [function(item) for item in items]

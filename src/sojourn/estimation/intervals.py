@@ -1,9 +1,9 @@
 """Intervals for any function of the coefficients.
 
 An interval has two sources. The free coefficients give a spread, by the delta method or from
-replicates. The rest are examined at `probes`: a coefficient on a boundary has no error, so its
-share is the distance that the function moves at its profile limit, and a function that moves
-along a ridge has no limits at all.
+replicates. The rest are examined at `Probes`: a coefficient on a boundary has no error, so its
+share is the distance that the function moves within the likelihood region, and a function that
+moves along a ridge has no limits at all.
 """
 
 import warnings
@@ -14,12 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.errors import SojournWarning
-from sojourn.estimation.estimate import Estimate
+from sojourn.estimation.estimate import HIGH, LOW, Estimate
 from sojourn.estimation.links import LINKS
+from sojourn.estimation.region import Region
 
 STEP = 1e-5  # of a difference quotient, in standard errors
 _EDGES = {"identity": (-np.inf, np.inf), "log": (1e-300, 1e300), "logit": (1e-300, 1 - 1e-15)}
 _RANGES = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
+_FAR = 7.0  # on the scale of the link: a factor of 1,000
 _Z_95 = 1.959963984540054
 
 
@@ -30,41 +32,62 @@ class Interval(NamedTuple):
     upper: np.ndarray
 
 
+class Probes(NamedTuple):
+    """The coefficients at which an interval needs its function, as rows; or its values there."""
+
+    centre: np.ndarray
+    limits: np.ndarray  # on the edge of the 95% likelihood region
+    direct: np.ndarray  # the same, with only the boundaries' own directions moved
+    further: np.ndarray  # out along the boundaries
+    unbounded: np.ndarray  # far along boundaries for which no limit is known
+    ridges: np.ndarray
+
+    @classmethod
+    def of(cls, estimate: Estimate, region: Region | None = None) -> "Probes":
+        centre, steps = estimate.coefficients[None], estimate.asymptotes
+        keys = np.flatnonzero(np.isin(estimate.status, (LOW, HIGH)))
+        known = np.isfinite(estimate.limits[keys])
+        limits, direct = estimate.limit_points[known], estimate.direct_limit_points[known]
+        ridges = centre + 1e-3 * estimate.ridges
+        if region is None:
+            back = centre[0, keys] / steps[np.arange(len(keys)), keys]
+            unbounded = (centre - back[:, None] * steps)[~known]
+            return cls(centre, limits, direct, centre + steps, unbounded, ridges)
+        limits, direct = np.vstack([limits, region.extremes]), np.vstack([direct, region.direct])
+        return cls(centre, limits, direct, centre + region.outward, centre[:0], ridges)
+
+    @property
+    def points(self) -> np.ndarray:
+        return np.concatenate(self)
+
+    def holding(self, values: np.ndarray) -> "Probes":
+        """A function's values at `points`, sorted by kind."""
+        return Probes(*np.split(values, np.cumsum([len(kind) for kind in self[:-1]])))
+
+
 def delta_interval(
     estimate: Estimate,
     function: Callable[[np.ndarray], np.ndarray],
     link: str = "identity",
     level: float = 0.95,
+    region: Region | None = None,
 ) -> Interval:
     """The delta method for `function(coefficients)`, on the scale of `link`."""
+    probes = Probes.of(estimate, region)
     with np.errstate(all="ignore"):
-        probed = np.array([function(point) for point in probes(estimate)], dtype=float)
-        variance = np.zeros(probed.shape[1:])
+        values = np.array([function(point) for point in probes.points], dtype=float)
+        variance = np.zeros(values.shape[1:])
         for direction in estimate.root.T:
             moved = function(estimate.coefficients + STEP * direction)
-            variance += ((moved - probed[0]) / STEP) ** 2
-    return interval_from_variance(estimate, probed, variance, link, level)
-
-
-def probes(estimate: Estimate) -> np.ndarray:
-    """The coefficients at which an interval needs its function, as rows. The estimate is first."""
-    centre = estimate.coefficients
-    return np.vstack(
-        [
-            centre,
-            estimate.limit_points,
-            estimate.direct_limit_points,
-            centre + estimate.asymptotes,
-            centre + 1e-3 * estimate.ridges,
-        ]
-    )
+            variance += ((moved - values[0]) / STEP) ** 2
+    return interval_from_variance(estimate, probes.holding(values), variance, link, level)
 
 
 def interval_from_variance(
-    estimate: Estimate, probed: np.ndarray, variance: np.ndarray, link: str, level: float
+    estimate: Estimate, probed: Probes, variance: np.ndarray, link: str, level: float
 ) -> Interval:
-    """Limits symmetric on the scale of `link`, from a function's values at `probes`."""
-    scale, value = LINKS[link], probed[0]
+    """Limits symmetric on the scale of `link`, from a function's values at the probes."""
+    scale, value = LINKS[link], probed.centre[0]
     with np.errstate(all="ignore"):
         middle, se = _freed(value, link), np.where(np.isfinite(value), np.sqrt(variance), np.nan)
         half = np.where(
@@ -74,14 +97,14 @@ def interval_from_variance(
         for sign, reached in zip((-1, 1), _reach(estimate, probed, link, level), strict=True):
             distance = np.hypot(half, np.nan_to_num(_freed(reached, link) - middle))
             limits.append(np.where(distance == 0, value, scale.natural(middle + sign * distance)))
-        return _qualified(estimate, probed, Interval(value, se, *limits), link)
+        return _qualified(probed, Interval(value, se, *limits), link)
 
 
 def interval_from_replicates(
-    estimate: Estimate, probed: np.ndarray, replicates: np.ndarray, link: str, level: float
+    estimate: Estimate, probed: Probes, replicates: np.ndarray, link: str, level: float
 ) -> Interval:
-    """Percentile limits from a function's values at `probes` and at resampled coefficients."""
-    scale, value = LINKS[link], probed[0]
+    """Percentile limits from a function's values at the probes and at resampled coefficients."""
+    scale, value = LINKS[link], probed.centre[0]
     widening = estimate.critical(level) / _normal_point(estimate, level)  # for few clusters
     rank = max(round((len(replicates) + 1) * (1 - level) / 2), 1)
     ends = np.sort(replicates, axis=0)[[rank - 1, -rank]]
@@ -96,7 +119,7 @@ def interval_from_replicates(
             # On the natural scale, as replicates on a boundary are infinitely far on the link's.
             limit = value + sign * np.hypot(end - value, reached - value)
             limits.append(np.clip(np.where(reached == value, end, limit), *_RANGES[link]))
-        return _qualified(estimate, probed, Interval(value, replicates.std(axis=0), *limits), link)
+        return _qualified(probed, Interval(value, replicates.std(axis=0), *limits), link)
 
 
 def _normal_point(estimate: Estimate, level: float) -> float:
@@ -113,14 +136,13 @@ def _at_edge(value: np.ndarray, link: str) -> np.ndarray:
 
 
 def _reach(
-    estimate: Estimate, probed: np.ndarray, link: str, level: float
+    estimate: Estimate, probed: Probes, link: str, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest values at the profile limits of the boundaries that are involved."""
-    count, value = len(estimate.limit_points), probed[0]
-    lowest = highest = value
+    """The lowest and highest values at the limits of the boundaries that are involved."""
+    lowest = highest = value = probed.centre[0]
     # Near a boundary the log-likelihood is linear in the rate, so other levels follow from 95%.
     factor = (_normal_point(estimate, level) / _Z_95) ** 2
-    for at_limit, direct in zip(probed[1 : 1 + count], probed[1 + count :], strict=False):
+    for at_limit, direct in zip(probed.limits, probed.direct, strict=True):
         involved = np.abs(_freed(direct, link) - _freed(value, link)) > 1e-4
         if level != 0.95:
             at_limit = np.clip(value + factor * (at_limit - value), *_RANGES[link])
@@ -129,22 +151,26 @@ def _reach(
     return lowest, highest
 
 
-def _qualified(estimate: Estimate, probed: np.ndarray, plain: Interval, link: str) -> Interval:
+def _qualified(probed: Probes, plain: Interval, link: str) -> Interval:
     """Send values that run with a boundary to their limit, and blank those on a ridge."""
     value, se, lower, upper = plain
-    middle, count = _freed(value, link), len(estimate.limit_points)
-    running = np.zeros(value.shape, dtype=bool)
-    for further in probed[1 + 2 * count : 1 + 3 * count]:
-        drift = _freed(further, link) - middle
-        runs = (np.abs(drift) > 0.1) & ((link != "logit") | (drift * middle > 0))
-        end = LINKS[link].natural(np.copysign(np.inf, drift))
-        lower = np.where(runs & (drift < 0), end, lower)
-        upper = np.where(runs & (drift > 0), end, upper)
-        # A probability can run while still far from its end, and must keep its share till then.
-        arrived = runs & ((link != "logit") | (np.abs(value - end) < 1e-4))
-        value, running = np.where(arrived, end, value), running | runs
-    unknown = (np.abs(_freed(probed[1 + 3 * count :], link) - middle) > 1e-6).any(axis=0)
-    unknown &= ~(running | _at_edge(probed[0], link))
+    middle = _freed(value, link)
+    _, _, direct, further, unbounded, ridges = (_freed(kind, link) - middle for kind in probed)
+    running, lost = np.zeros(value.shape, dtype=bool), (np.abs(unbounded) > 1e-3).any(axis=0)
+    limits = [lower, upper]
+    for side, sign in enumerate((-1, 1)):
+        runs = (sign * further > 0.1).any(axis=0) & ((link != "logit") | (sign * middle > 0))
+        end = LINKS[link].natural(np.array(sign * np.inf))
+        limits[side] = np.where(runs, end, limits[side])
+        if link == "logit":  # it can run while still far from its end
+            arrived = np.abs(value - end) < 1e-4
+        else:  # where the region lies on both sides of it, it may run either way
+            ahead, behind = (np.fmax.reduce(s * direct, initial=0.0) for s in (sign, -sign))
+            arrived = (ahead < 0.1) | (behind > _FAR)
+        value, running = np.where(runs & arrived & ~lost, end, value), running | runs
+    lower, upper = limits
+    unknown = (np.abs(ridges) > 1e-6).any(axis=0) & ~(running | _at_edge(plain.estimate, link))
+    unknown |= lost
     if unknown.any():
         message = "Some results depend on parameters that are not identified, and have no interval."
         warnings.warn(message, SojournWarning, stacklevel=4)

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.estimation.cluster import active_client, map_on_cluster
 from sojourn.estimation.estimate import FREE, Estimate
-from sojourn.estimation.intervals import interval_from_replicates, probes
+from sojourn.estimation.intervals import Probes, interval_from_replicates
 from sojourn.estimation.newton import newton
+from sojourn.estimation.remote import RemoteLikelihood
 from sojourn.estimation.solution import Solution
 from sojourn.estimation.threads import parallel_map, single_threaded_blas
 from sojourn.progress import progress
@@ -27,14 +29,17 @@ _TOLERANCE = 1e-5  # on a refit's last Newton step, which is still taken
 
 
 def map_replicates(
-    function: Callable[[Item], Result], items: Sequence[Item], label: str
+    function: Callable[[Item], Result], items: Sequence[Item], label: str, *, travels: bool = True
 ) -> list[Result]:
     """`function` of each item, in order, with a progress bar. Every replicate runs through here.
 
-    Functions and items can be pickled. A replicate's warnings are not the user's, and are hidden.
+    Within `on_cluster`, a function that `travels` is pickled and run there. A replicate's warnings
+    are not the user's, and are hidden.
     """
     with progress(label, "replicates", len(items)) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", SojournWarning)
+        if travels and active_client.get() is not None:
+            return map_on_cluster(function, items, advance)
 
         def counted(item: Item) -> Result:
             result = function(item)
@@ -43,6 +48,18 @@ def map_replicates(
 
         with single_threaded_blas():
             return parallel_map(counted, items)
+
+
+def map_refits(
+    function: Callable[[Solution, "Groups", Item], Result],
+    solution: Solution,
+    groups: "Groups",
+    items: Sequence[Item],
+    label: str,
+) -> list[Result]:
+    """`map_replicates` for refits. Partitions stay where they are, and all serve each refit."""
+    travels = not isinstance(solution.objective.likelihood, RemoteLikelihood)
+    return map_replicates(partial(function, solution, groups), items, label, travels=travels)
 
 
 def seeds(count: Any, seed: Any) -> list[int]:
@@ -101,9 +118,9 @@ class Replicates:
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Percentile limits. A parameter on a boundary gets its one-sided profile limit."""
         estimate = self.estimate
-        interval = interval_from_replicates(
-            estimate, probes(estimate), self.coefficients, "identity", level
-        )
+        probed = Probes.of(estimate)
+        probed = probed._replace(unbounded=probed.unbounded[:0])  # as `estimate.limits` tell
+        interval = interval_from_replicates(estimate, probed, self.coefficients, "identity", level)
         limits = np.array([interval.lower, interval.upper])
         for side, other in ((0, 1), (1, 0)):
             runs = np.isinf(limits[other]) & ~np.isnan(estimate.limits)
@@ -134,7 +151,7 @@ class Groups:
     def of(cls, solution: Solution) -> "Groups":
         weighting, likelihood = solution.weighting, solution.objective.likelihood
         size = likelihood.n_units
-        weights = 1.0 * (np.bincount(likelihood.units, minlength=size) > 0)
+        weights = 1.0 * likelihood.is_present(size)
         if weighting.weights is not None:
             weights *= weighting.weights[:size]
         codes, present = np.arange(size), weights > 0
@@ -181,7 +198,7 @@ def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> 
     if (total := groups.copies.sum()) < _FEW_GROUPS:
         message = f"With only {total} subjects or clusters, a bootstrap understates uncertainty."
         warnings.warn(message, SojournWarning, stacklevel=3)
-    results = map_replicates(partial(_resampled, solution, groups), seeds(count, seed), "bootstrap")
+    results = map_refits(_resampled, solution, groups, seeds(count, seed), "bootstrap")
     kept = without_failures(results)
     return Replicates(estimate, np.array(kept), "bootstrap", count - len(kept))
 

@@ -10,10 +10,12 @@ from sojourn.data.columns import numbers
 from sojourn.data.graph import state_index
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
+from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.weights import Frequency
 from sojourn.models.fit import Fit
+from sojourn.models.model import Source
 
 MOST_VISITS = 100_000_000
 
@@ -52,12 +54,23 @@ def weight_column(fit: Fit) -> str | None:
     return getattr(weights, "column", weights)
 
 
+def held_in_memory(fit: Fit, purpose: str) -> Source:
+    """What a fit was made from, for work that reads its rows."""
+    source = fit.fitted_from(purpose)
+    if isinstance(source.data, PartitionedPanel):
+        raise ModelError(
+            f"{purpose} needs the rows in memory, and these are in partitions. Fit the model to a "
+            "Panel of a random sample of the subjects, and use that fit."
+        )
+    return source
+
+
 def fitted_panel(fit: Fit, purpose: str) -> Panel:
     """The fitted visits, with a subject of its own for each copy under frequency weights."""
-    source = fit.fitted_from(purpose)
+    source = held_in_memory(fit, purpose)
     panel, weights = source.data, source.options["weights"]
     if not isinstance(panel, Panel):
-        raise ModelError(f"{purpose} needs a model fitted to a Panel of visits, held in memory.")
+        raise ModelError(f"{purpose} needs a model fitted to a Panel of visits.")
     if not isinstance(weights, Frequency):
         return panel
     firsts = np.flatnonzero(np.diff(panel.subject, prepend=-1))

@@ -2,7 +2,7 @@
 
 import numbers
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,12 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.models.records import MOST_VISITS, fitted_panel, is_among, panel_from
 from sojourn.models.schedules import Continuation
-from sojourn.processes.process import Process, Schedule
-
-if TYPE_CHECKING:
-    from sojourn.models.states import StateFit
+from sojourn.models.states import StateFit
+from sojourn.processes.process import Process, Schedule, carried_on
 
 
 def simulate(
-    fit: "StateFit",
+    fit: StateFit,
     like: Panel | int | None,
     *,
     times: Any = None,
@@ -61,28 +59,27 @@ def simulate(
 
 
 def _sampled(
-    fit: "StateFit", process: Process, schedule: Schedule, rng: np.random.Generator
+    fit: StateFit, process: Process, schedule: Schedule, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A state with no exits that is read with error does not end a record: that would reveal it."""
     when, states = process.sample(schedule, rng, process.mask(fit.exact_states))
     if fit.sees_states:
         return when, states
-    last = states[np.maximum.accumulate((states >= 0) * np.arange(len(states)))]
-    return when, np.where(is_among(last, fit.absorbing_states, fit.states), states, last)
+    return when, carried_on(states, process.mask(fit.absorbing_states))
 
 
 def _as_columns(outcomes: Any, state: str) -> dict[str, Any]:
     return outcomes if isinstance(outcomes, dict) else {state: outcomes}
 
 
-def _process(fit: "StateFit", table: Table) -> Process:
+def _process(fit: StateFit, table: Table) -> Process:
     return fit.process_from(fit.covariates(table).predictors(fit.estimate.coefficients))
 
 
 class Simulator:
     """Panels from a fit under the visit and censoring pattern of a real one."""
 
-    def __init__(self, fit: "StateFit", panel: Panel) -> None:
+    def __init__(self, fit: StateFit, panel: Panel) -> None:
         self.fit, self.panel = fit, panel
         visits = fit.usable_visits(panel)
         lacking = missing(panel.table, fit.process_columns)[visits]  # only at the end of a record

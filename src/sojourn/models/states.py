@@ -1,9 +1,11 @@
 """Fits of models of states: each becomes a process, and the answers are written once on that."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,10 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
+from sojourn.estimation.intervals import delta_interval
+from sojourn.estimation.region import Region
 from sojourn.estimation.resampling import Replicates, bootstrap, draws
+from sojourn.models.boundaries import region_of
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.processes.process import Process
@@ -33,9 +38,56 @@ class History(NamedTuple):
     at: Callable[[np.ndarray], tuple[Process, np.ndarray]]
 
 
+class Stepwise(Protocol):
+    """A fit that carries covariates and history forward itself.
+
+    Other fits leave this to the prediction, which joins a Markov process for each piece of time.
+    """
+
+    def stepwise(
+        self,
+        table: Table,
+        start_times: np.ndarray,
+        records: Panel | None,
+        speeds: Mapping[str, float],
+        path: pd.DataFrame | None,
+    ) -> Callable[[np.ndarray], Process]:
+        """The process, for given coefficients, of rows that go on from their `records`, if any.
+
+        Covariates gain `speeds` with time, and take the values of `path` from its times on.
+        """
+
+
+def is_stepwise(fit: object) -> TypeGuard[Stepwise]:
+    """A fit says so with a property of this name."""
+    return getattr(fit, "is_stepwise", False)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StateFit(Fit, ABC):
     states: tuple[str, ...]
+    region: Region | None = None  # `explored_region`, in a fit that no longer has its data
+
+    @cached_property
+    def explored_region(self) -> Region | None:
+        """What the limits of predictions need to know of a boundary. Found on first use."""
+        return self.region if self.source is None else region_of(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Fit.save(replace(self, region=self.explored_region), path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"region": self.explored_region}
+
+    def derived(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        labels: Mapping[str, Any],
+        link: str = "identity",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        interval = delta_interval(self.estimate, function, link, level, self.explored_region)
+        return pd.DataFrame({**labels, **{k: v.ravel() for k, v in interval._asdict().items()}})
 
     @abstractmethod
     def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
@@ -159,26 +211,6 @@ class StateFit(Fit, ABC):
     def moved_to(self, table: Table, times: np.ndarray) -> Table:
         """New subjects' rows as they stand at simulated visits, where covariates advance."""
         return table
-
-    @property
-    def is_stepwise(self) -> bool:
-        """Whether the fit carries covariates and history forward itself, through `stepwise`."""
-        return False
-
-    def stepwise(
-        self,
-        table: Table,
-        start_times: np.ndarray,
-        records: Panel | None,
-        speeds: Mapping[str, float],
-        path: pd.DataFrame | None,
-    ) -> Callable[[np.ndarray], Process]:
-        """The process, for given coefficients, of rows that go on from their `records`, if any.
-
-        Covariates gain `speeds` with time, and take the values of `path` from its times on. Other
-        fits leave this to the prediction, which joins a Markov process for each piece of time.
-        """
-        raise NotImplementedError
 
     @property
     def mean_covariates(self) -> Covariates:

@@ -22,6 +22,7 @@ from sojourn.processes.paths import Chain, sample_chain
 from sojourn.processes.process import Schedule
 
 _MANY_TIMES, _MOST_TERMS = 8, 400
+_INSTANT = 1e40  # a faster rate, as separation can give, has the same effect
 
 
 class ContinuousProcess(MarkovProcess):
@@ -68,26 +69,17 @@ class ContinuousProcess(MarkovProcess):
         exits = self.flows.sum(axis=2, keepdims=True) * np.eye(len(self.states))
         return self._square(np.swapaxes(self.flows - exits, 0, 1))
 
-    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
-        values = self._stepped(initial, times, None)
-        if np.isinf(times[-1]):
-            values[:, -1] = self.long_run_occupancy(initial)
-        return values
-
-    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
-        values = self._stepped(initial, times, discount)
-        if np.isinf(times[-1]):
-            values[:, -1] = self.lifetime_stays(initial, discount)
-        return values
-
     def advance(
         self, initial: np.ndarray, gaps: np.ndarray, discount: float | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
         gaps = np.full(self.n_rows, gaps, dtype=float)
-        matrix, integral = transition_matrices(self._graph, self.rates, gaps, discount)
+        matrix, integral = self._matrices(gaps, discount)
         stays = np.empty(0) if discount is None else np.einsum("rn,rsn->sn", now, integral).T
         return np.einsum("rn,rsn->sn", now, matrix).T, stays
+
+    def _matrices(self, gaps: np.ndarray, discount: float | None) -> tuple[np.ndarray, np.ndarray]:
+        return transition_matrices(self._graph, np.minimum(self.rates, _INSTANT), gaps, discount)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -96,7 +88,6 @@ class ContinuousProcess(MarkovProcess):
     def _stepped(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
     ) -> np.ndarray:
-        """Occupancy, or with a discount its integral, carried from each finite time to the next."""
         values = np.zeros((len(times), len(self.states), self.n_rows))
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
         finite = times[np.isfinite(times)]
@@ -108,7 +99,7 @@ class ContinuousProcess(MarkovProcess):
             if not abs(time - clock - gap) <= 1e-14 * time:  # an even grid needs one matrix
                 gap = time - clock
                 gaps = np.full(self.n_rows, gap)
-                matrix, integral = transition_matrices(self._graph, self.rates, gaps, discount)
+                matrix, integral = self._matrices(gaps, discount)
             if discount is not None:
                 total = total + np.exp(-discount * clock) * np.einsum("rn,rsn->sn", now, integral)
             now, clock = np.einsum("rn,rsn->sn", now, matrix), time

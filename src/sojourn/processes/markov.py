@@ -22,6 +22,27 @@ class MarkovProcess(Process):
     def flows(self) -> np.ndarray:
         """Rates or one-step probabilities as (n, K, K), with zeros on the diagonal."""
 
+    @abstractmethod
+    def _stepped(
+        self, initial: np.ndarray, times: np.ndarray, discount: float | None
+    ) -> np.ndarray:
+        """Occupancy, or with a discount the stays, at each finite time; as (n, times, K)."""
+
+    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
+        values = self._stepped(initial, times, None)
+        if np.isinf(times[-1]):
+            values[:, -1] = self.long_run_occupancy(initial)
+        return values
+
+    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
+        values = self._stepped(initial, times, discount)
+        if np.isinf(times[-1]):
+            # Discrete time discounts a wave from its start.
+            step = self.step or 0.0
+            leak = np.expm1(discount * step) / step if step else discount
+            values[:, -1] = (1 + leak * step) * self.lifetime_stays(initial, leak)
+        return values
+
     @cached_property
     def _reach(self) -> np.ndarray:
         return reachable(np.asarray((self.flows > 0).any(axis=0)))

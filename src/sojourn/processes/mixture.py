@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sojourn.errors import ModelError
-from sojourn.processes.process import Process, Schedule, draw_states
+from sojourn.processes.process import Process, Schedule, carried_on, draw_states
 
 
 class MixtureProcess(Process):
@@ -71,5 +71,4 @@ class MixtureProcess(Process):
                 part = Schedule(schedule.subject[own], times[own], rows, states[own])
                 times[own], states[own] = group.sample(part, rng, exact)
         # A state that only a stayer cannot leave does not end the record.
-        held = states[np.maximum.accumulate(np.where(states >= 0, np.arange(len(states)), 0))]
-        return times, np.where(self.absorbing[held], states, held)
+        return times, carried_on(states, self.absorbing)

@@ -19,6 +19,11 @@ class Chain(NamedTuple):
     cuts: np.ndarray  # (1 or rows, pieces - 1)
 
 
+def edges_of(cuts: np.ndarray) -> np.ndarray:
+    """Where each piece begins and ends, for each row of cuts."""
+    return np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+
+
 def sample_chain(
     chain: Chain, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +51,7 @@ def _leap(
     size, opens = len(exact), schedule.opens
     # Entry to an exact state leads to an absorbing copy of it, which records that it happened.
     graph = Graph.of(chain.source, chain.target + size * exact[chain.target], 2 * size)
-    edges = np.pad(chain.cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+    edges = edges_of(chain.cuts)
 
     def matrices(rows: np.ndarray, begin: np.ndarray, end: np.ndarray) -> np.ndarray:
         product, own = np.eye(2 * size), edges[rows % len(edges)]

@@ -8,6 +8,7 @@ import numpy as np
 from sojourn.errors import ModelError
 from sojourn.processes.continuous import ContinuousProcess, sample_paths
 from sojourn.processes.markov import MarkovProcess
+from sojourn.processes.paths import edges_of
 from sojourn.processes.process import Process, Schedule
 
 
@@ -55,7 +56,7 @@ class PiecewiseProcess(Process):
 
     def advance(self, initial: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray]:
         """Occupancy (n, K) after a finite gap for each row, as `MarkovProcess.advance` gives it."""
-        edges = np.pad(self.cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+        edges = edges_of(self.cuts)
         spent = np.diff(np.clip(edges, 0.0, gaps[:, None]))
         for piece, own in zip(self.pieces, spent.T, strict=True):
             initial = piece.advance(initial, own)[0] if own.any() else initial
@@ -110,7 +111,7 @@ class PiecewiseProcess(Process):
 
         Every time has at least one. The length is None for the stretch that never ends.
         """
-        edges = np.pad(self.cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+        edges = edges_of(self.cuts)
         clock = 0.0
         for index, time in enumerate(times.tolist()):
             begins = np.maximum(edges[:, :-1], clock)

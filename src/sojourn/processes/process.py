@@ -162,6 +162,12 @@ class Process(ABC):
         return pd.DataFrame(matrix, self._labels("from"), self._labels("to"))
 
 
+def carried_on(states: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Sampled states in which a record stops only at a state in the mask `ends`."""
+    held = states[np.maximum.accumulate((states >= 0) * np.arange(len(states)))]
+    return np.where(ends[held], states, held)
+
+
 def draw_states(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One column for each row of `weights`, with chances in proportion to them."""
     totals = np.cumsum(weights, axis=1)

@@ -19,7 +19,7 @@ from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
 from sojourn.models.equations import formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
-from sojourn.models.records import rebuilt
+from sojourn.models.records import held_in_memory, rebuilt
 from sojourn.models.states import ABSENT
 from sojourn.wording import listed
 
@@ -68,9 +68,7 @@ def constant_rates_test(fit: MultiStateFit) -> TestResult:
 def _panel(fit: Any, name: str, discrete: str) -> Panel:
     if not isinstance(fit, MultiStateFit):
         raise ModelError(f"{name} takes a MultiState fit. For waves of a chain, use {discrete}.")
-    panel = fit.fitted_from(name).data
-    if not isinstance(panel, Panel):
-        raise ModelError(f"{name} needs a model fitted to a Panel in memory.")
+    panel: Panel = held_in_memory(fit, name).data
     return panel
 
 

@@ -14,6 +14,7 @@ from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import as_count
 from sojourn.models.fit import Fit
+from sojourn.models.records import held_in_memory
 from sojourn.summary import Summary
 from sojourn.wording import choices
 
@@ -98,7 +99,7 @@ def check_fit(
     names = [only] if isinstance(only, str) else list(only or _CHECKS)
     if unknown := [name for name in names if name not in _CHECKS]:
         raise ModelError(f"There is no check {unknown[0]!r}. {choices(unknown[0], list(_CHECKS))}")
-    fit.fitted_from("Checking a fit")
+    held_in_memory(fit, "Checking a fit")
     results, skipped = {}, []
     for name in names:
         options = {"replicates": as_count(replicates), "seed": seed} if name in _SIMULATING else {}

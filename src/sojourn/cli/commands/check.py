@@ -4,9 +4,10 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import options
+from sojourn.cli import cluster, options
 from sojourn.cli.figures import save_plot
-from sojourn.cli.output import fitted, plain, show
+from sojourn.cli.output import plain, show
+from sojourn.cli.refitting import refitted
 
 _PLOTS = {
     "prevalence": "plot_prevalence",
@@ -34,6 +35,7 @@ _PLOTS = {
 @click.option(
     "--plots", type=click.Path(file_okay=False, path_type=Path), help="A folder for PNG files."
 )
+@cluster.scheduler
 @options.seed
 @options.panel
 @options.fitting
@@ -45,12 +47,13 @@ def command(
     against: tuple[Path, ...],
     replicates: int,
     plots: Path | None,
+    scheduler: str | None,
     seed: int,
     reading: dict[str, Any],
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Check a saved fit against its visits, and compare it with others.
+    """Check a saved fit against its visits, or other fits.
 
     A saved fit holds no data, so give the file and flags that it was fitted with.
 
@@ -64,15 +67,16 @@ def command(
     if len(names) < len(only) and not against:
         raise click.UsageError("A comparison needs --against.")
     panel = sj.read_panel(file, **reading)
-    fits = {str(path): _refitted(path, panel, fitting) for path in (saved, *against)}
+    fits = {str(path): refitted(path, panel, fitting) for path in (saved, *against)}
     results, summaries = {}, []
-    if names or not only:
-        checks = sj.check_fit(fits[str(saved)], names, replicates=replicates, seed=seed)
-        results = {name: value for name, value in vars(checks).items() if value is not None}
-        summaries.append(checks.summary())
-    if against:
-        results["comparison"] = sj.compare(fits, seed=seed)
-        summaries.append(Summary("Comparison", tables={"Best AIC first": results["comparison"]}))
+    with sj.on_cluster(scheduler):
+        if names or not only:
+            checks = sj.check_fit(fits[str(saved)], names, replicates=replicates, seed=seed)
+            results = {name: value for name, value in vars(checks).items() if value is not None}
+            summaries.append(checks.summary())
+        if against:
+            results["comparison"] = table = sj.compare(fits, seed=seed)
+            summaries.append(Summary("Comparison", tables={"Best AIC first": table}))
     if plots:
         _draw(results, plots)
     if as_json:
@@ -92,17 +96,3 @@ def _draw(results: dict[str, Any], folder: Path) -> None:
     for name, result in results.items():
         if name in _PLOTS and getattr(result, "table", result) is not None:
             save_plot(getattr(sj, _PLOTS[name])(result), folder / f"{name}.png")
-
-
-def _refitted(path: Path, panel: Any, fitting: dict[str, Any]) -> Any:
-    """The saved fit again, this time with its data."""
-    saved = sj.load(path)
-    fit = fitted(saved.model, panel, fitting)
-    is_same = fit.sample.responses == saved.sample.responses and fit.n_params == saved.n_params
-    if not (is_same and abs(fit.loglik - saved.loglik) < 1e-3):
-        raise sj.ModelError(
-            f"These data and flags give a log-likelihood of {fit.loglik:.3f}, but {path} has "
-            f"{saved.loglik:.3f}. Give the file that it was fitted to, with the same --equal, "
-            "--fixed and weights."
-        )
-    return fit

@@ -4,12 +4,14 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import options
+from sojourn.cli import cluster, options
 from sojourn.cli.figures import figure_path, save_plot
 from sojourn.cli.output import check_output, show
+from sojourn.cli.refitting import refitted
 
 _QUANTITIES = ["occupancy", "time-in-state", "expected-visits", "passage-probability"]
 _QUANTITIES += ["passage-time", "passage-time-if-reached"]
+_NOT_WITH_AGES = {"quantity", "times", "history", "start_time", "scenario", "reference", "ratio"}
 _MOST_SHOWN = 10_000
 
 
@@ -39,7 +41,7 @@ def _numbers(name: str, help: str) -> tuple[str, Any]:
     options.flag("history", is_flag=True, help="FILE holds visits: go on from each last one."),
     options.flag("baseline", is_flag=True, help="FILE holds visits: start at each first one."),
     options.flag("average", is_flag=True, help="Average over the rows."),
-    options.flag("weights", metavar="COLUMN", help="Weights for the average."),
+    options.flag("average_by", metavar="COLUMN", help="Average with these weights."),
     options.flag("to", metavar="STATES", callback=options.comma_list, help="States to reach."),
     _settings("value", "Sum over states with these values.", "STATE=NUMBER"),
     options.flag("discount", type=float, help="A continuous discount rate."),
@@ -51,7 +53,11 @@ def _numbers(name: str, help: str) -> tuple[str, Any]:
     options.flag("draws", type=click.IntRange(2), help="Limits from so many parameter draws."),
     options.flag("level", type=float, help="Of the limits. Default: 0.95."),
 )
+@click.option("--bootstrap", type=click.IntRange(2), help="Limits from so many refits to --data.")
+@click.option("--data", type=options.FILE, help="The fitted visits; give the fit's flags too.")
+@cluster.scheduler
 @options.panel
+@options.fitting
 @options.seed
 @click.option("--output", type=options.OUTPUT, help="Write the table to this CSV file.")
 @click.option(
@@ -65,13 +71,19 @@ def command(
     saved: Path,
     file: Path | None,
     asked: dict[str, Any],
+    bootstrap: int | None,
+    data: Path | None,
+    scheduler: str | None,
     reading: dict[str, Any],
+    fitting: dict[str, Any],
     seed: int,
     output: Path | None,
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Predict from a saved fit, for the rows of FILE or the values of --set.
+    """Predict from a saved fit, with limits.
+
+    Predictions are for the rows of FILE, or the values of --set.
 
     \b
     Examples:
@@ -79,6 +91,8 @@ def command(
       sojourn predict fit.json people.csv --start well --times 10 --average \\
         --quantity time-in-state --scenario treated=1 --reference treated=0
       sojourn predict fit.json --set sex=F --start well --ages 60,70,80
+      sojourn predict fit.json people.csv --start well --times 5 \\
+        --bootstrap 1000 --data visits.csv
     """
     from sojourn.models.states import StateFit
     from sojourn.summary import Summary
@@ -90,10 +104,25 @@ def command(
         raise sj.ModelError(f"{saved} holds a {fit.title}, which is not a model of states.")
     asked = {k: v for k, v in asked.items() if v is not False and v not in ([], {})}
     asked |= _people(fit, file, asked, reading)
-    if "draws" in asked:
-        asked["interval"] = fit.draws(asked.pop("draws"), seed=seed)
     if "value" in asked:
         asked["totals"] = asked.pop("value")
+    if "average_by" in asked:
+        asked |= {"average": True, "weights": asked.pop("average_by")}
+    refitting = [f for f, v in {"data": data, "scheduler": scheduler, **fitting}.items() if v]
+    if bootstrap:
+        if data is None or "draws" in asked:
+            raise click.UsageError(
+                "--bootstrap needs --data with the fitted visits, and no --draws."
+            )
+        fit = refitted(saved, sj.read_panel(data, **reading), fitting)
+        _answer(fit, asked | {"interval": None})  # a faulty question should not wait for the refits
+        with sj.on_cluster(scheduler):
+            asked["interval"] = fit.bootstrap(bootstrap, seed=seed)
+    elif refitting:
+        hint = " To weight an average, use --average-by." * ("weights" in refitting)
+        raise click.UsageError(f"--{refitting[0]} goes with --bootstrap.{hint}")
+    elif "draws" in asked:
+        asked["interval"] = fit.draws(asked.pop("draws"), seed=seed)
     table = _answer(fit, asked)
     title = (
         f"{table.attrs['quantity'].capitalize()}, with {100 * asked.get('level', 0.95):g}% limits"
@@ -145,15 +174,7 @@ def _people(
 
 def _answer(fit: Any, asked: dict[str, Any]) -> Any:
     if "ages" in asked:
-        if clash := {
-            "quantity",
-            "times",
-            "history",
-            "start_time",
-            "scenario",
-            "reference",
-            "ratio",
-        } & set(asked):
+        if clash := _NOT_WITH_AGES & set(asked):
             raise click.UsageError(f"--ages does not go with --{min(clash).replace('_', '-')}.")
         return fit.life_expectancy(asked.pop("ages"), age=asked.pop("ageing", "age"), **asked)
     if "times" not in asked or "max_age" in asked:

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.estimation.intervals import STEP
 from sojourn.models.equations import Covariates
+from sojourn.models.states import StateFit
 from sojourn.processes.piecewise import joined
 from sojourn.processes.process import Process
-
-if TYPE_CHECKING:
-    from sojourn.models.states import StateFit
 
 Function = Callable[[Process, np.ndarray], np.ndarray]
 History = Callable[[np.ndarray], tuple[Process, np.ndarray]]
@@ -44,7 +42,7 @@ class Block:
     `initial` is (rows, K), or the function of the coefficients that a `History` gives.
     """
 
-    fit: "StateFit"
+    fit: StateFit
     covariates: Covariates | None  # None where `initial` gives the process too
     initial: np.ndarray | History
     start_times: np.ndarray

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,14 @@ from sojourn.data.columns import numbers
 from sojourn.data.labels import matching
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import ModelError
+from sojourn.models.states import StateFit
 from sojourn.wording import choices
-
-if TYPE_CHECKING:
-    from sojourn.models.states import StateFit
 
 MOST_PIECES = 4096
 _CHANGE = 0.04  # of a predictor within one piece; rates are then right to about 1 in 10,000
 
 
-def covariate(name: object, fit: "StateFit") -> str:
+def covariate(name: object, fit: StateFit) -> str:
     """The model's spelling of a covariate. One that it does not use is an error."""
     found = matching(str(name), fit.process_columns)
     if found is None:
@@ -51,7 +49,7 @@ class Course:
     step: float | None = None  # of a process in discrete time
 
     @classmethod
-    def of(cls, fit: "StateFit", ageing: Any, path: Any) -> "Course":
+    def of(cls, fit: StateFit, ageing: Any, path: Any) -> "Course":
         if not isinstance(ageing, Mapping):
             ageing = dict.fromkeys([ageing] if isinstance(ageing, str) else ageing or (), 1.0)
         try:
@@ -91,7 +89,7 @@ class Course:
             values[name] = (numbers(table, name) + gained).ravel()
         return table.take(np.tile(np.arange(len(table)), len(begins))).with_columns(values)
 
-    def until(self, horizon: float, fit: "StateFit", table: Table) -> "Course | None":
+    def until(self, horizon: float, fit: StateFit, table: Table) -> "Course | None":
         """With pieces short enough for ageing up to `horizon`; None if they would be too many."""
         if self.step:
             count = max(np.ceil(horizon / self.step - 1e-6), 1)
@@ -104,7 +102,7 @@ class Course:
         edges = np.union1d(np.linspace(0.0, horizon or 1.0, int(count) + 1), changes)
         return replace(self, edges=edges)
 
-    def variation(self, horizon: float, fit: "StateFit", table: Table) -> float:
+    def variation(self, horizon: float, fit: StateFit, table: Table) -> float:
         """How far ageing moves a predictor in all, for those that the data determine."""
         middles = (np.arange(16) + 0.5) * horizon / 16
         largest, coefficients = 0.0, fit.estimate.coefficients
@@ -116,7 +114,7 @@ class Course:
         return largest * 16 / 15
 
 
-def _read_path(path: Any, fit: "StateFit") -> pd.DataFrame:
+def _read_path(path: Any, fit: StateFit) -> pd.DataFrame:
     table = Table(as_frame(path))
     times, clock = numbers(table, "time"), table.resolve("time")
     if not (0 < len(times) <= MOST_PIECES and times[0] == 0 and (np.diff(times) > 0).all()):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,20 +17,18 @@ from sojourn.models.equations import Covariates
 from sojourn.models.prediction.blocks import Block
 from sojourn.models.prediction.courses import Course, covariate, with_values
 from sojourn.models.records import rebuilt, weight_column
+from sojourn.models.states import StateFit, is_stepwise
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess, joined
 from sojourn.processes.process import Process, as_distribution
 from sojourn.wording import quoted
-
-if TYPE_CHECKING:
-    from sojourn.models.states import StateFit
 
 
 @dataclass(frozen=True, eq=False)
 class People:
     """One row of `table` each. They start from `initial`, or else from their `records`."""
 
-    fit: "StateFit"
+    fit: StateFit
     table: Table
     start_times: np.ndarray
     initial: np.ndarray | None = None  # (rows, K)
@@ -39,9 +37,7 @@ class People:
     course: Course | None = None
 
     @classmethod
-    def of(
-        cls, fit: "StateFit", newdata: Any, history: Any, start: Any, start_time: Any
-    ) -> "People":
+    def of(cls, fit: StateFit, newdata: Any, history: Any, start: Any, start_time: Any) -> "People":
         if history is not None:
             if not (newdata is None and start is None and start_time is None):
                 raise ModelError("A history gives the covariates and the start, so give it alone.")
@@ -60,7 +56,7 @@ class People:
         return cls(fit, table, times, _initial(table, start, fit.states), None, subjects)
 
     @classmethod
-    def _from_records(cls, fit: "StateFit", panel: Panel) -> "People":
+    def _from_records(cls, fit: StateFit, panel: Panel) -> "People":
         visits = fit.history_process(panel).visits
         table, subjects = panel.table.take(visits), panel.subject[visits]
         return cls(fit, table, panel.times[visits], None, panel, subjects)
@@ -93,7 +89,7 @@ class People:
             )
         values = {covariate(name, self.fit): value for name, value in scenario.items()}
         changed = replace(self, table=with_values(self.table, values))
-        if not values or self.records is None or self.fit.is_stepwise:
+        if not values or self.records is None or is_stepwise(self.fit):
             return changed
         if isinstance(self.example, MarkovProcess | PiecewiseProcess):
             return replace(changed, course=Course.of(self.fit, None, None))
@@ -122,7 +118,7 @@ class People:
         if records is not None and self.subjects is not None and len(rows) < len(self):
             records = rebuilt(records, _visits_of(records, self.subjects[rows]))
         start: Any = self.initial[rows] if records is None else fit.history_process(records).at  # type: ignore[index]
-        if fit.is_stepwise:
+        if is_stepwise(fit):
             changes: Any = ({}, None) if course is None else (course.speeds, course.changes)
             process = fit.stepwise(table, times, records, *changes)
         elif records is not None and course is None:
@@ -144,7 +140,7 @@ class People:
 
 
 def _joined(
-    fit: "StateFit",
+    fit: StateFit,
     pieces: list[Covariates],
     start_times: np.ndarray,
     cuts: np.ndarray | None,

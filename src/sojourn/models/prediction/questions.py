@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,18 +15,16 @@ from sojourn.models.prediction.courses import MOST_PIECES, covariate, with_value
 from sojourn.models.prediction.people import People
 from sojourn.models.prediction.quantities import Measure
 from sojourn.models.prediction.results import Request
+from sojourn.models.states import StateFit, is_stepwise
 from sojourn.processes.process import as_times
 from sojourn.wording import choices
-
-if TYPE_CHECKING:
-    from sojourn.models.states import StateFit
 
 MOST_RESULTS = 50_000_000
 _REMAINING = 1e-9  # the chance of still being alive at which a lifetime is taken to end
 
 
 def predict(
-    fit: "StateFit",
+    fit: StateFit,
     quantity: str,
     scenarios: Sequence[Any] = ({},),
     ratio: bool = False,
@@ -73,7 +71,7 @@ def predict(
 
 
 def life_expectancy(
-    fit: "StateFit",
+    fit: StateFit,
     ages: Any,
     *,
     age: str | None = "age",
@@ -110,7 +108,7 @@ def life_expectancy(
     )
 
 
-def _as_interval(fit: "StateFit", interval: Any) -> Replicates | str | None:
+def _as_interval(fit: StateFit, interval: Any) -> Replicates | str | None:
     if isinstance(interval, Replicates):
         if not np.array_equal(interval.estimate.coefficients, fit.estimate.coefficients):
             raise ModelError("These replicates come from another fit.")
@@ -124,7 +122,7 @@ def _as_interval(fit: "StateFit", interval: Any) -> Replicates | str | None:
 def _with_pieces(people: People, measure: Measure) -> People:
     """Divide time finely enough for ageing, up to the last time or the end of life."""
     course, fit = people.course, people.fit
-    if course is None or fit.is_stepwise or not any(course.speeds.values()):
+    if course is None or is_stepwise(fit) or not any(course.speeds.values()):
         return people
     # The youngest live longest, so they join a spread of the rest in judging both.
     extremes = [

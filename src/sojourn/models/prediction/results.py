@@ -3,14 +3,14 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn.estimation.estimate import Estimate
-from sojourn.estimation.intervals import interval_from_replicates, interval_from_variance, probes
+from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_variance
 from sojourn.estimation.resampling import Replicates
 from sojourn.estimation.threads import parallel_map, single_threaded_blas
 from sojourn.models.prediction.blocks import Evaluated
@@ -36,6 +36,10 @@ class Request:
     def estimate(self) -> Estimate:
         return self.scenarios[0].fit.estimate
 
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes.of(self.estimate, self.scenarios[0].fit.explored_region)
+
     @single_threaded_blas()
     def table(self, measure: Measure, order: np.ndarray) -> pd.DataFrame:
         """The results, with the measure's times taken in `order`."""
@@ -55,7 +59,7 @@ class Request:
     def _limits(self, measure: Measure) -> np.ndarray:
         """The estimate and both limits, as (3, rows, times, labels)."""
         estimate, people = self.estimate, self.scenarios[0]
-        points = probes(estimate)
+        points = self.probes.points
         root = estimate.root if self.interval == "delta" else estimate.root[:, :0]
         if isinstance(self.interval, Replicates):
             points = np.vstack([points, self.interval.coefficients])
@@ -120,9 +124,13 @@ class Request:
             values = np.minimum(np.where(values < 1e-12 * (origin != 0), 0.0, values), 1.0)
         if isinstance(self.interval, Replicates):
             probed, replicates = np.split(values, [-len(self.interval)])
-            found = interval_from_replicates(estimate, probed, replicates, link, self.level)
+            found = interval_from_replicates(
+                estimate, self.probes.holding(probed), replicates, link, self.level
+            )
         else:
-            found = interval_from_variance(estimate, values, variance, link, self.level)
+            found = interval_from_variance(
+                estimate, self.probes.holding(values), variance, link, self.level
+            )
         numbers = origin + unit * np.array([found.estimate, found.lower, found.upper])
         # Changing scale and back would cost a small difference its last digits.
         unmoved = (found.estimate == values[0]) & (np.abs(origin) > 0)
@@ -131,6 +139,16 @@ class Request:
             np.minimum(numbers[1], numbers[0]),
             np.maximum(numbers[2], numbers[0]),
         )
+        if self.ratio:
+            numbers[:, self._is_undefined(terms)] = np.array([[np.nan], [0.0], [np.inf]])
         if self.interval is None:
             numbers[1:] = np.nan
         return np.asarray(numbers)
+
+    def _is_undefined(self, terms: list[Evaluated]) -> np.ndarray:
+        """Where a ratio is of two results that boundaries take to 0, each in its own way."""
+        reached = 1 + len(self.probes.limits)
+        with np.errstate(all="ignore"):
+            top, bottom = (np.log(np.abs(term.values[:reached])) for term in terms)
+            vanish = [np.fmax.reduce(logs - logs[0]) > 12 for logs in (top, bottom)]
+            return np.asarray(vanish[0] & vanish[1] & (np.ptp(top - bottom, axis=0) > 12))

@@ -1,0 +1,119 @@
+"""How far the predictors of a fit with a boundary can move within its 95% likelihood region.
+
+The profile limits of the coefficients do not tell. A group without events has an upper limit on
+its rate even where its contrast with another group has none, and under complete separation the
+threshold can lie anywhere in a gap. So the region is explored along rows of the design.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.estimation.newton import newton
+from sojourn.estimation.objective import Objective, Point
+from sojourn.estimation.solution import LOSS_95, Solution
+from sojourn.saving import saved
+
+_ROWS_A_SIDE = 8  # explored for one predictor, towards each end
+_FARTHEST = 15.0  # past its starting value, for a predictor that nothing holds back
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Coefficients as rows."""
+
+    extremes: np.ndarray  # each takes one row of a design to its limit
+    direct: np.ndarray  # the same, with only the flat directions moved
+    outward: np.ndarray  # a step further out along all the boundaries together
+
+
+class Rows(NamedTuple):
+    """A predictor's design."""
+
+    slots: np.ndarray  # its keys' positions
+    design: np.ndarray  # (slots, rows)
+
+
+def explore(solution: Solution, designs: Iterable[Rows]) -> Region:
+    """For the predictors that have a coefficient on a boundary."""
+    coordinates, flat = solution.objective.coordinates, solution.spectrum.flat
+    centre = solution.optimum.u
+    travel = centre - coordinates.nearest(solution.objective.likelihood.start)
+    running, extremes = [], []
+    for slots, design in designs:
+        rows = _running(solution, design, coordinates.basis[slots])
+        running.append(rows)
+        if len(slots) > 1:  # or else its own profile limit says it all
+            gone = rows @ travel
+            extremes += [_extreme(solution, rows[i], gone[i]) for i in _spread(gone)]
+    rows = np.vstack(running)
+    outward = 0.1 * flat @ np.linalg.lstsq(rows @ flat, rows @ travel, rcond=1e-6)[0]
+    direct = [centre + flat @ ((u - centre) @ flat) for u in extremes]
+
+    def points(us: list[np.ndarray]) -> np.ndarray:
+        return np.reshape([coordinates.coefficients(u) for u in us], (-1, len(coordinates.basis)))
+
+    return Region(points(extremes), points(direct), (coordinates.basis @ outward)[None])
+
+
+def _running(solution: Solution, design: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The undetermined rows as functions of u. Those that run together are averaged."""
+    along = design.T @ (basis @ solution.spectrum.flat)
+    rounded = (along / np.abs(along).max()).round(4) + 0.0
+    _, group, counts = np.unique(rounded, axis=0, return_inverse=True, return_counts=True)
+    rows = (np.array([np.bincount(group.ravel(), x) for x in design]) / counts).T @ basis
+    return np.asarray(rows[solution.spectrum.undetermined(rows)])
+
+
+def _spread(gone: np.ndarray) -> list[int]:
+    """On each side, rows from the one that has gone least far to the farthest."""
+    order, chosen = np.argsort(np.abs(gone)), []
+    for side in (order[gone[order] < 0], order[gone[order] >= 0]):
+        if len(side) > _ROWS_A_SIDE:
+            side = side[(np.linspace(0, 1, _ROWS_A_SIDE) ** 2 * (len(side) - 1)).astype(int)]
+        chosen += np.unique(side).tolist()
+    return chosen
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Tilted(Objective):
+    """The log-likelihood plus a linear pull. Its maximum is a point of the profile."""
+
+    pull: np.ndarray
+
+    def value(self, u: np.ndarray) -> float:
+        return super().value(u) + float(self.pull @ u)
+
+    def point(self, u: np.ndarray) -> Point:
+        _, loglik, gradient, information = super().point(u)
+        return Point(u, loglik + float(self.pull @ u), gradient + self.pull, information)
+
+
+def _extreme(solution: Solution, row: np.ndarray, gone: float) -> np.ndarray:
+    """The point of the region at which `row @ u` is furthest back from where it has `gone`."""
+    objective, top = solution.objective, solution.optimum.loglik
+    row, inside = -np.copysign(1.0, gone) * row, solution.base
+    farthest = row @ solution.optimum.u + abs(gone) + _FARTHEST
+    # With no events, the loss at the maximum equals the pull.
+    strength = 0.1 / (1 + abs(gone) / 25)
+    for _ in range(30):
+        tilted = _Tilted(**vars(objective), pull=strength * row)
+        u = newton(tilted, inside, tolerance=1e-3 * strength, max_iterations=25).u
+        if escaped := row @ u > farthest:
+            u = inside + (u - inside) * (farthest - row @ inside) / (row @ (u - inside))
+        loss = top - objective.value(u)
+        if loss >= LOSS_95:
+            break
+        if escaped:
+            return u
+        inside, strength = u, strength * np.clip(LOSS_95 / max(loss, 1e-9), 1.1, 5.0)
+    for _ in range(20):
+        middle = (inside + u) / 2
+        spare = LOSS_95 - (top - objective.value(middle))
+        inside, u = (middle, u) if spare >= 0 else (inside, middle)
+        if 0 <= spare < 1e-3:
+            break
+    return inside
