@@ -30,9 +30,9 @@ def cell(value: Any, column: object = "") -> str:
     return f"{value:,.1f}" if 999.95 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
-def fact(value: Any) -> str:
+def fact(value: Any, name: str = "") -> str:
     """A headline figure as text, with the decimals that a log-likelihood needs."""
-    return f"{value:,.3f}" if isinstance(value, float) and abs(value) >= 1 else cell(value)
+    return f"{value:,.3f}" if isinstance(value, float) and abs(value) >= 1 else cell(value, name)
 
 
 class Summary(str):
@@ -58,7 +58,7 @@ class Summary(str):
         facts = dict(facts or {})
         tables = {name: table for name, table in (tables or {}).items() if len(table)}
         pad = max(map(len, facts), default=0)
-        blocks = ["\n".join([title, *(f"  {k:<{pad}}  {fact(v)}" for k, v in facts.items())])]
+        blocks = ["\n".join([title, *(f"  {k:<{pad}}  {fact(v, k)}" for k, v in facts.items())])]
         blocks += [f"{name}\n{_table_text(table)}" for name, table in tables.items()]
         for heading, items in (("Problems", problems), ("Notes", notes)):
             if items:
@@ -79,7 +79,7 @@ class Summary(str):
             return "".join(f"<{name}>{html.escape(text)}</{name}>" for text in texts)
 
         facts = "".join(
-            f"<tr>{tag('th', k)}{tag('td', fact(v))}</tr>" for k, v in self.facts.items()
+            f"<tr>{tag('th', k)}{tag('td', fact(v, k))}</tr>" for k, v in self.facts.items()
         )
         parts = [tag("h3", self.title), f"<table>{facts}</table>"]
         for name, table in self.tables.items():

@@ -165,3 +165,20 @@ def test_the_notebook_view_escapes_labels(people):
     page = sj.MultiState([("alive", "<b>dead")]).fit(sj.Panel(frame))._repr_html_()
     assert "&lt;b&gt;dead" in page
     assert "<b>" not in page
+
+
+def test_the_sandwich_of_one_event_does_not_collapse(people):
+    typical = (people["x"] - people["x"].mean()).abs().idxmin()
+    panel = panel_of(people.assign(died=people.index == typical))
+    plain, robust = SURVIVAL.fit(panel), SURVIVAL.fit(panel, cluster="id")
+    assert (robust.se >= 0.999 * plain.se).all()
+    assert any("at least as large" in note for note in robust.notes)
+
+
+def test_repeats_of_an_absorbing_state_change_nothing(people):
+    panel = panel_of(people)
+    frame = panel.table.frame
+    later = frame[frame["state"] == "dead"].eval("time = time + 1")
+    fit = SURVIVAL.fit(sj.Panel(pd.concat([frame, later])))
+    assert fit.loglik == pytest.approx(SURVIVAL.fit(panel).loglik)
+    assert f"Left out {len(later)} rows that repeat an absorbing state." in fit.notes

@@ -228,3 +228,8 @@ def test_faults_that_are_refused(name, said):
 def test_spellings_with_no_model_to_settle_them():
     with pytest.raises(sj.DataError, match=r"'ILL'.*'Well'"):
         sj.read_panel(bad_file("label_variants")).describe()
+
+
+def test_a_no_break_space_does_not_split_a_subject():
+    panel = sj.Panel({"id": ["hen 1", "hen\u00a01"], "time": [0, 1], "state": ["a", "b"]})
+    assert panel.n_subjects == 1

@@ -34,7 +34,7 @@ class TestResult(Summarised):
         facts = {
             "statistic": self.statistic,
             "df": int(self.df) if float(self.df).is_integer() else self.df,
-            "p-value": cell(self.pvalue, "pvalue") or "not testable",
+            "pvalue": "not testable" if np.isnan(self.pvalue) else self.pvalue,
             "method": self.method,
             **{name: value for name, value in self.details.items() if np.ndim(value) == 0},
         }

@@ -88,6 +88,7 @@ def show(summary: Any, as_json: bool) -> None:
 
 def show_fit(fit: Any, as_json: bool, **extra: Any) -> None:
     """Print a fit, with `extra` entries in JSON; then exit with 3 if it did not converge."""
+    click.get_current_context().meta["shown_fit"] = fit, extra  # for `sojourn report`
     if as_json:
         names = [
             "loglik",

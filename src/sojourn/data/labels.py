@@ -11,11 +11,12 @@ import pandas as pd
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _UNSEEN = "\0\ufeff\u200b"  # padding that `str.strip` leaves
+_SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 
 
 def tidy(text: str) -> str:
-    """Without padding, and with each accent stored one way."""
-    return unicodedata.normalize("NFC", text.strip().strip(_UNSEEN).strip())
+    """Without padding, and with each accent and space stored one way."""
+    return unicodedata.normalize("NFC", text.strip().strip(_UNSEEN).strip()).translate(_SPACES)
 
 
 def tidied(texts: list[str]) -> list[str]:

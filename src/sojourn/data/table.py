@@ -83,7 +83,8 @@ class Table:
     id: str | None = None
     derived: Mapping[str, np.ndarray] = field(default_factory=dict)
     twins: np.ndarray | None = None
-    # Whole columns of labels, coded once for all the tables that are taken from this one.
+    # Whole columns, and their codes, found once for all the tables that are taken from this one.
+    _columns: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)
     _codings: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -151,7 +152,10 @@ class Table:
         return readings(texts, mark or (None if in_file or "," in "".join(texts) else "."))
 
     def _whole(self, name: str) -> pd.Series:
-        return self.frame[self.frame.columns[self.names.index(name)]]
+        key = id(self.frame), name
+        if key not in self._columns:
+            self._columns[key] = self.frame, self.frame[self.frame.columns[self.names.index(name)]]
+        return self._columns[key][1]
 
     def _check_twins(self, name: str, whole: pd.Series, twins: np.ndarray) -> None:
         kept, dropped = coded(whole.take(twins.ravel()))[0].reshape(2, -1)

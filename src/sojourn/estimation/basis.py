@@ -21,9 +21,7 @@ class Spread:
     @classmethod
     def of(cls, design: np.ndarray) -> "Spread":
         mean = design.mean(axis=1)
-        roots = [
-            np.linalg.qr((design[:, run] - mean[:, None]).T, mode="r") for run in _runs(design)
-        ]
+        roots = [_root(design[:, run] - mean[:, None]) for run in _runs(design)]
         return cls(design.shape[1], mean, np.concatenate(roots))
 
     @classmethod
@@ -92,6 +90,22 @@ class Basis:
         for run in _runs(design):
             whitened[:, run] = self.whitening @ (design[:, run] - self.centre[:, None])
         return whitened
+
+
+def _root(centred: np.ndarray) -> np.ndarray:
+    """A matrix with the same cross-product. Only nearly collinear columns need a slow QR."""
+    with np.errstate(all="ignore"):
+        products = centred @ centred.T
+        sizes = np.sqrt(products.diagonal())
+        varies = sizes > 0
+        correlations = (products / np.outer(sizes, sizes))[np.ix_(varies, varies)]
+    if varies.any() and np.isfinite(correlations).all():
+        spreads, axes = np.linalg.eigh(correlations)
+        if spreads[0] > 1e-3:
+            root = np.zeros((len(spreads), len(sizes)))
+            root[:, varies] = np.sqrt(spreads)[:, None] * axes.T * sizes[varies]
+            return root
+    return np.asarray(np.linalg.qr(centred.T, mode="r"))
 
 
 def _runs(design: np.ndarray) -> list[slice]:

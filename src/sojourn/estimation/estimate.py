@@ -12,6 +12,7 @@ from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem, cautions, diagnose
+from sojourn.estimation.sandwich import sandwich
 from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution, solve
 from sojourn.estimation.weights import Weighting
@@ -122,19 +123,14 @@ def maximise(
 
 
 def _summarised(solution: Solution, n_params: int) -> Estimate:
-    likelihood, coordinates = solution.objective.likelihood, solution.objective.coordinates
-    layout, weighting, optimum = likelihood.layout, solution.weighting, solution.optimum
-    root, trace, n_clusters, df = solution.spectrum.root, float(n_params), None, None
+    coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
+    weighting, optimum = solution.weighting, solution.optimum
+    root = model_root = coordinates.basis @ solution.spectrum.root
+    excess, n_clusters, df = 0.0, None, None
     notes = cautions(solution) if optimum.converged else ()
     if weighting.robust:
-        scores, n_clusters = weighting.cluster_scores(likelihood, solution.working)
-        spread: Any = np.linalg.qr(scores @ (coordinates.directions @ root), mode="r")
-        widest = max(span.stop - span.start for span in layout.spans)
-        df = max(n_clusters - widest, 1)
-        trace += float((spread**2).sum()) - root.shape[1]
-        root = root @ spread.T
-        if n_clusters <= 2 * widest:
-            notes += (f"Only {n_clusters} clusters: robust errors are themselves very uncertain.",)
+        root, excess, n_clusters, df, more = sandwich(solution)
+        notes += more
 
     coefficients = coordinates.coefficients(optimum.u)
     status = np.where(solution.undetermined, UNIDENTIFIED, FREE).astype(object)
@@ -150,13 +146,12 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         return np.array(vectors, dtype=float).reshape(-1, len(coefficients))
 
     loglik = optimum.loglik / weighting.scale
-    model_root = coordinates.basis @ solution.spectrum.root
     return Estimate(
         keys=layout.keys,
         links=layout.links,
         coefficients=coefficients,
         status=tuple(status.tolist()),
-        root=coordinates.basis @ root,
+        root=root,
         limits=limits,
         limit_points=rows([coordinates.coefficients(x.u) for x in solution.limits.values()]),
         asymptotes=rows([coordinates.basis @ a.outward for a in solution.asymptotes.values()]),
@@ -164,7 +159,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         loglik=loglik,
         n_params=n_params,
         # A likelihood with sampling weights is not a true one, and takes Takeuchi's penalty.
-        aic=2 * ((trace if weighting.sampling else n_params) - optimum.loglik),
+        aic=2 * (n_params + excess * weighting.sampling - optimum.loglik),
         converged=optimum.converged,
         iterations=optimum.iterations,
         problems=diagnose(solution),

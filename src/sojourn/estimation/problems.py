@@ -161,11 +161,12 @@ def cautions(solution: Solution) -> tuple[str, ...]:
     likelihood, spectrum = solution.objective.likelihood, solution.spectrum
     layout = likelihood.layout
     axes = solution.objective.coordinates.directions @ spectrum.curved / layout.scale[:, None]
-    # The information about a log rate or log odds is about the number of events.
-    errors, events = np.sqrt(axes**2 @ (1 / spectrum.curvature)), axes**2 @ spectrum.curvature
+    errors = np.sqrt(axes**2 @ (1 / spectrum.curvature))
     sparse, skewed = [], []
-    for predictor, span in zip(layout.predictors, layout.spans, strict=True):
-        if 1e-3 < events[span.start] < _FEW_EVENTS * (span.stop - span.start - 1):
+    for predictor, span, events in zip(
+        layout.predictors, layout.spans, solution.events, strict=True
+    ):
+        if 1e-3 < events < _FEW_EVENTS * (span.stop - span.start - 1):
             sparse.append(predictor.name)
         if errors[span].max() > _WIDE or (errors[span.start] > _SKEWED and not likelihood.concave):
             skewed.append(predictor.name)

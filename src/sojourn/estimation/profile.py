@@ -51,7 +51,7 @@ def profile_limit(
             return Limit(
                 float(coordinates.coefficients(u)[key]) if refit.converged else np.nan, u, higher
             )
-        if inside > max(_FARTHEST * unit, 8.0):
+        if inside > max((_FARTHEST + float(coordinates.reach(base))) * unit, 8.0):
             return Limit(float(np.copysign(np.inf, row @ step)), inner, higher)
         target = distance + min(move, stride)
         if inside < target < outside:

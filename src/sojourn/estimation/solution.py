@@ -32,6 +32,14 @@ class Solution:
     def working(self) -> np.ndarray:
         return self.objective.coordinates.working(self.optimum.u)
 
+    @property
+    def events(self) -> np.ndarray:
+        """The information on each predictor's level: for a log rate or odds, about its events."""
+        layout = self.objective.likelihood.layout
+        levels = [span.start for span in layout.spans]
+        axes = self.objective.coordinates.directions[levels] @ self.spectrum.curved
+        return np.asarray((axes / layout.scale[levels, None]) ** 2 @ self.spectrum.curvature)
+
     def boundary_limit(self, key: int, loss: float) -> Limit:
         """The one finite profile limit of a coefficient that runs to infinity."""
         step = -2.0 * self.asymptotes[key].outward

@@ -64,6 +64,12 @@ class Selection:
             self.dropped.append(f"Left out {counted(unusable.sum(), 'row')} {reason}: {place}.")
             self.visits = self.visits[~unusable]
 
+    def pass_over(self, repeats: np.ndarray) -> list[str]:
+        """Rows that repeat an absorbing state have probability 1, so they earn only a note."""
+        self.visits = self.visits[~repeats]
+        note = f"Left out {counted(repeats.sum(), 'row')} {REPEATS}."
+        return [note] * bool(repeats.any())
+
     def require(self, columns: Sequence[str], needed: Callable[[np.ndarray], np.ndarray]) -> None:
         """Leave out visits that lack a value. `needed` narrows a mask of such visits."""
         gaps = {name: missing(self.panel.table, [name])[self.visits] for name in columns}
@@ -104,7 +110,7 @@ def usable_intervals(
     kept = Selection(panel, codes >= 0, panel.state)
     _refuse_impossible(panel, states, allowed, codes, kept.visits, kept.continues)
     absorbed = kept.continues & (allowed.sum(axis=1) == 0)[codes[kept.visits]]
-    kept.leave_out(np.roll(absorbed, 1), REPEATS)
+    notes += kept.pass_over(np.roll(absorbed, 1))
     kept.require_for_rates(covariates)
     begin, end = kept.intervals()
     n_subjects, idle = kept.followed(begin)
