@@ -30,3 +30,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_lists_the_public_names():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    in_prose = {"DataError", "ModelError", "SojournError", "SojournWarning", "TestResult"}
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) | in_prose == set(sj.__all__)
