@@ -84,14 +84,17 @@ def test_flags_fit_and_decode_as_the_library_does(folder):
     paths = pd.read_csv(io.StringIO(run("decode fit.json visits.csv").stdout))
     assert paths["state"].tolist() == fit.viterbi()["state"].tolist()
     chances = json.loads(run("decode fit.json visits.csv --subject 7 --posterior --json").stdout)
-    assert {row["id"] for row in chances} == {"7"}
+    assert {str(row["id"]) for row in chances} == {"7"}
     assert run("decode fit.json visits.csv --subject 7 --plot 7.svg --output 7.csv").exit_code == 0
     assert (folder / "7.svg").stat().st_size
     assert run("decode fit.json visits.csv --plot all.svg").exit_code == 2
 
 
 def test_a_model_file_gives_outcomes_and_constraints(folder):
-    params = json.loads(run("fit visits.csv --state y --model model.toml --json").stdout)["params"]
+    done = run("fit visits.csv --state y --model model.toml --json --save fit.json")
+    params = json.loads(done.stdout)["params"]
+    paths = pd.read_csv(io.StringIO(run("decode fit.json visits.csv").stdout))
+    assert paths["observed"].tolist() == pytest.approx(pd.read_csv("visits.csv")["y"].tolist())
     assert params["y[well]:sd"] == params["y[ill]:sd"] == pytest.approx(10, rel=0.1)
     assert params["ill->dead:Intercept"] == pytest.approx(-1.2)
     twice = run("fit visits.csv --state y --model model.toml --exact-entry dead")
@@ -115,6 +118,22 @@ def test_a_faulty_model_file_is_explained(tmp_path, text, message):
     (tmp_path / "model.toml").write_text(text)
     with pytest.raises(sj.ModelError, match=message):
         model_file.model_from(model_file.read_settings(tmp_path / "model.toml"))
+
+
+def test_a_damaged_model_file_gives_a_model_or_an_explanation(tmp_path):
+    rng, path, refused = random.Random(0), tmp_path / "model.toml", 0
+    for _ in range(400):
+        content = bytearray(rng.choice([MEASURED, MISREAD]).encode())
+        at = rng.randrange(len(content))
+        content[at : at + rng.randrange(4)] = rng.choices(
+            b"\0\xff\n\\[]{}\"'=.,#-0e ", k=rng.randrange(3)
+        )
+        path.write_bytes(content)
+        try:
+            assert isinstance(model_file.model_from(model_file.read_settings(path)), sj.MultiState)
+        except sj.ModelError:
+            refused += 1
+    assert 200 < refused < 400
 
 
 def test_any_value_in_any_setting_gives_a_model_or_an_explanation():
@@ -144,13 +163,9 @@ def test_any_value_in_any_setting_gives_a_model_or_an_explanation():
         return items if kind < 0.75 else {rng.choice(keys): item for item in items}
 
     def places(node):
-        keys = (
-            list(node)
-            if isinstance(node, dict)
-            else range(len(node))
-            if isinstance(node, list)
-            else ()
-        )
+        if not isinstance(node, dict | list):
+            return []
+        keys = list(node) if isinstance(node, dict) else range(len(node))
         return [place for key in keys for place in [(node, key), *places(node[key])]]
 
     refused = 0

@@ -206,6 +206,96 @@ def test_a_row_left_out_makes_an_exact_transition_an_entry():
     assert loglik == pytest.approx(math.log(2 * math.exp(-2)))
 
 
+def test_records_may_start_in_an_absorbing_state_that_is_seen_with_error():
+    rng = np.random.default_rng(0)
+    frame = sj.ContinuousProcess({"a->b": 0.2}).simulate(800, [0, 2, 3, 4, 5], start="a", seed=0)
+    onset = frame[frame["state"] == "b"].groupby("id")["time"].min().reindex(range(1, 801))
+    times = np.tile([2.0, 3, 4, 5], 800)
+    seen = (times >= onset.to_numpy().repeat(4)) ^ (rng.random(len(times)) < 0.1)
+    columns = {"id": np.arange(800).repeat(4), "time": times, "state": np.where(seen, "b", "a")}
+    panel = sj.Panel(pd.DataFrame(columns))
+    truth = np.log([0.2, 1 / 9, 1 / 9, math.expm1(0.4)])
+    for options in {}, {"initial": "a", "origin": 0}:
+        fit = sj.MultiState("a->b", hidden=sj.Misclassified("a<->b", **options)).fit(panel)
+        assert fit.n_params == 4 - bool(options)
+        assert (abs(fit.params - truth[: fit.n_params]) < 3 * fit.se).all()
+
+
+def test_a_later_visit_never_stands_in_for_an_unusable_first_one():
+    frame = pd.DataFrame(
+        {
+            "id": [1, 1, 2, 2, 2, 3, 3, 3, 3],
+            "time": [0, 1, 0, 1, 2, 0, 1, 2, 3],
+            "state": ["well", "ill", "well", "ill", "dead", "well", "ill", "ill", "dead"],
+            "x": [0, 1, None, 1, 1, None, 1, 2, 1],
+            "sure": [0, 0, 0, 0, 0, 0, 0, 1, 0],
+        }
+    )
+    chosen = model("~ x", hidden=sj.Misclassified("well<->ill", initial="well", known="sure"))
+    with pytest.warns(sj.SojournWarning) as caught:
+        loglik = chosen.loglik(sj.Panel(frame), {"*": -1})
+    assert "3 rows of subjects whose first visit is unusable" in str(caught[-1].message)
+    assert loglik == pytest.approx(chosen.loglik(sj.Panel(frame.loc[[0, 1, 7, 8]]), {"*": -1}))
+
+
+@pytest.mark.parametrize("column", ["y", "error"])
+def test_a_code_for_death_is_not_read_as_a_count(column):
+    true = cohort()["true"]
+    counts = np.random.default_rng(0).poisson(np.where(true == "ill", 7, 2))
+    panel = sj.Panel(
+        cohort().assign(**{column: np.where(true == "dead", 999, counts)}), state=column
+    )
+    hidden = sj.Hidden(OUTCOMES | dict.fromkeys(["well", "ill"], "poisson"))
+    fit = sj.MultiState(list(RATES), hidden=hidden).fit(panel, control=ONCE)
+    means = np.exp(fit.params.filter(like=column + "["))
+    assert means.tolist() == pytest.approx([2, 7], rel=0.05)
+    assert f"{column}[ill]:Intercept" in fit.summary()
+    assert fit.absorbing_states == ("dead",)
+
+
+def test_a_constant_zero_can_also_be_a_count():
+    hidden = sj.Hidden({"a": "poisson", "b": sj.Outcome("constant", value=0)}, initial="a")
+    panel = sj.Panel(pd.DataFrame({"id": 1, "time": [0, 1], "state": [1, 0]}))
+    fit = sj.MultiState("a->b", hidden=hidden).fit(panel, fixed={"*": 0})
+    assert math.exp(fit.loglik) == pytest.approx((math.exp(-2) + 1 - math.exp(-1)) / math.e)
+    assert fit.absorbing_states == ()
+
+
+def test_simulation_reveals_only_the_known_and_the_exactly_timed():
+    frame = cohort().assign(truth=lambda f: f["true"].where(f["true"] == "dead"))
+    hidden = sj.Hidden(dict.fromkeys(["well", "ill", "dead"], "normal"), known="truth")
+    values = {"*->*": -1, "y*:Intercept": 0, "y*:sd": 1, "initial*": 0}
+    chosen = sj.MultiState("well->ill,well->dead", exact_entry="dead", hidden=hidden)
+    new = chosen.fit(sj.Panel(frame, state="y"), fixed=values).simulate(seed=0).table.frame
+    assert set(new["truth"].dropna()) == {"dead"}
+    assert not new.dropna(subset="truth")["id"].duplicated().any()
+
+
+def test_a_panel_of_dates_is_decoded_on_the_fitted_clock():
+    days = pd.to_timedelta((cohort()["time"] + cohort()["id"] % 5) * 365, "D")
+    frame = cohort().assign(time=pd.Timestamp("2001-01-01") + days)
+    fit = MODELS["cuts"][0].fit(sj.Panel(frame), fixed={"*": -1})
+    own = sj.Panel(frame.query("id == 4"), time_unit="days")
+    for answer in fit.posterior, lambda panel: fit.predict(times=[1], history=panel):
+        whole = answer(fit.source.data).query("id == 4").reset_index(drop=True)
+        pd.testing.assert_frame_equal(answer(own), whole)
+
+
+def test_repeats_of_an_absorbing_state_are_a_note_and_change_nothing():
+    deaths = cohort().query("state == 'dead'")
+    frame = pd.concat([cohort(), deaths.assign(time=deaths["time"] + 1, x=np.nan)])
+    fit = MODELS["misread"][0].fit(sj.Panel(frame), control=ONCE)
+    assert fit.loglik == pytest.approx(fitted("misread").loglik)
+    assert f"Left out {len(deaths)} rows that repeat an absorbing state." in fit.notes
+
+
+def test_a_censoring_code_that_the_fitted_data_lack_can_be_decoded():
+    fit = model(censored="alive").fit(sj.Panel(cohort(), state="true"))
+    assert fit.loglik == pytest.approx(model().fit(fit.source.data).loglik)
+    new = sj.Panel(pd.DataFrame({"id": 1, "time": [0, 1], "state": ["ill", "alive"]}))
+    assert fit.viterbi(new)["state"].tolist() == ["ill", "ill"]
+
+
 def test_the_plot_shows_the_path_and_the_posterior():
     fit = fitted("misread")
     ax, path = sj.plot_subject(fit, 2), fit.viterbi().query("id == 2")

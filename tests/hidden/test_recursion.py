@@ -181,6 +181,16 @@ def test_a_known_first_state_overrides_the_initial_distribution():
     assert loglik == pytest.approx(math.log(4 / 5))
 
 
+def test_initial_chances_by_subject_are_a_formula_with_fixed_terms():
+    hidden = sj.Misclassified("a<->b", initial=["a", "b"], initial_formula="~ odds")
+    values = intercepts({"a->b": math.log(2), "error[a->b]": 1 / 4, "error[b->a]": 1 / 9})
+    values |= {"initial[b]:Intercept": 0, "initial[b]:odds": 1}
+    panel = visits([0, 1], ["a", "b"], odds=math.log(0.3 / 0.7))
+    expected = 0.7 * 4 / 5 * (1 / 2 * 1 / 5 + 1 / 2 * 9 / 10) + 0.3 * 1 / 10 * 9 / 10
+    loglik = sj.MultiState("a->b", hidden=hidden).loglik(panel, values)
+    assert loglik == pytest.approx(math.log(expected))
+
+
 def test_two_phases_by_hand():
     onward, first, second, time = 0.7, 0.2, 0.05, 3.0
     values = intercepts({"1a->1b": onward, "1a->2": first, "1b->2": second})

@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import sojourn as sj
 from sojourn.cli import options
@@ -28,13 +29,16 @@ def command(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the likeliest true states at each visit, as CSV, from a saved fit.
+    """Find the likeliest true state at each visit, as CSV.
+
+    FIT is a saved fit. The columns of FILE are by default those that it was fitted to.
 
     \b
     Example:
       sojourn decode fit.json visits.csv --subject 17 --plot subject17.png
     """
     from sojourn.models.multistate.decoding import one_subject
+    from sojourn.models.multistate.latent_fit import LatentFit
     from sojourn.saving import write_atomically
 
     if plot is not None and subject is None:
@@ -42,9 +46,12 @@ def command(
     check_output(output)
     check_output(plot)
     fit = sj.load(saved)
-    if not hasattr(fit, "viterbi"):
+    if not isinstance(fit, LatentFit):
         raise sj.ModelError(f"{saved} has no hidden or censored states to decode.")
-    panel = sj.read_panel(file, **reading)
+    source = click.get_current_context().get_parameter_source
+    fitted = {"id": fit.subject, "time": fit.time, "state": fit.outcome}
+    reading |= {k: v for k, v in fitted.items() if source(k) is ParameterSource.DEFAULT}
+    panel = fit.aligned(sj.read_panel(file, **reading))
     if subject is not None:
         panel = one_subject(panel, subject)
     table = fit.posterior(panel) if posterior else fit.viterbi(panel)

@@ -25,7 +25,7 @@ def command(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Fit a continuous-time multi-state model to visit data.
+    """Fit a continuous-time multi-state model to visits.
 
     \b
     Examples:

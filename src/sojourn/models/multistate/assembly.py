@@ -202,9 +202,9 @@ class Assembly:
         if records.model.hidden is not None:
             shares = records.model.hidden.initial_shares(space)
             weights[opens & records.starts_mask[row]] *= shares
-            # Whoever enters late has not been absorbed.
+            # Whoever enters late has not died.
             entering = (mark > 0) & ~opens & (records.marks.kind[mark - 1] == ORIGIN)
-            weights[entering] *= ~space.absorbing
+            weights[entering] *= ~records.final
         weights = np.ascontiguousarray(weights.T[space.group])
         weights[np.ix_(~space.is_entry, opens)] = 0.0
         with np.errstate(divide="ignore"):

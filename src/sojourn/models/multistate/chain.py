@@ -16,6 +16,7 @@ from sojourn.estimation.layout import Predictor
 from sojourn.estimation.likelihood import Derivatives
 from sojourn.estimation.rows import RowPart, Wiring
 from sojourn.kernels import recursion
+from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.lanes import WIDTH
 from sojourn.kernels.panel import Ends
 from sojourn.models.multistate.steps import Jumps, Moves
@@ -143,7 +144,7 @@ class ChainPart:
         return np.argsort(self.step)[self.size :].astype(np.int32)
 
     def _forward(self, working: np.ndarray, order: int) -> _Pass:
-        rates = np.exp(self.wiring.predictors(working, self.designs))
+        rates = exponentiate(self.wiring.predictors(working, self.designs))
         matrices = _joined([kind.matrices(rates[:, span]) for span, kind in self.kinds])
         logs, outcomes = self.fixed_logs.copy(), []
         for rows, nodes, states, _ in self.terms:

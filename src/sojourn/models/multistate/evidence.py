@@ -50,6 +50,11 @@ class Evidence:
     emissions: Sequence[Emission] = ()
     measurements: Mapping[str, np.ndarray] = field(default_factory=dict)  # NaN if there is none
 
+    @property
+    def certain(self) -> np.ndarray:
+        """The visits that state one true state, without error."""
+        return np.asarray(self.known & (self.possible.sum(axis=1) == 1))
+
 
 def label_sets(
     space: Space, censored: Mapping[str, tuple[str, ...]]

@@ -35,7 +35,8 @@ class Family:
         self, y: np.ndarray, settings: dict[str, Any], predictors: np.ndarray, order: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """With its first two arguments bound, a `RowKernel`."""
-        parameters = Jet.variables(predictors, order)
+        # A parameter with no covariates is one number, so its special functions are found once.
+        parameters = Jet.variables([p[:1] if (p == p[0]).all() else p for p in predictors], order)
         value, slope, curve = self.log_density(y, *parameters, **settings).parts
         rows, columns = np.tril_indices(slope.shape[1])
         return value, np.ascontiguousarray(slope.T), np.ascontiguousarray(curve[:, rows, columns].T)
@@ -54,9 +55,12 @@ def _log_rising(x: Jet, count: np.ndarray) -> Jet:
         inverse = 1 / z
         return inverse * (1 / 12 - inverse * inverse * (1 / 360))
 
+    near, is_far = _log_gamma(x + count) - _log_gamma(x), x.value > 1e3
+    if not is_far.any():
+        return near
     far = (x + count - 0.5) * log1p(count / x) + count * log(x) - count
     far = far + series(x + count) - series(x)
-    return jets.where(x.value > 1e3, far, _log_gamma(x + count) - _log_gamma(x))
+    return jets.where(is_far, far, near)
 
 
 def _log_choose(trials: Any, y: np.ndarray) -> Any:
@@ -81,7 +85,7 @@ def _log_between(bounds: tuple[float, float], mean: Jet, log_sd: Jet) -> Jet:
 
 def _normal(y: np.ndarray, mean: Jet, log_sd: Jet) -> Jet:
     z = (y - mean) * exp(-log_sd)
-    return -0.5 * z * z - log_sd - _LOG_ROOT_2PI
+    return z.through(-0.5 * z.value**2 - _LOG_ROOT_2PI, -z.value, -1.0) - log_sd
 
 
 def _student(y: np.ndarray, centre: Jet, log_scale: Jet, log_df: Jet) -> Jet:

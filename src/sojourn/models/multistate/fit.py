@@ -1,5 +1,6 @@
 """A fitted continuous-time multi-state model."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.data.columns import DAYS_IN
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.models.equations import Covariates
@@ -27,6 +29,8 @@ class MultiStateFit(StateFit):
     time_unit: str | None = None
     time: str = "time"  # the names of the panel's columns
     outcome: str = "state"
+    subject: str = "id"
+    time_origin: str | None = None  # the date of time 0
     lag: float = 0.0  # from a visit to a typical moment at risk after it
 
     title = "Multi-state Markov model"
@@ -67,6 +71,24 @@ class MultiStateFit(StateFit):
 
     def covariate_lag(self, column: str) -> float:
         return self.lag
+
+    def aligned(self, panel: Panel) -> Panel:
+        """The panel on the fitted clock. Each counts its dates from its own earliest one."""
+        if not (self.time_unit and panel.time_unit):
+            return panel
+        origin, days = panel.origin, 0.0
+        if self.time_origin is not None and panel.origin is not None:
+            origin = pd.Timestamp(self.time_origin)
+            if (origin.tz is None) != (panel.origin.tz is None):
+                origin = origin.tz_localize(panel.origin.tz)
+            days = (panel.origin - origin) / pd.Timedelta(days=1)
+        if not days and self.time_unit == panel.time_unit:
+            return panel
+        moved = copy.copy(panel)
+        moved.times = (panel.times * DAYS_IN[panel.time_unit] + days) / DAYS_IN[self.time_unit]
+        moved.table = panel.table.with_columns({panel.time: moved.times})
+        moved.time_unit, moved.origin = self.time_unit, origin
+        return moved
 
     def seen_states(self, panel: Panel) -> np.ndarray:
         codes = panel.codes_in((*self.states, *self.model.censored))[0]
@@ -163,5 +185,7 @@ def described(space: Space, panel: Panel, gaps: np.ndarray) -> dict[str, Any]:
         "time_unit": panel.time_unit,
         "time": panel.time,
         "outcome": panel.state,
+        "subject": panel.id,
+        "time_origin": None if panel.origin is None else panel.origin.isoformat(),
         "lag": float(gaps @ gaps / (2 * gaps.sum())),
     }

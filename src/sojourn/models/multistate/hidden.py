@@ -30,7 +30,7 @@ class HiddenStates(ABC):
     be in. A first visit whose state is known is conditioned on.
 
     With `origin`, the distribution holds at that time instead, such as an age, and each record is
-    conditioned on the subject not being absorbed before their first visit (late entry).
+    conditioned on the subject not having died before their first visit (late entry).
     """
 
     initial: Any = None
@@ -78,6 +78,7 @@ class HiddenStates(ABC):
         table: Table,
         outcome: str,
         space: Space,
+        exact: np.ndarray,
         states: np.ndarray,
         opens: np.ndarray,
         predictors: Any,
@@ -89,19 +90,29 @@ class HiddenStates(ABC):
     def is_doubtful(self, state: str, space: Space) -> bool:
         """Whether a record can fail to show for certain that the state was reached."""
 
+    def final_states(self, space: Space, exact: np.ndarray) -> np.ndarray:
+        """A mask of the states that end a record. One that is seen with error need not."""
+        sure = [not self.is_doubtful(state, space) for state in space.states]
+        return np.asarray(space.absorbing & (exact | sure))
+
     def settled(self, panel: Panel) -> Self:
         """The description with whatever it leaves to the data filled in, except `initial`."""
         return self
 
     def with_initial(
-        self, space: Space, evidence: Evidence, everyone: np.ndarray, firsts: np.ndarray
+        self,
+        space: Space,
+        final: np.ndarray,
+        evidence: Evidence,
+        everyone: np.ndarray,
+        firsts: np.ndarray,
     ) -> tuple[Self, list[str]]:
         """With `initial` chosen, and a note. Of `everyone`'s first visits, `firsts` need it."""
         if self.initial is not None:
             return self, []
         possible = evidence.possible[firsts]
         if self.origin is not None:
-            candidates = ~space.absorbing
+            candidates = ~final
         elif not len(firsts):  # the likelihood has no use for it, but other panels may
             if parse(self.initial_formula).columns:
                 raise ModelError("Every first state is known, so initial_formula has no effect.")
@@ -117,9 +128,9 @@ class HiddenStates(ABC):
             )
             return replace(self, initial=(state,)), [note]
         else:
-            # An absorbing state is a place to start only if a first visit can be nothing else.
-            stuck = ~(possible & ~space.absorbing).any(axis=1)
-            candidates = possible.any(axis=0) & ~space.absorbing | possible[stuck].any(axis=0)
+            # A final state is a place to start only if a first visit can be nothing else.
+            stuck = ~(possible & ~final).any(axis=1)
+            candidates = possible.any(axis=0) & ~final | possible[stuck].any(axis=0)
         states = tuple(np.array(space.states, dtype=object)[candidates])
         note = f"The chances of starting in {quoted(states)} are estimated."
         return replace(self, initial=states), [note] * (len(states) > 1)

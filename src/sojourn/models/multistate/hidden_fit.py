@@ -1,11 +1,13 @@
 """A fit whose true states are hidden."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
@@ -30,14 +32,16 @@ class HiddenFit(LatentFit):
 
     @property
     def optional_parts(self) -> tuple[str, ...]:
-        errors = (e.name for e in self.equations if e.name.startswith("error["))
-        return (*super().optional_parts, *errors)
+        return (*super().optional_parts, *self._error_names)
+
+    @property
+    def _exact(self) -> np.ndarray:
+        return self.space.mask(self.model.exact_entry)
 
     def seen_states(self, panel: Panel) -> np.ndarray:
         if isinstance(self.model.hidden, Misclassified):
             return super().seen_states(panel)
-        exact = self.space.mask(self.model.exact_entry)
-        evidence = self.model.hidden.read(panel, self.space, self.model.censored, exact)
+        evidence = self.model.hidden.read(panel, self.space, self.model.censored, self._exact)
         codes = np.where(
             evidence.possible.sum(axis=1) == 1, evidence.possible.argmax(axis=1), UNKNOWN
         )
@@ -48,9 +52,9 @@ class HiddenFit(LatentFit):
 
     @property
     def absorbing_states(self) -> tuple[str, ...]:
-        """Those that end a record. One that is seen with error does not."""
-        hidden = self.model.hidden
-        return tuple(s for s in super().absorbing_states if not hidden.is_doubtful(s, self.space))
+        """Only those that end a record."""
+        final = self.model.hidden.final_states(self.space, self._exact)
+        return tuple(itertools.compress(self.states, final))
 
     def _recorded(
         self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator
@@ -59,8 +63,9 @@ class HiddenFit(LatentFit):
             values = self._at(names, table.take(rows)).predictors(self.estimate.coefficients)
             return np.array([values[name] for name in names])
 
-        hidden = self.model.hidden
-        made = hidden.record(table, self.outcome, self.space, states, opens, predictors, rng)
+        made = self.model.hidden.record(
+            table, self.outcome, self.space, self._exact, states, opens, predictors, rng
+        )
         return self._censoring(table, made)
 
     def _at(self, names: list[str], table: Table | None) -> Covariates:
@@ -68,10 +73,9 @@ class HiddenFit(LatentFit):
 
     def _stated(self, names: list[str], covariates: dict[str, Any]) -> Covariates:
         needed = [c for e in self.equations if e.name in names for c in e.encoder.columns]
-        if unknown := [name for name in covariates if name not in needed]:
-            raise ModelError(
-                f"These do not depend on {unknown[0]!r}. {choices(unknown[0], needed)}"
-            )
+        if unknown := [name for name in covariates if matching(name, needed) is None]:
+            hint = choices(unknown[0], list(dict.fromkeys(needed)))
+            raise ModelError(f"These do not depend on {unknown[0]!r}. {hint}")
         if any(np.ndim(value) for value in covariates.values()):
             raise ModelError("Give one value for each covariate.")
         return self._at(names, self.new_rows(covariates))
@@ -84,7 +88,9 @@ class HiddenFit(LatentFit):
 
     @property
     def _error_names(self) -> list[str]:
-        return list(self.optional_parts[len(self.space.moves) :])
+        if not isinstance(self.model.hidden, Misclassified):
+            return []
+        return [e.name for e in self.equations if e.name.startswith("error[")]
 
     def error_matrix(self, at: Covariates, coefficients: np.ndarray) -> np.ndarray:
         """The chance of each observed state (column) in each true state (row)."""

@@ -44,6 +44,7 @@ def prepare_chains(
 ) -> Prepared[Any]:
     records = read_records(model, space, panel, lone=model.hidden is not None)
     begin, end = records.kept.intervals()
+    gaps = panel.times[end] - panel.times[begin]
     n_followed = records.kept.followed(begin)[0]
     assembly = Assembly(records)
     records.timing.check_periods(assembly.equations[: len(space.moves)])
@@ -57,7 +58,7 @@ def prepare_chains(
         units=panel.subject[marks.row[marks.opens]],
         start=first,
         other_starts=others,
-        suspect=_always if is_mixture else aliasing(space.graph, assembly.layout, _gaps(records)),
+        suspect=_always if is_mixture else aliasing(space.graph, assembly.layout, gaps),
         draw_start=scatter,
     )
     # A hidden model explains first visits too.
@@ -76,16 +77,12 @@ def prepare_chains(
         sample,
         panel.table.take(rows),
         panel.subject[rows],
-        Settled(records.model, space, described(space, panel, _gaps(records))),
+        Settled(records.model, space, described(space, panel, gaps)),
     )
 
 
 def _always(working: np.ndarray) -> bool:
     return True
-
-
-def _gaps(records: Records) -> np.ndarray:
-    return np.asarray(np.diff(records.marks.time)[~records.marks.opens[1:]])
 
 
 def _responses(records: Records, begin: np.ndarray, end: np.ndarray) -> int:

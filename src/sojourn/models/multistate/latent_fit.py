@@ -141,7 +141,7 @@ class LatentFit(MultiStateFit):
     def _decoder(self, panel: Panel | None) -> Decoder:
         if panel is None:
             return Decoder(self, as_panel(self.fitted_from("Decoding the fitted visits").data))
-        decoder = Decoder(self, as_panel(panel))
+        decoder = Decoder(self, self.aligned(as_panel(panel)))
         for message in decoder.records.kept.dropped:
             warnings.warn(message, SojournWarning, stacklevel=3)
         return decoder

@@ -74,6 +74,8 @@ class Hidden(HiddenStates):
             for state, own in self.outcomes.items()
         }
         every = [outcome for own in named.values() for outcome in own]
+        if any(outcome.column == "initial" for outcome in every):
+            raise ModelError("Rename the column 'initial': its keys are the initial states'.")
 
         def listing(outcome: Outcome) -> Outcome:
             if outcome.family != CATEGORICAL or outcome.categories:
@@ -106,8 +108,9 @@ class Hidden(HiddenStates):
         ]
 
     def is_doubtful(self, state: str, space: Space) -> bool:
-        own = self.outcomes[str(matching(state, list(self.outcomes)))]
-        return all(outcome.family != CONSTANT for outcome in own)
+        index = space.states.index(state)
+        codes = (_codes(outcomes, space) for outcomes in self.by_column(space).values())
+        return not any(list(own.values()).count(own.get(index, "")) == 1 for own in codes)
 
     def read(self, panel: Panel, space: Space, censored: Censored, exact: np.ndarray) -> Evidence:
         table, by_column = panel.table, self.by_column(space)
@@ -132,7 +135,7 @@ class Hidden(HiddenStates):
             # A marked row's other cells are read only if the marked state has outcomes for them.
             ignored = [mark for state, mark in marks.items() if state not in outcomes]
             present = own.present & ~np.any([np.zeros_like(marked), *ignored], axis=0)
-            y = measurements[column] = own.values(outcomes, present)
+            y = measurements[column] = own.values(outcomes, _codes(outcomes, space), present)
             spread = float(np.nanstd(y)) if np.isfinite(y).any() else 1.0
             for state, outcome in outcomes.items():
                 parameters = outcome.parameters(column, space.states[state], spread or 1.0)
@@ -170,6 +173,7 @@ class Hidden(HiddenStates):
         table: Table,
         outcome: str,
         space: Space,
+        exact: np.ndarray,
         states: np.ndarray,
         opens: np.ndarray,
         predictors: Any,
@@ -188,9 +192,21 @@ class Hidden(HiddenStates):
                     values[rows] = own.draw(table.take(rows), predictors(names, rows), rng)
         if self.known is not None:
             stated = ~missing(table, [self.known]) if table.has(self.known) else False
-            stated = stated | space.absorbing[states]
+            stated = stated | exact[states]
             made[self.known] = pd.Categorical.from_codes(np.where(stated, states, -1), space.states)
         return made
+
+
+def _codes(outcomes: dict[int, Outcome], space: Space) -> dict[int, str]:
+    """By state, those of one column's constants that no distribution there can give."""
+    varying = [outcome for outcome in outcomes.values() if outcome.family != CONSTANT]
+    constants = {state: o.value for state, o in outcomes.items() if o.family == CONSTANT}
+    absorbing = {value for state, value in constants.items() if space.absorbing[state]}
+    return {
+        state: value
+        for state, value in constants.items()
+        if not any(outcome.can_give(value, value in absorbing) for outcome in varying)
+    }
 
 
 def _marks(
@@ -237,15 +253,16 @@ class _Cells:
         self.present = self.present & ~rows
         return rows
 
-    def values(self, outcomes: dict[int, Outcome], present: np.ndarray) -> np.ndarray:
+    def values(
+        self, outcomes: dict[int, Outcome], codes: dict[int, str], present: np.ndarray
+    ) -> np.ndarray:
         """Numbers or category codes, with NaN in the cells that only a constant can give."""
         varying = [o for o in outcomes.values() if o.family != CONSTANT]
         kinds = {o.family == CATEGORICAL or o.distribution.discrete for o in varying}
         if len(kinds) > 1:
             raise ModelError(f"{self.name!r} cannot be discrete in one state and not in another.")
-        for constant in (o.value for o in outcomes.values() if o.family == CONSTANT):
-            if kinds != {True} or not is_number(constant):  # a point outweighs any density
-                present = present & ~self.shows(constant)
+        for code in codes.values():
+            present = present & ~self.shows(code)
         values = np.full(len(present), np.nan)
         if all(o.family == CATEGORICAL for o in varying):
             values[present] = self._coded[0][present]

@@ -125,6 +125,7 @@ class Misclassified(HiddenStates):
         table: Table,
         outcome: str,
         space: Space,
+        exact: np.ndarray,
         states: np.ndarray,
         opens: np.ndarray,
         predictors: Any,

@@ -119,8 +119,7 @@ class MultiState(Model[MultiStateFit]):
                 f"{panel.time!r} keeps its value from one visit until the next. For rates that "
                 f"change between visits, pass advancing=[{panel.time!r}]."
             )
-        latent = self.hidden or self.phases or self.cuts or self.advancing
-        if latent or any(matching(name, list(self.censored)) for name in panel.labels):
+        if self.hidden or self.censored or self.phases or self.cuts or self.advancing:
             from sojourn.models.multistate.latent import prepare_chains
 
             return replace(prepare_chains(self, space, panel, notes), warnings=warnings)

@@ -10,7 +10,7 @@ import numpy as np
 from sojourn.data import columns
 from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, as_labels
-from sojourn.data.labels import label
+from sojourn.data.labels import is_number, label, matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.rows import RowKernel
@@ -87,6 +87,18 @@ class Outcome:
         from sojourn.models.multistate.families import FAMILIES
 
         return FAMILIES[self.family]
+
+    def can_give(self, constant: str, absorbing: bool) -> bool:
+        """Whether this outcome can equal another state's constant with a chance above 0.
+
+        Any count is possible, but one such as 999 for an `absorbing` state is meant as a code.
+        """
+        if self.family == CATEGORICAL:
+            return matching(constant, self.categories) is not None
+        if not (self.distribution.discrete and is_number(constant)):
+            return False
+        most = self.trials if isinstance(self.trials, int) else 0 if absorbing else np.inf
+        return bool(self.distribution.support(float(constant), most))
 
     def parameters(self, column: str, state: str, spread: float = 1.0) -> tuple[Parameter, ...]:
         """`spread` is a large difference between two of the column's values."""

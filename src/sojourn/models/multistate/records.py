@@ -14,7 +14,7 @@ from sojourn.models.equations import formula_columns
 from sojourn.models.multistate.evidence import Emission, Evidence, read_labels
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.timing import Timing
-from sojourn.models.multistate.visits import REPEATS, SNAPSHOT, Selection, observation_types
+from sojourn.models.multistate.visits import SNAPSHOT, Selection, observation_types
 from sojourn.wording import listed
 
 if TYPE_CHECKING:
@@ -65,13 +65,17 @@ class Records:
         return ~np.roll(self.kept.continues, 1)
 
     @cached_property
+    def final(self) -> np.ndarray:
+        exact = self.space.mask(self.model.exact_entry)
+        return np.asarray(self.model.hidden.final_states(self.space, exact))
+
+    @cached_property
     def unsure_starts(self) -> np.ndarray:
         """The first visits that the initial distribution applies to."""
         firsts, hidden = self.kept.visits[self.opens], self.model.hidden
         if hidden is None:
             return firsts[:0]
-        sure = self.evidence.known[firsts] & (self.evidence.possible[firsts].sum(axis=1) == 1)
-        return np.asarray(firsts[~sure | self._is_late])
+        return np.asarray(firsts[~self.evidence.certain[firsts] | self._is_late])
 
     @cached_property
     def starts_mask(self) -> np.ndarray:
@@ -168,9 +172,11 @@ def read_records(model: "MultiState", space: Space, panel: Panel, *, lone: bool)
     else:
         hidden = hidden.settled(panel)
         evidence = hidden.read(panel, space, model.censored, exact)
-    kept = _selection(panel, space, evidence, timing.needs(formulas), hidden)
+    kept = Selection(panel, evidence.recorded, listed(evidence.measurements) or panel.state)
+    repeats = kept.pass_over(_repeats(kept, space, evidence))
+    _require_covariates(kept, evidence, timing.needs(formulas), hidden)
     begin, end = kept.intervals()
-    notes = [*kept.notes, *evidence.notes]
+    notes = [*kept.notes, *evidence.notes, *repeats]
     if not lone:
         notes += kept.followed(begin)[1]
         kept.visits = np.union1d(begin, end)
@@ -186,36 +192,54 @@ def read_records(model: "MultiState", space: Space, panel: Panel, *, lone: bool)
     records = Records(model, space, panel, timing, formulas, evidence, kept, types, ())
     if hidden is not None:
         firsts = kept.visits[records.opens], records.unsure_starts
-        hidden, chosen = hidden.with_initial(space, evidence, *firsts)
+        hidden, chosen = hidden.with_initial(space, records.final, evidence, *firsts)
         model, reread = replace(model, hidden=hidden), reread + chosen
     return replace(records, model=model, notes=(*notes, *reread))
 
 
-def _selection(
-    panel: Panel, space: Space, evidence: Evidence, for_rates: tuple[str, ...], hidden: Any
-) -> Selection:
-    kept = Selection(panel, evidence.recorded, listed(evidence.measurements) or panel.state)
+def _repeats(kept: Selection, space: Space, evidence: Evidence) -> np.ndarray:
+    """The visits that only repeat an absorbing state."""
     possible = evidence.possible
     settled = (possible.sum(axis=1) == 1) & (possible @ space.absorbing)
     for emission in evidence.emissions:
         settled &= ~emission.visits
     state = np.where(settled, possible.argmax(axis=1), -1)[kept.visits]
-    repeats = np.roll(kept.continues, 1) & (state >= 0) & (state == np.roll(state, 1))
-    kept.leave_out(repeats, REPEATS)
+    return np.asarray(np.roll(kept.continues, 1) & (state >= 0) & (state == np.roll(state, 1)))
+
+
+def _require_covariates(
+    kept: Selection, evidence: Evidence, for_rates: tuple[str, ...], hidden: Any
+) -> None:
+    firsts = kept.visits[~np.roll(kept.continues, 1)]
     for emission in evidence.emissions:
         needed = formula_columns([p.formula for p in emission.parameters if p.formula])
         kept.require(needed, lambda gaps, own=emission.visits: gaps & own[kept.visits])  # type: ignore[misc]
     kept.require_for_rates(for_rates)
-
-    def leading(gaps: np.ndarray) -> np.ndarray:
-        """Those that come before their subject's first complete visit."""
-        complete = np.cumsum(~gaps)
-        opens = ~np.roll(kept.continues, 1)
-        return np.asarray(complete == np.maximum.accumulate(opens * (complete - ~gaps)))
-
     if hidden is not None:
-        late = for_rates if hidden.origin is not None else ()
-        kept.require((*formula_columns([hidden.initial_formula]), *late), leading)
+        _require_starts(kept, firsts, evidence.certain, hidden, for_rates)
     if not len(kept.visits):
         raise DataError(" ".join(["No visit is usable.", *kept.dropped]))
-    return kept
+
+
+def _require_starts(
+    kept: Selection,
+    firsts: np.ndarray,
+    certain: np.ndarray,
+    hidden: Any,
+    for_rates: tuple[str, ...],
+) -> None:
+    """A record must begin at one of `firsts`, or at a visit whose state can be conditioned on.
+
+    The initial distribution is wrong for any later visit, by which the subject may have moved on.
+    """
+    can_begin = certain & (hidden.origin is None)
+    described = np.bincount(firsts, minlength=len(certain)).astype(bool) & ~can_begin
+    late = for_rates if hidden.origin is not None else ()
+    needed = (*formula_columns([hidden.initial_formula]), *late)
+    kept.require(needed, lambda gaps: gaps & described[kept.visits])
+    begins = (can_begin | described)[kept.visits]
+    so_far, opens = np.cumsum(begins), ~np.roll(kept.continues, 1)
+    kept.leave_out(
+        so_far == np.maximum.accumulate(opens * (so_far - begins)),
+        "of subjects whose first visit is unusable, so that their starting state is not described",
+    )

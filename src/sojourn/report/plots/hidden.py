@@ -21,6 +21,7 @@ def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any 
     if not isinstance(fit, LatentFit):
         raise ModelError("Every state of this fit is seen, so there is nothing to decode.")
     panel = as_panel(fit.fitted_from("Plotting a fitted subject").data if panel is None else panel)
+    panel = fit.aligned(panel)
     own, size = one_subject(panel, subject), len(fit.states)
     path, chances = fit.viterbi(own), fit.posterior(own)
     ax = style.axes(ax, (7.0, 1.8 + 0.45 * size))
@@ -28,11 +29,10 @@ def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any 
     rows = chances["state"].cat.codes.to_numpy()
     areas, colours = largest * chances["probability"], np.take(style.colours(size), rows)
     ax.scatter(chances["time"], rows, areas, colours, alpha=0.55, linewidths=0)
+    (line,) = ax.plot(path["time"], path["state"].cat.codes, color=style.INK, lw=1.2)
     handles = {
         "posterior probability": ax.scatter([], [], 120, style.MUTED, alpha=0.55, linewidths=0),
-        "likeliest path": ax.plot(path["time"], path["state"].cat.codes, color=style.INK, lw=1.2)[
-            0
-        ],
+        "likeliest path": line,
     }
     if (seen := (recorded := fit.seen_states(own)) >= 0).any():
         handles["recorded"] = ax.scatter(
