@@ -1,6 +1,5 @@
 """Writing a command's plot to a file."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,7 @@ def figure_path(context: Any, parameter: Any, path: Path | None) -> Path | None:
 
 def save_plot(axes: Any, path: Path) -> None:
     """Save the figure of one or several axes, in the format that the path's ending names."""
-    import numpy as np
-
+    from sojourn.report.figures import Figure
     from sojourn.saving import write_atomically
 
-    content = io.BytesIO()
-    np.ravel(axes)[0].figure.savefig(content, format=path.suffix[1:].lower(), dpi=200)
-    write_atomically(path, content.getvalue())
+    write_atomically(path, Figure.of("", axes).content(path.suffix[1:].lower()))

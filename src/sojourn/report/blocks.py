@@ -1,11 +1,10 @@
 """What a page is made of, and the rule that one part's failure spares the rest."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sojourn.errors import SojournError, SojournWarning
+from sojourn.errors import SojournError
 from sojourn.report.figures import Figure
 from sojourn.report.tables import Table
 from sojourn.summary import Summary, fact
@@ -37,7 +36,7 @@ class Facts:
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Facts":
-        return cls({name: fact(value) for name, value in values.items()})
+        return cls({name: fact(value, name) for name, value in values.items()})
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,20 @@ class Concern:
 
 
 @dataclass(frozen=True)
+class Method:
+    """A sentence for the methods. It follows the work, so that only what was done is claimed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Omitted:
     name: str
     reason: str
+    is_fault: bool = False  # of the program, not a limit of the model or data
 
 
-Block = Heading | Paragraph | Code | Notes | Facts | Concern | Omitted | Table | Figure
+Block = Heading | Paragraph | Code | Notes | Facts | Concern | Method | Omitted | Table | Figure
 Blocks = Iterator[Block]
 
 
@@ -66,8 +73,7 @@ def attempted(name: str, make: Callable[..., Iterable[Block]], *arguments: Any) 
         yield Omitted(name, str(error))
     except Exception as error:  # a long analysis should not be lost to one figure
         reason = f"This is a fault in sojourn, not in the data ({type(error).__name__}: {error})."
-        warnings.warn(f"{name}: left out. {reason}", SojournWarning, stacklevel=2)
-        yield Omitted(name, reason)
+        yield Omitted(name, reason, is_fault=True)
 
 
 def drawn(caption: str, plot: Callable[..., Any], *arguments: Any) -> Blocks:
@@ -77,7 +83,8 @@ def drawn(caption: str, plot: Callable[..., Any], *arguments: Any) -> Blocks:
 
 
 def laid_out(summary: Summary) -> Blocks:
-    """Any result of the library, without its title."""
+    """Any result of the library, under its title."""
+    yield Heading(summary.title)
     yield Facts.of(summary.facts)
     for caption, frame in summary.tables.items():
         yield Table(summary.title if caption == "Details" else caption, frame)

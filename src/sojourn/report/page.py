@@ -15,6 +15,7 @@ from sojourn.report.blocks import Block, Concern, Omitted
 from sojourn.report.figures import FORMATS, Figure
 from sojourn.report.tables import Table
 from sojourn.saving import write_atomically
+from sojourn.wording import counted
 
 MOST_ROWS = 200  # of a table on the page; its files have all
 
@@ -38,7 +39,8 @@ class Report:
     inputs: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
-        return f"<Report: {self.title}; {len(self.tables)} tables, {len(self.figures)} figures>"
+        tables, figures = counted(len(self.tables), "table"), counted(len(self.figures), "figure")
+        return f"<Report: {self.title}; {tables}, {figures}>"
 
     def _repr_html_(self) -> str:
         # In a frame, so that the page's styles and the notebook's stay apart.

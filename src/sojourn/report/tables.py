@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 import unicodedata
@@ -71,10 +72,7 @@ class Table:
 
     def csv(self) -> str:
         """Long and unrounded, with the byte-order mark by which Excel knows UTF-8."""
-        content = io.StringIO()
-        rows = [self.frame.columns, *self.frame.itertuples(index=False)]
-        csv.writer(content).writerows(map(_inert, row) for row in rows)
-        return "\N{BYTE ORDER MARK}" + content.getvalue()
+        return "\N{BYTE ORDER MARK}" + csv_text(self.frame)
 
     def markdown(self) -> str:
         header, *rows = (list(map(_markdown, row)) for row in [self._headers, *self.rows])
@@ -101,12 +99,20 @@ class Table:
         return tuple(column.header for column in self.columns)
 
 
+def csv_text(frame: pd.DataFrame) -> str:
+    """A frame without its index as CSV, unrounded, with no cell that a spreadsheet would run."""
+    content = io.StringIO()
+    rows = itertools.chain([frame.columns], frame.itertuples(index=False, name=None))
+    csv.writer(content, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return content.getvalue()
+
+
 def _number(value: Any, name: object = "") -> str:
     text = cell(value, name).replace("inf", "∞")
     return re.sub("^-", "\N{MINUS SIGN}", text)
 
 
-def _label(value: Any) -> str:
+def label(value: Any) -> str:
     """On one line, and with arrows that point from the origin in right-to-left scripts too."""
     text = "".join(" " if unicodedata.category(c) == "Cc" else c for c in cell(value))
     is_reversed = any(unicodedata.bidirectional(c) in ("R", "AL") for c in text)
@@ -116,7 +122,7 @@ def _label(value: Any) -> str:
 
 def _column(header: str, values: pd.Series) -> Column:
     if values.dtype.kind not in "iuf":
-        return Column(header, [_label(value) for value in values.tolist()], False)
+        return Column(header, [label(value) for value in values.tolist()], False)
     present = values.dropna()
     if not str(values.name).endswith("pvalue") and (present % 1 == 0).all():
         cells = [_number(int(v) if abs(v) < 1e15 else v) for v in values.tolist()]
@@ -126,13 +132,15 @@ def _column(header: str, values: pd.Series) -> Column:
 
 def _limits(frame: pd.DataFrame, number: Any = _number) -> list[str]:
     return [
-        "" if math.isnan(low) and math.isnan(high) else f"{number(low) or '?'} to {number(high) or '?'}"
+        ""
+        if math.isnan(low) and math.isnan(high)
+        else f"{number(low) or '?'} to {number(high) or '?'}"
         for low, high in zip(frame["lower"].tolist(), frame["upper"].tolist(), strict=True)
     ]
 
 
 def _matrix(frame: pd.DataFrame) -> list[Column]:
-    names = [_label(name) for name in frame.columns[1:]]
+    names = [label(name) for name in frame.columns[1:]]
     headers = names
     if sum(map(len, names)) > _WIDEST_HEADER:
         headers = [f"({number})" for number in range(1, len(names) + 1)]

@@ -10,6 +10,7 @@ from sojourn.errors import ModelError
 from sojourn.report.plots import style
 
 _MOST_LABELLED = 30  # arrows; past this, numbers would hide each other
+NEXT_TO_NOTHING = 1e-300  # an entry that has an arrow, labelled 0
 _BEND = 0.14
 
 
@@ -22,7 +23,7 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
     """
     table = _as_matrix(matrix)
     values, size = table.to_numpy(dtype=float), len(table)
-    side = float(np.clip(3.6 + 0.4 * size, 4.8, 11.0))
+    side = float(np.clip(2.2 + 0.5 * size, 4.4, 11.0))
     ax = style.axes(ax, (1.2 * side, side if size > 2 else 2.4))
     angles = np.pi * (0.5 + (1 - 2 * np.arange(size)) / size)
     places = np.column_stack([np.cos(angles), np.sin(angles)])
@@ -56,7 +57,7 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
             along = 0.5 if (r - s) % size in (1, size - 1) else 0.36
             at = places[r] + along * step + 2 * along * (1 - along) * bend * step[::-1] * [1, -1]
             backing = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
-            number = f"{values[r, s]:.3g}"
+            number = f"{values[r, s]:.3g}" if values[r, s] > NEXT_TO_NOTHING else "0"
             ax.text(*at, number, ha="center", va="center", size="small", bbox=backing, zorder=4)
     low, high = places.min(axis=0) - [0.42, 0.28], places.max(axis=0) + np.array([0.42, 0.28])
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")

@@ -1,0 +1,170 @@
+import contextlib
+import io
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import options, report_options
+from sojourn.cli.output import show_fit
+
+# The commands that fit each kind of study. The first that takes every flag given is run.
+_STUDIES = {
+    "visits": ("fit",),
+    "waves": ("chain", "transition-logit", "marginal"),
+    "bouts": ("semi-markov", "cox", "bout-criterion"),
+    "mobility": ("mover-stayer", "move-counts"),
+}
+_FITTERS = (*(name for names in _STUDIES.values() for name in names), "logistic")
+_WITHOUT_A_FIT = ("compare", "moments")
+_CHOOSING = [
+    click.Option(["--study"], type=click.Choice(list(_STUDIES)), help="The kind of study."),
+    click.Option(
+        ["--using"],
+        type=click.Choice(_FITTERS),
+        metavar="COMMAND",
+        help=f"The command that fits the model: {', '.join(_FITTERS)}.",
+    ),
+]
+
+
+class _WithAFitter(click.Command):
+    """Takes the flags of a fitting command as well as its own, so that the two cannot differ."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = list(args)
+        chooser = click.Command(None, params=[*_CHOOSING], add_help_option=False)
+        chosen = chooser.make_context(
+            None, list(args), ctx, ignore_unknown_options=True, allow_extra_args=True
+        ).params
+        names = _STUDIES.get(chosen["study"], _FITTERS)
+        if chosen["using"] and chosen["using"] not in names:
+            raise click.UsageError(f"For {chosen['study']}, use one of {', '.join(names)}.", ctx)
+        flags = {text.partition("=")[0] for text in args if text.startswith("--")}
+        group: Any = ctx.find_root().command
+        fitters = [group.get_command(ctx, n) for n in names if chosen["using"] in (None, n)]
+
+        def unknown(fitter: click.Command) -> int:
+            return len(flags - {flag for p in (*self.params, *fitter.params) for flag in p.opts})
+
+        ctx.meta["fitter"] = min(fitters, key=unknown)
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        own = super().get_params(ctx)
+        taken = [*(parameter.name for parameter in own), *_WITHOUT_A_FIT]
+        theirs = ctx.meta["fitter"].params if "fitter" in ctx.meta else []
+        return [*own, *(parameter for parameter in theirs if parameter.name not in taken)]
+
+
+@click.command("report", cls=_WithAFitter, params=[*_CHOOSING])
+@report_options.output("report.html")
+@report_options.export
+@click.option("--title", help="The page's title.")
+@click.option(
+    "--times",
+    multiple=True,
+    metavar="TIMES",
+    callback=options.number_list,
+    help="When to predict, as in '1,5,10'. Default: from the length of the records.",
+)
+@click.option("--no-checks", is_flag=True, help="Leave out the model checks, which take longest.")
+@click.option(
+    "--replicates",
+    type=click.IntRange(19),
+    help="Simulations for each check. Default: 99, or 39 where refits are slow.",
+)
+@options.seed
+@options.as_json
+@click.pass_context
+def command(
+    context: click.Context,
+    /,
+    study: str | None,
+    using: str | None,
+    output: Path,
+    export: Path | None,
+    title: str | None,
+    times: list[float],
+    no_checks: bool,
+    replicates: int | None,
+    seed: int,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Fit a model and write it up as one HTML page.
+
+    Give the flags that you would give a fitting command. The first of these that takes them all is
+    run, or the first for your --study. Add --study or --using to --help to see its flags.
+
+    \b
+      visits    fit                  states seen at any times
+      waves     chain                states seen at equal steps
+                transition-logit     ... with --formula
+                marginal             ... prevalence, with --using marginal
+      bouts     semi-markov, cox     states watched continuously
+      mobility  mover-stayer         some people never move
+                move-counts          counts of moves, with --count
+
+    \b
+    Examples:
+      sojourn report visits.csv --transitions "well<->ill,well->dead,ill->dead" \\
+        --formula "~ age + sex" --exact-entry dead -o report.html
+      sojourn report survey.xlsx --study waves --wide y1..y4 --formula "~ sex"
+      sojourn report sleep.csv --study bouts --export figures
+      sojourn report jobs.csv --study mobility --time year --state union
+    """
+    from sojourn.report.page import check_page_path
+    from sojourn.summary import Summary
+
+    fitter = context.meta["fitter"]
+    read = (p.name for p in fitter.params if getattr(p.type, "exists", False))
+    inputs = [flags[name] for name in read if flags[name]]
+    check_page_path(output, inputs)
+    if not all(0 < time < float("inf") for time in times):
+        raise click.BadParameter("they should be finite and above 0.", param_hint="--times")
+    if any(parameter.name == "seed" for parameter in fitter.params):
+        flags["seed"] = seed
+    if fitter.name == "move-counts" and flags["family"] is None:
+        flags["family"] = sj.MoveCounts().family
+    fit, extras = _fitted(context, fitter, flags, is_chosen=bool(study or using))
+    click.echo(f"Fitted by `sojourn {fitter.name}`. Building the report...", err=True)
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    report = sj.build_report(
+        fit,
+        title=title,
+        times=times or None,
+        checks=not no_checks,
+        replicates=replicates,
+        seed=seed,
+        extras=[extra for extra in extras.values() if isinstance(extra, Summary)],
+        inputs=inputs,
+        command=join(["sojourn", "report", *context.meta["typed"]]),
+    )
+    show_fit(fit, as_json, **extras | report_options.written(report, output, export))
+
+
+def _fitted(
+    context: click.Context, fitter: click.Command, flags: dict[str, Any], is_chosen: bool
+) -> tuple[Any, dict[str, Any]]:
+    """The fit that the command shows, and its answers to any further flags."""
+    try:
+        # It exits if the fit did not converge, which the report should explain.
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(click.exceptions.Exit):
+            context.invoke(fitter, **flags)
+    except sj.DataError as error:
+        if "column" not in str(error).lower() or (is_chosen and fitter.name != "mover-stayer"):
+            raise
+        hint = "For another kind of study, give --study waves, bouts or mobility. " * (
+            not is_chosen
+        )
+        raise sj.DataError(
+            f"{error}\nThe file was read as for `sojourn {fitter.name}`. {hint}"
+            "For counts of moves, name their column with --count."
+        ) from None
+    fit, extras = context.meta["shown_fit"]
+    return fit, extras

@@ -1,0 +1,39 @@
+"""Where a report goes, for the commands that write one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sojourn.cli import options
+
+export = click.option(
+    "--export",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Also write tables as CSV, Markdown and LaTeX, and figures as SVG, PNG and PDF.",
+)
+
+
+def output(default: str) -> Any:
+    return click.option(
+        "-o", "--output", type=options.OUTPUT, default=default, show_default=True, help="The page."
+    )
+
+
+def written(report: Any, path: Path, folder: Path | None) -> dict[str, Any]:
+    """Save and export the report, say so, and return the entries for JSON."""
+    report.save(path)
+    for name in dict.fromkeys(concern.name for concern in report.concerns):
+        click.echo(f"See the report: {name}.", err=True)
+    click.echo(f"Wrote {path}.", err=True)
+    files: Sequence[Path] = report.export(folder) if folder else ()
+    if files:
+        click.echo(f"Wrote {len(files)} files in {folder}.", err=True)
+    return {
+        "report": path,
+        "exported": files,
+        "concerns": [vars(concern) for concern in report.concerns],
+        "omitted": [{"name": part.name, "reason": part.reason} for part in report.omitted],
+    }

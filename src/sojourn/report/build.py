@@ -1,0 +1,181 @@
+"""From a fit to a report."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sojourn import __version__
+from sojourn.errors import ModelError, SojournWarning
+from sojourn.estimation.resampling import as_count
+from sojourn.models.bouts.cox import CoxFit
+from sojourn.models.bouts.fit import SemiMarkovFit
+from sojourn.models.bouts.mixture import ExponentialMixtureFit
+from sojourn.models.chains.fit import ChainFit
+from sojourn.models.counts.fit import MoveCountsFit
+from sojourn.models.fit import Fit
+from sojourn.models.logistic.fit import LogisticFit
+from sojourn.models.marginal.fit import MarginalFit
+from sojourn.models.mobility.fit import MixtureFit
+from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.processes.process import as_times
+from sojourn.progress import progress
+from sojourn.report.blocks import (
+    Block,
+    Blocks,
+    Concern,
+    Facts,
+    Heading,
+    Method,
+    Notes,
+    Omitted,
+    Paragraph,
+    attempted,
+    laid_out,
+)
+from sojourn.report.methods import estimation
+from sojourn.report.page import Report, check_page_path
+from sojourn.report.provenance import provenance
+from sojourn.report.studies import bouts, mobility, risks, visits, waves
+from sojourn.report.studies.study import LEVEL, Study
+from sojourn.summary import Summary
+from sojourn.wording import counted
+
+_STUDIES: dict[type, type[Study]] = {
+    MultiStateFit: visits.Visits,
+    ChainFit: waves.Chain,
+    MarginalFit: waves.Marginal,
+    SemiMarkovFit: bouts.SemiMarkov,
+    CoxFit: bouts.Cox,
+    ExponentialMixtureFit: bouts.Gaps,
+    MixtureFit: mobility.Movers,
+    MoveCountsFit: mobility.MoveCounts,
+    LogisticFit: risks.Risks,
+}
+_PROBLEMS = {"boundary": "An estimate is at its limit", "not_identified": "Not estimable"}
+
+
+def build_report(
+    fit: Fit,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    title: str | None = None,
+    times: Any = None,
+    checks: bool = True,
+    replicates: int | None = None,
+    seed: int = 0,
+    extras: Iterable[Summary] = (),
+    inputs: Sequence[str | os.PathLike[str]] = (),
+    command: str | None = None,
+) -> Report:
+    """One page on any fit: data, estimates, predictions, checks and methods; saved if given `path`.
+
+    `times` are those of the predictions; by default they follow the length of the records. Each
+    check that simulates does so `replicates` times: 99, or 39 where refits are slow (with problems,
+    or past 20,000 observations or 30 parameters). `extras` are further results to show, such as
+    `lr_test(...).summary()`. `inputs` are the files that were read, which are named on the page and
+    never written over, and `command` is what was run.
+    """
+    kind = next((study for kind, study in _STUDIES.items() if isinstance(fit, kind)), None)
+    if kind is None:
+        raise ModelError(
+            f"A report is of a fit, such as model.fit(data); not {type(fit).__name__}."
+        )
+    files = tuple(map(Path, inputs))
+    if path is not None:
+        check_page_path(Path(path), files)
+    if replicates is None:
+        replicates = 39 if fit.problems or fit.n_obs > 20_000 or fit.n_params > 30 else 99
+    study = kind(fit, None if times is None else as_times(times), as_count(replicates), seed)
+    parts: dict[str, Callable[[], Iterable[Block]]] = {
+        "Data": study.data,
+        "Estimates": study.estimates,
+    }
+    if fit.converged:
+        parts["Predictions"] = study.predictions
+        if checks:
+            parts["Model checks"] = lambda: _checks(study)
+    sections = _computed(parts, said=[*fit.notes, *(problem.message for problem in fit.problems)])
+    found = [block for blocks in sections.values() for block in blocks]
+    further = (extra for extra in extras if Heading(extra.title) not in found)
+    sections["Further results"] = [block for extra in further for block in laid_out(extra)]
+    done = dict.fromkeys(block.text for block in found if isinstance(block, Method))
+    methods = [
+        f"{study.model_in_words()} {estimation(fit, study.criterion, study.limits)}",
+        " ".join([*done, f"The analysis used sojourn {__version__}."]),
+    ]
+    asked = {"title": title, "times": times, "checks": checks, "replicates": replicates}
+    sections = {
+        "Summary": list(_summary(fit, found)),
+        **{
+            name: shown
+            for name, blocks in sections.items()
+            if (shown := [block for block in blocks if _is_in_place(block)])
+        },
+        "Methods": [Paragraph(text) for text in methods],
+        "Reproducing this report": list(provenance(fit, asked | {"seed": seed}, files, command)),
+    }
+    about = [fit.title] * bool(title) + [file.name for file in files[:1]]
+    about.append(f"{counted(fit.n_subjects, 'subject')}, {fit.n_obs:,} {fit.sample.unit}")
+    report = Report(title or fit.title, " · ".join(about), sections, files)
+    for omitted in report.omitted:
+        if omitted.is_fault:
+            warnings.warn(f"{omitted.name}: left out. {omitted.reason}", SojournWarning, 2)
+    if path is not None:
+        report.save(path)
+    return report
+
+
+def _is_in_place(block: Block) -> bool:
+    return not isinstance(block, Concern | Method) and block != Notes(())
+
+
+def _checks(study: Study) -> Blocks:
+    study.fit.fitted_from("Checking the model")
+    yield from study.checks()
+
+
+def _computed(
+    parts: dict[str, Callable[[], Iterable[Block]]], said: list[str]
+) -> dict[str, list[Block]]:
+    """Each part's blocks, then as notes any warnings from it that are not yet `said`."""
+    sections: dict[str, list[Block]] = {name: [] for name in parts}
+    with progress("Building the report", "parts") as advance:
+        for name, make in parts.items():
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", SojournWarning)
+                for block in attempted(name, make):
+                    sections[name].append(block)
+                    advance()
+            ours = (str(w.message) for w in caught if issubclass(w.category, SojournWarning))
+            if new := tuple(text for text in dict.fromkeys(ours) if text not in said):
+                sections[name].append(Notes(new))
+    return sections
+
+
+def _summary(fit: Fit, found: list[Block]) -> Blocks:
+    yield Facts.of(fit.summary().facts)
+    if not fit.converged:
+        text = "These are not the best estimates, so nothing is predicted or checked from them."
+        yield Concern("The fit did not converge", text)
+    said: set[str] = set()  # many problems share a remedy
+    for problem in fit.problems:
+        name = _PROBLEMS.get(problem.kind, problem.kind.replace("_", " ").capitalize())
+        first, *rest = re.split(r"(?<=\.) (?=[A-Z])", problem.message)
+        yield Concern(name, " ".join([first, *(text for text in rest if text not in said)]))
+        said.update(rest)
+    if fit.converged and not fit.problems:
+        yield Paragraph("The fit converged, and no estimate is at a limit or unidentified.")
+    yield from (concerns := [block for block in found if isinstance(block, Concern)])
+    if concerns:
+        yield Paragraph(
+            f"A check is flagged at the {LEVEL:.0%} level, so a true model sometimes fails one of "
+            "several. In a large study even a slight departure is flagged: judge its size under "
+            "Model checks."
+        )
+    if fit.sample.dropped:
+        yield Notes(fit.sample.dropped)
+    if omitted := [block.name for block in found if isinstance(block, Omitted)]:
+        yield Paragraph(f"Not shown, for reasons given in place: {'; '.join(omitted)}.")

@@ -1,0 +1,81 @@
+"""The sentences of the methods paragraph that all models share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
+from sojourn.estimation.weights import Frequency
+from sojourn.models.equations import Equation
+from sojourn.models.fit import Fit
+from sojourn.models.records import weight_column
+from sojourn.report.tables import label
+from sojourn.wording import counted, listed
+
+_MOST = 20  # names in one sentence
+
+
+def named(items: Iterable[object]) -> str:
+    """States or transitions in a sentence, where a bare label could pass for a word or number."""
+    return listed((f"“{label(item)}”" for item in items), _MOST)
+
+
+def regressions(equations: Sequence[Equation], what: str) -> str:
+    """Which terms the equations have. `what` is the singular for one, as in "log rate"."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for equation in equations:
+        if equation.encoder.columns:
+            terms = tuple(term for term in equation.encoder.terms if term not in ("1", "Intercept"))
+            groups.setdefault(terms, []).append(equation.name)
+    sentences = []
+    for terms, names in groups.items():
+        if len(names) == len(equations):
+            subject = f"{'Each' if len(names) > 1 else 'The'} {what}"
+        else:
+            subject = f"The {what} of {'each of ' * (len(names) > 1)}{named(names)}"
+        sentences.append(f"{subject} was modelled with terms for {listed(terms, _MOST)}.")
+    return " ".join(sentences)
+
+
+def joined(*sentences: Any) -> str:
+    """Those that are not empty or false."""
+    return " ".join(filter(None, sentences))
+
+
+def estimation(fit: Fit, criterion: str, limits: str) -> str:
+    """How the estimates and their limits were found."""
+    estimate, options = fit.estimate, {} if fit.source is None else fit.source.options
+    weights, equal = weight_column(fit), options.get("equal")
+
+    def with_status(*kinds: str) -> list[str]:
+        return [k for k, own in zip(estimate.keys, estimate.status, strict=True) if own in kinds]
+
+    if isinstance(options.get("weights"), Frequency):
+        weighting = ", with frequency weights"
+    else:
+        weighting = f", with the sampling weights “{weights}”" * bool(weights)
+    fixed, edge = with_status(FIXED), with_status(LOW, HIGH)
+    lost = with_status(UNIDENTIFIED, DROPPED)
+    return joined(
+        f"The model had {counted(fit.n_params, 'free parameter')} and was fitted to {fit.n_obs:,} "
+        f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by {criterion}{weighting}.",
+        fit.source is None and "The saved fit does not record any weights or equality constraints.",
+        not fit.converged and "The fit did not converge.",
+        fit.sample.dropped and "Some rows were left out, as listed under Data.",
+        equal and f"Parameters were constrained to be equal within {_groups(equal)}.",
+        fixed and f"Values were held fixed for {named(fixed)}.",
+        "Standard errors came from the observed information."
+        if estimate.n_clusters is None
+        else f"Standard errors were sandwich estimates over {estimate.n_clusters:,} independent "
+        f"clusters, with a small-sample correction and t quantiles on {estimate.df:,} degrees of "
+        "freedom.",
+        limits,
+        edge and f"Estimates on a boundary ({named(edge)}) have one-sided limits.",
+        lost and f"The data did not identify {named(lost)}.",
+    )
+
+
+def _groups(equal: Any) -> str:
+    groups = [equal] if isinstance(equal, str) else list(equal)
+    if all(isinstance(key, str) and "*" not in key for key in groups):
+        groups = [groups]
+    return "; and within ".join(named([g] if isinstance(g, str) else g) for g in groups)

@@ -1,0 +1,1 @@
+"""What the report shows for each kind of study."""

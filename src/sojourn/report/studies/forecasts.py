@@ -1,0 +1,109 @@
+"""Predictions for any model of states, averaged over the study's subjects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from sojourn.errors import ModelError
+from sojourn.report.blocks import Blocks, Method, Paragraph, attempted, drawn
+from sojourn.report.methods import joined
+from sojourn.report.plots import style
+from sojourn.report.plots.predictions import plot_prediction
+from sojourn.report.tables import Table
+
+_MOST_STARTS = 4
+_POINTS = 40  # of a curve
+_STAYS = 5  # mean stays, after which a process has settled
+
+
+def sampled(count: int, most: int, seed: int) -> tuple[np.ndarray, str]:
+    """The positions of the subjects to average over, and words for how many."""
+    if count <= most:
+        return np.arange(count), f"the {count:,}"
+    chosen = np.random.default_rng(seed).choice(count, most, replace=False)
+    return np.sort(chosen), f"a random {most:,} of the {count:,}"
+
+
+def default_times(lengths: np.ndarray, changes: int, step: float | None) -> np.ndarray:
+    """About three round times, within most of the records whose `lengths` are given."""
+    lengths = lengths[lengths > 0]
+    reach = min(np.quantile(lengths, 0.9), _STAYS * lengths.sum() / max(changes, 1))
+    if step:
+        ticks = MaxNLocator(4, integer=True, steps=[1, 2, 5]).tick_values(1, max(reach / step, 2))
+        return step * np.union1d(1, ticks[(ticks >= 1) & (ticks <= reach / step + 1e-6)])
+    ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5]).tick_values(0, reach)
+    return np.asarray(ticks[(ticks > 0) & (ticks <= reach * (1 + 1e-6))].round(12))
+
+
+def saved_times(fit: Any, times: np.ndarray | None) -> np.ndarray:
+    """The times for a fit without its data, which must then need no covariates."""
+    if fit.process_columns or times is None:
+        raise ModelError(
+            "This fit does not hold its subjects in memory, so there is nobody to average over. "
+            "Use its predict method, or without covariates give the times."
+        )
+    return times
+
+
+def forecasts(
+    fit: Any,
+    times: np.ndarray,
+    seen: np.ndarray,
+    whom: str,
+    step: float | None = None,
+    **people: Any,
+) -> Blocks:
+    """`seen` counts how often each state was seen, and `people` are arguments of `predict`."""
+    left = [s for s, state in enumerate(fit.states) if state not in fit.absorbing_states]
+    starts = [fit.states[s] for s in sorted(sorted(left, key=lambda s: -seen[s])[:_MOST_STARTS])]
+    times = np.unique(times)
+    if not (np.isfinite(times).all() and times[-1] > 0):
+        raise ModelError("The times of the predictions should be finite, and not all 0.")
+    grid = np.linspace(0, times[-1], _POINTS + 1)
+    grid = np.union1d(np.rint(grid / step) * step if step else grid, times)
+    unit = getattr(fit, "time_unit", None) or "the data's units"
+
+    def predicted(quantity: str, at: np.ndarray) -> pd.DataFrame:
+        tables = {
+            s: fit.predict(quantity, times=at, start=s, average=True, **people) for s in starts
+        }
+        return pd.concat(tables, names=["from", None]).reset_index(level=0).reset_index(drop=True)
+
+    curves = predicted("occupancy", grid)
+    yield Paragraph(
+        joined(
+            f"Time is counted from the start, in {unit}.",
+            whom,
+            len(starts) < len(left) and f"The starts are the {len(starts)} commonest states.",
+        )
+    )
+    caption = "Chance of being in each state. The bands are pointwise 95% limits."
+    yield from drawn(caption, _plot_starts, curves, f"time, in {unit}")
+    table = curves[curves["time"].isin(times)]
+    yield Table("Chance of being in each state, with 95% limits", table, across="time")
+    caption = "Expected time spent in each state so far, with 95% limits"
+    yield from attempted(
+        "Time in each state", lambda: [Table(caption, predicted("time_in_state", times), "time")]
+    )
+    yield Method(joined("State probabilities were predicted from the fitted model.", whom))
+
+
+def _plot_starts(curves: pd.DataFrame, xlabel: str) -> Any:
+    groups, states = list(curves.groupby("from", sort=False)), curves["state"].unique()
+    columns, rows = min(len(groups), 2), -(-len(groups) // 2)
+    lines = sum(style.text(state).count("\n") + 1 for state in states)
+    figure = style.new_figure((8.0, max(0.9 + 2.4 * rows, 0.5 + 0.2 * min(lines, 36))))
+    for place, (start, table) in enumerate(groups, 1):
+        ax = plot_prediction(table, figure.add_subplot(rows, columns, place))
+        handles = ax.get_legend().legend_handles
+        ax.get_legend().remove()
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.set(xlabel="", ylabel="", ylim=(0, 1.02), xlim=(0, None))
+        ax.set_title(style.text(f"From {start}", 30, 2), loc="left", fontsize="medium")
+    figure.supxlabel(xlabel, fontsize="medium")
+    figure.supylabel("probability", fontsize="medium")
+    style.legend(figure, handles, states, loc="outside right upper", ncols=-(-lines // 36))
+    style.finish(figure)
+    return ax

@@ -1,0 +1,143 @@
+"""The report on movers and stayers, and on counts of moves."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.mobility.counts import count_fit_test, rank_count_families
+from sojourn.checks.mobility.diagonal import diagonal_table
+from sojourn.checks.mobility.stayers import stayers_test
+from sojourn.models.mobility.model import RateFrailty
+from sojourn.report.blocks import Blocks, Concern, Heading, Method, attempted, drawn
+from sojourn.report.methods import joined, named, regressions
+from sojourn.report.plots.mobility import plot_counts, plot_diagonal
+from sojourn.report.studies.panels import Panels, against_simulations
+from sojourn.report.studies.study import Study
+from sojourn.report.tables import Table
+from sojourn.summary import Summary
+
+_CLEARLY_BETTER = 6.0  # in AIC
+
+
+class Movers(Panels):
+    @property
+    def step(self) -> float | None:
+        return getattr(self.fit.motion, "step", None)
+
+    def model_in_words(self) -> str:
+        fit, model = self.fit, self.fit.model
+        if self.step:
+            motion = f"a first-order Markov chain at waves {self.step:g} apart"
+        else:
+            moves = named(fit.motion.transitions)
+            motion = f"a continuous-time Markov process with the transitions {moves}"
+        if isinstance(model, RateFrailty):
+            kind = (
+                f"We fitted {motion}. One unobserved factor with mean 1 ({fit.mixing.law.title}) "
+                "multiplied all of a subject's rates."
+            )
+        elif model.stayers is None:
+            kind = f"We fitted {motion}."
+        elif model.generalised:
+            kind = (
+                "We fitted a generalised mover-stayer model, in which each subject had a chance of "
+                f"never leaving each state, and otherwise followed {motion}."
+            )
+        else:
+            kind = (
+                "We fitted a mover-stayer model, in which a share of those first seen in each "
+                f"state never leave it, and the rest follow {motion}."
+            )
+        return joined(
+            kind,
+            "The likelihood was conditional on each subject's first state.",
+            fit.exact_states and f"Entry to {named(fit.exact_states)} was taken as exactly timed.",
+            regressions(fit.move_equations, "log odds of a move" if self.step else "log rate"),
+            *(regressions([e], "log odds of being a stayer") for e in fit.class_equations),
+        )
+
+    def checks(self) -> Blocks:
+        if self.fit.class_equations:
+            has_terms = any(equation.encoder.columns for equation in self.fit.class_equations)
+            replicates = self.replicates if has_terms else None
+            null = "a parametric bootstrap" if has_terms else "a mixture of chi-squares"
+            yield from self.tested(
+                "The test against the Markov model",
+                partial(stayers_test, self.fit, replicates=replicates, seed=self.seed),
+                f"The model was tested against the Markov model by likelihood ratio, with {null} "
+                "as the null distribution.",
+                None,
+            )
+        yield from attempted("The share in their first state", self._diagonal)
+        yield from against_simulations(self)
+        yield from self.terms()
+
+    def _diagonal(self) -> Blocks:
+        table = diagonal_table(self.spelled(self.observed), {"fitted": self.fit})
+        caption = "The share in their first state"
+        yield Heading(caption)
+        yield from drawn(
+            f"{caption}. Where subjects differ, a Markov model falls below the observed points.",
+            plot_diagonal,
+            table,
+        )
+        yield Table(f"{caption}: observed with 95% limits, and under each model", table)
+        yield Method("The observed and fitted shares in their first state were compared over time.")
+
+
+class MoveCounts(Study):
+    def model_in_words(self) -> str:
+        counts = self.observed
+        return joined(
+            "We modelled the number of moves that each subject made with this distribution: "
+            f"{self.fit.model.entry.title}.",
+            counts is not None
+            and np.ptp(counts.times) > 0
+            and "Each subject's time at risk was allowed for.",
+            counts is not None and counts.is_open.any() and "Open classes were right-censored.",
+        )
+
+    def description(self) -> Summary:
+        counts = self.observed
+        facts = {
+            "subjects": self.fit.n_subjects,
+            "moves" + ", at least" * bool(counts.is_open.any()): int(counts.copies @ counts.moves),
+            "never moved": int(counts.copies @ (counts.moves == 0)),
+            "total exposure": float(counts.copies @ counts.times),
+        }
+        return Summary("", facts)
+
+    def predictions(self) -> Blocks:
+        times = self.times
+        if times is None:
+            usual = 1.0 if self.observed is None else np.median(self.observed.times)
+            times = float(f"{usual:.2g}") * np.array([1, 2, 5])
+        caption = "Chance of each number of moves in a time at risk, with 95% limits"
+        yield Table(caption, self.fit.predict("counts", times=times), across="time")
+
+    def checks(self) -> Blocks:
+        yield from self.tested(
+            "The test of fit",
+            partial(count_fit_test, self.fit),
+            "Fit was tested by Pearson's chi-square, with classes pooled to expect at least 5.",
+            "The counts differ from what this distribution expects. Try one with a lower AIC from "
+            "the table under Model checks.",
+        )
+        yield from drawn("Observed and expected counts.", plot_counts, self.fit)
+        yield from attempted("Other distributions", self._ranking)
+
+    def _ranking(self) -> Blocks:
+        options = {name: self.fit.source.options[name] for name in ("weights", "cluster")}
+        table: pd.DataFrame = rank_count_families(self.observed, **options)
+        best = table["fit"].iloc[0]
+        yield Heading("Other distributions")
+        yield Table(
+            "Distributions for these counts, from the lowest AIC", table.drop(columns="fit")
+        )
+        yield Method(f"AIC was compared between {len(table)} distributions.")
+        if (gain := self.fit.aic - best.aic) > _CLEARLY_BETTER:
+            family = f"the family {best.model.family}" + " with stayers" * best.model.stayers
+            yield Concern(
+                "Another distribution fits better", f"AIC is {gain:.1f} lower for {family}."
+            )

@@ -1,0 +1,148 @@
+"""What the reports on all panels share: visits, waves, and movers and stayers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.influence import influence
+from sojourn.checks.visits.pearson import pearson_test
+from sojourn.checks.visits.prevalence import prevalence_check, survival_check
+from sojourn.data.panel import Panel
+from sojourn.estimation.weights import Frequency
+from sojourn.models.records import fitted_panel, rebuilt
+from sojourn.models.states import ABSENT
+from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn
+from sojourn.report.methods import joined
+from sojourn.report.plots import fit_checks
+from sojourn.report.studies.forecasts import default_times, forecasts, sampled, saved_times
+from sojourn.report.studies.study import Study, judged
+from sojourn.report.tables import Table
+from sojourn.summary import Summary
+from sojourn.wording import listed
+
+_MOST_PEOPLE = 2000
+_MOST_COPIED = 1_000_000  # observations that frequency weights stand for
+_CAPTIONS = {
+    "Spacing": "Visits, and the time between them",
+    "Consecutive states": "How often each state was followed by each at the next visit",
+}
+
+
+class Panels(Study):
+    def spelled(self, panel: Panel) -> Panel | None:
+        """The panel with the model's order and spelling of states; None if it has measurements."""
+        model = self.fit.model
+        if hasattr(getattr(model, "hidden", None), "outcomes"):
+            return None
+        names = (*self.fit.states, *getattr(model, "censored", ()))
+        states = pd.Categorical.from_codes(panel.codes_in(names)[0], pd.Index(names))
+        return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
+
+    def description(self) -> Summary | None:
+        fit, panel = self.fit, self.observed
+        if not isinstance(panel, Panel):
+            return None
+        notes = [note for note in panel.notes if note not in fit.notes]
+        if isinstance(weights := fit.source.options["weights"], Frequency):
+            if fit.n_obs > _MOST_COPIED:
+                return None
+            panel = fitted_panel(fit, "The description")
+        elif weights is not None:
+            notes.append("The counts above are not weighted.")
+        if (spelled := self.spelled(panel)) is None:
+            seen = np.where(fit.seen_states(panel) == ABSENT, None, "seen")
+            found = rebuilt(panel, np.arange(len(panel)), {panel.state: seen}).describe()
+        else:
+            found = spelled.describe()
+        tables = [(_CAPTIONS.get(name, name), table) for name, table in found.tables.items()]
+        return Summary("", found.facts, dict(tables[: 1 if spelled is None else None]), notes=notes)
+
+    def predictions(self) -> Blocks:
+        fit, panel, size = self.fit, self.observed, len(self.fit.states)
+        if not isinstance(panel, Panel):
+            return forecasts(fit, saved_times(fit, self.times), np.zeros(size), "", self.step)
+        visits = fit.usable_visits(panel)
+        codes, continues = fit.seen_states(panel)[visits], np.diff(panel.subject[visits]) == 0
+        firsts, lasts = visits[np.append(True, ~continues)], visits[np.append(~continues, True)]
+        times, lengths = self.times, panel.times[lasts] - panel.times[firsts]
+        if times is None:
+            changes = np.count_nonzero(np.diff(codes)[continues])
+            times = default_times(lengths, changes, self.step)
+        firsts = firsts[lengths > 0]
+        chosen, how_many = sampled(len(firsts), _MOST_PEOPLE, self.seed)
+        clocks = fit.advancing_columns or tuple(getattr(getattr(fit, "timing", 0), "clocks", ()))
+        whom = ""
+        if fit.process_columns or getattr(fit.model, "cuts", ()):
+            whom = joined(
+                f"Predictions are averages over {how_many} subjects seen more than once, as if "
+                "each were in the starting state at their first visit.",
+                fit.process_columns
+                and "Covariates keep their values from that visit"
+                + f", except {listed(clocks)}, advancing with time" * bool(clocks)
+                + ".",
+            )
+        else:
+            chosen = chosen[:1]
+        seen, people = (
+            np.bincount(codes[codes >= 0], minlength=size),
+            rebuilt(panel, firsts[chosen]),
+        )
+        weights = {} if whom else {"weights": 1.0}
+        return forecasts(fit, times, seen, whom, newdata=people, step=self.step, **weights)
+
+    @property
+    def step(self) -> float | None:
+        """The time between waves, or None in continuous time."""
+        return getattr(self.fit, "step", None)
+
+    def pearson(self, remedy: str) -> Blocks:
+        return attempted("The test of fit", self._pearson, remedy)
+
+    def _pearson(self, remedy: str) -> Blocks:
+        test = pearson_test(self.fit, replicates=self.replicates, seed=self.seed)
+        method = (
+            "Observed and expected moves were compared by a Pearson-type statistic, with a p-value "
+            f"from a parametric bootstrap of up to {self.replicates} refits."
+        )
+        for block in judged(test, method, remedy):
+            if isinstance(block, Table):
+                worst = block.frame.sort_values("residual", key=abs, ascending=False).head(8)
+                block = Table("The moves that are furthest from what the model expects", worst)
+            yield block
+        caption = "Residuals of the moves between visits. Most should lie in the grey band."
+        yield from drawn(caption, fit_checks.plot_residuals, test)
+
+    def influence(self) -> Blocks:
+        return attempted("Influential subjects", self._influence)
+
+    def _influence(self) -> Blocks:
+        table = influence(self.fit).head(5)
+        yield Heading("Influential subjects")
+        caption = "The most influential subjects. The shift is in standard errors of the parameter"
+        yield Table(caption, table.astype({table.columns[0]: str}))
+
+
+def against_simulations(study: Study, has_states: bool = True) -> Blocks:
+    """Prevalence, and survival if some state is absorbing, beside data simulated from the fit."""
+    if has_states:
+        yield from attempted("Observed prevalence", _banded, study, "prevalence", prevalence_check)
+    if study.fit.absorbing_states:
+        yield from attempted("Observed survival", _banded, study, "survival", survival_check)
+
+
+def _banded(study: Study, name: str, check: Any) -> Blocks:
+    table = check(study.fit, replicates=study.replicates, seed=study.seed)
+    outside = table["observed"].clip(table["lower"], table["upper"]) - table["observed"]
+    yield Heading(f"Observed {name} against the model")
+    yield Paragraph(
+        f"{(outside.abs() > 1e-9).sum()} of {len(table)} points lie outside the band, which holds "
+        f"95% of {study.replicates} data sets simulated from the fit. Neighbouring points are "
+        "correlated, so look for long runs outside it."
+    )
+    caption = f"Observed {name}. Dots are the data, and lines with bands the model."
+    yield from drawn(caption, getattr(fit_checks, f"plot_{name}"), table)
+    yield Method(
+        f"Observed {name} was compared with that in {study.replicates} data sets simulated from "
+        "the fit."
+    )
