@@ -14,7 +14,7 @@ RATES = {"0->1": 0.4, "1->0": 0.3, "1->2": 0.15}
 Q = np.array([[-0.4, 0.4, 0], [0.3, -0.45, 0.15], [0, 0, 0]])
 LOG_RATES = {f"{move}:Intercept": np.log(rate) for move, rate in RATES.items()}
 VARIANCE = 0.8
-# Under the null most fits end on a boundary, where the default restarts would take most of the time.
+# Under the null most fits end on a boundary, where the default restarts would take most time.
 ONE_CLIMB = sj.Control(restarts=0)
 
 

@@ -99,6 +99,21 @@ def test_the_process_of_a_population():
     assert (visits["state"] == "a").mean() == pytest.approx(expected, abs=0.012)
 
 
+@pytest.mark.parametrize("time", [0.3, 1, 3])
+def test_a_mixture_recovers_a_progressive_matrix(time):
+    per_move = 0.6 * np.eye(8) + 0.4 * np.eye(8, k=1)  # which has too few eigenvectors
+    per_move[-1, -1] = 1
+    law = sj.CountLaw("poisson_mixture", rates=[0.1, 1, 5], weights=[0.3, 0.5, 0.2])
+    found = law.per_move_matrix(law.population_matrix(per_move, time), time)
+    np.testing.assert_allclose(found, per_move, atol=1e-9)
+
+
+def test_a_progressive_matrix_whose_diagonal_differs_by_rounding():
+    per_move = [[0.3, 0.7, 0], [0, 0.3 + 2e-16, 0.7 - 2e-16], [0, 0, 1]]
+    found = sj.CountLaw("poisson", mean=4).population_matrix(per_move, 2).iloc[0, :2]
+    np.testing.assert_allclose(found, stats.poisson.pmf([0, 1], 4 * 2 * 0.7), rtol=1e-10)
+
+
 def test_every_form_of_input_gives_one_answer(tmp_path):
     model, table = sj.MoveCounts("polya_aeppli"), pd.Series(COUNTS).value_counts()
     frame = pd.DataFrame({"k": table.index, "people": table.to_numpy()})
@@ -119,10 +134,25 @@ def test_every_form_of_input_gives_one_answer(tmp_path):
         np.testing.assert_allclose(fit.cov, plain.cov, rtol=1e-4)
         np.testing.assert_allclose(fit.frequencies(), plain.frequencies(), rtol=1e-5)
     assert model.loglik(usual, plain.params) == pytest.approx(plain.loglik)
-    with pytest.warns(sj.SojournWarning, match="value_counts"):
-        sj.Counts(table)
     with pytest.warns(sj.SojournWarning, match="Left out 1 row with a missing value: row 60"):
         assert model.fit([*COUNTS, None]).loglik == pytest.approx(plain.loglik)
+
+
+def test_a_frequency_table_is_never_read_as_subjects():
+    table = pd.Series(COUNTS, name="jobs").value_counts()
+    for series in (table, table.sort_index(), table.rename_axis(None)):
+        with pytest.raises(sj.DataError, match="value_counts"):
+            sj.Counts(series)
+    frame = table.reset_index()
+    for count in (None, "jobs"):
+        with pytest.raises(sj.DataError, match="count='jobs' and frequency='count'"):
+            sj.Counts(frame, count=count)
+    with pytest.raises(sj.DataError, match="count='moves' and frequency='n'"):
+        sj.Counts(pd.DataFrame({"moves": ["0", "1", "2", "3+"], "n": [90, 30, 12, 7]}))
+    assert sj.Counts(frame, frequency="count").copies.sum() == len(COUNTS)
+    people = pd.DataFrame({"id": range(5), "age": [31, 45, 28, 60, 52], "count": [2, 1, 1, 4, 3]})
+    for data in (people, people["count"]):
+        assert sj.Counts(data).moves.tolist() == [2, 1, 1, 4, 3]
 
 
 def test_an_open_class_and_the_unit_of_exposure():

@@ -52,6 +52,12 @@ def test_discrete_model(name):
     test = sj.stayers_test(fit)
     assert_close(test.statistic, values["lr"], 4 * tolerance["loglik_abs"])
     assert_close(test.details["Markov log-likelihood"], values["markov_loglik"], 1e-6)
+    if "markov_matrix" in values:
+        markov = sj.MoverStayer(stayers=None)
+        with pytest.warns(sj.SojournWarning) if zeros.any() else contextlib.nullcontext():
+            assert_close(markov.fit(panel).movers, values["markov_matrix"], near)
+    if "transition_counts" in values:
+        assert_close(panel.transition_counts(), values["transition_counts"])
     if "lr_p_chibar" in values:
         assert_close(test.pvalue, values["lr_p_chibar"], rtol=1e-5)
     if "se_stayers" in values:

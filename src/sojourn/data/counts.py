@@ -1,7 +1,8 @@
 """Counts of moves: one for each subject, or a frequency table."""
 
+import contextlib
 import os
-import warnings
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from sojourn.data import columns
 from sojourn.data.files import read_table
 from sojourn.data.table import Table, as_frame
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted, quoted
 
 _USUAL = {
@@ -20,6 +21,8 @@ _USUAL = {
     "exposure": ("exposure",),
     "or_more": ("or_more",),
 }
+_ID = re.compile(r"(^|[\W_])(id|subject|person|row|index|unnamed)($|[\W_])|^$")
+_MOST_CLASSES = 200  # rows of what may be a frequency table
 _OPEN = r"^\s*(?:(?:>=|≥)\s*(\d+)|(\d+)\s*(?:\+|or more))\s*$"
 
 
@@ -46,6 +49,7 @@ class Counts:
         table = Table(_frame(data))
         given = {"count": count, "frequency": frequency, "exposure": exposure, "or_more": or_more}
         names = _chosen(table, given)
+        _refuse_tabulated(table, names, count is not None)
         self.count, self.frequency = names["count"], names.get("frequency")
         self.notes = [
             f"The column {name!r} is read as the "
@@ -110,12 +114,11 @@ def _frame(data: Any) -> pd.DataFrame:
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         return as_frame(data)
     if isinstance(data, pd.Series):
-        if _looks_tabulated(data):
-            message = (
-                "This Series is read as one count for each subject. If it came from "
-                "value_counts(), pass dict(series), which is read as a frequency table."
+        if _from_value_counts(data):
+            raise DataError(
+                "This Series may have come from value_counts(). If it is a frequency table, pass "
+                "dict(series); if it has a count for each subject, pass list(series)."
             )
-            warnings.warn(message, SojournWarning, stacklevel=4)
         return data.to_frame("count")
     try:
         cells: Any = data if hasattr(data, "__array__") else np.array(list(data), dtype=object)
@@ -129,10 +132,48 @@ def _frame(data: Any) -> pd.DataFrame:
     return pd.DataFrame({"count": pd.Series(cells).infer_objects()})
 
 
-def _looks_tabulated(series: pd.Series) -> bool:
-    if series.name != "count" or series.dtype.kind != "i" or not 1 < len(series) <= 200:
+def _from_value_counts(series: pd.Series) -> bool:
+    index = series.index
+    if series.name != "count" or series.dtype.kind != "i" or len(series) < 2:
         return False
-    return bool(series.min() > 0 and series.index.dtype.kind in "if" and series.index.is_unique)
+    # A column of a frame keeps the numbers of its rows, and `value_counts` has no zeros.
+    is_plain = index.name is None and index.is_monotonic_increasing and index[-1] == len(index) - 1
+    falls = series.is_monotonic_decreasing and series.iloc[0] > 3 * series.iloc[-1]
+    is_numbered = index.dtype.kind in "if" and index.is_unique and index.min() <= 1
+    return bool(is_numbered and series.min() > 0 and (falls or not is_plain))
+
+
+def _refuse_tabulated(table: Table, names: dict[str, str], named: bool) -> None:
+    """Refuse a frequency table that would be read as a row for each subject."""
+    if "frequency" in names or not 3 <= len(table) <= _MOST_CLASSES:
+        return
+    whole = {}
+    for name in table.names:
+        with contextlib.suppress(DataError):
+            values = _with_open_classes(table, name)[0]
+            if (values[~np.isnan(values)] % 1 == 0).all() and (values > 0).any():
+                whole[name] = values[~np.isnan(values)]
+
+    def lists_counts(name: str) -> bool:
+        values = whole[name]
+        return len(np.unique(values)) == len(values) and values.min() in (0, 1)
+
+    count = names["count"]
+    others = [n for n in whole if n not in names.values() and not _ID.search(n.casefold())]
+    if count not in whole:
+        return
+    if lists_counts(count) and np.isin([1, 2], whole[count]).all():
+        pairs = [(count, name) for name in others if whole[name].sum() > 4 * len(table)]
+    else:  # a column called 'count' often holds the frequencies
+        pairs = [(name, count) for name in others if lists_counts(name) and not named]
+    if pairs:
+        moves, people = pairs[0]
+        other = people if moves == count else moves
+        raise DataError(
+            f"This looks like a frequency table, with the number of moves in {moves!r} and of "
+            f"subjects in {people!r}. If so, give count={moves!r} and frequency={people!r} "
+            f"(--count and --frequency). If each row is a subject, remove {other!r}."
+        )
 
 
 def _chosen(table: Table, given: dict[str, str | None]) -> dict[str, str]:

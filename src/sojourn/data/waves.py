@@ -47,6 +47,12 @@ class Waves:
         step, slack = (stated, _STATED * stated) if stated else _usual_step(panel, gaps)
         if not np.ptp(panel.times) < _MOST_STEPS * step:
             raise DataError(f"The times span too many steps of {step:g}. Check {panel.time!r}.")
+        notes = [f"One step is {step_text(step, panel.time_unit)}."] * (step != 1)
+        elapsed = (panel.times - panel.times.min()) / step
+        number = elapsed.astype(np.int64)
+        # Most panels lie exactly on one grid, and need no rounding.
+        if (number == elapsed).all() and 2 * np.count_nonzero(gaps == step) >= len(gaps):
+            return cls(panel, step, number, tuple(notes))
         steps = np.rint(gaps / step)
         stray = np.abs(gaps - steps * step)
         _refuse_uneven(panel, within, gaps, steps, stray > slack, step, bool(stated))
@@ -54,10 +60,8 @@ class Waves:
         opens = np.flatnonzero(np.append(True, ~within))
         moves = np.zeros(len(panel), dtype=np.int64)
         moves[1:][within] = steps
-        number = np.cumsum(moves)
-        first = np.rint((panel.times[opens] - panel.times.min()) / step).astype(np.int64)
+        number, first = np.cumsum(moves), np.rint(elapsed[opens]).astype(np.int64)
         number += np.repeat(first - number[opens], np.diff(opens, append=len(panel)))
-        notes = [f"One step is {step_text(step, panel.time_unit)}."] * (step != 1)
         if stated and (moved := int((stray > _ROUNDING * step).sum())):
             notes.append(f"Rounded {counted(moved, 'gap')} between visits to whole steps.")
         return cls(panel, step, number, tuple(notes))
@@ -77,14 +81,24 @@ class Waves:
         """Whether each visit is exactly one step after the same subject's last."""
         return np.append(False, np.diff(self.number) == 1) & ~self.opens
 
+    def linked(self, seen: np.ndarray) -> np.ndarray:
+        """Whether each visit and the wave just before it are both `seen`."""
+        return np.asarray(self.follows & seen & np.append(False, seen[:-1]))
+
     def depth(self, seen: np.ndarray) -> np.ndarray:
         """How many waves in a row just before each `seen` visit are seen too; 0 if it is not.
 
         Visit i ends a transition of order r where `depth[i] >= r`, from visits `i - r ... i - 1`.
         """
-        linked = self.follows & seen & np.append(False, seen[:-1])
         visits = np.arange(len(seen))
-        return np.asarray(visits - np.maximum.accumulate(np.where(linked, 0, visits)))
+        return np.asarray(visits - np.maximum.accumulate(np.where(self.linked(seen), 0, visits)))
+
+
+def thinned(values: np.ndarray, most: int) -> np.ndarray:
+    """A fixed random sample, in order. Every k-th visit could be the same wave of each subject."""
+    stride = 1 + len(values) // most
+    count = len(values) // stride
+    return values[stride * np.arange(count) + np.random.default_rng(0).integers(stride, size=count)]
 
 
 def as_step(step: Any) -> float | None:
@@ -106,7 +120,7 @@ def step_text(step: float, unit: str | None) -> str:
 
 def _usual_step(panel: Panel, gaps: np.ndarray) -> tuple[float, float]:
     """The commonest gap (the shortest of equals), and how far from its multiples a gap may be."""
-    sample = np.sort(gaps[:: 1 + len(gaps) // 100_000])
+    sample = np.sort(thinned(gaps, 50_000))
     lengths = np.unique(sample)
     day = 1 / DAYS_IN[panel.time_unit] if panel.origin is not None and panel.time_unit else np.nan
     month = DAYS_IN["months"] * day

@@ -33,6 +33,7 @@ def count_fit_test(fit: MoveCountsFit) -> TestResult:
         {"moves": [*names, f"{starts[-1]}+"], "observed": observed, "expected": expected}
     )
     statistic = float(((observed - expected) ** 2 / expected).sum())
+    statistic = statistic if len(starts) > 1 else np.nan
     df = max(len(starts) - 1 - fit.n_params, 0)
     pvalue, notes = chi_square_tail(statistic, df), []
     if not df:

@@ -12,7 +12,7 @@ from sojourn.data import columns
 from sojourn.data.design import missing
 from sojourn.data.graph import reachable
 from sojourn.data.panel import Panel, as_panel
-from sojourn.data.waves import Waves
+from sojourn.data.waves import Waves, thinned
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.models.mobility.fit import MixtureFit
@@ -22,7 +22,7 @@ from sojourn.processes.process import Process
 
 FIXED_COLUMNS = ("state", "time", "n", "observed", "lower", "upper")
 _MOST_TIMES, _BANDS, _GRID = 40, 8, 200
-_MOST_ROWS = 2000  # subjects from each state, evenly spread, that covariates are averaged over
+_MOST_ROWS = 2000  # subjects from each state that covariates are averaged over
 
 
 def diagonal_table(panel: Panel, fits: Any = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -151,8 +151,8 @@ def _predicted(
         table = None
         if model.process_columns:
             entries, rows = np.unique(entry, return_inverse=True)
-            every = 1 + (len(entries) - 1) // _MOST_ROWS
-            table, rows = panel.table.take(entries[::every]), rows // every
+            drawn = thinned(entries, _MOST_ROWS)
+            table, rows = panel.table.take(drawn), rows * len(drawn) // len(entries)
         model = model.process_from(model.covariates(table).predictors(model.estimate.coefficients))
     start = model.distribution(states[state])
     chances = model.occupancies(start, grid)

@@ -56,10 +56,9 @@ class MixtureFit(StateFit):
         return self.equations[len(self.motion.transitions) :]
 
     def require_contains(self, smaller: Fit) -> None:
-        if (
-            isinstance(smaller, MixtureFit)
-            and smaller.class_equations
-            and smaller.title != self.title
+        if isinstance(smaller, MixtureFit) and (
+            type(smaller.motion) is not type(self.motion)
+            or (smaller.class_equations and smaller.title != self.title)
         ):
             raise ModelError(
                 f"A {smaller.title} is no special case of a {self.title}. Compare by AIC."

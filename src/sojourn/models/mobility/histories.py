@@ -85,7 +85,8 @@ class Histories:
 
     def sample(self, notes: Sequence[str]) -> Sample:
         (gaps, first, last, entered), states = self.spans, self.motion.states
-        explained = responses(gaps, first, last, states, entered)
+        lengths = gaps * getattr(self.motion, "step", 1.0)
+        explained = responses(lengths, first, last, states, entered)
         every = (*self.notes, *notes)
         return Sample(len(self.opens), len(gaps), "intervals", explained, every, self.dropped)
 

@@ -19,6 +19,7 @@ from sojourn.processes.counts import matrices
 
 _SMALL_TAIL = 1e-4  # below this, 1 - cdf has lost too many digits
 _FURTHEST = 4096  # terms of a tail that are summed directly
+_NEWTON_STEPS = 200
 
 
 class Form(ABC):
@@ -182,18 +183,20 @@ class Poissons(Form):
         return np.sum([w * matrices.exp(-rate * time * leaving) for rate, w in kinds], axis=0)
 
     def leaving(self, matrix: np.ndarray, time: float) -> np.ndarray:
-        from scipy.optimize import root
+        """By Newton's method, which from the Poisson's answer climbs to each real eigenvalue."""
+        from scipy.linalg import solve_sylvester
 
-        size, mean = len(matrix), self.factorial_moments(np.array(time), 1)[0]
-        guess = -matrices.log1p(matrix - np.eye(size)) / mean
-        if len(self.rates.value) == 1 or np.iscomplexobj(guess):
-            return np.asarray(guess)
-
-        def error(cells: np.ndarray) -> np.ndarray:
-            return np.ravel(self.matrix((cells - 1).reshape(size, size), time) - matrix)
-
-        # Shifted by 1, as the solver's differences are relative and would vanish at a cell of 0.
-        return np.reshape(root(error, guess.ravel() + 1, tol=1e-13).x - 1, (size, size))
+        rates, weights = self.rates.value * time, np.exp(self.log_weights.value)
+        leaving = -matrices.log1p(matrix - np.eye(len(matrix))) / (rates @ weights)
+        for _ in range(_NEWTON_STEPS * (len(rates) > 1)):
+            terms = np.array([matrices.exp(-rate * leaving) for rate in rates])
+            error = np.tensordot(weights, terms, 1) - matrix
+            if not 1e-14 < np.abs(error).max() < np.inf:
+                break
+            # Taking the slope from both sides damps rounding errors that do not commute.
+            slope = np.tensordot(weights * rates, terms, 1) / 2
+            leaving = leaving + solve_sylvester(slope, slope, error)
+        return np.asarray(leaving)
 
     @property
     def never_moving(self) -> float:

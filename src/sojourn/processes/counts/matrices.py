@@ -9,16 +9,22 @@ _TERMS = 17
 
 
 def exp(x: np.ndarray) -> np.ndarray:
-    from scipy.linalg import expm
-
-    return np.asarray(expm(x)) if np.isfinite(x).all() else np.full(x.shape, np.nan)
+    return expm1(x) + np.eye(len(x))
 
 
 def expm1(x: np.ndarray) -> np.ndarray:
-    """`exp(x) - I`."""
-    if np.linalg.norm(x, np.inf) < _SMALL:
-        return _series(x, 1 / np.cumprod(np.arange(1.0, _TERMS)))
-    return exp(x) - np.eye(len(x))
+    """`exp(x) - I`, by scaling and squaring.
+
+    SciPy's `expm` loses every digit of some cells of a triangular matrix whose diagonal entries
+    differ only by rounding, as those of a progressive chain do.
+    """
+    if not np.isfinite(norm := np.linalg.norm(x, np.inf)):
+        return np.full(x.shape, np.nan)
+    halvings = int(np.ceil(np.log2(max(norm, _SMALL)) - np.log2(_SMALL)))
+    total = _series(x * 0.5**halvings, 1 / np.cumprod(np.arange(1.0, 11)))
+    for _ in range(halvings):
+        total = total @ total + 2 * total
+    return total
 
 
 def log1p(x: np.ndarray) -> np.ndarray:

@@ -36,13 +36,15 @@ def plot_diagonal(table: pd.DataFrame, states: Any = None, *, ax: Any = None) ->
     models = [name for name in table.columns if name not in FIXED_COLUMNS]
     looks: list[dict[str, Any]] = [{"color": style.MUTED, "linestyle": "--"}]
     looks += [{"color": colour} for colour in style.colours(len(models) - 1)]
+    lowest = table.loc[table["state"].isin(shown), ["lower", *models]].min(axis=None)
+    bottom = np.floor(10 * min(lowest, 0.99)) / 10 if lowest > 0.4 else 0.0
     for panel, state in zip(panels, shown, strict=True):
         rows = table[table["state"] == state]
         for name, look in zip(models, looks, strict=False):
             panel.plot([0, *rows["time"]], [1, *rows[name]], **look)
         panel.vlines(rows["time"], rows["lower"], rows["upper"], color=style.INK, linewidth=0.8)
-        panel.plot(rows["time"], rows["observed"], "o", color=style.INK, markersize=3.5)
-        panel.set(ylim=(0, 1.02), xlim=(0, None))
+        panel.plot(rows["time"], rows["observed"], "o", color=style.INK, ms=3.5, clip_on=False)
+        panel.set(ylim=(bottom, 1 + 0.02 * (1 - bottom)), xlim=(0, None))
         panel.set_title(style.text(f"From {state}", 28, 2), loc="left", fontsize="medium")
     handles = [Line2D([], [], color=style.INK, marker="o", linestyle="", markersize=3.5)]
     handles += [Line2D([], [], **look) for look in looks]
