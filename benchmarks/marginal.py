@@ -58,25 +58,12 @@ def plain_loglik(design, outcomes, params):
     return np.log(own[:, 0]).sum() + np.log(cell / own[:, :-1]).sum()
 
 
-def tuned_loglik(design, outcomes, params):
-    """The same from the observed cells alone, by a shorter formula that fails at extreme psi."""
-    sign = 2 * outcomes - 1
-    margins = expit(sign * (design @ params[:-1]))
-    a, b = margins[:, :-1], margins[:, 1:]
-    psi = np.exp(params[-1] * sign[:, :-1] * sign[:, 1:])
-    s = 1 + (psi - 1) * (a + b)
-    cell = 2 * psi * a * b / (s + np.sqrt(s**2 - 4 * psi * (psi - 1) * a * b))
-    return np.log(margins[:, 0]).sum() + np.log(cell / a).sum()
-
-
 def marginal_logit():
     frame = waves(10_000)
     ours, (fit, _) = timed(lambda: fitted(frame))
     design = np.column_stack([np.ones(len(frame)), frame[TERMS]]).reshape(-1, 4, 4)
     outcomes, params = frame["state"].to_numpy(float).reshape(-1, 4), fit.params.to_numpy()
     plain, loglik = timed(lambda: plain_loglik(design, outcomes, params), repeats=25)
-    same_optimum(fit.loglik, loglik)
-    tuned, loglik = timed(lambda: tuned_loglik(design, outcomes, params), repeats=25)
     same_optimum(fit.loglik, loglik)
     gee = run_r(
         f"""
@@ -93,8 +80,7 @@ def marginal_logit():
     work = "MarginalLogit, 10,000 subjects x 4 waves x 3 covariates"
     return [
         Result(work, "ten plain NumPy evaluations of its likelihood", ours, 10 * plain, 1),
-        Result(work, "ten NumPy evaluations of the observed cells only", ours, 10 * tuned, 1),
-        Result(work, "geepack, AR(1) estimating equations", ours, gee["seconds"], 1),
+        Result(work, "geepack, AR(1) estimating equations", ours, gee["seconds"], None),
     ]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit, log_expit
 from support import assert_exact_derivatives, numerical_jacobian
 
 import sojourn as sj
@@ -223,3 +224,41 @@ def test_missing_covariates_cost_only_the_transitions_that_read_them(waves):
 def test_bad_input(waves, options, message):
     with pytest.raises(sj.SojournError, match=message):
         sj.TransitionLogit(**options).fit(sj.Panel(waves)).muenz_rubinstein()
+
+
+def test_the_binomial_kernel_is_exact_to_rounding():
+    logits = np.append(np.geomspace(1e-9, 700, 500), 0.0) * np.resize([1, -1], 501)
+    events, trials = np.resize([0.0, 0.0, 3.0, 3.0, 1.0], 501), np.full(501, 3.0)
+    loglik, slopes, curvatures = LogitRows(events[None], trials)(logits[None].copy(), 2)
+    yes, no, others = expit(logits), expit(-logits), trials - events
+    assert_allclose(loglik, events * log_expit(logits) + others * log_expit(-logits), rtol=1e-14)
+    assert_allclose(slopes[0], events * no - others * yes, rtol=1e-13)
+    assert_allclose(curvatures[0], -trials * yes * no, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_subjects"), [(sj.TransitionLogit, 12_000), (sj.MarginalLogit, 1200)]
+)
+def test_what_advances_is_judged_from_every_wave(model, n_subjects):
+    """With two moves each, every second move is a first one, over which `bent` looks steady."""
+    subject, time = np.divmod(np.arange(3 * n_subjects), 3)
+    state = np.random.default_rng(0).integers(2, size=len(time))
+    frame = pd.DataFrame({"id": subject, "time": time, "state": state, "bent": (time - 1) ** 2})
+    assert not model("~ bent").fit(sj.Panel(frame)).timing.clocks
+
+
+@pytest.mark.filterwarnings("ignore:.*does not vary")  # just after a move, at order 2
+@pytest.mark.parametrize(("order", "discount"), [(1, 0.0), (1, 0.05), (2, 0.0)])
+def test_a_lifetime_with_durations_is_the_limit_of_long_times(waves, order, discount):
+    dead = waves["state"].eq("c").groupby(waves["id"]).cummax()
+    frame = waves.assign(state=waves["state"].mask(dead, "c"), time=2 * waves["time"])
+    model = sj.TransitionLogit("~ x + log(duration)", order=order, known_start=True)
+    process = model.fit(sj.Panel(frame)).process(x=0.5, duration=3)
+    start, times = np.array([0.6, 0.3, 0.1]), np.array([600.0, np.inf])
+    stays = process.stays(start, times, discount)[0, :, : 3 if discount else 2]
+    for long, endless in (
+        stays,
+        process.occupancies(start, times)[0],
+        process.entries(start, times)[0],
+    ):
+        assert_allclose(endless, long, rtol=1e-7, atol=1e-9)

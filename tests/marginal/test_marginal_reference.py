@@ -86,6 +86,8 @@ def test_efficiency_for_a_common_estimand(cluster):
             "ratio_on_marginal_log_or": prevalence["variance_ratio"],
             "ratio_on_01_log_or": onset["variance_ratio"],
         }
+        for move in ("01", "10"):  # of different estimands, and so never shown
+            found[f"naive_ratio_{move}"] = found["var_marginal_coef"] / found[f"var_{move}_coef"]
         assert found == pytest.approx({k: point[k] for k in found}, rel=case["tolerance"]["rel"])
         assert f"{point['naive_ratio_01']:.4f}" not in result.summary()
         assert rows["agree"].all()

@@ -63,6 +63,28 @@ def test_penalised_tests(name):
     )
 
 
+@pytest.mark.parametrize("name", ["firth-separated", "firth-birthwt"])
+def test_our_risks_give_logistfs_errors(name):
+    """logistf weights each row by 1 plus its leverage, where we use the plain information."""
+    fit, values, tolerance = fitted(name)
+    frame = fit.source.data
+    design = frame.assign(Intercept=1.0)[fit.params.index].to_numpy()
+    risks = fit.risk(frame)["estimate"].to_numpy()
+    weights = risks * (1 - risks)
+    leverage = weights * (design @ fit.cov.to_numpy() * design).sum(axis=1)
+    errors = np.sqrt(np.linalg.inv(design.T * weights * (1 + leverage) @ design).diagonal())
+    np.testing.assert_allclose(errors, list(values["se_logistf"].values()), tolerance["se_rel"])
+
+
+def test_stratified_rows_with_frequencies():
+    cells = [(s, e, y) for s in "ab" for e in (1, 0) for y in (1, 0)]
+    frame = pd.DataFrame(cells, columns=["s", "e", "y"]).assign(n=[50, 50, 20, 80, 80, 20, 50, 50])
+    result = sj.mantel_haenszel(frame, "y", "e", "s", weights=sj.Frequency("n"))
+    assert result.estimates.loc[("odds ratio", "Mantel-Haenszel"), "estimate"] == pytest.approx(4)
+    repeated = sj.mantel_haenszel(frame.loc[frame.index.repeat(frame["n"])], "y", "e", "s")
+    assert result.summary() == repeated.summary()
+
+
 def test_separation_is_named():
     with pytest.warns(sj.SojournWarning, match="Separation on x:.*firth=True"):
         fit = sj.Logistic("y ~ x + z").fit(pd.read_csv(shared("data/risk_separated.csv")))

@@ -53,9 +53,10 @@ def association_test(
     usable, notes = (factor >= 0) & (data.codes >= 0), list(data.dropped)
     if not usable.any():
         raise DataError(f"No row has both {data.state!r} and {by!r}.")
-    if not usable.all():
-        rows = counted((~usable).sum(), "row")
-        notes.append(f"Left out {rows} with no {data.state} or {by}: {data.table.where(~usable)}.")
+    for name, lacking in ((data.state, data.codes < 0), (by, (factor < 0) & (data.codes >= 0))):
+        if lacking.any():
+            rows = counted(lacking.sum(), "row")
+            notes.append(f"Left out {rows} with no {name}: {data.table.where(lacking)}.")
     for message in notes:
         warnings.warn(message, SojournWarning, stacklevel=2)
 

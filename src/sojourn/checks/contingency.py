@@ -19,7 +19,7 @@ from sojourn.wording import choices
 Draw = Callable[[int, np.random.Generator], np.ndarray]  # given a number of replicates
 
 METHODS = ("auto", "chi-square", "simulated")
-_WORST_SIZE = 0.06  # a table is sparse if a nominal 5% test would reject more often than this
+_WORST_SIZE = 0.055  # a table is sparse if a nominal 5% test would reject more often than this
 _REPLICATES = (199, 4999)  # the fewest, for huge tables, and the usual number
 _BATCH, _PLAINLY_LARGE = 1000, 0.15
 _DRAWS = 4_000_000  # cells over all replicates, past which there are fewer replicates

@@ -65,19 +65,6 @@ class DiscreteProcess(MarkovProcess):
         process.matrices = np.broadcast_to(self.matrices, (n_rows, *self.matrices.shape[1:]))
         return process
 
-    def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
-        values = self._stepped(initial, times, None)
-        if np.isinf(times[-1]):
-            values[:, -1] = self.long_run_occupancy(initial)
-        return values
-
-    def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
-        values = self._stepped(initial, times, discount)
-        if np.isinf(times[-1]):
-            growth = np.expm1(discount * self.step)
-            values[:, -1] = (1 + growth) * self.lifetime_stays(initial, growth / self.step)
-        return values
-
     def _stepped(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
     ) -> np.ndarray:

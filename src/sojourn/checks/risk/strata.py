@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -16,8 +16,9 @@ from sojourn.checks.summarised import Summarised
 from sojourn.data.binary import as_event
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.estimation.weights import Frequency
 from sojourn.kernels.marginal import odds_ratio_tables
-from sojourn.models.logistic.outcomes import Outcomes, binary_column, cross_classified
+from sojourn.models.logistic.outcomes import Outcomes, binary_column, cross_classified, whole_counts
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
@@ -59,6 +60,7 @@ def mantel_haenszel(
     strata: str | Sequence[str] = (),
     *,
     trials: str | None = None,
+    weights: Frequency | None = None,
     event: Any = None,
     exposed: Any = None,
     case_control: bool = False,
@@ -66,8 +68,9 @@ def mantel_haenszel(
 ) -> Stratified:
     """Crude, Mantel-Haenszel and standardised ratios for a two-valued exposure.
 
-    `data` is a frame, read as by `Logistic`, where `exposed` picks the exposed value. Without
-    column names it is counts with a row for each stratum: exposed cases, exposed non-cases,
+    `data` is a frame, read as by `Logistic`, where `exposed` picks the exposed value and
+    `weights=Frequency(column)` counts identical rows. Without column names it is counts
+    with a row for each stratum: exposed cases, exposed non-cases,
     unexposed cases, unexposed non-cases. Nothing is added to zero cells.
 
     >>> result = mantel_haenszel([[50, 50, 20, 80], [80, 20, 50, 50]])
@@ -78,15 +81,21 @@ def mantel_haenszel(
         raise ModelError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
     z, notes = NormalDist().inv_cdf(0.5 + level / 2), [DESCRIPTIVE, NOT_COLLAPSIBLE]
     if outcome is None and exposure is None:
+        if weights is not None:
+            raise ModelError("A table of counts takes no weights.")
         counts, facts = _as_counts(data), {}
         labels = pd.DataFrame({"stratum": np.arange(1, len(counts) + 1)})
     elif outcome is None or exposure is None:
         raise ModelError("Name both the outcome and the exposure.")
     else:
         names = [strata] if isinstance(strata, str) else list(strata)
-        rows = Outcomes.read(
-            Table(as_frame(data)), outcome, trials, as_event(event), [exposure, *names]
-        )
+        if not isinstance(weights, Frequency | None):
+            raise ModelError("weights should be sj.Frequency(column). For others, use Logistic.")
+        needed = [exposure, *names, *([weights.column] if weights else [])]
+        rows = Outcomes.read(Table(as_frame(data)), outcome, trials, as_event(event), needed)
+        if weights:
+            copies = whole_counts(rows.table, weights.column)
+            rows = replace(rows, events=rows.events * copies, trials=rows.trials * copies)
         for message in rows.dropped:
             warnings.warn(message, SojournWarning, stacklevel=2)
         codes, values = binary_column(rows.table, exposure, as_event(exposed))

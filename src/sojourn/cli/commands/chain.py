@@ -5,7 +5,8 @@ import click
 
 import sojourn as sj
 from sojourn.cli import chain_options, options
-from sojourn.cli.output import fitted, show, show_fit
+from sojourn.cli.output import fitted
+from sojourn.cli.terms import show_with_answers
 
 
 @click.command("chain")
@@ -39,10 +40,8 @@ def command(
         raise click.UsageError("--mixture takes neither --transitions nor --counts.")
     model = (sj.MixtureTransition if mixture else sj.MarkovChain)(**chain)
     fit = fitted(model, chain_options.read(file, reading, counts), fitting)
-    if not long_run:
-        return show_fit(fit, as_json)
-    process = fit.process()
-    summary = (process if model.order == 1 else process.history_chain()).describe()
-    show_fit(fit, as_json, long_run=summary)
-    if not as_json:
-        show(f"\n{summary}", False)
+    more = {}
+    if long_run:
+        process = fit.process()
+        more["long_run"] = (process if model.order == 1 else process.history_chain()).describe()
+    show_with_answers(fit, {}, as_json, **more)

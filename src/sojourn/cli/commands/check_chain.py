@@ -38,7 +38,7 @@ def command(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Test whether a chain is Markov, stable over time, and alike across groups.
+    """Test if a chain is Markov, stable and alike across groups.
 
     \b
     Example:

@@ -40,7 +40,7 @@ def command(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Fit a logistic regression to individual or grouped outcomes.
+    """Fit a logistic regression to single or grouped outcomes.
 
     \b
     Example:

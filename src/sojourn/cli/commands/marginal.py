@@ -40,7 +40,7 @@ def command(
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Fit Azzalini's marginal logistic model to two states seen at waves.
+    """Fit Azzalini's model of prevalence over waves.
 
     \b
     Example:

@@ -6,7 +6,8 @@ import click
 import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import check_output, fitted, show, show_fit
+from sojourn.cli.output import check_output, fitted, show
+from sojourn.cli.terms import show_with_answers
 
 _DRAWN = 3  # the best families, when all are ranked
 
@@ -43,7 +44,7 @@ def command(
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Fit the distribution of the number of moves that people make.
+    """Fit the distribution of the number of moves people make.
 
     \b
     Examples:
@@ -74,7 +75,4 @@ def command(
     fit = fitted(model, counts, fitting)
     if plot:
         save_plot(sj.plot_counts(fit), plot)
-    test = sj.count_fit_test(fit).summary()
-    show_fit(fit, as_json, test=test)
-    if not as_json:
-        show(f"\n{test}", False)
+    show_with_answers(fit, {}, as_json, test=sj.count_fit_test(fit).summary())

@@ -63,7 +63,7 @@ def command(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Fit a model in which some never move, or some move faster than others.
+    """Fit a model in which some never move, or move faster.
 
     \b
     Examples:
@@ -82,7 +82,7 @@ def command(
     fit = fitted(model, panel, fitting)
     more = {"test": sj.stayers_test(fit, seed=seed).summary()} if test else {}
     if diagonal or plot:
-        table = sj.diagonal_table(panel, {"fitted": fit})
+        table = sj.diagonal_table(panel, fit)
         if diagonal:
             more["diagonal"] = Summary("Share in their first state", {}, {"Since entry": table})
         if plot:

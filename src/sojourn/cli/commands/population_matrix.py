@@ -31,7 +31,7 @@ def command(
     how: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Project a population whose members move at different rates.
+    """Project a population that moves at different rates.
 
     FILE holds the matrix M that each move follows, or with --observed a transition matrix. Its
     header and first column name the states, and rows are the states moved from.

@@ -28,6 +28,7 @@ from sojourn.cli.output import show
     options.flag(
         "exposed", metavar="VALUE", help="The exposed value. Default: 1, yes or the last."
     ),
+    options.flag("frequency", metavar="COLUMN", help="Counts of identical rows."),
     options.flag("case_control", is_flag=True, help="Rows were sampled on the outcome."),
 )
 @options.file_format
@@ -41,11 +42,13 @@ def command(
     how: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Give crude and Mantel-Haenszel ratios, and test whether the strata agree.
+    """Give crude and Mantel-Haenszel ratios across strata.
 
     \b
     Example:
       sojourn stratify study.csv --outcome cases --trials n --exposure smoker --strata age
     """
     frame = sj.read_table(file, columns=[outcome, exposure, *strata], text=strata, **how)
+    if "frequency" in described:
+        described["weights"] = sj.Frequency(described.pop("frequency"))
     show(sj.mantel_haenszel(frame, outcome, exposure, strata, **described).summary(), as_json)

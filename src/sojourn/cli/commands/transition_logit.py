@@ -39,7 +39,7 @@ def command(
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Regress the moves between waves on covariates, time and duration in state.
+    """Regress the moves between waves on covariates.
 
     \b
     Example:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sojourn.data import columns
 from sojourn.data.table import Table
+from sojourn.data.waves import thinned
 from sojourn.errors import DataError
 from sojourn.models.chains.moves import Moves
 from sojourn.models.equations import Covariates, Equation
@@ -108,7 +109,7 @@ def read_timing(
 ) -> tuple[Timing, list[str]]:
     """Which of the columns that formulas read move with the waves, and notes that say so."""
     panel, step = moves.panel, moves.waves.step
-    ends = moves.ends[:: 1 + len(moves.ends) // _SAMPLED]
+    ends = thinned(moves.ends, _SAMPLED)
     pairs = panel.table.take(np.concatenate([ends - 1, ends]))
     clocks, varying, time = {}, [], None
     for name in readers:

@@ -22,6 +22,7 @@ from sojourn.models.chains.moves import Moves, run_lengths
 from sojourn.models.equations import Covariates
 from sojourn.models.states import History, StateFit
 from sojourn.processes.discrete import DiscreteProcess, distinct
+from sojourn.processes.durations import DurationProcess
 from sojourn.processes.evolving import EvolvingProcess
 from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process
@@ -161,7 +162,8 @@ class ChainFit(StateFit):
         """Plain predictors stay as they are; those of a `Course` follow it."""
         known = predictors if isinstance(predictors, Predictors) else Predictors(predictors)
         course, memory = known.course, self.process_memory()
-        process = EvolvingProcess(
+        renews = course is not None and course.durations is not None and not course.by_wave
+        process = (DurationProcess if renews else EvolvingProcess)(
             self.states,
             memory,
             lambda *where: self.chances(known.at(*where)),

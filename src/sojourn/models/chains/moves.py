@@ -85,21 +85,25 @@ class Moves:
         declared = None if transitions is None else allowed_moves(transitions, states)
         codes, respelled = panel.codes_in(states)
         seen, dropped = codes >= 0, list(panel.dropped)
-        depths = waves.depth(seen)
-        visits = np.flatnonzero(seen)
-        paired = panel.subject[visits[1:]] == panel.subject[visits[:-1]]
-        adjacent = depths[visits[1:]] > 0
-        if declared is not None:
-            _refuse_undeclared(panel, states, declared, codes, visits, paired, adjacent)
+        linked = waves.linked(seen)
+        if declared is not None or not (linked | waves.opens).all():
+            visits = np.flatnonzero(seen)
+            paired = panel.subject[visits[1:]] == panel.subject[visits[:-1]]
+            adjacent = linked[visits[1:]]
+            if declared is not None:
+                _refuse_undeclared(panel, states, declared, codes, visits, paired, adjacent)
+            broken = visits[1:][paired & ~adjacent]
+        else:
+            broken = np.empty(0, dtype=np.intp)
         if not seen.all():
             rows = counted((~seen).sum(), "row")
             dropped.append(f"Left out {rows} with no {panel.state}: {panel.table.where(~seen)}.")
-        if (broken := paired & ~adjacent).any():
+        if len(broken):
             dropped.append(
-                f"Left out {counted(broken.sum(), 'pair')} of visits with a missed wave between: "
-                f"those ending at {panel.table.where(visits[1:][broken])}."
+                f"Left out {counted(len(broken), 'pair')} of visits with a missed wave between: "
+                f"those ending at {panel.table.where(broken)}."
             )
-        ends = np.flatnonzero(depths >= depth)
+        ends = np.flatnonzero(linked if depth == 1 else waves.depth(seen) >= depth)
         if not len(ends):
             raise ShortRecords(" ".join([f"No subject has {depth + 1} waves in a row.", *dropped]))
         notes = [note for note in panel.notes if note not in dropped]
@@ -177,7 +181,7 @@ def run_lengths(
 
     With `known_start`, a subject's first visit is an entry.
     """
-    linked = waves.depth(codes >= 0) > 0
+    linked = waves.linked(codes >= 0)
     visits = np.arange(len(codes))
     began = np.maximum.accumulate(np.where(linked & (codes == np.roll(codes, 1)), 0, visits))
     return visits - began + 1.0, (linked | waves.opens & known_start)[began]

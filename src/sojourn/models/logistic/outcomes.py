@@ -54,7 +54,7 @@ class Outcomes:
             return cls(
                 table, 1.0 * codes, np.ones(len(table)), f"{outcome} = {labels[1]}", tuple(dropped)
             )
-        events, sizes = _counts(table, outcome), _counts(table, trials)
+        events, sizes = whole_counts(table, outcome), whole_counts(table, trials)
         if (over := events > sizes).any():
             raise DataError(
                 f"{outcome!r} exceeds {trials!r} at {table.where(over)}. trials should name the "
@@ -94,7 +94,7 @@ def cross_classified(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, 
     return group, examples
 
 
-def _counts(table: Table, name: str) -> np.ndarray:
+def whole_counts(table: Table, name: str) -> np.ndarray:
     values = numbers(table, name)
     if (bad := (values < 0) | (values != np.round(values))).any():
         raise DataError(

@@ -9,11 +9,12 @@ import numpy as np
 from sojourn.data.binary import as_binary, as_event
 from sojourn.data.formula import parse
 from sojourn.data.panel import Panel, as_panel
-from sojourn.data.waves import Waves, as_step
+from sojourn.data.waves import Waves, as_step, thinned
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.problems import Problem
+from sojourn.estimation.search import Control
 from sojourn.models.chains.course import Timing, read_timing
 from sojourn.models.chains.moves import Moves
 from sojourn.models.equations import Designs, Equation, formula_columns
@@ -27,6 +28,7 @@ from sojourn.saving import saved
 from sojourn.wording import choices
 
 _SAMPLED = 2000  # pairs of waves looked at to see how a covariate changes
+_FEW_SUBJECTS = 200
 
 
 @saved
@@ -67,6 +69,14 @@ class MarginalLogit(Model[MarginalFit]):
         object.__setattr__(self, "event", as_event(self.event))
         object.__setattr__(self, "step", as_step(self.step))
 
+    def fit(self, data: Any, *, control: Control | None = None, **options: Any) -> MarginalFit:
+        """Fit by maximum likelihood, with the options of every model."""
+        # A variance near 0 is flat, which would set off restarts. They are dear here, and only
+        # find the same slope again.
+        if control is None and self.random_intercept and as_panel(data).n_subjects > _FEW_SUBJECTS:
+            control = Control(restarts=0)
+        return super().fit(data, control=control, **options)
+
     def records(
         self, panel: Panel, outcomes: np.ndarray, step: float | None
     ) -> tuple[Records, Timing]:
@@ -81,10 +91,8 @@ class MarginalLogit(Model[MarginalFit]):
             timing = Timing(step or 1.0, panel.time_unit, {time: step or 1.0} if time else {}, time)
             return records_of(panel, outcomes, columns, None, self.fill), timing
         records = records_of(panel, outcomes, columns, waves if self.order else None, self.fill)
-        ends = np.flatnonzero(waves.follows)
-        moves = Moves(
-            waves, panel.states, None, outcomes, ends[:: 1 + len(ends) // _SAMPLED], (), ()
-        )
+        ends = thinned(np.flatnonzero(waves.follows), _SAMPLED)
+        moves = Moves(waves, panel.states, None, outcomes, ends, (), ())
         timing, notes = read_timing(moves, dict.fromkeys(columns, np.ones(2, bool)), None, False)
         return replace(records, notes=(*waves.notes, *records.notes, *notes)), timing
 
