@@ -99,6 +99,17 @@ def intervals(n, rates, methods):
     return replicate
 
 
+def small_group(rng):
+    """Twelve treated subjects, who often lack one of the moves altogether."""
+    frame = cohort(rng, 200).table.frame
+    frame = frame[
+        (frame["treated"] == 0) | frame["id"].isin(frame.query("treated == 1")["id"].unique()[:12])
+    ]
+    fit = sj.MultiState(TRANSITIONS, "~ x + treated", exact_entry="dead").fit(sj.Panel(frame))
+    one = fit.predict(times=3, start="well", newdata={"x": 0.0, "treated": 1})
+    return {("occupancy in that group, delta", "coverage"): covers(one, truth(RATES, 0, 1, 3)[0])}
+
+
 def assumptions(n, measure, **truths):
     def replicate(rng):
         model = sj.MultiState(TRANSITIONS, exact_entry="dead")
@@ -131,6 +142,7 @@ STUDIES = [
     Study("Predictions, 500 subjects", intervals(500, RATES, ["delta", "draws"]), 400),
     Study("Predictions, 120 subjects", intervals(120, RATES, ["delta"]), 300),
     Study("Predictions, 200 subjects, a rare transition", intervals(200, RARE, ["delta"]), 200),
+    Study("Predictions, a group of 12 that is often separated", small_group, 150),
     Study("Predictions, 250 subjects, bootstrap", intervals(250, RATES, ["bootstrap"]), 80),
     Study("Checks, true model, 400 subjects", assumptions(400, "size"), 400),
     Study("Checks, true model, 80 subjects", assumptions(80, "size"), 400),

@@ -14,3 +14,9 @@ def cohort_fit(cohort):
         sj.illness_death(recovery=True), "~ age + sex + treated", exact_entry="dead"
     )
     return model.fit(cohort)
+
+
+@pytest.fixture(scope="session")
+def aged_fit(cohort, cohort_fit):
+    """With age at each visit, not at entry."""
+    return cohort_fit.model.fit(sj.Panel(cohort.table.frame.eval("age = age + time")))

@@ -68,6 +68,8 @@ def test_complete_separation():
     below = [0.0, 0.25, 0.4]
     limits = [1 / (1 + np.exp(-brentq(spare, -30, 5, args=(at,)))) for at in below]
     assert_allclose(risks(fit, x=below)[:, 2], limits, rtol=0.1)
+    plain = sj.Logistic("y ~ x").fit(pd.DataFrame({"x": x, "y": 1 * (x > 0.5)}))
+    assert_allclose(plain.risk(pd.DataFrame({"x": below}))["upper"], limits, rtol=0.1)
     _, lower, upper = risks(fit, x=[0.51])[0]  # in the gap, where the data say nothing
     assert lower < 0.15 < 0.85 < upper
 
@@ -76,3 +78,30 @@ def test_a_rate_too_large_to_matter():
     x = np.linspace(-2, 2, 40)
     fit = sj.MultiState(["a->b"], "~ x").fit(one_step(x > 0.5, x=x))
     assert_allclose(risks(fit, x=[2.0]), 1.0)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_rate_of_zero_never_acts(model):
+    fit = MODELS[model]("~ g").fit(one_step((GROUP != "A") & (PLACE < 10), g=GROUP))
+    rows = pd.DataFrame({"g": ["A", "B"]})
+    ever = fit.predict("passage_probability", to="b", start="a", newdata=rows)
+    assert_allclose(ever[["estimate", "lower", "upper"]], [[0, 0, 1], [1, 1, 1]], atol=1e-6)
+
+
+def test_with_no_stayers_a_lifetime_is_that_of_the_chain():
+    moves = {"a->b": 0.3, "b->a": 0.3, "a->dead": 0.2, "b->dead": 0.2}
+    frame = sj.DiscreteProcess(moves).simulate(80, range(40), start="a", seed=0)
+    mixed, plain = (
+        model.fit(sj.Panel(frame)).predict("time_in_state", start="a").iloc[0]
+        for model in (sj.MoverStayer(), sj.MarkovChain())
+    )
+    assert mixed["estimate"] == pytest.approx(plain["estimate"], rel=1e-4)
+    assert mixed["lower"] == pytest.approx(plain["lower"], rel=0.02)
+    assert mixed["upper"] == np.inf
+
+
+def test_rows_can_lack_different_moves():
+    process = sj.ContinuousProcess({"a->b": [0.0, 2.0], "b->c": [1.0, 0.0]})
+    start, never = np.array([1.0, 0, 0]), np.array([np.inf])
+    assert_allclose(process.occupancies(start, never)[:, 0], [[1, 0, 0], [0, 1, 0]])
+    assert_allclose(process.stays(start, never)[:, 0], [[np.inf, 0, 0], [0.5, np.inf, 0]])

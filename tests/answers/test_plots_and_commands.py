@@ -63,7 +63,7 @@ def run(cohort, cohort_fit, tmp_path, monkeypatch):
     return invoke
 
 
-def test_predict_command(run, cohort_fit, cohort):
+def test_predict_command(run, cohort_fit, aged_fit, cohort):
     def same(line, table):
         printed = pd.DataFrame(run(f"predict fit.json {line} --json"))
         pd.testing.assert_frame_equal(printed, table, check_dtype=False, rtol=1e-6)
@@ -91,18 +91,21 @@ def test_predict_command(run, cohort_fit, cohort):
             totals={"well": 1, "ill": 0.5},
         ),
     )
-    same(
-        "--set sex=F --set treated=1 --start ill --ages 70 --max-age 90",
-        cohort_fit.life_expectancy(70, start="ill", newdata=WOMAN, max_age=90),
-    )
     assert "Occupancy, with 95% limits" in run("predict fit.json people.csv --start well --times 1")
     run("predict fit.json people.csv --start well --times 1 --draws 50 --output out.csv")
     assert np.shape(pd.read_csv("out.csv")) == (6, 6)
+    aged_fit.save("fit.json")
+    same(
+        "--set sex=F --set treated=1 --start ill --ages 70 --max-age 90",
+        aged_fit.life_expectancy(70, start="ill", newdata=WOMAN, max_age=90),
+    )
 
 
 def test_predict_command_refuses_to_guess(run):
     assert "'treated'" in run("predict fit.json --set age=60 --set sex=F --start well --times 1", 1)
     assert "Give --times" in run("predict fit.json people.csv --start well", 2)
+    assert "--average-by" in run("predict fit.json people.csv --average --weights age", 2)
+    assert "needs --data" in run("predict fit.json people.csv --bootstrap 9", 2)
     assert "is an input" in run("predict fit.json people.csv --times 1 --output people.csv", 2)
 
 

@@ -152,13 +152,13 @@ def test_a_path_multiplies_its_pieces(cohort_fit):
 
 
 @pytest.mark.parametrize("max_age", [85, np.inf])
-def test_life_expectancy_solves_the_forward_equation(cohort_fit, max_age):
-    lag, c = cohort_fit.covariate_lag("age"), cohort_fit.params.to_numpy()
+def test_life_expectancy_solves_the_forward_equation(aged_fit, max_age):
+    lag, c = aged_fit.covariate_lag("age"), aged_fit.params.to_numpy()
 
     def forward(age, y):
         return [*(y[:3] @ generator(c, age - lag, "F", 1)), *y[:2]]
 
-    table = cohort_fit.life_expectancy([60, 75], start="well", newdata=WOMAN, max_age=max_age)
+    table = aged_fit.life_expectancy([60, 75], start="well", newdata=WOMAN, max_age=max_age)
     assert table["state"].tolist() == ["well", "ill", "total"] * 2
     for age, rows in table.groupby("age"):
         years = solve_ivp(forward, (age, min(max_age, 150)), np.eye(5)[0], "LSODA", rtol=1e-8).y[
@@ -193,11 +193,18 @@ def test_a_rate_of_zero_still_has_an_upper_limit():
     )
 
 
-def test_a_saved_fit_predicts_alike(cohort_fit, tmp_path):
+def test_age_at_entry_is_not_taken_for_age_in_silence(cohort_fit, tmp_path):
     cohort_fit.save(tmp_path / "fit.json")
+    for fit in (cohort_fit, sj.load(tmp_path / "fit.json")):
+        with pytest.warns(sj.SojournWarning, match="age at entry"):
+            fit.life_expectancy(70, start="ill", newdata=WOMAN, max_age=72)
+
+
+def test_a_saved_fit_predicts_alike(aged_fit, tmp_path):
+    aged_fit.save(tmp_path / "fit.json")
     loaded, options = sj.load(tmp_path / "fit.json"), {"start": "ill", "newdata": WOMAN}
     pd.testing.assert_frame_equal(
-        loaded.life_expectancy(70, **options), cohort_fit.life_expectancy(70, **options)
+        loaded.life_expectancy(70, **options), aged_fit.life_expectancy(70, **options)
     )
     with pytest.raises(sj.SojournError, match="needs the data"):
         loaded.predict(times=1, interval="bootstrap", **options)

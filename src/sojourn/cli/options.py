@@ -130,8 +130,7 @@ panel = gathered(
 )
 
 # Options of every fit, as `fitting`. Pass them to `sojourn.cli.output.fitted`.
-fitting = gathered(
-    "fitting",
+_FITTING = (
     flag(
         "equal",
         multiple=True,
@@ -148,5 +147,6 @@ fitting = gathered(
         metavar="COLUMN",
         help="Make errors robust to these clusters; 'none' turns off a model's default clustering.",
     ),
-    flag("save", type=OUTPUT, help="Save the fit as JSON."),
 )
+fitting = gathered("fitting", *_FITTING, flag("save", type=OUTPUT, help="Save the fit as JSON."))
+refitting = gathered("fitting", *_FITTING)  # for a fit that is saved already

@@ -4,15 +4,26 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import sojourn as sj
 from sojourn.cli.output import fit_options
 
 
+def as_fitted(fit: Any, reading: dict[str, Any]) -> dict[str, Any]:
+    """`reading`, with the columns that the fit remembers for any that no flag names."""
+    source = click.get_current_context().get_parameter_source
+    fields = {"id": "subject", "time": "time", "state": "outcome"}
+    return reading | {
+        flag: name
+        for flag, field in fields.items()
+        if source(flag) is ParameterSource.DEFAULT
+        and isinstance(name := getattr(fit, field, 0), str)
+    }
+
+
 def refitted(path: Path, panel: Any, fitting: dict[str, Any]) -> Any:
     """The saved fit, this time with its data. Data or flags that give another fit are refused."""
-    if "save" in fitting:
-        raise click.UsageError("--save does not apply here, as the fit is saved already.")
     saved = sj.load(path)
     fit = saved.model.fit(panel, **fit_options(fitting))
     is_same = fit.sample.responses == saved.sample.responses and fit.n_params == saved.n_params

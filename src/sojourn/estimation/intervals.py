@@ -96,7 +96,8 @@ def interval_from_variance(
         limits = []
         for sign, reached in zip((-1, 1), _reach(estimate, probed, link, level), strict=True):
             distance = np.hypot(half, np.nan_to_num(_freed(reached, link) - middle))
-            limits.append(np.where(distance == 0, value, scale.natural(middle + sign * distance)))
+            limit = np.where(distance == 0, value, scale.natural(middle + sign * distance))
+            limits.append(np.where(np.isinf(reached), reached, limit))
         return _qualified(probed, Interval(value, se, *limits), link)
 
 

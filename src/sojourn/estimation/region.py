@@ -17,6 +17,7 @@ from sojourn.estimation.solution import LOSS_95, Solution
 from sojourn.saving import saved
 
 _ROWS_A_SIDE = 8  # explored for one predictor, towards each end
+_UNDERFLOW = 60.0  # times the way that a predictor has gone, which is 15 or more
 _FARTHEST = 15.0  # past its starting value, for a predictor that nothing holds back
 
 
@@ -28,6 +29,7 @@ class Region:
     extremes: np.ndarray  # each takes one row of a design to its limit
     direct: np.ndarray  # the same, with only the flat directions moved
     outward: np.ndarray  # a step further out along all the boundaries together
+    vanishing: np.ndarray  # a step after which all that runs to 0 is exactly 0; none if none does
 
 
 class Rows(NamedTuple):
@@ -50,13 +52,17 @@ def explore(solution: Solution, designs: Iterable[Rows]) -> Region:
             gone = rows @ travel
             extremes += [_extreme(solution, rows[i], gone[i]) for i in _spread(gone)]
     rows = np.vstack(running)
-    outward = 0.1 * flat @ np.linalg.lstsq(rows @ flat, rows @ travel, rcond=1e-6)[0]
+    gone, inverse = rows @ travel, flat @ np.linalg.pinv(rows @ flat, 1e-6)
+    outward, falling = inverse @ gone, inverse @ np.minimum(gone, 0.0)
+    # Under complete separation, no rows can fall unless others rise.
+    falls = (gone < 0).any() and np.allclose(rows @ falling, np.minimum(gone, 0.0), 0.2, 1e-4)
     direct = [centre + flat @ ((u - centre) @ flat) for u in extremes]
 
     def points(us: list[np.ndarray]) -> np.ndarray:
         return np.reshape([coordinates.coefficients(u) for u in us], (-1, len(coordinates.basis)))
 
-    return Region(points(extremes), points(direct), (coordinates.basis @ outward)[None])
+    steps = np.array([0.1 * outward, _UNDERFLOW * falling]) @ coordinates.basis.T
+    return Region(points(extremes), points(direct), steps[:1], steps[1 : 1 + falls])
 
 
 def _running(solution: Solution, design: np.ndarray, basis: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,8 @@ from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimat
 from sojourn.estimation.intervals import delta_interval
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
+from sojourn.estimation.region import Region
+from sojourn.models.boundaries import region_of
 from sojourn.models.equations import Equation
 from sojourn.models.model import Source
 from sojourn.models.sample import Sample
@@ -36,6 +39,7 @@ class Fit:
     equations: tuple[Equation, ...]
     sample: Sample
     source: Source | None = field(default=None, metadata=UNSAVED)
+    region: Region | None = None  # `explored_region`, in a fit that no longer has its data
 
     title: ClassVar[str] = "Fitted model"
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
@@ -48,7 +52,13 @@ class Fit:
         return self.summary()._repr_html_()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "source": None}  # like a saved fit, a pickle holds no rows
+        """Like a saved fit, a pickle holds no rows."""
+        return {**self.__dict__, "source": None, "region": self.explored_region}
+
+    @cached_property
+    def explored_region(self) -> Region | None:
+        """What the limits of derived results need to know of a boundary. Found on first use."""
+        return self.region if self.source is None else region_of(self)
 
     @property
     def _index(self) -> pd.Index:
@@ -228,7 +238,7 @@ class Fit:
         level: float = 0.95,
     ) -> pd.DataFrame:
         """A long table of `function(coefficients)`: `labels`, estimate, se, lower and upper."""
-        interval = delta_interval(self.estimate, function, link, level)
+        interval = delta_interval(self.estimate, function, link, level, self.explored_region)
         return pd.DataFrame({**labels, **{k: v.ravel() for k, v in interval._asdict().items()}})
 
     def summary(self) -> Summary:
@@ -254,7 +264,8 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it."""
         counts = tuple(text.partition(": ")[0].rstrip(".") + "." for text in self.sample.dropped)
-        write_document(path, replace(self, sample=replace(self.sample, dropped=counts)))
+        sample = replace(self.sample, dropped=counts)
+        write_document(path, replace(self, sample=sample, region=self.explored_region))
 
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:

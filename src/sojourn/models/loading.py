@@ -29,10 +29,12 @@ def _is_whole(fit: Fit) -> bool:
     estimate, size = fit.estimate, len(fit.estimate.keys)
     vectors = (estimate.coefficients, estimate.limits, estimate.links, estimate.status)
     matrices = (estimate.root.T, estimate.limit_points, estimate.asymptotes, estimate.ridges)
+    explored = () if fit.region is None else vars(fit.region).values()
     return (
         len(set(estimate.keys)) == size
         and all(np.shape(vector) == (size,) for vector in vectors)
-        and all(matrix.shape[1:] == (size,) for matrix in matrices)
+        and all(matrix.shape[1:] == (size,) for matrix in (*matrices, *explored))
+        and (fit.region is None or len(fit.region.extremes) == len(fit.region.direct))
         and set(estimate.links) <= set(LINKS)
         and all(set(equation.keys) <= set(estimate.keys) for equation in fit.equations)
         and all(len(equation.keys) == equation.encoder.width for equation in fit.equations)

@@ -37,7 +37,9 @@ def simulate(
     if times is None:
         if not isinstance(like, Panel | None) or start is not None or newdata is not None:
             raise ModelError("To simulate new subjects, give times= and start=.")
-        panel = fitted_panel(fit, "Simulating the fitted visits") if like is None else like
+        panel = (
+            fitted_panel(fit, "Simulating the fitted visits") if like is None else fit.aligned(like)
+        )
         return fit.simulator(panel)(rng)
     counted = isinstance(like, numbers.Integral)
     if start is None or not (counted or (like is None and newdata is not None)):

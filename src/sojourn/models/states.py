@@ -4,21 +4,18 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data.columns import numbers
 from sojourn.data.design import missing
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.intervals import delta_interval
-from sojourn.estimation.region import Region
 from sojourn.estimation.resampling import Replicates, bootstrap, draws
-from sojourn.models.boundaries import region_of
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.processes.process import Process
@@ -66,28 +63,25 @@ def is_stepwise(fit: object) -> TypeGuard[Stepwise]:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StateFit(Fit, ABC):
     states: tuple[str, ...]
-    region: Region | None = None  # `explored_region`, in a fit that no longer has its data
-
-    @cached_property
-    def explored_region(self) -> Region | None:
-        """What the limits of predictions need to know of a boundary. Found on first use."""
-        return self.region if self.source is None else region_of(self)
+    steady: tuple[str, ...] = ()  # `steady_columns`, in a saved fit
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Fit.save(replace(self, region=self.explored_region), path)
+        Fit.save(replace(self, steady=self.steady_columns), path)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"region": self.explored_region}
-
-    def derived(
-        self,
-        function: Callable[[np.ndarray], np.ndarray],
-        labels: Mapping[str, Any],
-        link: str = "identity",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        interval = delta_interval(self.estimate, function, link, level, self.explored_region)
-        return pd.DataFrame({**labels, **{k: v.ravel() for k, v in interval._asdict().items()}})
+    @property
+    def steady_columns(self) -> tuple[str, ...]:
+        """The numeric covariates that are known never to have changed within a subject."""
+        panel = None if self.source is None else self.source.data
+        if not isinstance(panel, Panel):
+            return self.steady
+        table, within = panel.table, np.diff(panel.subject) == 0
+        return tuple(
+            name
+            for name in self.process_columns
+            if table.has(name)
+            and table.column(name).dtype.kind in "fiu"
+            and not np.nan_to_num(np.diff(numbers(table, name))[within]).any()
+        )
 
     @abstractmethod
     def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
@@ -124,6 +118,10 @@ class StateFit(Fit, ABC):
     def process_columns(self) -> tuple[str, ...]:
         """The columns of data that the process depends on."""
         return tuple(dict.fromkeys(c for e in self.process_equations for c in e.encoder.columns))
+
+    def aligned(self, panel: Panel) -> Panel:
+        """The panel on the fitted clock, for a fit that knows where its dates began."""
+        return panel
 
     def seen_states(self, panel: Panel) -> np.ndarray:
         """Each visit's recorded state as a position in `states`, or `ABSENT` or `UNKNOWN`.

@@ -21,7 +21,7 @@ from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.paths import Chain, sample_chain
 from sojourn.processes.process import Schedule
 
-_MANY_TIMES, _MOST_TERMS = 8, 400
+_MANY_TIMES, _MOST_LOAD = 8, 200
 _INSTANT = 1e40  # a faster rate, as separation can give, has the same effect
 
 
@@ -74,12 +74,13 @@ class ContinuousProcess(MarkovProcess):
     ) -> tuple[np.ndarray, np.ndarray]:
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
         gaps = np.full(self.n_rows, gaps, dtype=float)
-        matrix, integral = self._matrices(gaps, discount)
+        matrix, integral = transition_matrices(self._graph, self._capped, gaps, discount)
         stays = np.empty(0) if discount is None else np.einsum("rn,rsn->sn", now, integral).T
         return np.einsum("rn,rsn->sn", now, matrix).T, stays
 
-    def _matrices(self, gaps: np.ndarray, discount: float | None) -> tuple[np.ndarray, np.ndarray]:
-        return transition_matrices(self._graph, np.minimum(self.rates, _INSTANT), gaps, discount)
+    @cached_property
+    def _capped(self) -> np.ndarray:
+        return np.minimum(self.rates, _INSTANT)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -91,15 +92,25 @@ class ContinuousProcess(MarkovProcess):
         values = np.zeros((len(times), len(self.states), self.n_rows))
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
         finite = times[np.isfinite(times)]
-        if (shared := self._by_shared_powers(now, finite, discount)) is not None:
-            values[: len(finite)] = shared
-            return values.transpose(2, 0, 1)
+        if len(finite) >= _MANY_TIMES and np.ptp(np.diff(finite)) > 1e-14 * finite[-1]:
+            loads = (self.flows.sum(axis=2).max(axis=1) + (discount or 0.0)) * finite[-1]
+            slow = loads < min(len(finite) / 3, _MOST_LOAD)
+            if slow.all():
+                values[: len(finite)] = self._by_shared_powers(now, finite, discount)
+            elif slow.any():  # a few fast rows should not set the cost for all
+                for rows in (slow, ~slow):
+                    part = self._with_rates(self.rates[:, rows])
+                    values[..., rows] = part._stepped(now.T[rows], times, discount).transpose(
+                        1, 2, 0
+                    )
+            if slow.any():
+                return values.transpose(2, 0, 1)
         clock, gap, total = 0.0, np.nan, 0.0
         for index, time in enumerate(finite.tolist()):
             if not abs(time - clock - gap) <= 1e-14 * time:  # an even grid needs one matrix
                 gap = time - clock
                 gaps = np.full(self.n_rows, gap)
-                matrix, integral = self._matrices(gaps, discount)
+                matrix, integral = transition_matrices(self._graph, self._capped, gaps, discount)
             if discount is not None:
                 total = total + np.exp(-discount * clock) * np.einsum("rn,rsn->sn", now, integral)
             now, clock = np.einsum("rn,rsn->sn", now, matrix), time
@@ -108,21 +119,17 @@ class ContinuousProcess(MarkovProcess):
 
     def _by_shared_powers(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
-    ) -> np.ndarray | None:
-        """The same for many times at once, as (times, K, n); None if stepping is cheaper.
+    ) -> np.ndarray:
+        """The same for many uneven times at once, as (times, K, n).
 
         With one uniformisation rate for all rows, each time is a Poisson mixture of the same
         vectors `initial R^k`, and the mixing is one matrix product.
         """
-        if len(times) < _MANY_TIMES or np.ptp(np.diff(times)) < 1e-14 * times[-1]:
-            return None
         size, exits = len(self.states), self.flows.sum(axis=2).T
         fastest = max(exits.max(), 1e-100)
         rate = fastest + (discount or 0.0)
         loads = rate * times[:, None]
         terms = loads.max() + 9 * np.sqrt(loads.max()) + 15 + size
-        if not terms < min(8 * len(times), _MOST_TERMS):
-            return None
         jumps = np.ascontiguousarray(self.flows.transpose(1, 2, 0)) / fastest
         jumps[range(size), range(size)] = (fastest - exits) / fastest
         powers = np.empty((int(terms), size, self.n_rows))
@@ -140,7 +147,9 @@ class ContinuousProcess(MarkovProcess):
         return np.tensordot(weights, powers, 1)
 
     def stopped_at(self, targets: np.ndarray) -> "ContinuousProcess":
-        rates = self.rates * ~targets[self._source, None]
+        return self._with_rates(self.rates * ~targets[self._source, None])
+
+    def _with_rates(self, rates: np.ndarray) -> "ContinuousProcess":
         return ContinuousProcess(dict(zip(self.transitions, rates, strict=True)), self.states)
 
     def sample(

@@ -5,7 +5,6 @@ distributions, absorption and mean passage times have the same formulas in both.
 """
 
 from abc import abstractmethod
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,11 @@ import pandas as pd
 
 from sojourn.data.graph import reachable
 from sojourn.errors import ModelError
+from sojourn.processes.flows import Flows
 from sojourn.processes.process import Process
 
 
-class MarkovProcess(Process):
-    @property
-    @abstractmethod
-    def flows(self) -> np.ndarray:
-        """Rates or one-step probabilities as (n, K, K), with zeros on the diagonal."""
-
+class MarkovProcess(Flows, Process):
     @abstractmethod
     def _stepped(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
@@ -42,23 +37,6 @@ class MarkovProcess(Process):
             leak = np.expm1(discount * step) / step if step else discount
             values[:, -1] = (1 + leak * step) * self.lifetime_stays(initial, leak)
         return values
-
-    @cached_property
-    def _reach(self) -> np.ndarray:
-        return reachable(np.asarray((self.flows > 0).any(axis=0)))
-
-    @cached_property
-    def _transient(self) -> np.ndarray:
-        return np.asarray((self._reach & ~self._reach.T).any(axis=1))
-
-    @cached_property
-    def _classes(self) -> list[np.ndarray]:
-        mutual = self._reach & self._reach.T
-        return [mutual[first] for first in np.unique(mutual.argmax(axis=1))]
-
-    @cached_property
-    def _closed(self) -> list[np.ndarray]:
-        return [members for members in self._classes if not self._transient[members].any()]
 
     def _named(self, members: np.ndarray) -> tuple[str, ...]:
         return tuple(self.states[i] for i in np.flatnonzero(members))
@@ -112,18 +90,6 @@ class MarkovProcess(Process):
         means[:, certain] = self._fundamental(certain).sum(axis=2)
         return means
 
-    def long_run_occupancy(self, initial: np.ndarray) -> np.ndarray:
-        """The long-run share of time in each state, as (n, K)."""
-        return (initial[..., None, :] @ self._absorption() @ self._stationary())[:, 0]
-
-    def lifetime_stays(self, initial: np.ndarray, leak: float = 0.0) -> np.ndarray:
-        """`initial (leak I - Q)^-1` as (n, K); with no leak, infinite in recurrent states."""
-        initial = np.broadcast_to(initial, (self.n_rows, len(self.states)))
-        left = self._transient | (leak > 0)
-        stays = np.where((initial > 0) @ self._reach, np.inf, 0.0)
-        stays[:, left] = (initial[:, None, left] @ self._fundamental(left, leak))[:, 0]
-        return stays
-
     def advance(
         self, initial: np.ndarray, gaps: np.ndarray, discount: float | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -142,49 +108,3 @@ class MarkovProcess(Process):
         return np.where(
             endless @ (self.flows > 0), np.inf, np.where(endless, 0.0, stays) @ self.flows
         )
-
-    def _fundamental(self, inside: np.ndarray, leak: float = 0.0) -> np.ndarray:
-        """The expected time in each of a set of states before it is left, from each of them."""
-        leaving = self.flows[:, inside]
-        return _inverse(leaving[:, :, inside], leaving[:, :, ~inside].sum(axis=2) + leak)
-
-    def _absorption(self) -> np.ndarray:
-        transient, member = self._transient, 1.0 * np.transpose(self._closed)
-        chances = np.tile(member, (self.n_rows, 1, 1))
-        chances[:, transient] = self._fundamental(transient) @ self.flows[:, transient] @ member
-        return chances
-
-    def _stationary(self) -> np.ndarray:
-        shares = np.zeros((self.n_rows, len(self._closed), len(self.states)))
-        for number, members in enumerate(self._closed):
-            # The time in each other state, for each unit of time in the first.
-            first = members.argmax()
-            others = members & (np.arange(len(members)) != first)
-            shares[:, number, first] = 1.0
-            shares[:, number, others] = (
-                self.flows[:, first][:, None, others] @ self._fundamental(others)
-            )[:, 0]
-        return shares / shares.sum(axis=2, keepdims=True)
-
-
-def _inverse(flows: np.ndarray, leaks: np.ndarray) -> np.ndarray:
-    """`(diag(row sums + leaks) - flows)^-1` for a stack of matrices.
-
-    States are eliminated as Grassmann, Taksar and Heyman do, with no subtraction, so a set that
-    is very rarely left keeps its relative accuracy.
-    """
-    flows, leaks = flows.copy(), leaks.copy()
-    size = flows.shape[1]
-    result = np.tile(np.eye(size), (len(flows), 1, 1))
-    exits = np.empty_like(leaks)
-    for k in range(size):
-        later = slice(k + 1, None)
-        exits[:, k] = flows[:, k, later].sum(axis=1) + leaks[:, k]
-        through = (flows[:, later, k] / exits[:, k, None])[:, :, None]
-        flows[:, later, later] += through * flows[:, None, k, later]
-        leaks[:, later] += through[:, :, 0] * leaks[:, k, None]
-        result[:, later] += through * result[:, None, k]
-    for k in reversed(range(size)):
-        result[:, k] += (flows[:, k, None, k + 1 :] @ result[:, k + 1 :])[:, 0]
-        result[:, k] /= exits[:, k, None]
-    return result

@@ -68,6 +68,8 @@ def constant_rates_test(fit: MultiStateFit) -> TestResult:
 def _panel(fit: Any, name: str, discrete: str) -> Panel:
     if not isinstance(fit, MultiStateFit):
         raise ModelError(f"{name} takes a MultiState fit. For waves of a chain, use {discrete}.")
+    if fit.model.phases:
+        raise ModelError(f"{name} does not take phases. Compare this fit with others by lr_test.")
     panel: Panel = held_in_memory(fit, name).data
     return panel
 

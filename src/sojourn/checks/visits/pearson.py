@@ -155,7 +155,7 @@ def _by_formula(
         )
     if exact.any():
         time, covariate = _groups([before.times, pace], [shape[0], shape[2]])
-        place = time, -1, covariate, before.codes, exact.argmax()
+        place: Any = time, -1, covariate, before.codes, exact.argmax()
         at_risk = chances[:, exact].sum(axis=1) > 0
         np.add.at(cells.observed, place, before.weights * ~visited)
         np.add.at(cells.expected, place, before.weights * at_risk * np.abs(np.log(alive)))
@@ -166,7 +166,7 @@ def _by_simulation(panels: list[tuple[Visits, Visits]], shape: tuple[int, ...]) 
     """Expected shares from the first panel pooled with the simulated ones, so that none is 0."""
     columns = [(b.times, b.times - a.times, a.codes, b.codes, a.weights) for a, b in panels]
     times, gaps, origin, destination, weights = map(np.concatenate, zip(*columns, strict=True))
-    place = (*_groups([times, gaps], _sizes(shape)[:2]), 0, origin, destination)
+    place: Any = (*_groups([times, gaps], _sizes(shape)[:2]), 0, origin, destination)
     observed, pooled = np.zeros(shape), np.zeros(shape)
     np.add.at(observed, place, weights * (np.arange(len(times)) < len(panels[0][0].times)))
     np.add.at(pooled, place, weights)

@@ -7,7 +7,7 @@ import sojourn as sj
 from sojourn.cli import cluster, options
 from sojourn.cli.figures import save_plot
 from sojourn.cli.output import plain, show
-from sojourn.cli.refitting import refitted
+from sojourn.cli.refitting import as_fitted, refitted
 
 _PLOTS = {
     "prevalence": "plot_prevalence",
@@ -38,7 +38,7 @@ _PLOTS = {
 @cluster.scheduler
 @options.seed
 @options.panel
-@options.fitting
+@options.refitting
 @options.as_json
 def command(
     saved: Path,
@@ -66,7 +66,7 @@ def command(
     names = [name.replace("-", "_") for name in only if name != "comparison"]
     if len(names) < len(only) and not against:
         raise click.UsageError("A comparison needs --against.")
-    panel = sj.read_panel(file, **reading)
+    panel = sj.read_panel(file, **as_fitted(sj.load(saved), reading))
     fits = {str(path): refitted(path, panel, fitting) for path in (saved, *against)}
     results, summaries = {}, []
     with sj.on_cluster(scheduler):

@@ -7,7 +7,7 @@ import sojourn as sj
 from sojourn.cli import cluster, options
 from sojourn.cli.figures import figure_path, save_plot
 from sojourn.cli.output import check_output, show
-from sojourn.cli.refitting import refitted
+from sojourn.cli.refitting import as_fitted, refitted
 
 _QUANTITIES = ["occupancy", "time-in-state", "expected-visits", "passage-probability"]
 _QUANTITIES += ["passage-time", "passage-time-if-reached"]
@@ -57,7 +57,7 @@ def _numbers(name: str, help: str) -> tuple[str, Any]:
 @click.option("--data", type=options.FILE, help="The fitted visits; give the fit's flags too.")
 @cluster.scheduler
 @options.panel
-@options.fitting
+@options.refitting
 @options.seed
 @click.option("--output", type=options.OUTPUT, help="Write the table to this CSV file.")
 @click.option(
@@ -102,6 +102,7 @@ def command(
     fit = sj.load(saved)
     if not isinstance(fit, StateFit):
         raise sj.ModelError(f"{saved} holds a {fit.title}, which is not a model of states.")
+    reading = as_fitted(fit, reading)
     asked = {k: v for k, v in asked.items() if v is not False and v not in ([], {})}
     asked |= _people(fit, file, asked, reading)
     if "value" in asked:

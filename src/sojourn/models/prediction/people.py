@@ -41,8 +41,9 @@ class People:
         if history is not None:
             if not (newdata is None and start is None and start_time is None):
                 raise ModelError("A history gives the covariates and the start, so give it alone.")
-            return cls._from_records(fit, as_panel(history))
+            return cls._from_records(fit, fit.aligned(as_panel(history)))
         if isinstance(newdata, Panel):
+            newdata = fit.aligned(newdata)
             visits = fit.usable_visits(newdata)
             firsts = visits[np.diff(newdata.subject[visits], prepend=-1) != 0]
             if start is None and start_time is None:
@@ -104,6 +105,8 @@ class People:
     def following(self, ageing: Any, path: Any) -> "People":
         """The same people with covariates that change."""
         course = Course.of(self.fit, ageing, path)
+        if not (course.speeds or course.changes.size):
+            return self  # the process advances them all by itself
         moving = replace(self, table=course.opening(self.table), course=course)
         return replace(moving, course=replace(course, step=moving.example.step))
 

@@ -47,7 +47,7 @@ class Measure:
             if not (picked := [state_index(state, states) for state in as_labels(to)]):
                 raise ModelError("Name one or more states to reach.")
             labels = (" or ".join(states[i] for i in picked),)
-            targets = targets[picked].any(axis=0, keepdims=True)
+            targets = np.atleast_2d(targets[picked].any(axis=0))
         if totals is not None:
             labels, values = _read_totals(totals, states)
         return cls(name, times, labels, as_discount(discount), targets, values)

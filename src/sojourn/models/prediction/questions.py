@@ -1,5 +1,6 @@
 """The questions that a fit answers: predictions, contrasts and life expectancy."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.graph import as_labels, state_index
-from sojourn.errors import ModelError
+from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.resampling import Replicates
 from sojourn.models.prediction.courses import MOST_PIECES, covariate, with_values
 from sojourn.models.prediction.people import People
@@ -60,7 +61,8 @@ def predict(
     each = [people.under(scenario) for scenario in scenarios]
     if ageing is not None or path is not None:
         each = [_with_pieces(own.following(ageing, path), measure) for own in each]
-        if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].course.changes]:  # type: ignore[union-attr]
+        set_by_path = each[0].course.changes if each[0].course else ()
+        if both := [n for s in scenarios for n in s if covariate(n, fit) in set_by_path]:
             raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
     measure = replace(measure, step=each[0].example.step)
     shares = people.shares(weights) if average else None
@@ -93,6 +95,12 @@ def life_expectancy(
     options.setdefault("totals", {state: [state] for state in living} | {total: living})
     options["interval"] = _as_interval(fit, options.get("interval", "delta"))
     table, results = fit.new_rows(newdata), []
+    if age is not None and covariate(age, fit) in {*fit.steady_columns} - {*fit.advancing_columns}:
+        message = (
+            f"{age!r} never changes within a subject, so it is the age at entry, but life "
+            "expectancy needs the age at each visit. Add the time since entry, and fit again."
+        )
+        warnings.warn(message, SojournWarning, stacklevel=3)
     for value in ages.tolist():
         if age is None:
             own = {"newdata": table, "start_time": value / per_time}

@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.errors import ModelError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_variance
 from sojourn.estimation.resampling import Replicates
@@ -44,7 +46,10 @@ class Request:
     def table(self, measure: Measure, order: np.ndarray) -> pd.DataFrame:
         """The results, with the measure's times taken in `order`."""
         parts = [self._limits(part) for part in measure.by_kind_of_range()]
-        numbers = np.concatenate(parts, axis=2)[:, :, order]
+        numbers = np.concatenate(parts, axis=2)
+        if np.isinf(measure.times[-1]) and not measure.discount:
+            numbers[:, :, -1:] = self._for_ever(measure, numbers[:, :, -1:])
+        numbers = numbers[:, :, order]
         name, people = self.scenarios[0].names
         n_rows, n_times, n_labels = numbers.shape[1:]
         columns: dict[str, Any] = {}
@@ -56,7 +61,21 @@ class Request:
         columns |= dict(zip(("estimate", "lower", "upper"), numbers.reshape(3, -1), strict=True))
         return pd.DataFrame(columns, copy=False)
 
-    def _limits(self, measure: Measure) -> np.ndarray:
+    def _for_ever(self, measure: Measure, numbers: np.ndarray) -> np.ndarray:
+        """Given endless time even a tiny rate acts, so one on its boundary is made exactly 0.
+
+        Where that changes a result, it gives the estimate, and the limits span both cases.
+        """
+        region = self.scenarios[0].fit.explored_region
+        for step in () if region is None else region.vanishing:
+            with suppress(ModelError):  # if this model has no process out there
+                exact = self._limits(replace(measure, times=measure.times[-1:]), step)
+                same = np.isclose(exact[0], numbers[0], 0.01, 1e-6) | np.isnan(exact[0])
+                lower, upper = np.fmin(exact[1], numbers[1]), np.fmax(exact[2], numbers[2])
+                numbers = np.where(same, numbers, [exact[0], lower, upper])
+        return numbers
+
+    def _limits(self, measure: Measure, shift: np.ndarray | float = 0.0) -> np.ndarray:
         """The estimate and both limits, as (3, rows, times, labels)."""
         estimate, people = self.estimate, self.scenarios[0]
         points = self.probes.points
@@ -64,6 +83,7 @@ class Request:
         if isinstance(self.interval, Replicates):
             points = np.vstack([points, self.interval.coefficients])
 
+        points = points + shift
         n_states = len(people.fit.states)
         cells = len(measure.times) * max(n_states, len(measure.labels))
         pieces = max(1 if p.course is None else len(p.course.edges) for p in self.scenarios)
@@ -104,7 +124,7 @@ class Request:
         with np.errstate(all="ignore"):
             if measure.divisor is not None:
                 terms = [a / b for a, b in zip(terms[::2], terms[1::2], strict=True)]
-            result, size = terms[0], sum(np.abs(term.values[0]) for term in terms)
+            result, size = terms[0], np.sum([np.abs(term.values[0]) for term in terms], axis=0)
             if len(terms) > 1 and self.ratio:
                 result, size = terms[0] / terms[1], np.ones(size.shape)
                 low, high = np.where(low < 0, -np.inf, 0.0), np.full(high.shape, np.inf)

@@ -94,7 +94,8 @@ def plot_forest(source: Any, ax: Any = None) -> Any:
         )
     terms = table["term"] if "term" in table else pd.Series("", table.index)
     owners = next((table[c] for c in ("transition", "equation") if c in table), terms.str[:0])
-    labels, headings, places = [], [], np.empty(len(table))
+    labels: list[str] = []
+    headings, places = [], np.empty(len(table))
     for term in dict.fromkeys(terms):
         if term and owners.any():
             headings.append(len(labels))
