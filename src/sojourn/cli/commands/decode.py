@@ -39,6 +39,7 @@ def command(
     """
     from sojourn.models.multistate.decoding import one_subject
     from sojourn.models.multistate.latent_fit import LatentFit
+    from sojourn.report.tables import csv_text
     from sojourn.saving import write_atomically
 
     if plot is not None and subject is None:
@@ -58,8 +59,8 @@ def command(
     if plot is not None:
         save_plot(sj.plot_subject(fit, subject, panel), plot)
     if output is not None:
-        write_atomically(output, table.to_csv(index=False))
+        write_atomically(output, csv_text(table))
     if as_json:
         show(table, True)
     elif output is None:
-        click.echo(table.to_csv(index=False), nl=False)
+        click.echo(csv_text(table), nl=False)

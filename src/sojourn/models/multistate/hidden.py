@@ -1,9 +1,9 @@
 """What all models with hidden states share: where records start, and which rows are certain."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,17 @@ from sojourn.models.multistate.space import Space
 from sojourn.wording import quoted
 
 Censored = Mapping[str, tuple[str, ...]]
+
+
+class Simulated(NamedTuple):
+    """Visits whose true states have been drawn."""
+
+    table: Table
+    states: np.ndarray
+    opens: np.ndarray  # a mask of subjects' first visits
+    timed: np.ndarray  # a mask of those in a state of exact_entry
+    outcome: str  # the state column
+    predictors: Callable[[list[str], np.ndarray], np.ndarray]  # (names, rows) gives (names, n)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,18 +84,8 @@ class HiddenStates(ABC):
         """The names of the predictors for what is recorded in a state."""
 
     @abstractmethod
-    def record(
-        self,
-        table: Table,
-        outcome: str,
-        space: Space,
-        exact: np.ndarray,
-        states: np.ndarray,
-        opens: np.ndarray,
-        predictors: Any,
-        rng: np.random.Generator,
-    ) -> dict[str, Any]:
-        """Simulated columns, given the true states. `predictors(names, rows)` gives (names, n)."""
+    def record(self, space: Space, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        """The columns that would be recorded."""
 
     @abstractmethod
     def is_doubtful(self, state: str, space: Space) -> bool:

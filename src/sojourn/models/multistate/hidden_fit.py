@@ -13,6 +13,7 @@ from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.kernels.logit import logit_chances
 from sojourn.models.equations import Covariates
+from sojourn.models.multistate.hidden import Simulated
 from sojourn.models.multistate.latent_fit import LatentFit
 from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.records import read_records
@@ -63,10 +64,8 @@ class HiddenFit(LatentFit):
             values = self._at(names, table.take(rows)).predictors(self.estimate.coefficients)
             return np.array([values[name] for name in names])
 
-        made = self.model.hidden.record(
-            table, self.outcome, self.space, self._exact, states, opens, predictors, rng
-        )
-        return self._censoring(table, made)
+        visits = Simulated(table, states, opens, self._exact[states], self.outcome, predictors)
+        return self._censoring(table, self.model.hidden.record(self.space, visits, rng))
 
     def _at(self, names: list[str], table: Table | None) -> Covariates:
         return Covariates([e for e in self.equations if e.name in names], self.estimate.keys, table)

@@ -17,7 +17,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.models.multistate.evidence import Evidence, label_sets
-from sojourn.models.multistate.hidden import Censored, HiddenStates
+from sojourn.models.multistate.hidden import Censored, HiddenStates, Simulated
 from sojourn.models.multistate.outcomes import CATEGORICAL, CONSTANT, Outcome
 from sojourn.models.multistate.space import Space
 from sojourn.saving import saved
@@ -168,17 +168,8 @@ class Hidden(HiddenStates):
             )
         return shown
 
-    def record(
-        self,
-        table: Table,
-        outcome: str,
-        space: Space,
-        exact: np.ndarray,
-        states: np.ndarray,
-        opens: np.ndarray,
-        predictors: Any,
-        rng: np.random.Generator,
-    ) -> dict[str, Any]:
+    def record(self, space: Space, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        table, states = visits.table, visits.states
         made: dict[str, Any] = {}
         for column, outcomes in self.by_column(space).items():
             textual = any(o.categories or not is_number(o.value or "0") for o in outcomes.values())
@@ -189,10 +180,10 @@ class Hidden(HiddenStates):
                 if own.family == CONSTANT:
                     values[states == state] = own.value
                 elif (rows := np.flatnonzero((states == state) & taken)).size:
-                    values[rows] = own.draw(table.take(rows), predictors(names, rows), rng)
+                    values[rows] = own.draw(table.take(rows), visits.predictors(names, rows), rng)
         if self.known is not None:
             stated = ~missing(table, [self.known]) if table.has(self.known) else False
-            stated = stated | exact[states]
+            stated = stated | visits.timed
             made[self.known] = pd.Categorical.from_codes(np.where(stated, states, -1), space.states)
         return made
 

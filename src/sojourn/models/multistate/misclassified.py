@@ -23,7 +23,7 @@ from sojourn.models.multistate.evidence import (
     category_rows,
     read_labels,
 )
-from sojourn.models.multistate.hidden import Censored, HiddenStates
+from sojourn.models.multistate.hidden import Censored, HiddenStates, Simulated
 from sojourn.models.multistate.space import Space
 from sojourn.processes.process import draw_states
 from sojourn.saving import saved
@@ -120,26 +120,17 @@ class Misclassified(HiddenStates):
             )
         return np.asarray(known | (flags > 0))
 
-    def record(
-        self,
-        table: Table,
-        outcome: str,
-        space: Space,
-        exact: np.ndarray,
-        states: np.ndarray,
-        opens: np.ndarray,
-        predictors: Any,
-        rng: np.random.Generator,
-    ) -> dict[str, Any]:
+    def record(self, space: Space, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        table, states = visits.table, visits.states
         marked = self.known is not None and table.has(self.known)
-        known = (self if marked else replace(self, known=None))._known(table, opens)
+        known = (self if marked else replace(self, known=None))._known(table, visits.opens)
         seen = states.copy()
         for true, errors in self.mistakes(space).items():
             if (rows := np.flatnonzero((states == true) & ~known)).size:
-                names = self.equations_of(space.states[true], outcome, space)
-                chances = logit_chances(predictors(names, rows))
+                names = self.equations_of(space.states[true], visits.outcome, space)
+                chances = logit_chances(visits.predictors(names, rows))
                 seen[rows] = np.array([true, *errors])[draw_states(chances.T, rng)]
-        columns = {outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
+        columns = {visits.outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
         return columns if marked or self.known is None else columns | {self.known: 1 * known}
 
 
