@@ -11,7 +11,7 @@ from sojourn.models.records import weight_column
 from sojourn.report.tables import label
 from sojourn.wording import counted, listed
 
-_MOST = 20  # names in one sentence
+_MOST = 30  # names in one sentence
 
 
 def named(items: Iterable[object]) -> str:
@@ -69,7 +69,10 @@ def estimation(fit: Fit, criterion: str, limits: str) -> str:
         f"clusters, with a small-sample correction and t quantiles on {estimate.df:,} degrees of "
         "freedom.",
         limits,
-        edge and f"Estimates on a boundary ({named(edge)}) have one-sided limits.",
+        estimate.notes and "Cautions and exceptions are listed under Estimates.",
+        edge
+        and f"Estimates on a boundary ({named(edge)}) have one-sided limits, and the limits of "
+        "quantities that involve them allow for the range that the likelihood leaves open.",
         lost and f"The data did not identify {named(lost)}.",
     )
 

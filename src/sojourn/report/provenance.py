@@ -60,6 +60,8 @@ def _written(value: Any) -> str:
             and setting not in ((), {})
         }
         return f"sj.{type(value).__name__}({_arguments(own)})"
+    if hasattr(value, "_asdict"):
+        return f"sj.{type(value).__name__}({_arguments(value._asdict())})"
     if hasattr(value, "items"):
         return "{" + ", ".join(f"{_written(k)}: {_written(v)}" for k, v in value.items()) + "}"
     if np.iterable(value) and not isinstance(value, str):

@@ -18,6 +18,7 @@ _HEADERS = {"se": "SE", "pvalue": "p-value", "adjusted pvalue": "adjusted p-valu
 _HEADERS |= {"loglik": "log-likelihood", "delta_aic": "AIC above best", "n_params": "parameters"}
 _WIDEST_HEADER = 70  # characters, past which a matrix's columns are numbered
 _LONGEST_TABULAR = 40  # rows that fit on a page of LaTeX
+_WIDEST_LATEX = 72  # characters that fit across one
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -81,17 +82,38 @@ class Table:
         return "\n".join([f"Table: {_markdown(self.caption)}", "", *lines, ""])
 
     def latex(self) -> str:
-        """For the booktabs package, and past 40 rows longtable too."""
+        """For the booktabs package; graphicx if it is wide, and longtable past 40 rows."""
         header, *rows = (" & ".join(map(_latex, r)) + r" \\" for r in [self._headers, *self.rows])
-        alignment = "".join("r" if column.is_numeric else "l" for column in self.columns)
+        widths = [max(map(len, [column.header, *column.cells])) for column in self.columns]
+        is_wide, is_long = (
+            sum(widths) + 2 * len(widths) > _WIDEST_LATEX,
+            len(rows) > _LONGEST_TABULAR,
+        )
+        # A long table cannot be scaled to the page, so its widest cells wrap.
+        share = f"p{{{0.75 / len(widths):.2f}\\linewidth}}"
+        alignment = "".join(
+            share
+            if is_wide and is_long and width > 14
+            else r"p{12em}"
+            if width > 30
+            else "lr"[column.is_numeric]
+            for column, width in zip(self.columns, widths, strict=True)
+        )
         caption, head = rf"\caption{{{_latex(self.caption)}}}", [r"\toprule", header, r"\midrule"]
-        if len(rows) > _LONGEST_TABULAR:
-            opening = [rf"\begin{{longtable}}{{{alignment}}}", caption + r" \\", *head, r"\endhead"]
-            closing = [r"\end{longtable}"]
+        if is_long:
+            opening = [r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}"] * is_wide
+            opening += [
+                rf"\begin{{longtable}}{{{alignment}}}",
+                caption + r" \\",
+                *head,
+                r"\endhead",
+            ]
+            closing = [r"\end{longtable}", *[r"\endgroup"] * is_wide]
         else:
             opening = [r"\begin{table}", r"\centering", caption]
+            opening += [r"\resizebox{\linewidth}{!}{%"] * is_wide
             opening += [rf"\begin{{tabular}}{{{alignment}}}", *head]
-            closing = [r"\end{tabular}", r"\end{table}"]
+            closing = [r"\end{tabular}" + "}" * is_wide, r"\end{table}"]
         return "\n".join([*opening, *rows, r"\bottomrule", *closing, ""])
 
     @property

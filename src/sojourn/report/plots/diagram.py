@@ -12,6 +12,7 @@ from sojourn.report.plots import style
 _MOST_LABELLED = 30  # arrows; past this, numbers would hide each other
 NEXT_TO_NOTHING = 1e-300  # an entry that has an arrow, labelled 0
 _BEND = 0.14
+_ALONG = np.linspace(0.25, 0.75, 21)[:, None]  # where on its arrow a number may stand
 
 
 def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> Any:
@@ -39,6 +40,7 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
     moves = (values > 0) & ~np.eye(size, dtype=bool)
     largest = values[moves & np.isfinite(values)].max(initial=1e-300)
     labelled = moves.sum() <= _MOST_LABELLED
+    curves = {}
     for r, s in np.argwhere(moves):
         strength, step = min(values[r, s] / largest, 1.0), places[s] - places[r]
         bend = moves[s, r] * _BEND * max(1.0, 1 / np.hypot(*step))
@@ -52,17 +54,34 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
             "mutation_scale": 14,
         }
         ax.annotate("", places[s], places[r], arrowprops=arrow, zorder=3)
-        if labelled:
-            # Off centre on a diagonal, since diagonals cross at their middles.
-            along = 0.5 if (r - s) % size in (1, size - 1) else 0.36
-            at = places[r] + along * step + 2 * along * (1 - along) * bend * step[::-1] * [1, -1]
-            backing = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
-            number = f"{values[r, s]:.3g}" if values[r, s] > NEXT_TO_NOTHING else "0"
+        curves[r, s] = (
+            places[r] + _ALONG * step + 2 * _ALONG * (1 - _ALONG) * bend * step[::-1] * [1, -1]
+        )
+    if labelled:
+        backing = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
+        for move, at in _label_places(curves).items():
+            number = f"{values[move]:.3g}" if values[move] > NEXT_TO_NOTHING else "0"
             ax.text(*at, number, ha="center", va="center", size="small", bbox=backing, zorder=4)
     low, high = places.min(axis=0) - [0.42, 0.28], places.max(axis=0) + np.array([0.42, 0.28])
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     return style.finish(ax, title)
+
+
+def _label_places(curves: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
+    """For each arrow, a point near its middle that is clear of other numbers and arrows."""
+    chosen: dict[Any, np.ndarray] = {}
+    for move, points in curves.items():
+        others = [own for other, own in curves.items() if other != move]
+        score = -0.05 * np.abs(_ALONG[:, 0] - 0.5)
+        if others:
+            score += (
+                np.linalg.norm(points[:, None] - np.vstack(others), axis=2).min(1).clip(0, 0.08)
+            )
+        for taken in chosen.values():  # numbers are wider than they are tall
+            score -= (np.abs(points - taken) < [0.24, 0.09]).all(axis=1)
+        chosen[move] = points[score.argmax()]
+    return chosen
 
 
 def _as_matrix(source: Any) -> pd.DataFrame:

@@ -38,6 +38,15 @@ def axes(ax: Any = None, size: tuple[float, float] = (6.4, 4.0)) -> Any:
     return ax
 
 
+def grid(count: int, columns: int, size: tuple[float, float]) -> list[Any]:
+    """`count` axes in rows of `columns`, on a new figure of `size` inches."""
+    figure = new_figure(size)
+    panels = [figure.add_subplot(-(-count // columns), columns, i + 1) for i in range(count)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return panels
+
+
 def colours(count: int) -> list[str]:
     """A colour for each state. They repeat after 20."""
     return [_PALETTE[i % len(_PALETTE)] for i in range(count)]

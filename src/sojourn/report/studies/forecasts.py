@@ -13,7 +13,7 @@ from sojourn.report.plots import style
 from sojourn.report.plots.predictions import plot_prediction
 from sojourn.report.tables import Table
 
-_MOST_STARTS = 4
+_MOST_STARTS = 6
 _POINTS = 40  # of a curve
 _STAYS = 5  # mean stays, after which a process has settled
 
@@ -57,7 +57,8 @@ def forecasts(
 ) -> Blocks:
     """`seen` counts how often each state was seen, and `people` are arguments of `predict`."""
     left = [s for s, state in enumerate(fit.states) if state not in fit.absorbing_states]
-    starts = [fit.states[s] for s in sorted(sorted(left, key=lambda s: -seen[s])[:_MOST_STARTS])]
+    most = _MOST_STARTS if len(left) <= _MOST_STARTS else 2  # or the tables run to pages
+    starts = [fit.states[s] for s in sorted(sorted(left, key=lambda s: -seen[s])[:most])]
     times = np.unique(times)
     if not (np.isfinite(times).all() and times[-1] > 0):
         raise ModelError("The times of the predictions should be finite, and not all 0.")
@@ -94,16 +95,17 @@ def _plot_starts(curves: pd.DataFrame, xlabel: str) -> Any:
     groups, states = list(curves.groupby("from", sort=False)), curves["state"].unique()
     columns, rows = min(len(groups), 2), -(-len(groups) // 2)
     lines = sum(style.text(state).count("\n") + 1 for state in states)
-    figure = style.new_figure((8.0, max(0.9 + 2.4 * rows, 0.5 + 0.2 * min(lines, 36))))
-    for place, (start, table) in enumerate(groups, 1):
-        ax = plot_prediction(table, figure.add_subplot(rows, columns, place))
+    height = max(0.9 + 2.4 * rows, 0.5 + 0.2 * min(lines, 36))
+    panels = style.grid(len(groups), columns, (8.0 if columns > 1 else 6.4, height))
+    figure = panels[0].figure
+    for ax, (start, table) in zip(panels, groups, strict=True):
+        plot_prediction(table, ax)
         handles = ax.get_legend().legend_handles
         ax.get_legend().remove()
-        ax.spines[["top", "right"]].set_visible(False)
         ax.set(xlabel="", ylabel="", ylim=(0, 1.02), xlim=(0, None))
         ax.set_title(style.text(f"From {start}", 30, 2), loc="left", fontsize="medium")
     figure.supxlabel(xlabel, fontsize="medium")
     figure.supylabel("probability", fontsize="medium")
     style.legend(figure, handles, states, loc="outside right upper", ncols=-(-lines // 36))
     style.finish(figure)
-    return ax
+    return panels

@@ -14,13 +14,14 @@ from sojourn.models.records import fitted_panel, rebuilt
 from sojourn.models.states import ABSENT
 from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn
 from sojourn.report.methods import joined
-from sojourn.report.plots import fit_checks
+from sojourn.report.plots import fit_checks, style
 from sojourn.report.studies.forecasts import default_times, forecasts, sampled, saved_times
 from sojourn.report.studies.study import Study, judged
 from sojourn.report.tables import Table
 from sojourn.summary import Summary
 from sojourn.wording import listed
 
+_MOST_PANELS = 24
 _MOST_PEOPLE = 2000
 _MOST_COPIED = 1_000_000  # observations that frequency weights stand for
 _CAPTIONS = {
@@ -131,6 +132,22 @@ def against_simulations(study: Study, has_states: bool = True) -> Blocks:
         yield from attempted("Observed survival", _banded, study, "survival", survival_check)
 
 
+def _plot_states(table: pd.DataFrame) -> Any:
+    """Prevalence with a panel for each state, where one panel would be a tangle."""
+    groups = list(table.groupby("state", sort=False))
+    if not 4 < len(groups) <= _MOST_PANELS:
+        return fit_checks.plot_prevalence(table)
+    panels = style.grid(len(groups), 3, (8.0, 0.6 + 1.7 * -(-len(groups) // 3)))
+    for ax, (state, rows) in zip(panels, groups, strict=True):
+        fit_checks.plot_prevalence(rows, ax).get_legend().remove()
+        ax.set(xlabel="", ylabel="")
+        ax.set_title(style.text(state, 26, 2), loc="left", fontsize="small")
+    panels[0].figure.supxlabel("time", fontsize="medium")
+    panels[0].figure.supylabel("share of subjects", fontsize="medium")
+    style.finish(panels[0].figure)
+    return panels
+
+
 def _banded(study: Study, name: str, check: Any) -> Blocks:
     table = check(study.fit, replicates=study.replicates, seed=study.seed)
     outside = table["observed"].clip(table["lower"], table["upper"]) - table["observed"]
@@ -141,7 +158,7 @@ def _banded(study: Study, name: str, check: Any) -> Blocks:
         "correlated, so look for long runs outside it."
     )
     caption = f"Observed {name}. Dots are the data, and lines with bands the model."
-    yield from drawn(caption, getattr(fit_checks, f"plot_{name}"), table)
+    yield from drawn(caption, _plot_states if "state" in table else fit_checks.plot_survival, table)
     yield Method(
         f"Observed {name} was compared with that in {study.replicates} data sets simulated from "
         "the fit."

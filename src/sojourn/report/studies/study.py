@@ -94,7 +94,8 @@ class Study(ABC):
         if 0 < len(fit.ratios()) <= _MOST_EFFECTS:
             caption = f"{fit.ratio_name}. Each is for one unit of its term, given the others."
             yield from drawn(caption, plot_forest, fit)
-        yield Notes(tuple(fit.estimate.notes))
+        of_data = (*fit.sample.notes, *fit.sample.dropped)
+        yield Notes(tuple(note for note in fit.notes if note not in of_data))
 
     def predictions(self) -> Iterable[Block]:
         return ()

@@ -1,0 +1,138 @@
+"""Every model gives a page, and what the page says is true of the fit."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from examples import EXAMPLES, bouts, waves
+from scipy.linalg import expm
+
+import sojourn as sj
+from sojourn.report import figures
+from sojourn.report.studies import visits
+
+BOTH = ["a->b", "b->a"]
+
+
+@pytest.fixture(autouse=True)
+def _unrendered(monkeypatch):
+    """Plots are made but not rendered, which is most of their cost. Other files render them."""
+    monkeypatch.setattr(figures, "_saved", lambda figure, format: (b"<svg></svg>", True))
+
+
+def methods(report):
+    return " ".join(block.text for block in report.sections["Methods"])
+
+
+def table(report, opening):
+    return next(t.frame for t in report.tables if t.caption.startswith(opening))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_model_has_a_whole_page_whose_code_refits_it(name):
+    fit = EXAMPLES[name].fit()
+    report = sj.build_report(fit, replicates=3)
+    assert report.omitted == []
+    assert {"Summary", "Data", "Estimates", "Model checks", "Methods"} <= set(report.sections)
+    assert ("Predictions" in report.sections) == hasattr(fit, "predict")
+    assert report.figures
+    assert f"{fit.n_params} free parameters" in methods(report)
+    assert f"{fit.loglik:,.3f}" in report.html()
+
+    namespace = {"data": fit.source.data}
+    code = report.sections["Reproducing this report"][1].text
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        exec(code.rpartition("\n")[0], namespace)
+    assert namespace["fit"].loglik == fit.loglik
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_saved_fit_shows_its_estimates_and_says_what_it_lacks(name, tmp_path):
+    EXAMPLES[name].fit().save(tmp_path / "fit.json")
+    fit = sj.load(tmp_path / "fit.json")
+    report = sj.build_report(fit)
+    assert "Model checks" in [part.name for part in report.omitted]
+    assert [table.caption for table in report.tables][:1] == list(fit.summary().tables)[:1]
+    assert "compared" not in methods(report)
+
+
+def test_predictions_are_the_weighted_mean_of_matrix_exponentials():
+    frame = waves()
+    fit = sj.MultiState(BOTH, "~ x").fit(sj.Panel(frame), weights=sj.Sampling("w"))
+    report = sj.build_report(fit, times=[2.5], checks=False)
+    people, b = frame.drop_duplicates("id"), fit.params
+    up, down = (np.exp(b[f"{m}:Intercept"] + b[f"{m}:x"] * people["x"]) for m in BOTH)
+    each = [expm(2.5 * np.array([[-u, u], [d, -d]])) for u, d in zip(up, down, strict=True)]
+    expected = np.average(each, axis=0, weights=people["w"])
+    assert table(report, "Chance of being")["estimate"].tolist() == pytest.approx(expected.ravel())
+
+
+def test_the_methods_follow_the_options():
+    panel, model = sj.Panel(waves()), sj.MultiState(BOTH, {"a->b": "~ x"}, cuts=[3])
+    plain = methods(sj.build_report(sj.MultiState(BOTH).fit(panel), checks=False))
+    fit = model.fit(panel, weights=sj.Sampling("w"), equal=["*:period[2]"], fixed={"a->b:x": 0.2})
+    report = sj.build_report(fit, checks=False)
+    for claim in ("sandwich", "sampling weights “w”", "equal", "held fixed", "change at time 3"):
+        assert claim in methods(report)
+        assert claim not in plain
+    for claim in ("observed information", "Rates were constant"):
+        assert claim in plain
+        assert claim not in methods(report)
+    assert "tested" not in plain
+
+    namespace = {"data": panel}
+    exec(report.sections["Reproducing this report"][1].text, namespace)
+    assert namespace["report"].html() == report.html()
+
+
+def test_frequency_weights_count_in_the_description():
+    report = sj.build_report(sj.MarkovChain().fit([[30, 10], [5, 15]]))
+    assert table(report, "How often").iloc[:, 1:].to_numpy().tolist() == [[30, 10], [5, 15]]
+    assert not any(part.is_fault for part in report.omitted)
+
+
+def test_a_broken_assumption_is_raised_at_the_top():
+    """The example has stayers, so it is not Markov."""
+    report = sj.build_report(sj.MarkovChain().fit(sj.Panel(waves())), replicates=3)
+    (concern,) = [c for c in report.concerns if "order" in c.name]
+    assert concern in report.sections["Summary"]
+    assert "stayers" in concern.text
+
+    exponential = sj.SemiMarkov("exponential").fit(sj.Bouts(bouts()))
+    assert "semi-Markov" in sj.build_report(exponential, replicates=3).concerns[0].name
+
+
+def test_a_transition_estimated_at_zero_is_a_concern_and_keeps_its_arrow():
+    states = np.tile(["a", "a", "b", "a", "b", "b", "a", "a", "a"], 10)
+    frame = pd.DataFrame({"id": np.arange(90) // 3, "time": np.arange(90) % 3, "state": states})
+    with pytest.warns(sj.SojournWarning, match="boundary"):
+        fit = sj.MultiState(BOTH).fit(sj.Panel(frame))
+    report = sj.build_report(fit, checks=False)
+    assert "b->a" in report.concerns[0].text
+    assert "0" in [text.get_text() for text in report.figures[0].figure.axes[0].texts]
+    assert "on a boundary" in methods(report)
+
+
+def test_nothing_is_predicted_from_a_fit_that_did_not_converge():
+    with pytest.warns(sj.SojournWarning):
+        fit = sj.MultiState(BOTH, "~ x").fit(
+            sj.Panel(waves()), control=sj.Control(restarts=0, max_iterations=1)
+        )
+    report = sj.build_report(fit)
+    assert report.concerns[0].name == "The fit did not converge"
+    assert not {"Predictions", "Model checks"} & set(report.sections)
+
+
+def test_a_fault_in_one_check_spares_the_page_and_is_not_claimed(monkeypatch):
+    monkeypatch.setattr(visits, "markov_test", lambda fit: 1 / 0)
+    with pytest.warns(sj.SojournWarning, match="ZeroDivisionError"):
+        report = sj.build_report(EXAMPLES["multistate"].fit(), replicates=3)
+    assert [part.name for part in report.omitted] == ["The test of the Markov property"]
+    assert "Markov property" not in methods(report)
+    assert "trend" in methods(report)
+
+
+def test_only_a_fit_is_reported():
+    with pytest.raises(sj.ModelError, match="not MultiState"):
+        sj.build_report(sj.MultiState(BOTH))
