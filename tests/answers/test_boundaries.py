@@ -105,3 +105,19 @@ def test_rows_can_lack_different_moves():
     start, never = np.array([1.0, 0, 0]), np.array([np.inf])
     assert_allclose(process.occupancies(start, never)[:, 0], [[1, 0, 0], [0, 1, 0]])
     assert_allclose(process.stays(start, never)[:, 0], [[np.inf, 0, 0], [0.5, np.inf, 0]])
+
+
+def test_periods_without_events():
+    """Nobody moves in the first year or the third, and 10 of 40 in the second."""
+    frame = pd.DataFrame({"id": np.repeat(range(40), 4), "time": [0, 1, 2, 3] * 40})
+    frame["state"] = np.where((frame["id"] < 10) & (frame["time"] >= 2), "b", "a")
+    panel = sj.Panel(frame.query("id >= 10 or time < 3"))
+    fit = sj.MultiState(["a->b"], cuts=[1, 2]).fit(panel)
+    uppers = [fit.predict(times=1, start="a", start_time=t)["upper"][1] for t in (0, 2)]
+    assert_allclose(uppers, 1 - np.exp(-LOSS / np.array([40, 30])), atol=2e-4)
+
+
+def test_a_move_of_a_chain_that_was_never_seen():
+    fit = sj.MarkovChain(["a->b", "a->c"]).fit(one_step(PLACE < 10))
+    stays = fit.predict("time_in_state", start="a").set_index("state")
+    assert_allclose(stays.loc["c", ["estimate", "lower", "upper"]].astype(float), [0, 0, np.inf])

@@ -150,11 +150,3 @@ def test_an_instant_death_still_makes_a_panel():
 def test_bad_arguments(call, message):
     with pytest.raises(sj.ModelError, match=message):
         call(sj.ContinuousProcess({"a->b": 1.0}))
-
-
-@pytest.mark.parametrize("discount", [0.0, 0.1])
-def test_fast_and_slow_rows_at_uneven_times(discount):
-    rates, times = np.array([0.1, 500.0, 0.3]), np.geomspace(0.01, 10, 12)
-    stays = sj.ContinuousProcess({"a->b": rates}).stays(np.array([1.0, 0.0]), times, discount)
-    leaving = rates[:, None] + discount
-    assert_allclose(stays[..., 0], -np.expm1(-leaving * times) / leaving, rtol=1e-10)

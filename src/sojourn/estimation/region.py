@@ -48,7 +48,8 @@ def explore(solution: Solution, designs: Iterable[Rows]) -> Region:
     for slots, design in designs:
         rows = _running(solution, design, coordinates.basis[slots])
         running.append(rows)
-        if len(slots) > 1:  # or else its own profile limit says it all
+        # A lone coefficient's own profile limit says it all.
+        if len(slots) > 1 or not np.isfinite(solution.limits[slots[0]].coefficient):
             gone = rows @ travel
             extremes += [_extreme(solution, rows[i], gone[i]) for i in _spread(gone)]
     rows = np.vstack(running)
@@ -68,9 +69,11 @@ def explore(solution: Solution, designs: Iterable[Rows]) -> Region:
 def _running(solution: Solution, design: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """The undetermined rows as functions of u. Those that run together are averaged."""
     along = design.T @ (basis @ solution.spectrum.flat)
-    rounded = (along / np.abs(along).max()).round(4) + 0.0
-    _, group, counts = np.unique(rounded, axis=0, return_inverse=True, return_counts=True)
-    rows = (np.array([np.bincount(group.ravel(), x) for x in design]) / counts).T @ basis
+    rounded = (along / np.abs(along).max()).round(4)
+    # Sorting one number for each row is far quicker than sorting the rows.
+    mixed = (rounded * np.random.default_rng(0).random(along.shape[1])).sum(axis=1)
+    _, group, counts = np.unique(mixed, return_inverse=True, return_counts=True)
+    rows = (np.array([np.bincount(group, x) for x in design]) / counts).T @ basis
     return np.asarray(rows[solution.spectrum.undetermined(rows)])
 
 

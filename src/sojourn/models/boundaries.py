@@ -3,14 +3,18 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from sojourn.data.design import missing
+from sojourn.data.table import Table
 from sojourn.estimation.estimate import HIGH, LOW
 from sojourn.estimation.region import Region, Rows, explore
-from sojourn.models.equations import Covariates
+from sojourn.models.equations import Covariates, Equation
 
 if TYPE_CHECKING:
     from sojourn.models.fit import Fit
+
+_MOST_ROWS = 20_000_000
 
 
 def region_of(fit: "Fit") -> Region | None:
@@ -18,16 +22,35 @@ def region_of(fit: "Fit") -> Region | None:
     estimate, source = fit.estimate, fit.source
     if source is None or not len(estimate.asymptotes):
         return None
-    on_edge = set(np.compress(np.isin(estimate.status, (LOW, HIGH)), estimate.keys).tolist())
-    equations = [equation for equation in fit.equations if on_edge.intersection(equation.keys)]
-    table, designs = source.prepared.table, []
-    if not on_edge <= {key for equation in equations for key in equation.keys}:
-        return None
-    for equation in equations:
-        names = equation.encoder.columns
-        if not all(map(table.has, names)):
-            return None
-        rows = table.take(np.flatnonzero(~missing(table, names))) if names else None
-        own = Covariates([equation], estimate.keys, rows)
-        designs.append(Rows(own.slots[equation.name], own.designs[equation.name]))
+    on_edge = np.flatnonzero(np.isin(estimate.status, (LOW, HIGH)))
+    loose, designs = {estimate.keys[slot]: slot for slot in on_edge}, []
+    for equation in fit.equations:
+        if loose.keys() & equation.keys:
+            loose = {key: slot for key, slot in loose.items() if key not in equation.keys}
+            if (rows := _fitted_rows(equation, source.prepared.table)) is None:
+                return None
+            own = Covariates([equation], estimate.keys, rows)
+            designs.append(Rows(own.slots[equation.name], own.designs[equation.name]))
+    designs += [Rows(np.array([slot]), np.ones((1, 1))) for slot in loose.values()]
     return explore(source.solution, designs)
+
+
+def _fitted_rows(equation: Equation, table: Table) -> Table | None:
+    """A factor that the table lacks, such as the period, takes each of its levels in turn."""
+    held = tuple(name for name in equation.encoder.columns if table.has(name))
+    if held:
+        table = table.take(np.flatnonzero(~missing(table, held)))
+    else:
+        table = Table(pd.DataFrame(index=[0]))
+    levels = {variable.name: variable.levels for variable in equation.encoder.variables}
+    for name in equation.encoder.columns:
+        if name not in held:
+            if not (own := levels.get(name)) or len(own) * len(table) > _MOST_ROWS:
+                return None
+            column = pd.Categorical.from_codes(
+                np.repeat(range(len(own)), len(table)), pd.Index(own)
+            )
+            table = table.take(np.tile(np.arange(len(table)), len(own))).with_columns(
+                {name: column}
+            )
+    return table

@@ -21,7 +21,7 @@ from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.paths import Chain, sample_chain
 from sojourn.processes.process import Schedule
 
-_MANY_TIMES, _MOST_LOAD = 8, 200
+_MANY_TIMES, _MOST_TERMS = 8, 400
 _INSTANT = 1e40  # a faster rate, as separation can give, has the same effect
 
 
@@ -92,19 +92,9 @@ class ContinuousProcess(MarkovProcess):
         values = np.zeros((len(times), len(self.states), self.n_rows))
         now = np.broadcast_to(initial, (self.n_rows, len(self.states))).T
         finite = times[np.isfinite(times)]
-        if len(finite) >= _MANY_TIMES and np.ptp(np.diff(finite)) > 1e-14 * finite[-1]:
-            loads = (self.flows.sum(axis=2).max(axis=1) + (discount or 0.0)) * finite[-1]
-            slow = loads < min(len(finite) / 3, _MOST_LOAD)
-            if slow.all():
-                values[: len(finite)] = self._by_shared_powers(now, finite, discount)
-            elif slow.any():  # a few fast rows should not set the cost for all
-                for rows in (slow, ~slow):
-                    part = self._with_rates(self.rates[:, rows])
-                    values[..., rows] = part._stepped(now.T[rows], times, discount).transpose(
-                        1, 2, 0
-                    )
-            if slow.any():
-                return values.transpose(2, 0, 1)
+        if (shared := self._by_shared_powers(now, finite, discount)) is not None:
+            values[: len(finite)] = shared
+            return values.transpose(2, 0, 1)
         clock, gap, total = 0.0, np.nan, 0.0
         for index, time in enumerate(finite.tolist()):
             if not abs(time - clock - gap) <= 1e-14 * time:  # an even grid needs one matrix
@@ -119,17 +109,21 @@ class ContinuousProcess(MarkovProcess):
 
     def _by_shared_powers(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
-    ) -> np.ndarray:
-        """The same for many uneven times at once, as (times, K, n).
+    ) -> np.ndarray | None:
+        """The same for many times at once, as (times, K, n); None if stepping is cheaper.
 
         With one uniformisation rate for all rows, each time is a Poisson mixture of the same
         vectors `initial R^k`, and the mixing is one matrix product.
         """
+        if len(times) < _MANY_TIMES or np.ptp(np.diff(times)) < 1e-14 * times[-1]:
+            return None
         size, exits = len(self.states), self.flows.sum(axis=2).T
         fastest = max(exits.max(), 1e-100)
         rate = fastest + (discount or 0.0)
         loads = rate * times[:, None]
         terms = loads.max() + 9 * np.sqrt(loads.max()) + 15 + size
+        if not terms < min(8 * len(times), _MOST_TERMS):
+            return None
         jumps = np.ascontiguousarray(self.flows.transpose(1, 2, 0)) / fastest
         jumps[range(size), range(size)] = (fastest - exits) / fastest
         powers = np.empty((int(terms), size, self.n_rows))
@@ -147,9 +141,7 @@ class ContinuousProcess(MarkovProcess):
         return np.tensordot(weights, powers, 1)
 
     def stopped_at(self, targets: np.ndarray) -> "ContinuousProcess":
-        return self._with_rates(self.rates * ~targets[self._source, None])
-
-    def _with_rates(self, rates: np.ndarray) -> "ContinuousProcess":
+        rates = self.rates * ~targets[self._source, None]
         return ContinuousProcess(dict(zip(self.transitions, rates, strict=True)), self.states)
 
     def sample(

@@ -48,8 +48,9 @@ def plot_prediction(table: pd.DataFrame, ax: Any = None) -> Any:
         if len(rows) == 1:
             ax.vlines(rows[along], rows["lower"], rows["upper"], color=colour)
         ax.fill_between(rows[along], rows["lower"], rows["upper"], color=colour, alpha=0.18, lw=0)
-    if table["lower"].min() < 0 < table["upper"].max():
-        ax.axhline(0, color=style.MUTED, lw=0.8, zorder=1)
+    no_effect = float(table.attrs.get("quantity", "").startswith("ratio"))
+    if table["lower"].min() < no_effect < table["upper"].max():
+        ax.axhline(no_effect, color=style.MUTED, lw=0.8, zorder=1)
     style.legend(ax, lines, curves)
     return style.finish(ax, xlabel=along, ylabel=table.attrs.get("quantity", "estimate"))
 
