@@ -59,6 +59,9 @@ def growth():
         "exponentiality_test": lambda bouts: sj.exponentiality_test(bouts, "rest", draws=199),
         "sequence_test": lambda bouts: sj.sequence_test(bouts, draws=199),
         "compare_rates": lambda bouts: sj.compare_rates(bouts, "treated", draws=199),
+        "log_rank_test": lambda bouts: sj.log_rank_test(bouts, "rest", by="treated", draws=199),
+        "kaplan_meier": sj.kaplan_meier,
+        "aalen_johansen": sj.aalen_johansen,
     }
     results = []
     for name, call in calls.items():

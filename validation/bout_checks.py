@@ -87,7 +87,9 @@ def uneven_comparisons(rng):
         "two periods of each individual": test(bouts.split(25), "period", "rest"),
         "two periods of one individual": test(bouts.take(bouts.record == 0).split(400), "period"),
     }
-    return {(f"compare_rates, {name}", "size"): rejects(test) for name, test in tests.items()}
+    outcomes = {(f"compare_rates, {name}", "size"): rejects(test) for name, test in tests.items()}
+    periods = sj.log_rank_test(bouts.split(100), "rest", by="period", draws=DRAWS, seed=rng)
+    return outcomes | {("log_rank_test, two periods of each individual", "size"): rejects(periods)}
 
 
 def coverage(rng, *sizes, unlike=0.0, chances=CHANCES):
@@ -122,6 +124,7 @@ def study(design, replicates, replicate, *arguments, **options):
 
 
 HARD = {"unlike": 0.4, "step": 1.0, "drop_out": True}
+UNLIKE = {"unlike": 0.3, "step": 0.5}
 STUDIES = [
     study("Markov, 20 x 100 bouts", 300, false_alarm),
     study("Markov, 20 x 100, rounded, unlike, drop-out", 300, false_alarm, **HARD),
@@ -139,8 +142,25 @@ STUDIES = [
         "semi-Markov",
         "weibull",
         law="falling",
-        unlike=0.3,
-        step=0.5,
+        **UNLIKE,
+    ),
+    study("20 x 100, lumped, rounded, unlike", 40, naming, "lumped", law="lumped", **UNLIKE),
+    study(
+        "20 x 100, minimum, rounded, unlike",
+        40,
+        naming,
+        "semi-Markov",
+        "minimum",
+        law="minimum",
+        **UNLIKE,
+    ),
+    study(
+        "20 x 100, rate falls, rounded, unlike",
+        40,
+        naming,
+        "time-varying",
+        stretch=slower_halfway,
+        **UNLIKE,
     ),
     study("1 x 60, no change, rounded", 500, changes, "size", 1, 60, step=1.0),
     study(

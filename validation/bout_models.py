@@ -117,6 +117,18 @@ def occupancy(rng):
     }
 
 
+def coarse_occupancy(rng):
+    """A chain seen in frames half as long as a mean bout of a, which loses a fifth of those."""
+    stop = rng.exponential(np.tile([20.0, 2.0], 60), (10, 120)).cumsum(axis=1)
+    stop = np.ceil(np.minimum(stop, 600))
+    start = np.pad(stop[:, :-1], ((0, 0), (1, 0)))
+    ids, order = np.nonzero(stop > start)
+    frame = {"id": ids, "state": order % 2, "start": start[ids, order], "stop": stop[ids, order]}
+    predicted = sj.SemiMarkov().fit(sj.Bouts(frame)).predict("occupancy", times=[3], start=0)
+    truth = -np.expm1(-0.55 * 3) / 11
+    return {("semi-Markov occupancy", "coverage"): covers(predicted[1:], truth)}
+
+
 def criterion(rng):
     fit = sj.ExponentialMixture().fit(rng.exponential(np.where(rng.random(300) < 0.7, 1.0, 20.0)))
     truth = np.log(0.7 / (0.3 * 0.05)) / 0.95
@@ -140,6 +152,7 @@ STUDIES = [
     Study("15 + 15 unlike individuals", partial(unlike_individuals, 30), 300),
     Study("Curves, 20 records of about 16 bouts", curves, 300),
     Study("Occupancy, 60 short records", occupancy, 200),
+    Study("Occupancy, 10 records in coarse frames", coarse_occupancy, 300),
     Study("Mixture of 300 gaps", criterion, 400),
     Study("100 exponential gaps", components, 50),
 ]

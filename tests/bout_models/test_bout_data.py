@@ -78,6 +78,15 @@ def test_gaps_censor_unless_closed_or_named():
     ]
 
 
+def test_a_state_may_not_look_like_a_transition():
+    for make in (
+        lambda: sj.Bouts(ROWS, gap_state="5->10"),
+        lambda: sj.Bouts(ROWS).lump({"x<": "a"}),
+    ):
+        with pytest.raises(sj.DataError, match="Rename it"):
+            make()
+
+
 def test_inclusive_frame_numbers_give_a_warning():
     with pytest.warns(sj.SojournWarning, match="tolerance"):
         one_record("ab" * 5, np.arange(10) * 10 + 1, np.arange(10) * 10 + 10)

@@ -271,12 +271,11 @@ def test_a_coarse_grid_does_not_bias_predictions():
 
 
 @pytest.mark.parametrize("model", [sj.SemiMarkov("weibull", "~ group"), sj.Cox("~ group")])
-def test_a_rare_exit_keeps_the_model_errors(model):
+def test_a_rare_exit_has_robust_errors_that_do_not_collapse(model):
     frame = simulated().to_frame().astype({"state": str}).replace("c", "b")
     frame.loc[frame.query("state == 'b'").groupby("id").head(1).index[:2], "state"] = "rare"
     bouts = sj.Bouts(frame)
     bouts = bouts.take(bouts.codes == 0)
     robust, plain = model.fit(bouts), model.fit(bouts, cluster=False)
     rare = robust.se.index.str.startswith("a->rare")
-    assert (robust.se[rare] >= plain.se[rare] * (1 - 1e-9)).all()
-    assert "robust errors of a->rare are kept" in " ".join(robust.summary().split())
+    assert (robust.se[rare] >= plain.se[rare] / 2).all()

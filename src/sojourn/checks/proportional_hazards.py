@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.data.bout_arguments import check_choice
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE
 from sojourn.estimation.partial_likelihood import PartialLikelihood

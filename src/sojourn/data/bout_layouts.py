@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
+from sojourn.arguments import as_amount
 from sojourn.data import columns
-from sojourn.data.bout_arguments import as_amount
-from sojourn.data.graph import ARROW, state_index
+from sojourn.data.graph import check_state_names, state_index
 from sojourn.data.labels import case_variants, coded, recoded
 from sojourn.data.resolution import noise_in
 from sojourn.data.spans import CENSORED, Spans
@@ -38,8 +38,7 @@ def state_codes(
         rarest = min(map(labels.index, variants), key=lambda code: (codes == code).sum())
         what = f"Some states differ only in letter case: {quoted(variants, 12)}; the rarest is"
         refuse(table, codes == rarest, what, "Spell each state one way.")
-    if arrows := [name for name in labels if ARROW in name]:
-        raise DataError(f"Rename the state {arrows[0]!r}: {ARROW!r} is kept for transitions.")
+    check_state_names(labels)
     hidden = [state_index(name, labels) for name in unobserved]
     states = tuple(name for code, name in enumerate(labels) if code not in hidden)
     return recoded(codes, labels, states), states

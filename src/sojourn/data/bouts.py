@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
+from sojourn.arguments import as_amount
 from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
-from sojourn.data.bout_arguments import as_amount
 from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
-from sojourn.data.graph import ARROW, as_labels, state_index
+from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
 from sojourn.data.labels import coded, label, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.spans import CENSORED, Marks, Spans, counting
@@ -92,6 +92,7 @@ class Bouts:
         gap = None
         if gap_state is not None:
             self.states = tuple(dict.fromkeys([*self.states, label(gap_state)]))
+            check_state_names(self.states)
             gap = self.states.index(label(gap_state))
         rows, self.notes = linked(table, record, codes, timing, tolerance, gap)
         self.notes[:0] = *origin_of(table.frame).notes, *timing.notes
@@ -207,6 +208,7 @@ class Bouts:
                     raise ModelError(f"The state {self.states[code]!r} is in two groups.")
         names = [renamed.get(code, name) for code, name in enumerate(self.states)]
         states = tuple(dict.fromkeys(names))
+        check_state_names(states)
         return self._recoded(
             states, *(recoded(c, names, states) for c in (self.codes, self.destination))
         )

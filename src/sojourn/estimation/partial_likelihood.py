@@ -11,6 +11,7 @@ import numpy as np
 
 from sojourn.data.spans import counting
 from sojourn.estimation.likelihood import Derivatives
+from sojourn.kernels.exponential import exponentiate
 
 
 class RiskSets(NamedTuple):
@@ -33,10 +34,11 @@ class RiskSets(NamedTuple):
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Sums of (columns, rows) over the rows at risk at each event age."""
-        leaving = np.add.reduceat(values, self.starts, axis=1)
+        reached = np.cumsum(values[:, ::-1], axis=1).take(values.shape[1] - 1 - self.starts, axis=1)
         if self.first is not None:
-            leaving -= [np.bincount(self.first, row, len(self.ages) + 1)[1:] for row in values]
-        return np.cumsum(leaving[:, ::-1], axis=1)[:, ::-1]
+            entering = [np.bincount(self.first, row, len(self.ages) + 1)[:0:-1] for row in values]
+            reached -= np.cumsum(entering, axis=1)[:, ::-1]
+        return reached
 
     def while_at_risk(self, steps: np.ndarray) -> np.ndarray:
         """For each row, the sum of `steps` over the event ages at which it is at risk."""
@@ -81,7 +83,7 @@ class PartialLikelihood:
     def _terms(self, working: np.ndarray, weights: np.ndarray) -> _Terms:
         eta = working[self.span] @ self.design
         eta -= eta.max()
-        risk, events = np.exp(eta), self.sets.events
+        risk, events = exponentiate(eta.copy()), self.sets.events
         weighted = np.empty((len(self.design) + 1, self.size))
         np.multiply(weights, risk, out=weighted[0])
         np.multiply(weighted[0], self.design, out=weighted[1:])
@@ -130,7 +132,10 @@ class PartialLikelihood:
 
     def residuals(self, working: np.ndarray, by_age: np.ndarray) -> np.ndarray:
         """Each row's share (columns, rows) of the score, weighted at each event age by `by_age`."""
-        terms, events = self._terms(working, self.weights), self.sets.events
+        return self._residuals(self._terms(working, self.weights), by_age)
+
+    def _residuals(self, terms: _Terms, by_age: np.ndarray) -> np.ndarray:
+        events = self.sets.events
         factor, count = by_age[terms.at], np.maximum(np.bincount(terms.at, None, len(by_age)), 1)
         shares = -self.design * self._expected(terms, factor)
         for share, column, mean in zip(shares, self.design, terms.means, strict=True):
@@ -142,9 +147,9 @@ class PartialLikelihood:
     def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A row has no likelihood of its own, so the total is shared equally among the events."""
         gradients, logliks = np.zeros((self.n_working, self.size)), np.zeros(self.size)
-        gradients[self.span] = self.residuals(working, np.ones(len(self.sets.ages)))
-        loglik = self._terms(working, self.weights).loglik
-        logliks[self.sets.events] = loglik / (self.weights[self.sets.events].sum() or 1.0)
+        terms = self._terms(working, self.weights)
+        gradients[self.span] = self._residuals(terms, np.ones(len(self.sets.ages)))
+        logliks[self.sets.events] = terms.loglik / (self.weights[self.sets.events].sum() or 1.0)
         return logliks, gradients.T
 
     def cumulative_hazard(self, working: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
 from sojourn.checks.bouts.tallies import Quantity, tally
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.data.bout_arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.design import INTERCEPT, Encoder, learn, missing
 from sojourn.data.formula import parse

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.change_scan import Scan, Scanner
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.result import TestResult
-from sojourn.data.bout_arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
 

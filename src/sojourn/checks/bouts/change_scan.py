@@ -8,7 +8,10 @@ import numpy as np
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.strata import Strata
+from sojourn.errors import DataError
 from sojourn.kernels.shuffles import scan_for_change
+
+_MOST_PENALISED = 100_000  # bouts; pruning fails between changes, so the cost is quadratic
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,11 @@ class Scanner:
         """The places of the changes in length that are each worth `2 log n` to their record."""
         bouts = self.series.completed
         bounds = Strata(bouts.subject).bounds
+        if np.diff(bounds).max() > _MOST_PENALISED:
+            raise DataError(
+                f"search='pelt' takes up to {_MOST_PENALISED:,} bouts of a state in one record. "
+                "Use search='binary'."
+            )
         places = [
             first + place
             for first, end in pairwise(bounds)

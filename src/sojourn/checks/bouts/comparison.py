@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.rates import estimates
 from sojourn.checks.bouts.replicates import Replicates
 from sojourn.checks.bouts.strata import Strata
 from sojourn.checks.bouts.tallies import Quantity, ratio, tally
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.data.bout_arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.errors import DataError
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import STATISTICS, Spacings
 from sojourn.checks.result import TestResult
-from sojourn.data.bout_arguments import check_choice
 from sojourn.data.bouts import Bouts
 
 

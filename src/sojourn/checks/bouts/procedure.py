@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_probability
 from sojourn.checks.bouts import dependence
 from sojourn.checks.bouts.change_point import change_table
 from sojourn.checks.bouts.change_scan import Scan, Scanner
@@ -17,7 +18,6 @@ from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.sequence import TESTS
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import Spacings
-from sojourn.data.bout_arguments import check_probability
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
 from sojourn.progress import progress

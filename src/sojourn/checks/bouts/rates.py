@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
 from sojourn.checks.bouts.tallies import Quantity, ratio, tally
 from sojourn.checks.summarised import Summarised
-from sojourn.data.bout_arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.summary import Summary

@@ -108,7 +108,7 @@ class Replicates:
             len(self.group),
         )
         if self.totals is not None:
-            pvalues = np.maximum(pvalues, _by_counting(*self.totals, plan=plan))
+            pvalues = np.maximum(pvalues, _by_counting(self.totals[0], self.totals[1], plan))
         return pvalues if size > 1 else pvalues * np.nan
 
 

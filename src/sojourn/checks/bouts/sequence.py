@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice
 from sojourn.checks.bouts import dependence
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.contingency import quasi_independence
 from sojourn.checks.result import TestResult
-from sojourn.data.bout_arguments import check_choice
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
 

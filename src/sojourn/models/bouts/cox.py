@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.bout_arguments import check_choice
+from sojourn.arguments import check_choice
 from sojourn.data.bouts import Bouts
 from sojourn.data.design import INTERCEPT
 from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
@@ -132,7 +131,7 @@ class Cox(Model[CoxFit]):
             rows.sample(" ".join([self.ties, *formulas]), notes),
             bouts.table,
             bouts.record,
-            partial(rows.result, _result),
+            _result,
             cluster,
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.bout_arguments import check_choice, check_probability
+from sojourn.arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError, ModelError, SojournWarning

@@ -146,14 +146,19 @@ def _on_rows(kind: Any, family: Family, ages: Ages, events: np.ndarray, some: np
 
 def _start(family: Family, ages: Ages, event: np.ndarray) -> tuple[float, float]:
     """Parameters like those of a rough Weibull fit with no covariates."""
-    every = slice(None, None, 1 + len(event) // _SAMPLE)
-    u = np.log(np.maximum(ages.reached + ages.step / 2, max(ages.step / 4, 1e-300)))
-    top, ended, shape = u.max(), u[event].mean(), 1.0
+
+    def sampled_logs(reached: np.ndarray) -> np.ndarray:
+        middles = reached[:: 1 + len(reached) // _SAMPLE] + ages.step / 2
+        return np.log(np.maximum(middles, max(ages.step / 4, 1e-300)))
+
+    events = np.flatnonzero(event)
+    u, ended, shape = sampled_logs(ages.reached), sampled_logs(ages.reached[events]).mean(), 1.0
+    top = u.max()
     for _ in range(4 * bool(family.extra_name)):  # Newton's method on the log of the shape
-        weights = np.exp(shape * (u[every] - u[every].max()))
-        mean = np.average(u[every], weights=weights)
-        spread = np.average((u[every] - mean) ** 2, weights=weights)
+        weights = np.exp(shape * (u - top))
+        mean = weights @ u / weights.sum()
+        spread = weights @ (u - mean) ** 2 / weights.sum()
         change = (1 - shape * (mean - ended)) / (1 + shape**2 * spread)
         shape *= np.exp(np.clip(change, -0.7, 0.7))
-    log_scale = top + np.log(np.exp(shape * (u - top)).sum() / event.sum()) / shape
+    log_scale = top + np.log(np.exp(shape * (u - top)).mean() * len(event) / len(events)) / shape
     return family.like_weibull(log_scale, shape)

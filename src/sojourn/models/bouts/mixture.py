@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import as_amount
 from sojourn.data import columns
-from sojourn.data.bout_arguments import as_amount
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import state_index
@@ -20,6 +20,7 @@ from sojourn.models.fit import Fit
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, checksum
 from sojourn.saving import saved
+from sojourn.wording import counted
 
 MOST_COMPONENTS = 8
 
@@ -172,6 +173,12 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
     def prepare(self, data: Any) -> Prepared[ExponentialMixtureFit]:
         lengths, table, units = self.read(data)
         notes = [f"Lengths are counted in steps of {lengths.step:.6g}."] * bool(lengths.step)
+        if isinstance(data, Bouts):
+            later = (data.age[data.codes == state_index(self.state, data.states)] > 0).sum()
+            cut = (
+                f"Bouts that were cut are censored there; left out {counted(later, 'later piece')}."
+            )
+            notes = [*data.notes, *notes, *[cut] * bool(later)]
         responses = checksum(lengths.survived, lengths.complete)
         sample = Sample(len(np.unique(units)), len(units), "lengths", responses, tuple(notes))
         likelihood = mixture_likelihood(lengths, units, self.components)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sojourn import limits
-from sojourn.data.bout_arguments import as_amount, check_choice
+from sojourn.arguments import as_amount, check_choice
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.formula import parse
@@ -122,7 +122,6 @@ class SemiMarkov(Model[SemiMarkovFit]):
             bouts.table,
             bouts.record,
             partial(
-                rows.result,
                 SemiMarkovFit,
                 states=bouts.states,
                 parts=models,

@@ -1,8 +1,7 @@
 """The bouts that a regression can use, and the errors that suit them."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,10 @@ import pandas as pd
 
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.design import missing
-from sojourn.data.graph import ARROW
 from sojourn.errors import DataError, SojournWarning
-from sojourn.estimation.estimate import Estimate
 from sojourn.models.equations import Equation
 from sojourn.models.sample import Sample, canonical, checksum
-from sojourn.wording import counted, listed, quoted
-
-_FEWEST_EVENTS = 10  # for a robust error to stand on its own
+from sojourn.wording import counted, quoted
 
 
 class Usable(NamedTuple):
@@ -68,38 +63,6 @@ class Usable(NamedTuple):
         )
         warnings.warn(note, SojournWarning, stacklevel=6)
         return None, [note]
-
-    def result(self, build: Callable[..., Any], *, estimate: Estimate, **fields: Any) -> Any:
-        """The fit, in which a rare exit's robust errors are no smaller than the model's.
-
-        Scores sum to 0 at the estimate, so with a few events they show almost no spread.
-        """
-        table = self.bouts.transition_counts()
-        events = {a + ARROW + b: n for a, row in table.iterrows() for b, n in row.items()}  # type: ignore[operator]
-        events |= table.sum(axis=1).to_dict()
-        rare = [e.name for e in fields["equations"] if events[e.name] < _FEWEST_EVENTS]
-        if rare and estimate.model_root is not None:
-            own = np.char.startswith(np.array(estimate.keys)[:, None], [f"{n}:" for n in rare])
-            note = (
-                f"With under {_FEWEST_EVENTS} events, the robust errors of {listed(rare)} are kept "
-                "at least as large as those of independent bouts."
-            )
-            root = _no_narrower(estimate.root, estimate.model_root, own.any(axis=1))
-            estimate = replace(estimate, root=root, notes=(*estimate.notes, note))
-        return build(estimate=estimate, **fields)
-
-
-def _no_narrower(root: np.ndarray, model_root: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """A root of a covariance that is at least the model's for every combination of some keys."""
-    scale = np.maximum(np.linalg.norm(model_root, axis=1, keepdims=True), 1e-300)
-    _, sizes, axes = np.linalg.svd((model_root / scale)[keys], full_matrices=False)
-    axes = axes[sizes > 1e-9]
-    spread = axes @ np.linalg.lstsq(model_root / scale, root / scale)[0]
-    effects, directions = np.linalg.eigh(spread @ spread.T)
-    short = effects < 1
-    return np.hstack(
-        [root, model_root @ axes.T @ directions[:, short] * (1 - effects[short]) ** 0.5]
-    )
 
 
 def usable(data: Any, covariates: tuple[str, ...]) -> Usable:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sojourn.data.bout_arguments import as_amount
+from sojourn.arguments import as_amount
 from sojourn.errors import ModelError
 from sojourn.processes.semi_markov.families import FAMILIES, Family, family_name
 from sojourn.wording import listed

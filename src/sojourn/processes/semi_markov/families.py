@@ -13,6 +13,7 @@ import numpy as np
 
 from sojourn.errors import ModelError
 from sojourn.kernels.bouts import EXTREME, LOG_GAMMA, LOGISTIC, NORMAL
+from sojourn.kernels.exponential import exponentiate
 from sojourn.wording import choices
 
 _STEP = 5e-3  # for the one derivative with no closed form: the gamma tail's, in the shape
@@ -35,7 +36,7 @@ def _special() -> Any:
 
 
 def _extreme_terms(z: Any, event: Any) -> tuple[Any, Any, Any]:
-    falling = -np.exp(z)
+    falling = -exponentiate(z.copy())
     return event * z + falling, event + falling, falling
 
 
@@ -109,9 +110,11 @@ class HazardFamily(Family):
         power = np.exp(extra) * u
         value, first, second = self.standard.terms(eta + power, event)
         out = np.empty((6, len(u)))
-        out[0], out[1], out[3] = value + event * (extra - u), first, second
-        out[2], out[4] = first * power + event, second * power
-        out[5] = (out[4] + first) * power
+        out[1], out[3] = first, second
+        np.add(value, event * (extra - u), out=out[0])
+        np.add(first * power, event, out=out[2])
+        np.multiply(second, power, out=out[4])
+        np.multiply(out[4] + first, power, out=out[5])
         return out
 
 

@@ -47,7 +47,8 @@ class Paths:
         while True:
             out = np.empty((3, _CHUNK))
             records = (array[first:] for array in (row, until, self.state, self.entered, left))
-            count = run_records(*(*tables, *records, self.rng, out))
+            arguments: list[Any] = [*tables, *records, self.rng, out]
+            count = run_records(*arguments)
             out[0, :count] += first
             self._entries.append(out[:, :count])
             if (total := total + count) >= MOST_BOUTS:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.bout_arguments import as_amount
+from sojourn.arguments import as_amount
 from sojourn.data.bout_tables import with_covariates
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import state_index
