@@ -14,6 +14,7 @@ from sojourn.estimation.threads import parallel_map
 
 SURVIVAL = sj.MultiState(["alive->dead"], "~ x", exact_entry="dead")
 ILLNESS = sj.MultiState(sj.illness_death(recovery=True), "~ age + sex", exact_entry="dead")
+NO_RESTARTS = sj.Control(restarts=0)
 
 
 @pytest.fixture(scope="module")
@@ -182,3 +183,15 @@ def test_repeats_of_an_absorbing_state_change_nothing(people):
     fit = SURVIVAL.fit(sj.Panel(pd.concat([frame, later])))
     assert fit.loglik == pytest.approx(SURVIVAL.fit(panel).loglik)
     assert f"Left out {len(later)} rows that repeat an absorbing state." in fit.notes
+
+
+def test_a_profile_that_levels_off_has_no_limit():
+    frame = sj.demo_panel(300).table.frame.eval("site = id % 20")
+    model = sj.MultiState(ILLNESS.transitions, "~ C(site) + age", exact_entry="dead")
+    with pytest.warns(sj.SojournWarning, match="boundary"):
+        fit = model.fit(sj.Panel(frame), control=NO_RESTARTS)
+    # The reference site's own rate can fall to 0 at a small loss, which frees every contrast.
+    with pytest.warns(sj.SojournWarning):
+        held = model.fit(sj.Panel(frame), fixed={"well->dead:site[8]": 30}, control=NO_RESTARTS)
+    assert fit.loglik - held.loglik < 1.92
+    assert fit.confint().loc["well->dead:site[8]"].tolist() == [-np.inf, np.inf]

@@ -233,3 +233,15 @@ def test_spellings_with_no_model_to_settle_them():
 def test_a_no_break_space_does_not_split_a_subject():
     panel = sj.Panel({"id": ["hen 1", "hen\u00a01"], "time": [0, 1], "state": ["a", "b"]})
     assert panel.n_subjects == 1
+
+
+def test_ids_and_times_may_be_the_index():
+    frame = pd.DataFrame({"id": [2, 1, 1], "time": [0, 5, 3], "state": list("aab")})
+    panel = sj.Panel(frame.set_index(["id", "time"]))
+    assert (panel.times.tolist(), panel.codes.tolist()) == ([3, 5, 0], [1, 0, 0])
+
+
+def test_a_state_with_an_arrow_is_refused():
+    panel = sj.Panel({"id": [1, 1], "time": [0, 1], "state": ["<5", "5->10"]})
+    with pytest.raises(sj.DataError, match="'5->10'"):
+        sj.MultiState().fit(panel)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from examples import waves
 from scipy.special import chdtrc, expit
 
 import sojourn as sj
@@ -78,3 +79,10 @@ def test_refusals(frame):
     ]:
         with pytest.raises(sj.ModelError, match=message):
             sj.lr_test(small, large)
+
+
+def test_a_frailty_is_not_nested_in_a_model_with_more_covariates():
+    panel = sj.Panel(waves())
+    frailty, markov = sj.RateFrailty("a<->b").fit(panel), sj.MultiState("a<->b", "~ x").fit(panel)
+    with pytest.raises(sj.ModelError, match="not nested"):
+        sj.lr_test(frailty, markov)

@@ -100,9 +100,8 @@ def _require_nested(small: Fit, large: Fit) -> None:
         for column in equation.encoder.columns
     }
     offered = {column for equation in large.equations for column in equation.encoder.columns}
-    if type(small) is type(large):
-        needed, offered = needed | set(small.optional_parts), offered | set(large.optional_parts)
-    offered = {name.casefold() for name in offered}
+    needed |= set(small.optional_parts)
+    offered = {name.casefold() for name in (*offered, *large.optional_parts)}
     if extra := sorted(name for name in needed if name.casefold() not in offered):
         raise ModelError(
             f"The models are not nested: only the smaller has {listed(extra)}. Compare by AIC."

@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn import limits
 from sojourn.data.labels import in_order, is_number, label, matching
-from sojourn.errors import ModelError
+from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
 
 ARROW = "->"
@@ -47,13 +47,23 @@ def _pairs(item: Any) -> list[tuple[str, str]]:
     else:
         parts = []
     states = ["" if part is None else label(part) for part in parts[::2]]
-    # After a final "<", the arrow would read as one that points both ways.
-    if len(states) < 2 or any(not s or ARROW in s or s.endswith("<") for s in states):
+    if len(states) < 2 or not all(map(_can_name_a_state, states)):
         raise ModelError(f"Cannot read the transition {item!r}. Write it as in 'well->ill'.")
     pairs = []
     for (a, b), arrow in zip(itertools.pairwise(states), parts[1::2], strict=True):
         pairs += [(a, b)] if arrow == ARROW else [(a, b), (b, a)]
     return pairs
+
+
+def _can_name_a_state(text: str) -> bool:
+    # After a final "<", the arrow would read as one that points both ways.
+    return bool(text) and ARROW not in text and not text.endswith("<")
+
+
+def check_state_names(states: Iterable[str]) -> None:
+    """Refuse labels from the data that could not be told apart in `from->to`."""
+    if unfit := [state for state in states if not _can_name_a_state(state)]:
+        raise DataError(f"A state cannot hold '->' or end in '<', as {unfit[0]!r} does. Rename it.")
 
 
 def endpoints(transition: str) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from sojourn import limits
 from sojourn.data import columns
 from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
+from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
 from sojourn.data.ordering import visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
@@ -181,6 +182,7 @@ class Panel:
     @property
     def states(self) -> tuple[str, ...]:
         """The states, where no model names them."""
+        check_state_names(self.labels)
         if variants := case_variants(self.labels):
             rarest = min(variants, key=lambda name: (self.codes == self.labels.index(name)).sum())
             raise DataError(

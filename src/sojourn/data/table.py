@@ -45,7 +45,12 @@ def with_origin(frame: pd.DataFrame, **changes: Any) -> pd.DataFrame:
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame from pandas, polars, Arrow or a dict of columns."""
     if isinstance(data, pd.DataFrame):
-        return data.copy(deep=False)
+        frame = data.copy(deep=False)
+        for name in data.index.names:  # as after `set_index(["id", "time"])`
+            if name not in (None, LINE, ROW) and name not in data.columns:
+                frame[name] = data.index.get_level_values(name)
+                frame.index = pd.RangeIndex(len(frame))
+        return frame
     if isinstance(data, Mapping):
         scalars = all(np.ndim(value) == 0 for value in data.values())
         try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.estimation.constraints import Coordinates
-from sojourn.estimation.newton import noise
+from sojourn.estimation.newton import eigen, noise
 from sojourn.estimation.objective import Objective, Point
 
 _FALL = 0.05  # a loss of log-likelihood that no rounding or tilt of a direction explains
@@ -17,7 +17,7 @@ class Spectrum:
     """The information at a point, split into `curved` and `flat` directions (as columns)."""
 
     def __init__(self, coordinates: Coordinates, point: Point) -> None:
-        curvature, axes = np.linalg.eigh(point.information)
+        curvature, axes = eigen(point.information)
         is_flat = curvature < np.maximum(1e-5, 1e-7 * coordinates.reach(axes) ** 2)
         self.flat, self.curved = axes[:, is_flat], axes[:, ~is_flat]
         self.curvature = curvature[~is_flat]

@@ -39,8 +39,12 @@ class Jet:
     def through(self, value: Any, first: Any, second: Any) -> "Jet":
         """A function of this jet, given the function's value and its two derivatives."""
         first, second = np.asarray(first)[..., None], np.asarray(second)[..., None]
-        outer = _outer(second * self.slope, self.slope)
-        return Jet(np.asarray(value), first * self.slope, first[..., None] * self.curve + outer)
+        outer = _outer(_times(second, self.slope), self.slope)
+        return Jet(
+            np.asarray(value),
+            _times(first, self.slope),
+            _times(first[..., None], self.curve) + outer,
+        )
 
     def __add__(self, other: Any) -> "Jet":
         if isinstance(other, Jet):
@@ -50,7 +54,11 @@ class Jet:
     def __mul__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
             factor = np.asarray(other)[..., None]
-            return Jet(self.value * other, self.slope * factor, self.curve * factor[..., None])
+            return Jet(
+                self.value * other,
+                _times(self.slope, factor),
+                _times(self.curve, factor[..., None]),
+            )
         left, right = self * other.value, other * self.value
         cross = _outer(self.slope, other.slope)
         curve = left.curve + right.curve + cross + cross.swapaxes(-1, -2)
@@ -81,8 +89,13 @@ class Jet:
         return Jet(*(part.cumsum(axis=0) for part in self.parts))
 
 
+def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    # In this order the inner loop runs over the rows, and not over two or three parameters.
+    return np.asarray(np.multiply(left, right, order="F"))
+
+
 def _outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.asarray(left[..., :, None] * right[..., None, :])
+    return _times(left[..., :, None], right[..., None, :])
 
 
 def exp(x: Jet) -> Jet:

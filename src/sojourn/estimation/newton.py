@@ -41,7 +41,7 @@ def newton(
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:
             break
-        curvature, axes = _eigen(point.information, within)
+        curvature, axes = eigen(point.information, within)
         slope = point.gradient @ axes
         floor = max(1e-10, 1e-14 * curvature.max(initial=0.0))
         # A convex direction is climbed as if it were concave, and no step passes the radius.
@@ -84,11 +84,20 @@ def newton(
     return Optimum(point, point.u, point.loglik, False, iteration + 1, concave)
 
 
-def _eigen(information: np.ndarray, within: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    if within is None:
+def eigen(
+    information: np.ndarray, within: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Curvatures and their axes, among the columns of `within` if given."""
+    if within is not None:
+        curvature, axes = eigen(within.T @ information @ within)
+        return curvature, within @ axes
+    try:
         return np.linalg.eigh(information)
-    curvature, axes = np.linalg.eigh(within.T @ information @ within)
-    return curvature, within @ axes
+    except np.linalg.LinAlgError:  # divide and conquer can fail on many flat directions
+        from scipy.linalg import eigh
+
+        curvature, axes = eigh(information, driver="ev")
+        return curvature, axes
 
 
 def _first_ascent(objective: Objective, point: Point, moves: list[np.ndarray]) -> Point | None:

@@ -47,7 +47,7 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
         message = (
             f"The data cannot determine {listed(ridge, 12)}: other values fit exactly as well. "
             "Usually a state or a covariate level has nobody at risk, a covariate is constant "
-            "among those at risk, or only a combination of parameters affects what is seen. Remove "
+            "among those at risk, the event occurs at neither of two levels compared, or only a combination of parameters affects what is seen. Remove "
             "the terms, or constrain them with equal= or fixed=. The other estimates stand."
         )
         problems.append(Problem("not_identified", tuple(ridge), message))

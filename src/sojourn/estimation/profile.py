@@ -7,7 +7,7 @@ import numpy as np
 from sojourn.estimation.newton import newton, noise
 from sojourn.estimation.objective import Objective
 
-_FARTHEST = 60.0  # in units of the predictors; a profile still level here has no limit
+_FARTHEST = 20.0  # past the start, in the predictors; a profile still level here has no limit
 
 
 class Limit(NamedTuple):
@@ -30,9 +30,10 @@ def profile_limit(
     unit = 1.0 / float(coordinates.reach(step))
     inside, outside, inner = 0.0, np.inf, base
     distance, u = min(1.0, 4 * unit), base + min(1.0, 4 * unit) * step
-    higher = None
+    to_start = row @ (coordinates.nearest(objective.likelihood.start) - base) / (row @ step)
+    farthest, higher = max(max(to_start, 0.0) + _FARTHEST * unit, 8.0), None
     for _ in range(80):
-        refit = newton(objective, u, tolerance=1e-5, within=others)
+        refit = newton(objective, u, tolerance=1e-4, max_iterations=60, within=others)
         fallen, slope = top - refit.loglik, -float(refit.point.gradient @ step)
         if higher is None and fallen < -max(1e-4, 100 * noise(top)):
             higher = refit.u
@@ -46,14 +47,13 @@ def profile_limit(
             if 1e-9 < fallen < np.inf and slope > 0
             else stride
         )
-        if abs(fallen - loss) < 1e-3 or outside - inside < 1e-7 * distance:
+        if abs(fallen - loss) < 1e-3 or outside - inside < 1e-5 * distance:
             u = refit.u + (move if abs(move) < 1e-2 * distance else 0.0) * step
-            return Limit(
-                float(coordinates.coefficients(u)[key]) if refit.converged else np.nan, u, higher
-            )
-        if inside > max((_FARTHEST + float(coordinates.reach(base))) * unit, 8.0):
+            is_found = refit.converged and abs(fallen - loss) < 0.1
+            return Limit(float(coordinates.coefficients(u)[key]) if is_found else np.nan, u, higher)
+        if inside >= farthest:
             return Limit(float(np.copysign(np.inf, row @ step)), inner, higher)
-        target = distance + min(move, stride)
+        target = min(distance + min(move, stride), farthest)
         if inside < target < outside:
             distance, u = target, refit.u + (target - distance) * step
         else:

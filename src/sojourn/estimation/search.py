@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.flatness import STEEP, Spectrum
-from sojourn.estimation.newton import Optimum, newton
+from sojourn.estimation.newton import Optimum, eigen, newton
 from sojourn.estimation.objective import Objective
 
 _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
@@ -25,11 +25,14 @@ class Control:
     """Optimiser settings. The defaults need no tuning.
 
     `restarts` is the number of random starts; None makes them only when the first fit gives cause.
+    `diagnose=False` is for refits in a simulation: it spares the search for boundaries and their
+    limits, so any are reported as not identified.
     """
 
     restarts: int | None = None
     max_iterations: int = 200
     seed: int = 0
+    diagnose: bool = True
 
     def __post_init__(self) -> None:
         if self.max_iterations < 1 or (self.restarts or 0) < 0:
@@ -98,7 +101,7 @@ def _sampled(objective: Objective) -> Objective | None:
 
 def _informed(start: np.ndarray, scouted: Optimum) -> np.ndarray:
     """`start`, moved towards a sample's optimum, as far in each direction as the sample is sure."""
-    curvature, axes = np.linalg.eigh(scouted.point.information)
+    curvature, axes = eigen(scouted.point.information)
     trust = np.maximum(curvature, 0.0) / (np.abs(curvature) + _DOUBT)
     return start + axes @ (trust * ((scouted.u - start) @ axes))
 

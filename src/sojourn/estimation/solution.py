@@ -60,7 +60,7 @@ def solve(
 ) -> Solution:
     """Maximise, then examine any flat direction. If that finds higher ground, climb again."""
     optimum = search(objective, start, control)
-    for _ in range(_CLIMBS):
+    for _ in range(_CLIMBS if control.diagnose else 0):
         if not optimum.converged:
             break
         reduced, nearer, idle = _without_idle_effects(objective, optimum)
@@ -71,7 +71,7 @@ def solve(
             optimum = newton(objective, u, max_iterations=control.max_iterations)
     spectrum = Spectrum(objective.coordinates, optimum.point)
     undetermined = spectrum.undetermined(objective.coordinates.basis)
-    optimum = optimum._replace(converged=False)
+    optimum = optimum._replace(converged=optimum.converged and not control.diagnose)
     return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
 
 

@@ -93,7 +93,7 @@ def pearson_test(
 def _replicate(replicas: Replicas, sizes: tuple[int, ...], seed: int) -> float | None:
     rng, fit = np.random.default_rng(seed), replicas.fit
     panel = replicas.simulate(rng)
-    options = replicas.options | {"cluster": False, "control": Control(restarts=0)}
+    options = replicas.options | {"cluster": False, "control": Control(restarts=0, diagnose=False)}
     try:
         refit = settled_model(fit).fit(panel, **options, start=replicas.start)
         return _cells(replicas, refit, panel, sizes, rng).statistic if refit.converged else None
