@@ -122,14 +122,14 @@ def main():
         print(f"{(table['short_of_any'] < 0.01).mean():.1%} reach the best of any kind")
         print(
             f"{table['converged'].mean():.1%} converge; {table['clean'].mean():.1%} report no "
-            f"problem"
+            "problem"
         )
         print(table[~reached].to_string(index=False), flush=True)
         if given.msm:
             short = table["best"][: given.msm] - list(pool.map(msm_loglik, range(given.msm)))
             print(
                 f"msm: {(short < 0.01).sum()} of {given.msm} reach it; {short.isna().sum()} fail "
-                f"or pass 20 s"
+                "or pass 20 s"
             )
 
 

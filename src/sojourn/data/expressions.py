@@ -165,7 +165,6 @@ def _checked_columns(node: ast.expr, text: str, depth: int) -> list[str]:
 def _refusal(text: str) -> ModelError:
     return ModelError(
         f"A formula cannot hold {text[:80]!r}. It may use columns, numbers, arithmetic, "
-        f"comparisons, "
-        f"the functions {', '.join([*_ONE_ARGUMENT, *_SEVERAL_ARGUMENTS])} and, outermost, "
-        f"{', '.join(_OPTIONS)}. Put a column name with spaces or signs in `backticks`."
+        f"comparisons, the functions {', '.join([*_ONE_ARGUMENT, *_SEVERAL_ARGUMENTS])} and, "
+        f"outermost, {', '.join(_OPTIONS)}. Put a column name with spaces or signs in `backticks`."
     )

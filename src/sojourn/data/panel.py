@@ -187,9 +187,8 @@ class Panel:
             rarest = min(variants, key=lambda name: (self.codes == self.labels.index(name)).sum())
             raise DataError(
                 f"Some states differ only in letter case or a final stop: {quoted(variants, 12)}; "
-                f"see "
-                f"{self.table.where(self.codes == self.labels.index(rarest))}. Spell each state "
-                "one way, or name the transitions, whose spelling is then used."
+                f"see {self.table.where(self.codes == self.labels.index(rarest))}. Spell each "
+                "state one way, or name the transitions, whose spelling is then used."
             )
         return self.labels
 
@@ -256,8 +255,8 @@ def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
 def as_panel(data: Any) -> Panel:
     if not isinstance(data, Panel):
         raise DataError(
-            f"Expected a Panel, not {type(data).__name__}. "
-            "Make one with sj.Panel(frame, id=..., time=..., state=...)."
+            f"Expected a Panel, not {type(data).__name__}. Make one with sj.Panel(frame, id=..., "
+            "time=..., state=...)."
         )
     return data
 

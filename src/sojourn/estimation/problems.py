@@ -47,8 +47,9 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
         message = (
             f"The data cannot determine {listed(ridge, 12)}: other values fit exactly as well. "
             "Usually a state or a covariate level has nobody at risk, a covariate is constant "
-            "among those at risk, the event occurs at neither of two levels compared, or only a combination of parameters affects what is seen. Remove "
-            "the terms, or constrain them with equal= or fixed=. The other estimates stand."
+            "among those at risk, the event occurs at neither of two levels compared, or only a "
+            "combination of parameters affects what is seen. Remove the terms, or constrain them "
+            "with equal= or fixed=. The other estimates stand."
         )
         problems.append(Problem("not_identified", tuple(ridge), message))
     return tuple(problems)
@@ -101,17 +102,15 @@ def _boundary(
     if not level_only:
         cause = (
             f"For some covariate values {predictor.name} never happens, or always does "
-            f"(separation), "
-            "or it has too few events for its terms. Merge levels, drop the term there, or share "
-            "its effect with equal="
+            "(separation), or it has too few events for its terms. Merge levels, drop the term "
+            "there, or share its effect with equal="
         )
     elif predictor.quantity != "rate":
         cause = "The data fit best at that extreme. Report the limit, or use the simpler model"
     elif rises:
         cause = (
             "The move is too fast for the spacing of the observations to measure. Merge the "
-            "states, "
-            "fix the rate with fixed=, or report the limit"
+            "states, fix the rate with fixed=, or report the limit"
         )
     else:
         cause = (
@@ -147,8 +146,7 @@ def _collinear(solution: Solution) -> Iterator[Problem]:
         else:
             cause = (
                 f"{quoted([*partners, dropped], 12)} are collinear: one follows from the others, "
-                f"so "
-                "their separate effects cannot be estimated"
+                "so their separate effects cannot be estimated"
             )
         remedy = f"{dropped!r} was dropped (held at 0). Remove it from the formula"
         choice = ", or remove the one that matters least; the others include its effect"

@@ -193,14 +193,12 @@ def _refuse_impossible(
     if not allowed[seen[at]].any():
         raise DataError(
             f"An observation after the absorbing state {origin!r}: {destination!r} follows it at "
-            f"{place}. "
-            f"Correct or remove the row, or allow '{origin}->{destination}' if {origin!r} can be "
-            f"left.{others}"
+            f"{place}. Correct or remove the row, or allow '{origin}->{destination}' if {origin!r} "
+            f"can be left.{others}"
         )
     raise DataError(
         f"A move from {origin!r} to {destination!r} at {place}, which no path of transitions "
-        f"allows. "
-        f"Add '{origin}->{destination}' to the model, or correct the row.{others}"
+        f"allows. Add '{origin}->{destination}' to the model, or correct the row.{others}"
     )
 
 
