@@ -114,6 +114,33 @@ def test_a_progressive_matrix_whose_diagonal_differs_by_rounding():
     np.testing.assert_allclose(found, stats.poisson.pmf([0, 1], 4 * 2 * 0.7), rtol=1e-10)
 
 
+def test_underdispersed_counts_with_an_open_class():
+    with pytest.warns(sj.SojournWarning):
+        narrow, wide = (
+            sj.MoveCounts("polya_aeppli").fit(table)
+            for table in ({0: 2, 1: 30, 2: 40, "3+": 5}, {0: 30, "2+": 70})
+        )
+    assert "under-dispersed" in narrow.problems[0].message
+    assert "under-dispersed" not in wide.summary()
+
+
+def test_a_matrix_with_totals_or_empty_cells(tmp_path):
+    def read(text):
+        (tmp_path / "matrix.csv").write_text(text)
+        return sj.read_matrix(tmp_path / "matrix.csv")
+
+    plain = pd.DataFrame([[80.0, 20.0], [10.0, 90.0]], ["a", "b"], ["a", "b"])
+    assert read("from,A,B,Total\na,80,20,100\nb,10,90,100\n").equals(plain)
+    margins, law = plain.assign(All=100.0), sj.CountLaw("poisson", mean=2)
+    margins.loc["All"] = margins.sum()
+    assert law.per_move_matrix(margins).equals(law.per_move_matrix(plain))
+    assert sj.MarkovChain().fit(margins).params.equals(sj.MarkovChain().fit(plain).params)
+    with pytest.warns(sj.SojournWarning, match="1 empty cell as 0: 'a', line 3"):
+        assert read("from,a,b\na,80,20\nb,,90\n").loc["b", "a"] == 0
+    with pytest.raises(sj.DataError, match="no value for 'a', line 2"):
+        read("from,a,b\na,n/a,20\nb,0,90\n")
+
+
 def test_every_form_of_input_gives_one_answer(tmp_path):
     model, table = sj.MoveCounts("polya_aeppli"), pd.Series(COUNTS).value_counts()
     frame = pd.DataFrame({"k": table.index, "people": table.to_numpy()})

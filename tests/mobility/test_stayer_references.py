@@ -118,3 +118,15 @@ def test_gamma_frailty():
     assert_close(1 / variance, values["shape"], rtol=tolerance["parameter_rel"])
     errors = by_move(fit.se) | {"shape": fit.se["variance"] / variance}
     assert_close(errors, values["se_log"], rtol=tolerance["se_rel"])
+    # The population's P(t), multiplied over intervals, redraws the frailty in each of them.
+    within, process = np.diff(panel.subject) == 0, fit.process()
+    gaps = np.diff(panel.times)[within].astype(int)
+    matrices = np.array([process.transition_matrix(gap) for gap in range(gaps.max() + 1)])
+    redrawn = np.log(matrices[gaps, panel.codes[:-1][within], panel.codes[1:][within]]).sum()
+    assert_close(redrawn, values["wrong_product_of_marginals"], rtol=tolerance["parameter_rel"])
+
+
+def test_discrete_and_continuous_time_are_not_nested():
+    panel, transitions, _, _ = loaded("gamma-frailty-union-gaps")
+    with pytest.raises(sj.ModelError, match="no special case"):
+        sj.lr_test(sj.MoverStayer(stayers=None).fit(panel), sj.RateFrailty(transitions).fit(panel))

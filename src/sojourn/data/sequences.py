@@ -1,6 +1,9 @@
 """Panels from bare sequences of states, and from tables of transition counts."""
 
+import itertools
 import os
+import re
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,13 +12,14 @@ import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.files import read_table
-from sojourn.data.labels import label
+from sojourn.data.labels import label, matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
-from sojourn.errors import DataError
-from sojourn.wording import quoted
+from sojourn.errors import DataError, SojournWarning
+from sojourn.wording import counted, quoted
 
 COUNT = "count"  # the column of `count_panel` that holds its frequency weights
+_TOTAL = re.compile(r"((row|column|grand) )?(totals?|all|sum)", re.IGNORECASE)
 _FORMS = (
     "Expected a Panel, or a table of counts with rows = from and columns = to. For a frame of "
     "visits use sj.Panel(frame, id=..., time=..., state=...), and for lists of states "
@@ -58,19 +62,44 @@ def sequence_panel(sequences: Any) -> Panel:
 def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
     """Counts or probabilities from a file whose first column and header name the states.
 
-    An empty cell is 0. `how` takes the options of `read_table`.
+    Empty cells are 0 unless other zeros are written out, and totals are left out. `how` takes the
+    options of `read_table`.
     """
     table = Table(read_table(path, **how))
-    if len(table.names) < 2:
+    corner, *names = table.names
+    if not names or (unnamed := table.coded(corner)[0] < 0).all():
         raise DataError(f"{path} should have a column of states, then a column for each state.")
-    cells = {name: np.nan_to_num(numbers(table, name)) for name in table.names[1:]}
-    return pd.DataFrame(cells, [label(name) for name in table.frame.iloc[:, 0]])
+    if unnamed.any():
+        raise DataError(f"No state is named at {table.where(unnamed)}.")
+    cells = np.column_stack([numbers(table, name) for name in names])
+    if (empty := np.isnan(cells)).any():
+        place = f"{quoted(itertools.compress(names, empty.any(axis=0)))}, "
+        place += table.where(empty.any(axis=1))
+        if (cells == 0).any():
+            raise DataError(f"There is no value for {place}. Fill it in, with 0 if it is none.")
+        message = f"Read {counted(empty.sum(), 'empty cell')} as 0: {place}."
+        warnings.warn(message, SojournWarning, stacklevel=2)
+    rows = [label(name) for name in table.frame.iloc[:, 0]]
+    columns = [matching(name, rows) or name for name in names]
+    return without_totals(pd.DataFrame(np.nan_to_num(cells), rows, columns))
+
+
+def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without a last column or row that is named as a total and is one, up to rounding."""
+    for _ in range(2):
+        if frame.shape[1] > 1 and _TOTAL.fullmatch(str(frame.columns[-1]).strip()):
+            cells = frame.to_numpy(dtype=float, na_value=np.nan)
+            if np.allclose(cells[:, :-1].sum(axis=1), cells[:, -1], rtol=0.03):
+                frame = frame.iloc[:, :-1]
+        frame = frame.T
+    return frame
 
 
 def as_counts(table: Any, otherwise: str = _FORMS) -> pd.DataFrame:
     """A checked table of whole counts with text labels, which are 0, 1, ... for a bare array."""
     try:
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(np.array(table, float))
+        frame = without_totals(frame)
         counts = frame.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError):
         raise DataError(otherwise) from None

@@ -174,6 +174,6 @@ def _refuse_uneven(
     if not stated and 2 * (steps == 1).sum() < len(steps):
         raise DataError(
             f"Unequal time steps: {usual}, but {first_of(steps > 1)}. Give step={step:g} if the "
-            f"waves between are missing, or number the waves in a column and use that as the "
-            f"time. {remedy}"
+            "waves between are missing, or number the waves in a column and use that as the time. "
+            f"{remedy}"
         )

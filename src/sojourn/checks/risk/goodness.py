@@ -70,7 +70,7 @@ def deviance_test(
     if small > _SMALL_SHARE * expected.size:
         notes.append(
             f"{small:,} of {expected.size:,} expected counts are below 5, so the chi-square "
-            f"p-value is unreliable."
+            "p-value is unreliable."
         )
         if method == "chi-square":
             warnings.warn(notes[-1], SojournWarning, stacklevel=2)

@@ -19,7 +19,8 @@ from sojourn.estimation.threads import parallel_map
 from sojourn.kernels.logit import LogitRows
 from sojourn.models.equations import Equation
 
-_PART_ROWS = 8192
+_PART_ROWS = 16_384
+_FEW_ORIGINS = 8  # which are quicker to pick out than to sort
 
 
 class Origin(NamedTuple):
@@ -36,7 +37,8 @@ class _Block(NamedTuple):
     origin: Origin
     predictors: list[Predictor]
     outcomes: np.ndarray  # of the records: 0 for the reference, and then as the formulas run
-    records: np.ndarray  # of each of the origin's rows
+    records: np.ndarray | None  # of each of the origin's rows, if any are pooled
+    tally: np.ndarray  # of the rows' outcomes
     runs: list[slice]
     designs: list[list[np.ndarray]]  # whitened: by basis (any shared one last), and then by run
 
@@ -51,8 +53,11 @@ def logit_likelihood(
     subject: np.ndarray,
 ) -> tuple[Likelihood, tuple[Equation, ...], list[int]]:
     """The likelihood, its equations, and the states that the last of them give shared effects."""
-    order = np.argsort(kinds.astype(np.min_scalar_type(len(origins))), kind="stable")
-    members = np.split(order, np.cumsum(np.bincount(kinds))[:-1])
+    kinds = kinds.astype(np.min_scalar_type(len(origins)))
+    if len(origins) <= _FEW_ORIGINS:
+        members = [np.flatnonzero(kinds == kind) for kind in range(len(origins))]
+    else:
+        members = np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1])
     live = [
         (origin, rows) for origin, rows in zip(origins, members, strict=True) if origin.formulas
     ]
@@ -79,21 +84,20 @@ def logit_likelihood(
 
     parts, records, levels = [], [], []
     first = done = 0
+    is_pooled = any(block.records is not None for block in blocks)
     for block in blocks:
         parts += _parts(block, layout, first, list(sharing))
-        records.append(block.records + done)
-        first, done = first + len(block.predictors), done + len(block.outcomes)
-        tally = (
-            np.bincount(block.outcomes[block.records], minlength=len(block.predictors) + 1) + 0.5
-        )
-        levels += np.log(tally[1:] / tally[0]).tolist()
-    units = subject[np.concatenate([rows for _, rows in live])]
+        size = len(block.outcomes)
+        if is_pooled:
+            records.append(done + (np.arange(size) if block.records is None else block.records))
+        first, done = first + len(block.predictors), done + size
+        levels += np.log((block.tally[1:] + 0.5) / (block.tally[0] + 0.5)).tolist()
     likelihood = Likelihood(
         layout,
         parts,
-        units,
+        np.concatenate([subject[rows] for _, rows in live]),
         layout.flat_start(levels + [0.0] * len(sharing)),
-        None if done == len(units) else np.concatenate(records),
+        np.concatenate(records) if is_pooled else None,
         concave=True,
     )
     return likelihood, (*equations, *(e for e, _ in sharing.values())), list(sharing)
@@ -143,7 +147,8 @@ def _block(
 ) -> _Block:
     shared = [] if common is None else [common]
     pooled = pool([outcomes, *(row for matrix in [*designs.values(), *shared] for row in matrix)])
-    examples, records = pooled or (slice(None), np.arange(len(outcomes)))
+    examples, records = pooled or (slice(None), None)
+    tally = np.bincount(outcomes, minlength=len(equations) + 1)
     outcomes = outcomes[examples]
     own = runs(len(outcomes), int(np.clip(2**19 // len(equations) ** 2, 256, _PART_ROWS)))
     whitened = {}
@@ -157,7 +162,7 @@ def _block(
     ]
     pieces = [piece for _, piece in whitened.values()]
     pieces += [[z[:, run].copy() for run in own] for z in (z[:, examples] for z in shared)]
-    return _Block(origin, predictors, outcomes, records, own, pieces)
+    return _Block(origin, predictors, outcomes, records, tally, own, pieces)
 
 
 def _whitened(design: np.ndarray, own: list[slice]) -> tuple[Basis, list[np.ndarray]]:

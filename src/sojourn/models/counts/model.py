@@ -100,15 +100,22 @@ class MoveCounts(Model[MoveCountsFit]):
             given = source.solution.weighting.weights
             copies = counts.copies if given is None else given
             rate, excess = rate_and_excess(counts.moves, counts.times, copies)
-            if excess <= 0 and not counts.is_open.any() and estimate.n_params:
-                message = underdispersed(rate, excess, counts.times, copies)
-                if size == 1:
-                    sample = replace(sample, notes=(*sample.notes, message.partition(" Use")[0]))
-                elif estimate.converged and estimate.problems:
-                    keys = tuple(dict.fromkeys(k for p in estimate.problems for k in p.params))
-                    problem = Problem("boundary", keys, message)
-                    estimate = replace(estimate, problems=(problem, *estimate.problems))
-            return MoveCountsFit(estimate=estimate, sample=sample, source=source, **fields)
+            fit = MoveCountsFit(estimate=estimate, sample=sample, source=source, **fields)
+            if excess > 0 or not estimate.n_params:
+                return fit
+            message = underdispersed(rate, excess, counts.times, copies)
+            if counts.is_open.any():  # the moments are then unknown, so the fit must show it
+                if size == 1 or fit.law.variance() > (1 + 1e-6) * fit.law.mean():
+                    return fit
+                message = underdispersed(fit.law.mean(), None, counts.times, copies)
+            if size == 1:
+                note = message.partition(" Use")[0]
+                return replace(fit, sample=replace(sample, notes=(*sample.notes, note)))
+            if not (estimate.converged and estimate.problems):
+                return fit
+            keys = tuple(dict.fromkeys(k for p in estimate.problems for k in p.params))
+            problems = (Problem("boundary", keys, message), *estimate.problems)
+            return replace(fit, estimate=replace(estimate, problems=problems))
 
         responses = checksum(counts.moves, counts.is_open)
         sample = Sample(n, n, "counts", responses, tuple(notes), tuple(counts.dropped))

@@ -58,11 +58,13 @@ def moment_estimates(family: Family, counts: Counts) -> dict[str, float]:
     return {key: float(LINKS[link].natural(value)) for (key, link), value in pairs}
 
 
-def underdispersed(rate: float, excess: float, times: np.ndarray, copies: np.ndarray) -> str:
-    ratio = max(1 + excess * (copies @ times**2) / (copies @ times), 0.0)
+def underdispersed(rate: float, excess: float | None, times: np.ndarray, copies: np.ndarray) -> str:
+    spread = "no more than"
+    if excess is not None:
+        spread = f"{max(1 + excess * (copies @ times**2) / (copies @ times), 0.0):.3g} times"
     return (
-        f"The counts are under-dispersed: their variance is {ratio:.3g} times their mean, and any "
-        f"difference between people's rates makes it larger than the mean. The data identify the "
+        f"The counts are under-dispersed: their variance is {spread} their mean, and any "
+        "difference between people's rates makes it larger than the mean. The data identify the "
         f"mean rate ({rate:.4g}) and an upper limit on such differences, but no stayers or spread "
-        f"of rates. Use the 'poisson' family, the nearest that there is."
+        "of rates. Use the 'poisson' family, the nearest that there is."
     )

@@ -218,7 +218,7 @@ class _InContinuousTime(_Mixture[Result]):
             notes.append(
                 f"{_GUESSED}, so the pairs seen at consecutive visits are used: "
                 f"{listed(transitions, 40)}. Leave out any that only happens by way of another "
-                f"state."
+                "state."
             )
         exact = [state_index(state, states) for state in self.exact_entry]
         if unreached := [states[s] for s in exact if s not in edges(transitions, states)[1]]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.data.sequences import without_totals
 from sojourn.errors import DataError, SojournWarning
 from sojourn.processes.counts.forms import Form
 from sojourn.processes.discrete import as_matrices
@@ -19,6 +20,7 @@ _NEAREST = "Ask for the nearest valid matrix instead (nearest=True, or --nearest
 def observed_matrix(observed: Any) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
     """Shares or counts as a transition matrix, each row's total, and the states."""
     try:
+        observed = without_totals(observed) if isinstance(observed, pd.DataFrame) else observed
         cells = np.array(observed, dtype=float)
     except (TypeError, ValueError):
         cells = np.empty(0)
