@@ -10,6 +10,7 @@ from scipy.linalg import expm
 
 import sojourn as sj
 from sojourn.report import figures
+from sojourn.report.blocks import Notes
 from sojourn.report.studies import visits
 
 BOTH = ["a->b", "b->a"]
@@ -90,6 +91,15 @@ def test_frequency_weights_count_in_the_description():
     report = sj.build_report(sj.MarkovChain().fit([[30, 10], [5, 15]]))
     assert table(report, "How often").iloc[:, 1:].to_numpy().tolist() == [[30, 10], [5, 15]]
     assert not any(part.is_fault for part in report.omitted)
+
+
+def test_rows_left_out_are_named_only_as_the_fit_names_them():
+    frame = waves().assign(state=lambda f: f["state"].mask(f.index % 50 == 3))[::-1]
+    with pytest.warns(sj.SojournWarning):
+        fit = sj.TransitionLogit("~ x").fit(sj.Panel(frame))
+    sections = sj.build_report(fit, checks=False).sections
+    notes = [b.texts for blocks in sections.values() for b in blocks if isinstance(b, Notes)]
+    assert {t for texts in notes for t in texts if "Left out" in t} == set(fit.sample.dropped)
 
 
 def test_a_broken_assumption_is_raised_at_the_top():

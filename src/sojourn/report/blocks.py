@@ -6,7 +6,7 @@ from typing import Any
 
 from sojourn.errors import SojournError
 from sojourn.report.figures import Figure
-from sojourn.report.tables import Table
+from sojourn.report.tables import Table, heading
 from sojourn.summary import Summary, fact
 
 
@@ -36,7 +36,7 @@ class Facts:
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Facts":
-        return cls({name: fact(value, name) for name, value in values.items()})
+        return cls({heading(name): fact(value, name) for name, value in values.items()})
 
 
 @dataclass(frozen=True)

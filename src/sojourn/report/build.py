@@ -142,6 +142,7 @@ def _computed(
 ) -> dict[str, list[Block]]:
     """Each part's blocks, then as notes any warnings from it that are not yet `said`."""
     sections: dict[str, list[Block]] = {name: [] for name in parts}
+    gists = set(map(_gist, said))
     with progress("Building the report", "parts") as advance:
         for name, make in parts.items():
             with warnings.catch_warnings(record=True) as caught:
@@ -150,9 +151,14 @@ def _computed(
                     sections[name].append(block)
                     advance()
             ours = (str(w.message) for w in caught if issubclass(w.category, SojournWarning))
-            if new := tuple(text for text in dict.fromkeys(ours) if text not in said):
+            if new := tuple(text for text in dict.fromkeys(ours) if _gist(text) not in gists):
                 sections[name].append(Notes(new))
     return sections
+
+
+def _gist(message: str) -> str:
+    """Without the rows that it names, which a check's copy of the data numbers otherwise."""
+    return message.partition(": ")[0] if message.startswith("Left out") else message
 
 
 def _summary(fit: Fit, found: list[Block]) -> Blocks:
@@ -167,7 +173,7 @@ def _summary(fit: Fit, found: list[Block]) -> Blocks:
         yield Concern(name, " ".join([first, *(text for text in rest if text not in said)]))
         said.update(rest)
     if fit.converged and not fit.problems:
-        yield Paragraph("The fit converged, and no estimate is at a limit or unidentified.")
+        yield Paragraph("The fit converged, and reported no problems.")
     yield from (concerns := [block for block in found if isinstance(block, Concern)])
     if concerns:
         yield Paragraph(

@@ -17,8 +17,9 @@ from sojourn.summary import cell
 _HEADERS = {"se": "SE", "pvalue": "p-value", "adjusted pvalue": "adjusted p-value", "aic": "AIC"}
 _HEADERS |= {"loglik": "log-likelihood", "delta_aic": "AIC above best", "n_params": "parameters"}
 _WIDEST_HEADER = 70  # characters, past which a matrix's columns are numbered
-_LONGEST_TABULAR = 40  # rows that fit on a page of LaTeX
+_LONGEST_TABULAR = 36  # lines that fit on a page of LaTeX
 _WIDEST_LATEX = 72  # characters that fit across one
+_WIDEST_CELL = 26  # past which a label wraps
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -63,8 +64,7 @@ class Table:
             if name == "lower" and "upper" in frame:
                 columns.append(Column("95% limits", _limits(frame), True))
             elif not (name == "upper" and "lower" in frame):
-                header = _HEADERS.get(name, str(name).replace("_", " "))
-                columns.append(_column(header, values))
+                columns.append(_column(heading(name), values))
         return [column for column in columns if any(column.cells)]
 
     @property
@@ -82,20 +82,19 @@ class Table:
         return "\n".join([f"Table: {_markdown(self.caption)}", "", *lines, ""])
 
     def latex(self) -> str:
-        """For the booktabs package; graphicx if it is wide, and longtable past 40 rows."""
+        """For the booktabs package; graphicx if it is wide, and longtable if it is long."""
         header, *rows = (" & ".join(map(_latex, r)) + r" \\" for r in [self._headers, *self.rows])
         widths = [max(map(len, [column.header, *column.cells])) for column in self.columns]
-        is_wide, is_long = (
-            sum(widths) + 2 * len(widths) > _WIDEST_LATEX,
-            len(rows) > _LONGEST_TABULAR,
-        )
+        is_wide = sum(min(width, _WIDEST_CELL) + 2 for width in widths) > _WIDEST_LATEX
+        lines = sum(1 + max(map(len, row)) // _WIDEST_CELL for row in self.rows)
+        is_long = lines > _LONGEST_TABULAR
         # A long table cannot be scaled to the page, so its widest cells wrap.
         share = f"p{{{0.75 / len(widths):.2f}\\linewidth}}"
         alignment = "".join(
             share
             if is_wide and is_long and width > 14
             else r"p{12em}"
-            if width > 30
+            if width > _WIDEST_CELL
             else "lr"[column.is_numeric]
             for column, width in zip(self.columns, widths, strict=True)
         )
@@ -119,6 +118,11 @@ class Table:
     @property
     def _headers(self) -> tuple[str, ...]:
         return tuple(column.header for column in self.columns)
+
+
+def heading(name: object) -> str:
+    """The name of a column or a fact, for a reader."""
+    return _HEADERS.get(str(name), str(name).replace("_", " "))
 
 
 def csv_text(frame: pd.DataFrame) -> str:

@@ -24,8 +24,8 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
     """
     table = _as_matrix(matrix)
     values, size = table.to_numpy(dtype=float), len(table)
-    side = float(np.clip(2.2 + 0.5 * size, 4.4, 11.0))
-    ax = style.axes(ax, (1.2 * side, side if size > 2 else 2.4))
+    side = float(np.clip(2.8 + 0.38 * size, 4.4, 11.0))
+    ax = style.axes(ax, (1.15 * side, side if size > 2 else 2.4))
     angles = np.pi * (0.5 + (1 - 2 * np.arange(size)) / size)
     places = np.column_stack([np.cos(angles), np.sin(angles)])
     boxes = []

@@ -20,8 +20,10 @@ _PALETTE = (
     *("#cc6677", "#bbbbbb", "#663333", "#000000"),
 )
 _DASHES = ("-", "--", "-.", ":")
-_WIDE_FONTS = ("Noto Sans", "Arial Unicode", "PingFang", "Hiragino Sans", "Microsoft YaHei")
-_WIDE_FONTS += ("Yu Gothic", "Malgun Gothic", "Nirmala UI", "WenQuanYi", "Droid Sans Fallback")
+_WIDE_FONTS = (
+    *("Noto Sans", "Arial Unicode", "PingFang", "Hiragino Sans", "Microsoft YaHei"),
+    *("Yu Gothic", "Malgun Gothic", "Nirmala UI", "WenQuanYi", "Droid Sans Fallback"),
+)
 
 
 def new_figure(size: tuple[float, float] = (6.4, 4.0)) -> Any:

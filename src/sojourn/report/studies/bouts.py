@@ -65,7 +65,8 @@ class _Records(Study):
 
 class SemiMarkov(_Records):
     def model_in_words(self) -> str:
-        fit, families = self.fit, {}
+        fit = self.fit
+        families: dict[str, list[str]] = {}
         for part in fit.parts:
             families.setdefault(part.family.replace("weibull", "Weibull"), []).append(part.state)
         laws = listed(f"{name} for {named(states)}" for name, states in families.items())

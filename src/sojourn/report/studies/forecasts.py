@@ -31,10 +31,10 @@ def default_times(lengths: np.ndarray, changes: int, step: float | None) -> np.n
     lengths = lengths[lengths > 0]
     reach = min(np.quantile(lengths, 0.9), _STAYS * lengths.sum() / max(changes, 1))
     if step:
-        ticks = MaxNLocator(4, integer=True, steps=[1, 2, 5]).tick_values(1, max(reach / step, 2))
-        return step * np.union1d(1, ticks[(ticks >= 1) & (ticks <= reach / step + 1e-6)])
+        waves = MaxNLocator(4, integer=True, steps=[1, 2, 5]).tick_values(1, max(reach / step, 2))
+        return step * np.union1d(1, [n for n in waves if 1 <= n <= reach / step + 1e-6])
     ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5]).tick_values(0, reach)
-    return np.asarray(ticks[(ticks > 0) & (ticks <= reach * (1 + 1e-6))].round(12))
+    return np.array([float(f"{time:.6g}") for time in ticks if 0 < time <= reach * (1 + 1e-6)])
 
 
 def saved_times(fit: Any, times: np.ndarray | None) -> np.ndarray:
@@ -85,6 +85,7 @@ def forecasts(
     table = curves[curves["time"].isin(times)]
     yield Table("Chance of being in each state, with 95% limits", table, across="time")
     caption = "Expected time spent in each state so far, with 95% limits"
+    caption += ". Each wave's state counts until the next wave" * bool(step)
     yield from attempted(
         "Time in each state", lambda: [Table(caption, predicted("time_in_state", times), "time")]
     )

@@ -31,11 +31,9 @@ _CAPTIONS = {
 
 
 class Panels(Study):
-    def spelled(self, panel: Panel) -> Panel | None:
-        """The panel with the model's order and spelling of states; None if it has measurements."""
+    def spelled(self, panel: Panel) -> Panel:
+        """The panel with the model's order and spelling of states."""
         model = self.fit.model
-        if hasattr(getattr(model, "hidden", None), "outcomes"):
-            return None
         names = (*self.fit.states, *getattr(model, "censored", ()))
         states = pd.Categorical.from_codes(panel.codes_in(names)[0], pd.Index(names))
         return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
@@ -51,13 +49,13 @@ class Panels(Study):
             panel = fitted_panel(fit, "The description")
         elif weights is not None:
             notes.append("The counts above are not weighted.")
-        if (spelled := self.spelled(panel)) is None:
-            seen = np.where(fit.seen_states(panel) == ABSENT, None, "seen")
+        if is_measured := hasattr(getattr(fit.model, "hidden", None), "outcomes"):
+            seen = pd.Categorical.from_codes(-1 * (fit.seen_states(panel) == ABSENT), ["seen"])
             found = rebuilt(panel, np.arange(len(panel)), {panel.state: seen}).describe()
         else:
-            found = spelled.describe()
+            found = self.spelled(panel).describe()
         tables = [(_CAPTIONS.get(name, name), table) for name, table in found.tables.items()]
-        return Summary("", found.facts, dict(tables[: 1 if spelled is None else None]), notes=notes)
+        return Summary("", found.facts, dict(tables[: 1 if is_measured else None]), notes=notes)
 
     def predictions(self) -> Blocks:
         fit, panel, size = self.fit, self.observed, len(self.fit.states)
@@ -68,7 +66,7 @@ class Panels(Study):
         firsts, lasts = visits[np.append(True, ~continues)], visits[np.append(~continues, True)]
         times, lengths = self.times, panel.times[lasts] - panel.times[firsts]
         if times is None:
-            changes = np.count_nonzero(np.diff(codes)[continues])
+            changes = int(np.count_nonzero(np.diff(codes)[continues]))
             times = default_times(lengths, changes, self.step)
         firsts = firsts[lengths > 0]
         chosen, how_many = sampled(len(firsts), _MOST_PEOPLE, self.seed)
@@ -153,9 +151,9 @@ def _banded(study: Study, name: str, check: Any) -> Blocks:
     outside = table["observed"].clip(table["lower"], table["upper"]) - table["observed"]
     yield Heading(f"Observed {name} against the model")
     yield Paragraph(
-        f"{(outside.abs() > 1e-9).sum()} of {len(table)} points lie outside the band, which holds "
-        f"95% of {study.replicates} data sets simulated from the fit. Neighbouring points are "
-        "correlated, so look for long runs outside it."
+        f"Points outside the 95% band of {study.replicates} data sets simulated from the fit: "
+        f"{(outside.abs() > 1e-9).sum()} of {len(table)}. Neighbouring points are correlated, so "
+        "look for long runs outside it."
     )
     caption = f"Observed {name}. Dots are the data, and lines with bands the model."
     yield from drawn(caption, _plot_states if "state" in table else fit_checks.plot_survival, table)

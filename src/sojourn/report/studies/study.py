@@ -62,7 +62,8 @@ class Study(ABC):
         return None
 
     def data(self) -> Blocks:
-        sample, notes = self.fit.sample, []
+        sample = self.fit.sample
+        notes: list[str] = []
         for block in attempted("The description of the data", self._described):
             if isinstance(block, Notes):
                 notes += block.texts
@@ -127,6 +128,8 @@ def judged(test: TestResult, method: str, remedy: str | None) -> Blocks:
         if isinstance(block, Table) and {"transition", "estimate"} <= set(block.frame.columns):
             block = Table(f"{test.name}: hazard ratios", block.frame)
         yield block
+    if (count := test.details.get("replicates")) and np.isclose(test.pvalue, 1 / (count + 1)):
+        yield Notes((f"This p-value is the smallest that {count} simulations can give.",))
     if not np.isnan(test.pvalue):
         yield Method(method)
     if remedy and test.pvalue <= LEVEL:

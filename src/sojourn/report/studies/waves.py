@@ -99,7 +99,8 @@ class Chain(_Waves):
             yield from self.pearson(_MISFIT)
             yield from self.terms()
             return
-        options = self._options | {"weights": fit.source.options["weights"], "seed": self.seed}
+        options = self._options
+        options.update(weights=fit.source.options["weights"], seed=self.seed)
         yield from self.tested(
             "The test of order",
             lambda: order_test(panel, order, **options),
