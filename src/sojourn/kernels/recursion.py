@@ -85,52 +85,65 @@ def score_covariance(
     """
     K, P, sums = alpha.shape[1], tangents.shape[1], blocks(out)
     u, ahead, own = zeros((K,)), zeros((K,)), zeros((K,))
-    z, pull, unit = zeros((P,)), zeros((P,)), zeros((len(out),))
+    z, unit = zeros((P,)), zeros((len(out),))
+    live, scored = np.empty((2, K), np.uint64), np.empty(len(scores), np.uint64)
     for block in range(sums.shape[1]):
         clear(unit)
-        for i in range(block * WIDTH, min((block + 1) * WIDTH, len(unit))):
-            unit[i] = with_lane(full(0.0), i - block * WIDTH, 1.0)
-        for j in range(len(step)):
-            if step[j] < 0:
-                clear(u)
-            else:
-                at = np.uint64(step[j])
+        first, end = block * WIDTH, min((block + 1) * WIDTH, len(unit))
+        for i in range(first, end):
+            unit[i] = with_lane(full(0.0), i - first, 1.0)
+        n_now = 0
+        for j in range(np.uint64(len(step))):
+            # u is 0 in a state that is ruled out, and in all of them where one is certain.
+            now, before, at = j & np.uint64(1), ~j & np.uint64(1), np.uint64(step[j])
+            n_before, n_now = n_now if n_now > 1 and step[j] >= 0 else 0, 0
+            for s in range(K):
+                live[now, n_now] = s
+                n_now += alpha[j, s] > 0
+            if n_before:
                 for p in range(P):
                     total = full(0.0)
-                    for r in range(K):
-                        total += u[r] * tangents[1, p, r, at]
-                    pull[p], z[p] = total * weights[j], full(0.0)
+                    for k in range(n_before):
+                        total += u[live[before, k]] * tangents[1, p, live[before, k], at]
+                    z[p] = total * weights[j]
                 for i in range(len(rate_slots)):
-                    rate, value = rate_slots[i, 0], design[rate_slots[i, 1], at]
-                    sums[i, block] += pull[rate] * value
-                    z[rate] += unit[i] * value
-                mean = full(0.0)
-                for s in range(K):
-                    total = full(0.0)
-                    if ratio[j, s] > 0:
-                        for r in range(K):
-                            total += u[r] * T[r, s, at]
-                        for p in range(P):
-                            total += z[p] * tangents[0, p, s, at]
-                    ahead[s] = total * ratio[j, s]
-                    mean += ahead[s] * beta[j, s]
-                for s in range(K):
-                    u[s] = ahead[s] - mean * alpha[j, s]
+                    sums[i, block] += z[rate_slots[i, 0]] * design[rate_slots[i, 1], at]
+            if n_now < 2:
+                continue
 
+            n_rates = P if step[j] >= 0 and first < len(rate_slots) else 0
+            if n_rates:
+                clear(z)
+                for i in range(first, min(end, len(rate_slots))):
+                    z[rate_slots[i, 0]] += unit[i] * design[rate_slots[i, 1], at]
+            n_scored = 0
+            for slot in range(len(scores)):  # few outcomes apply at any one node
+                scored[n_scored] = slot
+                n_scored += scores[slot, j] != 0
             clear(own)
-            mean = full(0.0)
-            for q in range(len(scores)):
+            for k in range(n_scored):
+                q = scored[k]
                 for s in range(score_slots[q, 1], score_slots[q, 2]):
                     own[s] += unit[score_slots[q, 0]] * (scores[q, j] * alpha[j, s])
-            for s in range(K):
-                mean += own[s] * beta[j, s]
-            for s in range(K):
-                centred = own[s] - mean * alpha[j, s]
-                ahead[s] = (u[s] + 0.5 * centred) * (beta[j, s] * weights[j])
-                u[s] += centred
-            for q in range(len(scores)):
+            mean = own_mean = full(0.0)
+            for m in range(n_now):
+                state, total = live[now, m], full(0.0)
+                for k in range(n_before):
+                    total += u[live[before, k]] * T[live[before, k], state, at]
+                for p in range(n_rates):
+                    total += z[p] * tangents[0, p, state, at]
+                ahead[state] = total = total * ratio[j, state]
+                mean += total * beta[j, state]
+                own_mean += own[state] * beta[j, state]
+            for m in range(n_now):
+                state = live[now, m]
+                centred = own[state] - own_mean * alpha[j, state]
+                u[state] = total = ahead[state] - mean * alpha[j, state] + centred
+                own[state] = (total - 0.5 * centred) * (beta[j, state] * weights[j])
+            for k in range(n_scored):
+                q = scored[k]
                 for s in range(score_slots[q, 1], score_slots[q, 2]):
-                    sums[score_slots[q, 0], block] += ahead[s] * scores[q, j]
+                    sums[score_slots[q, 0], block] += own[s] * scores[q, j]
 
 
 @kernel

@@ -21,6 +21,10 @@ from sojourn.kernels.lanes import WIDTH
 from sojourn.kernels.panel import Ends
 from sojourn.models.multistate.steps import Jumps, Moves
 
+# glibc returns freed memory to the system, and faulting it in again costs a third of each pass.
+# Once it has seen one large block freed, it keeps that much. The block is never touched.
+np.empty(30 << 20, np.uint8)
+
 
 class Term(NamedTuple):
     """The log density of an outcome at some nodes, if the chain is in a run of states there."""
@@ -121,7 +125,8 @@ class ChainPart:
     def posterior(self, working: np.ndarray) -> np.ndarray:
         """Each state's chance at each visit, given the whole record."""
         done = self._forward(working, 0)
-        return np.asarray(done.alpha * self._backward(done))[self.visit >= 0]
+        chances = (done.alpha * self._backward(done))[self.visit >= 0]
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))  # rounding could pass 1
 
     def best_path(self, working: np.ndarray) -> np.ndarray:
         """The likeliest sequence of states at the visits."""
