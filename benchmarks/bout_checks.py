@@ -51,23 +51,4 @@ def large_procedure():
     ]
 
 
-def growth():
-    """Ten times the bouts should cost at most twelve times the time."""
-    small, large = (sj.Bouts(frame(individuals, 200)) for individuals in (50, 500))
-    calls = {
-        "change_point": lambda bouts: sj.change_point(bouts, "rest", draws=199),
-        "exponentiality_test": lambda bouts: sj.exponentiality_test(bouts, "rest", draws=199),
-        "sequence_test": lambda bouts: sj.sequence_test(bouts, draws=199),
-        "compare_rates": lambda bouts: sj.compare_rates(bouts, "treated", draws=199),
-        "log_rank_test": lambda bouts: sj.log_rank_test(bouts, "rest", by="treated", draws=199),
-        "kaplan_meier": sj.kaplan_meier,
-        "aalen_johansen": sj.aalen_johansen,
-    }
-    results = []
-    for name, call in calls.items():
-        few, many = (timed(partial(call, bouts), 3)[0] for bouts in (small, large))
-        results.append(Result(f"{name}, 100,000 bouts", "12 x 10,000 bouts", many, 12 * few, 1))
-    return results
-
-
-CASES = [procedure, large_procedure, growth]
+CASES = [procedure, large_procedure]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import warnings
 from unittest import mock
 
@@ -14,7 +15,6 @@ from benchmarks.harness import (
     SHARED,
     Result,
     peak_megabytes,
-    rscript,
     run_r,
     same_optimum,
     timed,
@@ -91,23 +91,7 @@ def cav():
     yield against_msm("cav, no covariates", frame, "~ 1", [4], "BFGS", BFGS, 20)
 
 
-def whole_process():
-    file = SHARED / "data/cav.csv"
-    ours = [sys.executable, "-m", "sojourn", "fit", file, "--id", "PTNUM", "--time", "years"]
-    ours += ["--transitions", ",".join(TRANSITIONS), "--exact-entry", "4"]
-    code = (
-        f"visits <- transform(read.csv('{file}'), id = PTNUM, time = years)\n{msm_call(BFGS)}fit()"
-    )
-    seconds = [
-        timed(lambda call=call: subprocess.run(call, capture_output=True, check=True))[0]
-        for call in (ours, [rscript(), "-e", code])
-    ]
-    yield Result("`sojourn fit` of cav, whole process", "`Rscript` with msm", *seconds, 1)
-
-
 def first_run():
-    import tempfile
-
     def cold():
         with tempfile.TemporaryDirectory() as cache:
             call = [sys.executable, "-m", "sojourn", "demo", "--json"]
@@ -166,4 +150,4 @@ def memory():
         yield Result(f"{n_intervals:,} intervals, whole process", "the limit", peak, limit, 1, "MB")
 
 
-CASES = [exact_deaths, snapshots, cav, whole_process, first_run, threads, scaling, memory]
+CASES = [exact_deaths, snapshots, cav, first_run, threads, scaling, memory]

@@ -12,6 +12,10 @@ from sojourn.estimation.threads import parallel_map
 
 _BATCHES = 32  # parts are summed in this many runs, whatever the number of threads
 
+# glibc returns freed memory to the system, and faulting it in again can cost a third of a pass.
+# Once it has seen one large block freed, it keeps that much. The block is never touched.
+np.empty(30 << 20, np.uint8)
+
 
 class Derivatives(NamedTuple):
     """A log-likelihood and its derivatives in the working coefficients of `span`.

@@ -21,10 +21,6 @@ from sojourn.kernels.lanes import WIDTH
 from sojourn.kernels.panel import Ends
 from sojourn.models.multistate.steps import Jumps, Moves
 
-# glibc returns freed memory to the system, and faulting it in again costs a third of each pass.
-# Once it has seen one large block freed, it keeps that much. The block is never touched.
-np.empty(30 << 20, np.uint8)
-
 
 class Term(NamedTuple):
     """The log density of an outcome at some nodes, if the chain is in a run of states there."""

@@ -1,5 +1,6 @@
 """Whom a prediction is for: their covariates, where they start, and their weights."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ from sojourn.data.columns import numbers
 from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.models.equations import Covariates
 from sojourn.models.prediction.blocks import Block
 from sojourn.models.prediction.courses import Course, covariate, with_values
@@ -21,7 +22,7 @@ from sojourn.models.states import StateFit, is_stepwise
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess, joined
 from sojourn.processes.process import Process, as_distribution
-from sojourn.wording import quoted
+from sojourn.wording import counted, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,10 @@ class People:
     def _from_records(cls, fit: StateFit, panel: Panel) -> "People":
         visits = fit.history_process(panel).visits
         table, subjects = panel.table.take(visits), panel.subject[visits]
+        if len(visits) < panel.n_subjects:
+            lost = panel.table.where(~np.isin(panel.subject, subjects))
+            count = counted(panel.n_subjects - len(visits), "subject")
+            warnings.warn(f"Left out {count} with no usable visit: {lost}.", SojournWarning, 5)
         return cls(fit, table, panel.times[visits], None, panel, subjects)
 
     def __len__(self) -> int:
