@@ -1,4 +1,4 @@
-"""Ten times the rows should cost at most twelve times the time, for every model, test and reader."""
+"""Ten times the rows should take at most twelve times as long, for every model, test and reader."""
 
 import tempfile
 import warnings

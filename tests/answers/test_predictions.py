@@ -236,3 +236,11 @@ def test_a_saved_fit_predicts_alike(aged_fit, tmp_path):
 def test_bad_questions(cohort_fit, change, message):
     with pytest.raises(sj.SojournError, match=message):
         cohort_fit.predict(**{"times": 1, "start": "well", "newdata": WOMAN} | change)
+
+
+@pytest.mark.parametrize("argument", ["history", "newdata"])
+def test_a_subject_with_no_state_is_not_dropped_in_silence(argument):
+    fit = sj.MultiState(sj.illness_death(recovery=True)).fit(sj.demo_panel(200))
+    panel = sj.Panel({"id": [1, 2], "time": [0, 0], "state": ["ill", None]})
+    with pytest.warns(sj.SojournWarning, match=r"1 subject .*\(subject 2\)"):
+        assert set(fit.predict("occupancy", times=[1], **{argument: panel})["id"]) == {1}

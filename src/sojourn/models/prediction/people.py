@@ -47,6 +47,7 @@ class People:
             newdata = fit.aligned(newdata)
             visits = fit.usable_visits(newdata)
             firsts = visits[np.diff(newdata.subject[visits], prepend=-1) != 0]
+            _warn_of_absent(newdata, firsts)
             if start is None and start_time is None:
                 return cls._from_records(fit, rebuilt(newdata, firsts))
             table, subjects = newdata.table.take(firsts), newdata.subject[firsts]
@@ -61,10 +62,7 @@ class People:
     def _from_records(cls, fit: StateFit, panel: Panel) -> "People":
         visits = fit.history_process(panel).visits
         table, subjects = panel.table.take(visits), panel.subject[visits]
-        if len(visits) < panel.n_subjects:
-            lost = panel.table.where(~np.isin(panel.subject, subjects))
-            count = counted(panel.n_subjects - len(visits), "subject")
-            warnings.warn(f"Left out {count} with no usable visit: {lost}.", SojournWarning, 5)
+        _warn_of_absent(panel, visits)
         return cls(fit, table, panel.times[visits], None, panel, subjects)
 
     def __len__(self) -> int:
@@ -145,6 +143,14 @@ class People:
         return Block(
             fit, None, lambda c: (process(c), start(c)[1] if callable(start) else start), times
         )
+
+
+def _warn_of_absent(panel: Panel, visits: np.ndarray) -> None:
+    """`visits` has one for each subject who can be predicted."""
+    if count := panel.n_subjects - len(visits):
+        lost = panel.table.where(~np.isin(panel.subject, panel.subject[visits]))
+        message = f"Left out {counted(count, 'subject')} with no usable visit: {lost}."
+        warnings.warn(message, SojournWarning, stacklevel=5)
 
 
 def _joined(
