@@ -138,8 +138,7 @@ def _unbroken(panel: Panel, model: MarginalLogit) -> tuple[Panel, float, list[st
     if lost.any():
         dropped.append(
             f"Left out {counted(lost.sum(), 'outcome')} with a missing covariate or after a "
-            f"missing "
-            f"wave, so that both models explain the same ones: {panel.table.where(lost)}."
+            f"missing wave, so that both models explain the same ones: {panel.table.where(lost)}."
         )
     return (
         _panel_of(panel, visits, panel.times[visits], outcomes[visits], states),

@@ -48,8 +48,7 @@ class Tally:
         if np.prod(shape, dtype=float) > _MOST_CELLS:
             raise DataError(
                 f"The table to test has {shape[0]:,} x {shape[1]:,} x {shape[2]:,} cells; the "
-                f"limit "
-                f"is {_MOST_CELLS:,}. Use fewer groups or periods, or a lower order."
+                f"limit is {_MOST_CELLS:,}. Use fewer groups or periods, or a lower order."
             )
         cells = (strata * shape[1] + rows) * shape[2] + moves.lagged(0)
         copies = moves.weighted(self.weights)[1]

@@ -52,7 +52,7 @@ def command(
 
     model, parsed = sj.Logistic(formula, **described), parse(formula, response=True)
     labels = [fitting["cluster"]] if fitting.get("cluster", "none") != "none" else []
-    frame = sj.read_table(file, columns=[parsed.response, *parsed.columns], text=labels, **how)
+    frame = sj.read_table(file, columns=[str(parsed.response), *parsed.columns], text=labels, **how)
     fit, more = fitted(model, frame, fitting), {}
     if profile:
         limits = fit.confint(method="profile").reset_index()

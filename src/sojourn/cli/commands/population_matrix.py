@@ -48,7 +48,7 @@ def command(
         raise click.UsageError("Give either --fit, or --family with --param.")
     if nearest and observed is None:
         raise click.UsageError("--nearest needs --observed.")
-    law = sj.CountLaw(family, param) if saved is None else getattr(sj.load(saved), "law", None)
+    law = getattr(sj.load(saved), "law", None) if saved else sj.CountLaw(str(family), param)
     if not isinstance(law, sj.CountLaw):
         raise click.UsageError(f"{saved} is not a fit of move-counts.")
     per_move = sj.read_matrix(file, **how)

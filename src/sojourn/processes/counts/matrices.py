@@ -18,7 +18,7 @@ def expm1(x: np.ndarray) -> np.ndarray:
     SciPy's `expm` loses every digit of some cells of a triangular matrix whose diagonal entries
     differ only by rounding, as those of a progressive chain do.
     """
-    if not np.isfinite(norm := np.linalg.norm(x, np.inf)):
+    if not np.isfinite(norm := float(np.linalg.norm(x, np.inf))):
         return np.full(x.shape, np.nan)
     halvings = int(np.ceil(np.log2(max(norm, _SMALL)) - np.log2(_SMALL)))
     total = _series(x * 0.5**halvings, 1 / np.cumprod(np.arange(1.0, 11)))
