@@ -7,6 +7,7 @@ import numpy as np
 from sojourn.estimation.objective import Objective, Point
 
 TOLERANCE = 1e-9  # on the Newton decrement: the last step is 3e-5 standard errors
+_SLIGHT = 5e-5  # a last step this short changes the errors by about this share, or less
 _WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
 _RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
@@ -49,7 +50,8 @@ def newton(
         gain = float(slope @ step)
         weak = np.abs(curvature) < _WEAK
         concave &= iteration == 0 or not (curvature < -_WEAK).any()
-        if gain < tolerance:
+        is_slight = gain < 1e-3 and not weak.any() and np.linalg.norm(step) < _SLIGHT
+        if gain < tolerance or is_slight:
             rising = curvature < -100 * floor
             saddle = curvature < -_WEAK
             if extra < _EXTRA_STEPS and (saddle.any() or (np.abs(step[rising]) > 0.1).any()):
