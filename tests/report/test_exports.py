@@ -5,6 +5,7 @@ import io
 import shutil
 import subprocess
 import warnings
+from itertools import combinations
 from xml.etree import ElementTree
 
 import numpy as np
@@ -63,3 +64,13 @@ def test_every_table_and_figure_is_exported(awkward, tmp_path):
     assert all(path.read_bytes().startswith(openings.get(path.suffix, b"")) for path in paths)
     diagram = ElementTree.parse(next(path for path in paths if path.suffix == ".svg"))
     assert {"$x_1$", "=1+1", "50% & more", "$\\frac{"} <= set(diagram.getroot().itertext())
+
+
+@pytest.mark.parametrize("size", [3, 4, 5])
+def test_no_number_in_a_full_diagram_hides_another(size):
+    names = list("abcde")[:size]
+    ax = sj.plot_diagram(pd.DataFrame(0.000531 * (1 - np.eye(size)), names, names))
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts if text.get_text()]
+    assert len(boxes) == size**2
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))

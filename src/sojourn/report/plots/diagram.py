@@ -79,7 +79,7 @@ def _label_places(curves: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
                 np.linalg.norm(points[:, None] - np.vstack(others), axis=2).min(1).clip(0, 0.08)
             )
         for taken in chosen.values():  # numbers are wider than they are tall
-            score -= (np.abs(points - taken) < [0.24, 0.09]).all(axis=1)
+            score -= (np.abs(points - taken) < [0.38, 0.1]).all(axis=1)
         chosen[move] = points[score.argmax()]
     return chosen
 

@@ -23,6 +23,7 @@ from sojourn.wording import listed
 
 _MOST_PANELS = 24
 _MOST_PEOPLE = 2000
+_MOST_AGEING = 500  # whose rates change all the time, which is far slower
 _MOST_COPIED = 1_000_000  # observations that frequency weights stand for
 _CAPTIONS = {
     "Spacing": "Visits, and the time between them",
@@ -69,7 +70,8 @@ class Panels(Study):
             changes = int(np.count_nonzero(np.diff(codes)[continues]))
             times = default_times(lengths, changes, self.step)
         firsts = firsts[lengths > 0]
-        chosen, how_many = sampled(len(firsts), _MOST_PEOPLE, self.seed)
+        most = _MOST_AGEING if fit.advancing_columns else _MOST_PEOPLE
+        chosen, how_many = sampled(len(firsts), most, self.seed)
         clocks = fit.advancing_columns or tuple(getattr(getattr(fit, "timing", 0), "clocks", ()))
         whom = ""
         if fit.process_columns or getattr(fit.model, "cuts", ()):
