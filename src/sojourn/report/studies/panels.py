@@ -158,6 +158,11 @@ def _banded(study: Study, name: str, check: Any) -> Blocks:
         "look for long runs outside it."
     )
     caption = f"Observed {name}. Dots are the data, and lines with bands the model."
+    if "state" in table and study.fit.absorbing_states:
+        caption += (
+            " The absorbed stay in the count while others leave it, so on both sides their share "
+            "comes to overstate the risk."
+        )
     yield from drawn(caption, _plot_states if "state" in table else fit_checks.plot_survival, table)
     yield Method(
         f"Observed {name} was compared with that in {study.replicates} data sets simulated from "
