@@ -7,7 +7,8 @@ import numpy as np
 from sojourn.estimation.objective import Objective, Point
 
 TOLERANCE = 1e-9  # on the Newton decrement: the last step is 3e-5 standard errors
-_SLIGHT = 5e-5  # a last step this short changes the errors by about this share, or less
+_DRIFT = (1e-7, 3e-4)  # allowed in the information, for small and for large data
+_LARGE = 5000  # records; with fewer, one more pass costs little
 _WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
 _RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
@@ -39,6 +40,7 @@ def newton(
     """Climb from `start`, moving only along the orthonormal columns of `within` if given."""
     point = objective.point(start)
     radius, concave, extra, polished = _RADIUS[0], True, 0, tolerance > TOLERANCE
+    allowed_drift = _DRIFT[objective.likelihood.bounds[-1] >= _LARGE]
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:
             break
@@ -50,16 +52,19 @@ def newton(
         gain = float(slope @ step)
         weak = np.abs(curvature) < _WEAK
         concave &= iteration == 0 or not (curvature < -_WEAK).any()
-        is_slight = gain < 1e-3 and not weak.any() and np.linalg.norm(step) < _SLIGHT
-        if gain < tolerance or is_slight:
+        is_settled = (
+            gain < 1e-3 and (curvature >= _WEAK).all() and _drift(curvature, step) < allowed_drift
+        )
+        if gain < tolerance or is_settled:
             rising = curvature < -100 * floor
             saddle = curvature < -_WEAK
             if extra < _EXTRA_STEPS and (saddle.any() or (np.abs(step[rising]) > 0.1).any()):
                 # The slope is nil, but this is a saddle or the flat foot of a hill.
                 step[saddle] = np.copysign(1.0, slope[saddle])
                 extra += 1
-            elif weak.any() and not polished:
-                # Along a curved ridge the curvature is only as small as the slope across it.
+            elif not (is_settled or polished):
+                # One more step settles the errors. Also, along a curved ridge the curvature is
+                # only as small as the slope across it.
                 step[weak], polished = 0.0, True
             else:
                 step[weak] = 0.0
@@ -84,6 +89,15 @@ def newton(
             radius = min(1.5 * radius, _RADIUS[1])
         point = found
     return Optimum(point, point.u, point.loglik, False, iteration + 1, concave)
+
+
+def _drift(curvature: np.ndarray, step: np.ndarray) -> float:
+    """A rough bound on the share by which the information changes over a step."""
+    return (
+        float(np.linalg.norm(step) * np.sqrt(curvature.max() / curvature.min()))
+        if len(step)
+        else 0.0
+    )
 
 
 def eigen(

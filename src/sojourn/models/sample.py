@@ -24,6 +24,9 @@ class Sample:
 def checksum(*arrays: np.ndarray, previous: int = 0) -> int:
     """Equal for two fits only if their log-likelihoods are of the same observations."""
     for array in arrays:
+        if array.dtype.kind == "f":  # the last digits may not survive a text file
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32)
         previous = zlib.crc32(np.ascontiguousarray(array).data, previous)
     return previous
 
