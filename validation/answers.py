@@ -139,23 +139,27 @@ def bands(rng):
 
 
 STUDIES = [
-    Study("Predictions, 500 subjects", intervals(500, RATES, ["delta", "draws"]), 400),
-    Study("Predictions, 120 subjects", intervals(120, RATES, ["delta"]), 300),
-    Study("Predictions, 200 subjects, a rare transition", intervals(200, RARE, ["delta"]), 200),
-    Study("Predictions, a group of 12 that is often separated", small_group, 150),
-    Study("Predictions, 250 subjects, bootstrap", intervals(250, RATES, ["bootstrap"]), 80),
-    Study("Checks, true model, 400 subjects", assumptions(400, "size"), 400),
-    Study("Checks, true model, 80 subjects", assumptions(80, "size"), 400),
+    Study("Predictions, 500 subjects", intervals(500, RATES, ["delta", "draws"]), 1000),
+    Study("Predictions, 120 subjects", intervals(120, RATES, ["delta"]), 600),
+    Study("Predictions, 200 subjects, a rare transition", intervals(200, RARE, ["delta"]), 600),
+    Study("Predictions, a group of 12 that is often separated", small_group, 400),
+    Study("Predictions, 250 subjects, bootstrap", intervals(250, RATES, ["bootstrap"]), 250),
+    Study("Checks, true model, 400 subjects", assumptions(400, "size"), 1000),
+    Study("Checks, true model, 80 subjects", assumptions(80, "size"), 1000),
     Study(
-        "Checks, Weibull stays of shape 1.5, 200 subjects", assumptions(200, "power", shape=1.5), 40
-    ),
-    Study("Checks, rates rise 15% a year, 200 subjects", assumptions(200, "power", trend=0.14), 40),
-    Study("Pearson test, true model, exact deaths, 150 subjects", pearson(150, "size"), 120),
-    Study(
-        "Pearson test, Weibull stays of shape 2, 200 subjects", pearson(200, "power", shape=2), 15
+        "Checks, Weibull stays of shape 1.5, 200 subjects",
+        assumptions(200, "power", shape=1.5),
+        200,
     ),
     Study(
-        "Pearson test, rates rise 15% a year, 300 subjects", pearson(300, "power", trend=0.14), 15
+        "Checks, rates rise 15% a year, 200 subjects", assumptions(200, "power", trend=0.14), 200
     ),
-    Study("Simulated bands, true model, 200 subjects", bands, 15),
+    Study("Pearson test, true model, exact deaths, 150 subjects", pearson(150, "size"), 400),
+    Study(
+        "Pearson test, Weibull stays of shape 2, 200 subjects", pearson(200, "power", shape=2), 60
+    ),
+    Study(
+        "Pearson test, rates rise 15% a year, 300 subjects", pearson(300, "power", trend=0.14), 60
+    ),
+    Study("Simulated bands, true model, 200 subjects", bands, 60),
 ]

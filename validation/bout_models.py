@@ -142,17 +142,17 @@ def components(rng):
 
 
 STUDIES = [
-    Study("Weibull, 6 records of about 24 bouts", partial(regression, "weibull", 6, 0.0), 400),
-    Study("Weibull, 60 records in frames of 0.05", partial(regression, "weibull", 60, 0.05), 200),
+    Study("Weibull, 6 records of about 24 bouts", partial(regression, "weibull", 6, 0.0), 1000),
+    Study("Weibull, 60 records in frames of 0.05", partial(regression, "weibull", 60, 0.05), 600),
     *(
-        Study(f"{family}, 15 records of about 24 bouts", partial(regression, family, 15, 0.0), 250)
+        Study(f"{family}, 15 records of about 24 bouts", partial(regression, family, 15, 0.0), 600)
         for family in ("lognormal", "loglogistic", "gamma")
     ),
-    Study("4 + 4 unlike individuals", partial(unlike_individuals, 8), 500),
-    Study("15 + 15 unlike individuals", partial(unlike_individuals, 30), 300),
-    Study("Curves, 20 records of about 16 bouts", curves, 300),
-    Study("Occupancy, 60 short records", occupancy, 200),
-    Study("Occupancy, 10 records in coarse frames", coarse_occupancy, 300),
-    Study("Mixture of 300 gaps", criterion, 400),
-    Study("100 exponential gaps", components, 50),
+    Study("4 + 4 unlike individuals", partial(unlike_individuals, 8), 1000),
+    Study("15 + 15 unlike individuals", partial(unlike_individuals, 30), 600),
+    Study("Curves, 20 records of about 16 bouts", curves, 600),
+    Study("Occupancy, 60 short records", occupancy, 600),
+    Study("Occupancy, 10 records in coarse frames", coarse_occupancy, 600),
+    Study("Mixture of 300 gaps", criterion, 1000),
+    Study("100 exponential gaps", components, 250),
 ]

@@ -154,15 +154,15 @@ def durations(rng):
 
 
 STUDIES = [
-    Study("3 states, 30 subjects x 5 waves, drop-out", partial(sizes, DENSE, 30, 5, 0.1), 400),
-    Study("3 states, 400 subjects x 5 waves, drop-out", partial(sizes, DENSE, 400, 5, 0.1), 400),
-    Study("rare moves and death, 100 x 6, drop-out", partial(sizes, ILLNESS, 100, 6, 0.1), 400),
-    Study("2 sticky states, 2 sequences of 300", partial(sizes, STICKY, 2, 300, 0.0), 400),
-    Study("independent states, some rare, 25 x 4 and 40 x 6", independent, 400),
-    Study("records that end at death, 60 x 8, drop-out", subjects_alike, 120),
-    Study("a fifth of the chance moved, 200 x 5", powers, 200),
-    Study("mixture of 2 lags, 100 x 10, drop-out", mixture, 300),
-    Study("logit, 2 states, 80 x 5, drop-out", partial(regression, 2, 80, -1.0), 400),
-    Study("logit, 3 states, rare moves, 400 x 5", partial(regression, 3, 400, -2.7), 400),
-    Study("logit with duration, 150 x 10, drop-out", durations, 300),
+    Study("3 states, 30 subjects x 5 waves, drop-out", partial(sizes, DENSE, 30, 5, 0.1), 1000),
+    Study("3 states, 400 subjects x 5 waves, drop-out", partial(sizes, DENSE, 400, 5, 0.1), 1000),
+    Study("rare moves and death, 100 x 6, drop-out", partial(sizes, ILLNESS, 100, 6, 0.1), 1000),
+    Study("2 sticky states, 2 sequences of 300", partial(sizes, STICKY, 2, 300, 0.0), 1000),
+    Study("independent states, some rare, 25 x 4 and 40 x 6", independent, 1000),
+    Study("records that end at death, 60 x 8, drop-out", subjects_alike, 400),
+    Study("a fifth of the chance moved, 200 x 5", powers, 600),
+    Study("mixture of 2 lags, 100 x 10, drop-out", mixture, 600),
+    Study("logit, 2 states, 80 x 5, drop-out", partial(regression, 2, 80, -1.0), 1000),
+    Study("logit, 3 states, rare moves, 400 x 5", partial(regression, 3, 400, -2.7), 1000),
+    Study("logit with duration, 150 x 10, drop-out", durations, 600),
 ]

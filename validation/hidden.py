@@ -63,7 +63,7 @@ def misclassification(size):
             **interval_outcomes("log odds of errors", fit, ERRORS),
         }
 
-    return Study(f"Misclassification, {size} subjects, drop-out, a rare move", replicate, 300)
+    return Study(f"Misclassification, {size} subjects, drop-out, a rare move", replicate, 600)
 
 
 def late_entry(rng):
@@ -132,9 +132,9 @@ def two_phases(rng):
 STUDIES = [
     misclassification(150),
     misclassification(600),
-    Study("Misclassification with late entry, 600 subjects", late_entry, 200),
-    Study("Hidden normal outcomes, 200 subjects", measurements, 200),
-    Study("Censored states and a cut, 300 subjects", censoring_and_cuts, 300),
-    Study("Gompertz rates on the age scale, 300 subjects", gompertz, 150),
-    Study("Two phases, 1,000 subjects", two_phases, 150),
+    Study("Misclassification with late entry, 600 subjects", late_entry, 600),
+    Study("Hidden normal outcomes, 200 subjects", measurements, 600),
+    Study("Censored states and a cut, 300 subjects", censoring_and_cuts, 600),
+    Study("Gompertz rates on the age scale, 300 subjects", gompertz, 400),
+    Study("Two phases, 1,000 subjects", two_phases, 400),
 ]

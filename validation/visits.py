@@ -93,11 +93,11 @@ def clustered(n_clinics, rng):
 
 
 STUDIES = [
-    Study("MultiState, 80 subjects, drop-out", partial(plain, 80, ILLNESS), 600),
-    Study("MultiState, 500 subjects, drop-out", partial(plain, 500, ILLNESS), 600),
-    Study("MultiState, 500 subjects, a rare transition", partial(plain, 500, RARE), 400),
-    Study("MultiState, 500 subjects, a rare transition alone", rare, 600),
-    Study("MultiState, informative sampling weights", weighted, 600),
-    Study("MultiState, 12 clusters", partial(clustered, 12), 600),
-    Study("MultiState, 40 clusters", partial(clustered, 40), 600),
+    Study("MultiState, 80 subjects, drop-out", partial(plain, 80, ILLNESS), 1000),
+    Study("MultiState, 500 subjects, drop-out", partial(plain, 500, ILLNESS), 1000),
+    Study("MultiState, 500 subjects, a rare transition", partial(plain, 500, RARE), 1000),
+    Study("MultiState, 500 subjects, a rare transition alone", rare, 1000),
+    Study("MultiState, informative sampling weights", weighted, 1000),
+    Study("MultiState, 12 clusters", partial(clustered, 12), 1000),
+    Study("MultiState, 40 clusters", partial(clustered, 40), 1000),
 ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.errors import ModelError
+from sojourn.arguments import check_probability
 from sojourn.estimation.constraints import Constraints, Coordinates
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.links import LINKS
@@ -85,8 +85,7 @@ class Estimate:
         Sandwich errors are too small with few clusters. With m of them and p coefficients, the
         variance is taken m / (m - p) times larger, and referred to t on m - p degrees of freedom.
         """
-        if not 0 < level < 1:
-            raise ModelError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
+        check_probability("level", level)
         if self.df is None or self.n_clusters is None:
             return NormalDist().inv_cdf(0.5 + level / 2)
         from scipy.special import stdtrit

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.errors import ModelError
+from sojourn.arguments import check_probability
 
 
 def wilson_interval(events: Any, trials: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -14,8 +14,7 @@ def wilson_interval(events: Any, trials: Any, level: float = 0.95) -> tuple[np.n
     >>> [round(float(limit), 4) for limit in wilson_interval(0, 10)]
     [0.0, 0.2775]
     """
-    if not 0 < level < 1:
-        raise ModelError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
+    check_probability("level", level)
     return score_limits(events, trials, NormalDist().inv_cdf(0.5 + level / 2))
 
 

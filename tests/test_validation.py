@@ -1,0 +1,35 @@
+"""A quick subset of the validation study: one design of each suite, with fewer replicates."""
+
+import numpy as np
+import pytest
+
+from validation.__main__ import studies, suites
+from validation.harness import Study, run
+from validation.random_problems import outcome
+
+QUICK = {
+    "answers": "Predictions, 120 subjects",
+    "bout_checks": "Bouts: rates, 1 x 60",
+    "bout_models": "lognormal, 15 records of about 24 bouts",
+    "chains": "3 states, 400 subjects x 5 waves, drop-out",
+    "hidden": "Misclassification, 150 subjects, drop-out, a rare move",
+    "mobility": "MoverStayer, 600 subjects, drop-out and gaps",
+    "risk": "marginal: 80 subjects, 4 waves, drop-out",
+    "visits": "MultiState, 500 subjects, drop-out",
+}
+
+
+@pytest.mark.parametrize("suite", suites())
+def test_error_rates(suite):
+    table = run(next(study for study in studies(suite) if study.design == QUICK[suite]), 100)
+    assert table["measure"].isin(["coverage", "size"]).any()
+    assert table[~table["met"]].to_dict("records") == []
+
+
+def test_a_wrong_rate_would_be_caught():
+    table = run(Study("", lambda rng: {("a test", "size"): rng.random() < 0.2}), 100)
+    assert not table["met"].any()
+
+
+def test_defaults_reach_the_best_optimum_of_random_problems():
+    assert np.max([outcome(seed)["short"] for seed in range(5)]) < 0.01
