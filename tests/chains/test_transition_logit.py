@@ -262,3 +262,15 @@ def test_a_lifetime_with_durations_is_the_limit_of_long_times(waves, order, disc
         process.entries(start, times)[0],
     ):
         assert_allclose(endless, long, rtol=1e-7, atol=1e-9)
+
+
+def test_a_move_with_terms_of_its_own_is_never_the_reference():
+    cells = {("b", 0): 30, ("c", 0): 10, ("b", 1): 20, ("c", 1): 20}
+    pairs = [cell for cell, n in cells.items() for _ in range(n)]
+    rows = [(i, t, s, x, -x) for i, (to, x) in enumerate(pairs) for t, s in enumerate("a" + to)]
+    panel = sj.Panel(pd.DataFrame(rows, columns=["id", "time", "state", "x", "z"]))
+    moves = ["a->b", "a->c"]
+    fit = sj.TransitionLogit({"a->b": "~ x"}, transitions=moves).fit(panel)
+    assert_allclose(np.exp(fit.params[["a->b:Intercept", "a->b:x"]]), [3, 1 / 3], rtol=1e-6)
+    with pytest.raises(sj.ModelError, match="Nobody stays in 'a'"):
+        sj.TransitionLogit({"a->b": "~ x", "a->c": "~ z"}, transitions=moves).fit(panel)

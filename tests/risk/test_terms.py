@@ -116,3 +116,87 @@ def test_splines_and_bad_names(frame):
         sj.term_test(fit, "age")
     with pytest.raises(sj.ModelError, match="does not depend on 'z'"):
         sj.effect(fit, "sex", at={"z": 0})
+
+
+def test_names_that_differ_only_in_case_stay_apart(frame):
+    frame = frame.assign(Z=np.cos(frame["id"]), state=frame["state"].map(lambda s: "aA"[int(s)]))
+    small, large = (
+        sj.TransitionLogit(terms, transitions=["a->A", "A->a"]).fit(sj.Panel(frame))
+        for terms in ("~ Z", "~ Z + z")
+    )
+    assert_same(sj.term_test(large, "z"), small, large)
+    assert sj.term_test(large, "z", equation="a->A").df == 1
+
+
+def test_a_factor_that_holds_the_intercept_leaves_it(fit_of, request):
+    if "shared" in request.node.name:
+        with pytest.raises(sj.ModelError, match="intercept"):
+            fit_of("0 + bmi")
+        return
+    fit, crude = fit_of("0 + bmi + z"), fit_of("z")
+    assert_same(sj.term_test(fit, "bmi"), crude, fit)
+    assert sj.confounding(fit, "z").crude.loglik == pytest.approx(crude.loglik, abs=1e-5)
+
+
+def test_a_product_without_its_main_effect_is_no_interaction(frame):
+    fit = sj.Logistic("state ~ bmi + bmi:z").fit(frame)
+    with pytest.raises(sj.ModelError, match=r"bmi \* z"):
+        sj.interaction_test(fit, "bmi", "z")
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", object])
+def test_an_exposure_may_be_true_or_false(frame, dtype):
+    male = frame["sex"] == "M"
+    tables = [
+        sj.confounding(sj.Logistic("state ~ male + bmi").fit(frame.assign(male=own)), "male").table
+        for own in (male.astype(dtype), 1 * male)
+    ]
+    pd.testing.assert_frame_equal(*(table.drop(columns="contrast") for table in tables))
+
+
+def test_trend_reads_the_rows_that_a_transition_regression_reads(frame):
+    panel = sj.Panel(frame)
+    ahead = sj.TransitionLogit("~ time", covariates_at="destination").fit(panel)
+    assert sj.trend_test(ahead, "time").details["scores"].tolist() == [2, 3, 4]
+    line, full = (
+        sj.TransitionLogit(terms, known_start=True).fit(panel)
+        for terms in ("~ duration", "~ factor(duration)")
+    )
+    departure = sj.trend_test(line, "duration").table.set_index("test").loc["departure"]
+    assert_same(departure, line, full)
+
+
+@pytest.mark.parametrize(
+    "labels", [("well", "ill"), ("untreated", "treated"), ("No disease", "Disease"), ("a", "b")]
+)
+def test_the_event_is_the_one_that_the_labels_mean(labels):
+    fit = sj.Logistic("y ~ 1").fit({"y": [labels[0]] * 3 + [labels[1]]})
+    assert fit.params["Intercept"] == pytest.approx(-np.log(3))
+
+
+def test_scores_given_as_numbers_are_the_scores(frame):
+    frame = frame.assign(dose=frame["score"].map({1: 0, 2: 0.5, 3: 2, 4: 10}))
+    doses = sorted(set(frame["dose"]))
+    none, line, full = (sj.Logistic(f"state ~ {t}").fit(frame) for t in ("1", "dose", "C(dose)"))
+    for scores in (doses, [2 * dose for dose in doses], pd.Series(doses, doses)):
+        assert_same(sj.trend_test(full, "dose", scores=scores), none, line)
+    ranked = frame.assign(dose=pd.Categorical(frame["dose"], np.roll(doses, 1), ordered=True))
+    test = sj.trend_test(sj.Logistic("state ~ dose").fit(ranked), "dose")
+    assert test.details["scores"][f"{doses[-1]:g}"] == 1
+
+
+def test_a_collinear_column_changes_no_penalised_pvalue(frame):
+    frame = frame[:300].assign(twice=lambda f: 2 * f["z"])
+    plain = sj.Logistic("state ~ z", firth=True).fit(frame).table()
+    with pytest.warns(sj.SojournWarning, match="collinear"):
+        padded = sj.Logistic("state ~ z + twice", firth=True).fit(frame).table()
+    assert padded["pvalue"].iloc[:2].tolist() == pytest.approx(plain["pvalue"].tolist(), rel=1e-4)
+
+
+def test_standardised_risks_are_means_of_fitted_risks(frame):
+    fit = sj.Logistic("state ~ bmi * z + sex").fit(frame)
+    table = sj.standardised_risks(fit, "bmi").query("measure == 'risk'")
+    means = [fit.risk(frame.assign(bmi=name), average=True) for name in frame["bmi"].cat.categories]
+    np.testing.assert_allclose(
+        table[["estimate", "se"]], pd.concat(means)[["estimate", "se"]], 1e-6
+    )

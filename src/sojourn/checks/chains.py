@@ -12,12 +12,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult
 from sojourn.checks.tally import Tally
 from sojourn.data import columns
 from sojourn.data.graph import ARROW, state_index
+from sojourn.data.labels import is_number, label
+from sojourn.data.panel import Panel
+from sojourn.data.waves import calendar_slack
 from sojourn.errors import ModelError
 from sojourn.estimation.weights import Frequency
 from sojourn.models.chains.moves import as_order, renumbered
@@ -100,8 +104,8 @@ def stationarity_test(
     """Test whether the transition probabilities are the same in every period.
 
     A transition belongs to the period of the wave it starts from. `periods` is a number of equal
-    runs of waves, a list of the times at which a new period begins, or a column. By default each
-    wave is a period, unless there are too few subjects for that, as with one long sequence.
+    runs of waves, a list of the times or dates at which a new period begins, or a column. By
+    default each wave is a period, unless there are too few subjects, as with one long sequence.
     """
     order = as_order(order, least=0)
     tally = Tally.of(data, max(order, 1), transitions, step, weights)
@@ -130,16 +134,37 @@ def _periods(tally: Tally, periods: Any) -> tuple[np.ndarray, str]:
             return wave, "Each wave is a period."
         note = f"The periods are {periods} equal runs of the {n_waves:,} waves."
         return wave * int(periods) // n_waves, note
-    try:
-        cuts = np.array(periods, dtype=float)
-    except (TypeError, ValueError):
-        cuts = np.empty(0)
+    panel, step = moves.panel, moves.waves.step
+    cuts = _as_times(periods, panel)
     if cuts.ndim != 1 or not cuts.size or not (np.diff(cuts, prepend=-np.inf) > 0).all():
         raise ModelError(
             f"periods should be a number from 2, a column, or increasing times, not {periods!r}."
         )
-    times = moves.panel.times[moves.ends - 1] + 1e-6 * moves.waves.step
-    return np.searchsorted(cuts, times), f"New periods begin at {listed(f'{c:g}' for c in cuts)}."
+    times = panel.times[moves.ends - 1]
+    # Two calendar years may fall short of 2.0 years, so a cut at a whole step allows for that.
+    on_step = np.abs(cuts / step - np.rint(cuts / step)) < 1e-3
+    slack = np.maximum(on_step * calendar_slack(panel, step), 1e-6 * step)
+    period = np.searchsorted(cuts - slack, times)
+    if not np.ptp(period):
+        raise ModelError(
+            f"All the transitions fall in one period: they start between times {times.min():g} and "
+            f"{times.max():g}. Give cuts in that range{', or dates' * (panel.origin is not None)}."
+        )
+    return period, f"New periods begin at {listed(f'{c:g}' for c in cuts)}."
+
+
+def _as_times(cuts: Any, panel: Panel) -> np.ndarray:
+    """Numbers as they are, or dates on the panel's clock. Anything else gives no times."""
+    try:
+        if panel.origin is None or not panel.time_unit or all(is_number(label(c)) for c in cuts):
+            return np.array(cuts, dtype=float)
+        dates = pd.DatetimeIndex(pd.to_datetime(list(cuts), format="ISO8601"))
+        dates = dates if dates.tz else dates.tz_localize(panel.origin.tz)
+        return np.asarray(
+            (dates - panel.origin) / pd.Timedelta(days=columns.DAYS_IN[panel.time_unit])
+        )
+    except (TypeError, ValueError):
+        return np.empty(0)
 
 
 def homogeneity_test(

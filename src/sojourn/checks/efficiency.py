@@ -31,6 +31,7 @@ from sojourn.summary import Summary
 from sojourn.wording import counted
 
 _ENTRY = "(entry)"  # a state before everyone's first wave, so that a move from it is that wave
+_WAVE = "(wave)"
 _NOTES = (
     "A marginal coefficient is a log odds ratio of prevalence, and a transition coefficient one of "
     "onset or recovery. They estimate different things, so their variances are not compared.",
@@ -99,7 +100,7 @@ def compare_marginal(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SojournWarning)  # a term in time is constant at entry
         entries = [_ENTRY + ARROW + state for state in common.states]
-        whole = TransitionLogit(formula, transitions=moves + entries, step=step).fit(
+        whole = TransitionLogit(formula, transitions=moves + entries, step=1).fit(
             entered, **options
         )
 
@@ -140,32 +141,32 @@ def _unbroken(panel: Panel, model: MarginalLogit) -> tuple[Panel, float, list[st
             f"Left out {counted(lost.sum(), 'outcome')} with a missing covariate or after a "
             f"missing wave, so that both models explain the same ones: {panel.table.where(lost)}."
         )
-    return (
-        _panel_of(panel, visits, panel.times[visits], outcomes[visits], states),
-        waves.step,
-        dropped,
-    )
+    return _panel_of(panel, visits, outcomes[visits], states), waves.step, dropped
 
 
 def _with_entry(panel: Panel, step: float) -> Panel:
-    """Each subject's first row again one step earlier, in the state of entry."""
+    """Each subject's first row again one wave earlier, in the state of entry.
+
+    The waves get a column of their own, so that a term in time has its true value at entry.
+    """
     visits = np.repeat(np.arange(len(panel)), 1 + (np.diff(panel.subject, prepend=-1) != 0))
     added = np.append(visits[1:] == visits[:-1], False)
     codes = np.where(added, 2, panel.codes[visits])
-    return _panel_of(
-        panel, visits, panel.times[visits] - step * added, codes, (*panel.states, _ENTRY)
-    )
+    waves = Waves.of(panel, step).number[visits] - added
+    return _panel_of(panel, visits, codes, (*panel.states, _ENTRY), waves)
 
 
 def _panel_of(
-    panel: Panel, visits: np.ndarray, times: np.ndarray, codes: np.ndarray, states: tuple[str, ...]
+    panel: Panel, visits: np.ndarray, codes: np.ndarray, states: tuple[str, ...], waves: Any = None
 ) -> Panel:
     frame = panel.table.frame.take(panel.table.positions()[visits])
-    frame[panel.time], frame[panel.state] = (
-        times,
-        pd.Categorical.from_codes(codes, pd.Index(states)),
-    )
-    return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+    frame[panel.time] = panel.times[visits]
+    frame[panel.state] = pd.Categorical.from_codes(codes, pd.Index(states))
+    if waves is not None:
+        return Panel(frame.assign(**{_WAVE: waves}), id=panel.id, time=_WAVE, state=panel.state)
+    made = Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+    made.time_unit, made.origin = panel.time_unit, panel.origin
+    return made
 
 
 def _efficiency(

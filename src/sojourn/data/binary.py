@@ -1,5 +1,6 @@
 """Two labels read as no and yes."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ from sojourn.wording import choices, quoted
 
 # Pairs whose meaning is plain, whatever order they sort in. The event is second.
 _USUAL = (
-    ("0", "1"),
     ("false", "true"),
     ("no", "yes"),
     ("control", "case"),
-    ("unexposed", "exposed"),
+    ("well", "ill"),
+    ("healthy", "diseased"),
+    ("survived", "died"),
+    ("normal", "abnormal"),
+    *((f"un{yes}", yes) for yes in ("exposed", "treated", "infected", "affected", "diagnosed")),
 )
+_NEGATION = re.compile(r"(non|not|no|never|without)[ _-]?")
 
 
 def as_event(event: Any) -> str | None:
@@ -33,8 +38,8 @@ def as_binary(
 ) -> tuple[np.ndarray, tuple[str, str]]:
     """A coded column as 0, 1 or -1 for missing, and the labels of 0 and 1.
 
-    The event is `event`, or the yes of a usual pair, or else the later label. `hint` ends the
-    message for a column with too many values.
+    The event is `event`, or the yes of a usual pair, or the label that the other negates, or else
+    the later label. `hint` ends the message for a column with too many values.
     """
     if len(labels) > 2:
         common = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:2]
@@ -49,7 +54,9 @@ def as_binary(
         found = f"is {labels[0]!r} in every row" if labels else "is empty"
         raise DataError(f"{name!r} {found}, and two values are needed.")
     if event is None:
-        flipped = (labels[1].casefold(), labels[0].casefold()) in _USUAL
+        first, later = (name.casefold() for name in labels)
+        negates = later.endswith(first) and _NEGATION.fullmatch(later.removesuffix(first))
+        flipped = bool(negates) or (later, first) in _USUAL
     elif (meant := matching(event, labels)) is None:
         raise DataError(f"No row has {event!r} in {name!r}. {choices(event, labels)}")
     else:

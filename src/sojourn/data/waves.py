@@ -1,11 +1,13 @@
 """A panel as whole-number steps, for models in discrete time."""
 
+import copy
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sojourn.data.columns import DAYS_IN
 from sojourn.data.panel import Panel
@@ -33,11 +35,14 @@ class Waves:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, panel: Panel, step: float | None = None, *, pairs: bool = True) -> "Waves":
+    def of(
+        cls, panel: Panel, step: float | None = None, *, pairs: bool = True, skips: bool = False
+    ) -> "Waves":
         """By default the step is the commonest gap, and dates may follow calendar months.
 
         With a stated `step`, a gap may be a quarter of a step from a whole number of them.
-        Unless `pairs` is False, some subject must have two visits.
+        Unless `pairs` is False, some subject must have two visits. With `skips`, most gaps may
+        span several steps, so long as somebody is seen at every wave.
         """
         within = panel.subject[1:] == panel.subject[:-1]
         gaps = np.diff(panel.times)[within]
@@ -55,7 +60,8 @@ class Waves:
             return cls(panel, step, number, tuple(notes))
         steps = np.rint(gaps / step)
         stray = np.abs(gaps - steps * step)
-        _refuse_uneven(panel, within, gaps, steps, stray > slack, step, bool(stated))
+        skips = skips and bool((np.diff(np.unique(np.rint(elapsed))) == 1).all())
+        _refuse_uneven(panel, within, gaps, steps, stray > slack, step, bool(stated), skips)
 
         opens = np.flatnonzero(np.append(True, ~within))
         moves = np.zeros(len(panel), dtype=np.int64)
@@ -92,6 +98,41 @@ class Waves:
         """
         visits = np.arange(len(seen))
         return np.asarray(visits - np.maximum.accumulate(np.where(self.linked(seen), 0, visits)))
+
+
+def on_clock(panel: Panel, unit: str | None, date: str | None) -> Panel:
+    """The panel with times in `unit` since `date`. Each counts dates from its own earliest."""
+    if not (unit and panel.time_unit):
+        return panel
+    origin, days = panel.origin, 0.0
+    if date is not None and panel.origin is not None:
+        origin = pd.Timestamp(date)
+        if (origin.tz is None) != (panel.origin.tz is None):
+            origin = origin.tz_localize(panel.origin.tz)
+        days = (panel.origin - origin) / pd.Timedelta(days=1)
+    if not days and unit == panel.time_unit:
+        return panel
+    moved = copy.copy(panel)
+    moved.times = (panel.times * DAYS_IN[panel.time_unit] + days) / DAYS_IN[unit]
+    moved.table = panel.table.with_columns({panel.time: moved.times})
+    moved.time_unit, moved.origin = unit, origin
+    return moved
+
+
+def calendar_slack(panel: Panel, step: float) -> float:
+    """How far dates may lie from whole steps, if those are calendar months; otherwise 0."""
+    if panel.origin is None or not panel.time_unit:
+        return 0.0
+    months = step * DAYS_IN[panel.time_unit] / DAYS_IN["months"]
+    return (
+        _CALENDAR_DAYS / DAYS_IN[panel.time_unit] * (abs(months / max(round(months), 1) - 1) < 1e-6)
+    )
+
+
+def snapped(values: np.ndarray, known: np.ndarray, slack: float) -> np.ndarray:
+    """Values moved to the nearest of the sorted `known` ones, where that is within `slack`."""
+    nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, values)]
+    return np.where(np.abs(nearest - values) <= slack, nearest, values)
 
 
 def thinned(values: np.ndarray, most: int) -> np.ndarray:
@@ -149,6 +190,7 @@ def _refuse_uneven(
     off_grid: np.ndarray,
     step: float,
     stated: bool,
+    skips: bool,
 ) -> None:
     def first_of(faulty: np.ndarray) -> str:
         at = int(faulty.argmax())
@@ -171,7 +213,7 @@ def _refuse_uneven(
             f"Unequal time steps: {usual}, but {first_of(off_grid)}. Correct the times{advice}, "
             f"or number the waves in a column and use that as the time. {remedy}"
         )
-    if not stated and 2 * (steps == 1).sum() < len(steps):
+    if not (stated or skips) and 2 * (steps == 1).sum() < len(steps):
         raise DataError(
             f"Unequal time steps: {usual}, but {first_of(steps > 1)}. Give step={step:g} if the "
             "waves between are missing, or number the waves in a column and use that as the time. "

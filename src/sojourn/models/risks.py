@@ -32,12 +32,6 @@ class RiskFit(Fit, ABC):
         given, units = source.solution.weighting.given, source.prepared.units
         return source.prepared.table, np.ones(len(units)) if given is None else given[units]
 
-    def risk_function(self, table: Table) -> Any:
-        """The risk in each row of `table`, as a function of the coefficients."""
-        at = Covariates(self.equations[:1], self.estimate.keys, table)
-        name = self.equations[0].name
-        return lambda coefficients: self.risks_from(at.predictors(coefficients)[name], coefficients)
-
     def risk(self, newdata: Any = None, *, average: bool = False, level: float = 0.95) -> Any:
         """The chance of the event for each row of `newdata`, or their mean, with limits.
 
@@ -50,7 +44,12 @@ class RiskFit(Fit, ABC):
             weights = np.ones(len(table))
         if not len(table):
             raise DataError("newdata has no rows.")
-        risks = self.risk_function(table)
+        at = Covariates(self.equations[:1], self.estimate.keys, table)
+
+        def risks(coefficients: np.ndarray) -> np.ndarray:
+            (log_odds,) = at.predictors(coefficients).values()
+            return self.risks_from(log_odds, coefficients)
+
         if not average:
             return self.derived(risks, {"row": table.positions()}, "logit", level)
         shares = weights[None] / weights.sum()

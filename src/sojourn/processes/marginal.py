@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sojourn.kernels.chain import walk_chain
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.evolving import EvolvingProcess
@@ -164,9 +165,10 @@ def draw_outcomes(
     chances = second_order_chances(
         np.roll(pairs, 1, axis=0), pairs, np.where(position > 1, psi2, 1.0)
     )
-    hits = rng.random(len(odds))[:, None, None] < chances[..., 1]
-    outcomes = np.zeros(len(odds) + 2, dtype=np.int64)  # after two of padding
-    order = np.argsort(position, kind="stable")
-    for waves in np.split(order, np.cumsum(np.bincount(position))[:-1]):
-        outcomes[waves + 2] = hits[waves, outcomes[waves], outcomes[waves + 1]]
-    return outcomes[2:]
+    # One walk over pairs of states, then, from a slot of padding. Each draw tries 1 before 0.
+    bounds = chances[..., ::-1].reshape(-1, 4, 2).cumsum(axis=2)
+    after, never = np.array([[1, 0], [3, 2]] * 2), np.zeros(4, dtype=bool)
+    wave = np.arange(len(odds) + 1)
+    path = np.zeros_like(wave)
+    walk_chain(bounds, after, never, wave, wave == 0, np.ones_like(wave), rng, path)
+    return path[1:] % 2

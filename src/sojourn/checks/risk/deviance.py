@@ -124,6 +124,7 @@ def interaction_test(fit: Fit, first: str, second: str) -> TestResult:
         raise ModelError("An interaction needs two different columns.")
     name = f"Test of interaction between {columns[0]} and {columns[1]}"
     if present := [term for term in terms if set(columns) <= term.columns]:
+        _require_margins(terms, present, columns)
         return nested_test(name, without(fit, keys_of(present)), fit)
     sides = [
         dict.fromkeys(
@@ -139,3 +140,16 @@ def interaction_test(fit: Fit, first: str, second: str) -> TestResult:
     larger, added = with_term(fit, " + ".join(map(":".join, itertools.product(*sides))), columns)
     # A penalised likelihood compares only with itself, so the smaller fit comes from the larger.
     return nested_test(name, without(larger, added), larger)
+
+
+def _require_margins(terms: Sequence[Term], products: Sequence[Term], columns: list[str]) -> None:
+    """In `a + a:b` the product holds the main effect of b too, and its test would be of both."""
+    own = {(term.equation.name, *term.columns) for term in terms if len(term.columns) == 1}
+    for product, column in itertools.product(products, columns):
+        equation = product.equation
+        # A main effect that is fixed is not among the terms, but is stated.
+        if (equation.name, column) not in own and column not in equation.encoder.terms:
+            raise ModelError(
+                f"The model has {product.name} but no term in {column!r} alone, so the product "
+                f"holds more than the interaction. Write {' * '.join(columns)} in the formula."
+            )

@@ -1,7 +1,7 @@
 """The effect of an exposure: at stated values of the others, or averaged over them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,13 @@ from sojourn.data.design import Encoder
 from sojourn.data.labels import is_number, label, matching
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
+from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.models.risks import RiskFit
 from sojourn.wording import choices
 
 _MOST_ROWS = 100_000
+_TRUTHS = {"false": False, "0": False, "true": True, "1": True}
 
 
 def effect(
@@ -58,10 +60,8 @@ def effect(
     base = rows.assign(**{column: compared[0]})
     contrasts, labels = [], []
     for equation in {term.equation.name: term.equation for term in terms}.values():
-        encoder = _terms_with(equation.encoder, column)
-        keys = dict(zip(equation.encoder.names, equation.keys, strict=True))
+        encoder, slots = _terms_with(fit, equation, column)
         contrast = np.zeros((len(rows), len(fit.estimate.keys)))
-        slots = [fit.estimate.keys.index(keys[name]) for name in encoder.names]
         contrast[:, slots] = (encoder.matrix(Table(rows)) - encoder.matrix(Table(base))).T
         contrasts.append(contrast)
         labels += [equation.name] * len(rows)
@@ -77,6 +77,7 @@ def effect(
 
 
 def contrast_name(column: str, value: Any, base: Any) -> str:
+    value, base = (float(f"{v:.7g}") if isinstance(v, float) else v for v in (value, base))
     return f"{column} {label(value)} vs {label(base)}"
 
 
@@ -108,7 +109,9 @@ def typical_values(
     if levels := compared_values(terms, column, None):
         return levels
     table = fit.fitted_from(f"Choosing values of {column!r} without at=").prepared.table
-    if table.dtype(column).kind not in "fiub":
+    if _kind(table, column) == "boolean":
+        return [False, True]
+    if _kind(table, column) != "number":
         return list(table.coded(column)[1])
     values = numbers(table, column)
     if len(distinct := np.unique(values[~np.isnan(values)])) <= 3:
@@ -116,8 +119,9 @@ def typical_values(
     return list(np.unique(np.nanpercentile(values, percentiles, method="nearest")))
 
 
-def _terms_with(encoder: Encoder, column: str) -> Encoder:
-    """The part of an encoder that reads `column`, which needs no value for the other columns."""
+def _terms_with(fit: Fit, equation: Equation, column: str) -> tuple[Encoder, np.ndarray]:
+    """The part of an equation that reads `column`, and the positions of its coefficients."""
+    encoder = equation.encoder
     reading = {i for i, v in enumerate(encoder.variables) if column in v.expression.columns}
     kept = [term for term in encoder.products if any(i in reading for p in term for i, _ in p)]
     used = sorted({i for term in kept for product in term for i, _ in product})
@@ -125,13 +129,30 @@ def _terms_with(encoder: Encoder, column: str) -> Encoder:
         tuple(tuple((used.index(i), reduced) for i, reduced in product) for product in term)
         for term in kept
     )
-    return replace(encoder, variables=tuple(encoder.variables[i] for i in used), products=products)
+    part = replace(encoder, variables=tuple(encoder.variables[i] for i in used), products=products)
+    keys = dict(zip(encoder.names, equation.keys, strict=True))
+    return part, np.array([fit.estimate.keys.index(keys[name]) for name in part.names])
+
+
+def _kind(table: Table, column: str) -> str:
+    if table.dtype(column).kind in "fiu":
+        return "number"
+    return pd.api.types.infer_dtype(table.column(column))
+
+
+def _truth(column: str, value: Any) -> bool:
+    if (truth := _TRUTHS.get(label(value).casefold())) is None:
+        raise ModelError(f"{column!r} is true or false, and cannot be {value!r}.")
+    return truth
 
 
 def everyone_at(table: Table, column: str, value: Any) -> Table:
     """The same rows with one value of `column`."""
+    kind = _kind(table, column) if table.has(column) else ""
     cells: Any = pd.Categorical.from_codes(np.zeros(len(table), dtype=np.int8), [label(value)])
-    if is_number(label(value)) and table.has(column) and table.dtype(column).kind in "fiu":
+    if kind == "boolean":
+        cells = np.full(len(table), _truth(column, value))
+    elif kind == "number" and is_number(label(value)):
         cells = np.full(len(table), float(value))
     return table.with_columns({table.resolve(column) if table.has(column) else column: cells})
 
@@ -140,8 +161,32 @@ def exposure_values(fit: RiskFit, terms: Sequence[Term], column: str, values: An
     """`compared_values`, or the two values of a column that has no more."""
     if compared := compared_values(terms, column, values):
         return compared
-    labels = fit.population()[0].coded(column)[1]
-    return list(labels) if len(labels) == 2 else []
+    typical = typical_values(fit, terms, column, ())
+    return typical if len(typical) == 2 else []
+
+
+def _mean_risks(
+    fit: RiskFit, table: Table, shares: np.ndarray, column: str, values: Sequence[Any]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """With everyone at each value. They share one design for the other terms, to save memory."""
+    equation = fit.equations[0]
+    encoder, slots = _terms_with(fit, equation, column)
+    others = Covariates([equation], fit.estimate.keys, everyone_at(table, column, values[0]))
+    rows = table if len(encoder.columns) > 1 else table.take(np.arange(1))
+    designs = []
+    for value in values:
+        design = encoder.matrix(everyone_at(rows, column, value))
+        used = design.any(axis=1)
+        designs.append((slots[used], design[used]))
+
+    def means(coefficients: np.ndarray) -> np.ndarray:
+        rest = coefficients.copy()
+        rest[slots] = 0.0
+        base = others.predictors(rest)[equation.name]
+        log_odds = (base + coefficients[own] @ design for own, design in designs)
+        return np.array([shares @ fit.risks_from(each, coefficients) for each in log_odds])
+
+    return means
 
 
 def standardised_risks(
@@ -170,13 +215,13 @@ def standardised_risks(
     table, weights = fit.population() if table is None else (table, np.ones(len(table)))
     if not len(table):
         raise DataError("newdata has no rows.")
-    functions = [fit.risk_function(everyone_at(table, column, value)) for value in compared]
+    means = _mean_risks(fit, table, weights / weights.sum(), column, compared)
     found: dict[bytes, np.ndarray] = {}
 
     def risks(coefficients: np.ndarray) -> np.ndarray:
         # The four measures ask at the same points, and each answer is a pass over the rows.
         if (point := coefficients.tobytes()) not in found:
-            found[point] = np.array([weights @ f(coefficients) for f in functions]) / weights.sum()
+            found[point] = means(coefficients)
         return found[point]
 
     def odds(coefficients: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The terms of any fitted regression, and refits that remove or add some on the same rows."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -29,10 +30,18 @@ class Term(NamedTuple):
     def columns(self) -> set[str]:
         return {column for variable in self.variables for column in variable.expression.columns}
 
-    def involves(self, names: Iterable[str]) -> bool:
+    def involves(self, names: Iterable[str], exactly: bool) -> bool:
         """Whether each name is one of the term's variables, or a column that one reads."""
+        spelled = str.strip if exactly else _squeezed
         known = [*self.columns, *(text for v in self.variables for text in (v.name, v.text))]
-        return all(any(_squeezed(name) == _squeezed(k) for k in known) for name in names)
+        return set(map(spelled, names)) <= set(map(spelled, known))
+
+    @property
+    def holds_intercept(self) -> bool:
+        """Whether it is a factor with a coefficient for every level, as in `0 + group`."""
+        return (
+            len(self.variables) == 1 and len(self.keys) == len(self.variables[0].levels or ()) > 1
+        )
 
     def is_within(self, other: "Term") -> bool:
         """Whether `other` is an interaction that contains this term."""
@@ -48,12 +57,13 @@ def terms_of(fit: Fit, equation: Any = None) -> list[Term]:
     """The terms that are not wholly fixed, in all equations or those named by `equation`."""
     if not isinstance(fit, Fit):
         raise ModelError(f"Expected a fitted model, not {type(fit).__name__}.")
-    equations = {_squeezed(e.name): e for e in fit.equations}
+    equations = {e.name: e for e in fit.equations}
     names = list(equations) if equation is None else equation
     status = dict(zip(fit.estimate.keys, fit.estimate.status, strict=True))
     terms = []
     for name in [names] if isinstance(names, str) else names:
-        if (own := equations.get(_squeezed(name))) is None:
+        alike = [e for e in fit.equations if _squeezed(e.name) == _squeezed(name)]
+        if (own := equations.get(name, alike[0] if len(alike) == 1 else None)) is None:
             known = [e.name for e in fit.equations if e.name]
             raise ModelError(f"The model has no equation {name!r}. {choices(name, known)}")
         encoder = own.encoder
@@ -70,8 +80,8 @@ def terms_of(fit: Fit, equation: Any = None) -> list[Term]:
 
 def terms_involving(terms: Sequence[Term], name: str) -> list[Term]:
     """The terms that hold a variable or column, or all those in a product such as `a:b`."""
-    for names in ([str(name)], str(name).split(":")):
-        if found := [term for term in terms if term.involves(names)]:
+    for exactly, names in itertools.product((True, False), ([str(name)], str(name).split(":"))):
+        if found := [term for term in terms if term.involves(names, exactly)]:
             return found
     known = list(dict.fromkeys(term.name for term in terms))
     raise ModelError(f"The model has no term {name!r}. {choices(str(name), known)}")
@@ -105,9 +115,13 @@ def _constraints(fit: Fit) -> tuple[list[list[str]], dict[str, float]]:
 
 
 def without(fit: Fit, keys: Iterable[str]) -> Any:
-    """The fit with more coefficients held at 0."""
-    equal, fixed = _constraints(fit)
-    return refit(fit, equal=equal, fixed=dict.fromkeys(keys, 0.0) | fixed)
+    """The fit with more coefficients held at 0. A factor that holds the intercept leaves one."""
+    (equal, fixed), held = _constraints(fit), dict.fromkeys(keys, 0.0)
+    for term in terms_of(fit):
+        if term.holds_intercept and set(term.keys) <= set(held):
+            equal.append(list(term.keys))
+            held = {key: 0.0 for key in held if key not in term.keys}
+    return refit(fit, equal=equal, fixed=held | fixed)
 
 
 def with_term(fit: Fit, term: str, beside: Sequence[str]) -> tuple[Any, list[str]]:

@@ -1,6 +1,7 @@
 """Linear trend over the levels of an ordered factor, and departure from it."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,8 +27,9 @@ def trend_test(fit: Fit, factor: str, *, scores: Any = None) -> TestResult:
     """Test for a linear trend in a column, given the other terms, and for departure from it.
 
     For a factor, `scores` maps each level to a number, or lists the levels in order. Numbered or
-    categorical levels score 1, 2, 3... by default. A numeric term is its own score. The result is
-    the test of trend; its `table` adds the departure and the whole factor, which is their sum.
+    ordered levels score 1, 2, 3... by default, and take a list of numbers too. A numeric term is
+    its own score. The result is the test of trend; its `table` adds the departure and the whole
+    factor, which is their sum.
     """
     terms = terms_of(fit)
     column = column_of(terms, factor)
@@ -44,7 +46,7 @@ def trend_test(fit: Fit, factor: str, *, scores: Any = None) -> TestResult:
             raise ModelError(
                 f"Put {column} in the formula as it is, or as factor({column}) to score it."
             )
-        # A column that the model derives, such as a duration, is not in the table.
+        # A column that the model derives, such as a period, is not in the table.
         values = np.unique(numbers(table, column) if table.has(column) else [])
         if not 0 < len(values) <= _MOST_LEVELS:
             test = nested_test(f"Test of linear trend in {column}", without(fit, keys_of(own)), fit)
@@ -80,26 +82,11 @@ def _scores(variable: Variable, table: Table, column: str, scores: Any) -> dict[
     levels = variable.levels or ()
     if len(levels) > _MOST_LEVELS:
         raise ModelError(f"A trend test takes {_MOST_LEVELS} levels at most. Use a numeric term.")
-    if scores is None:
-        stated = variable.expression.options.get("levels", ())
-        if len(stated) == len(levels):
-            scores = stated
-        elif all(map(is_number, levels)):
-            scores = in_order(levels)
-        elif table.dtype(column).name == "category" and table.column(column).cat.ordered:
-            scores = [name for name in table.coded(column)[1] if name in levels]
-        elif len(levels) == 2:
-            scores = levels
-        else:
-            raise ModelError(
-                f"The levels of {column!r} have no known order: {quoted(levels, 12)}. Give scores= "
-                "as a list of them in order, or as a number for each."
-            )
-    pairs = (
-        scores.items() if isinstance(scores, Mapping) else zip(scores, range(1, 1000), strict=False)
-    )
     try:
+        pairs = _pairs(variable, table, column, scores)
         scored = {matching(label(name), levels) or "": float(score) for name, score in pairs}
+    except ModelError:
+        raise
     except (TypeError, ValueError):
         scored = {}
     values = list(scored.values())
@@ -109,6 +96,36 @@ def _scores(variable: Variable, table: Table, column: str, scores: Any) -> dict[
             "the same."
         )
     return scored
+
+
+def _pairs(variable: Variable, table: Table, column: str, scores: Any) -> Iterable[tuple[Any, Any]]:
+    """Levels and their scores. A list of numbers is of scores, unless it reorders the levels."""
+    if hasattr(scores, "items"):
+        return list(scores.items())
+    if scores is None:
+        return zip(_in_order(variable, table, column), itertools.count(1))
+    texts = [label(score) for score in scores]
+    if all(map(is_number, texts)):
+        reorders = set(texts) == set(variable.levels or ()) and tuple(texts) != in_order(texts)
+        if not reorders:
+            return zip(_in_order(variable, table, column), texts, strict=True)
+    return zip(texts, itertools.count(1))
+
+
+def _in_order(variable: Variable, table: Table, column: str) -> Sequence[Any]:
+    levels, stated = variable.levels or (), variable.expression.options.get("levels", ())
+    if len(stated) == len(levels):
+        return list(stated)
+    if table.has(column) and getattr(table.dtype(column), "ordered", False):
+        return [name for name in table.coded(column)[1] if name in levels]
+    if all(map(is_number, levels)):
+        return in_order(levels)
+    if len(levels) == 2:
+        return levels
+    raise ModelError(
+        f"The levels of {column!r} have no known order: {quoted(levels, 12)}. Give scores= as a "
+        "list of them in order, or map each to a number."
+    )
 
 
 def _cochran_armitage(fit: LogisticFit, column: str, scored: dict[str, float]) -> float:

@@ -150,7 +150,7 @@ class MarkovChain(Model[MarkovChainFit]):
         trials = counts.sum(axis=1)
         if isinstance(options["weights"], str | Sampling):
             trials = trials**2 / np.bincount(kinds, np.square(copies))  # Kish's effective size
-        timing = Timing(moves.waves.step, moves.panel.time_unit)
+        timing = Timing.of(moves.panel, moves.waves.step)
         fields |= {"shares": shares, "trials": trials[rows], "counts": counts, "cells": cells}
         return Prepared(
             likelihood,

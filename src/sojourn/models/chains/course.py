@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import columns
+from sojourn.data.labels import is_number
+from sojourn.data.panel import Panel
 from sojourn.data.table import Table
-from sojourn.data.waves import thinned
+from sojourn.data.waves import snapped, thinned
 from sojourn.errors import DataError
 from sojourn.models.chains.moves import Moves
 from sojourn.models.equations import Covariates, Equation
@@ -18,6 +20,7 @@ from sojourn.wording import listed, quoted
 
 _SAMPLED = 20_000  # transitions looked at to see how a covariate changes
 _STEADY = 0.35  # the spread of a clock's gains over their mean, as for ages in whole years
+_NEAR = 0.25  # of a step: how far from a level of a factor a clock may land
 _KEPT = 2**24  # cells of designs to keep, since an interval asks for each one many times
 
 
@@ -33,6 +36,12 @@ class Timing:
     duration: str | None = None  # the name under which formulas read the duration in state
     lasting: tuple[int, ...] = ()  # the states whose moves depend on it
     ahead: bool = False  # covariates are read at the wave moved to
+    origin: str | None = None  # the date at time 0
+
+    @classmethod
+    def of(cls, panel: Panel, step: float, **fields: Any) -> "Timing":
+        origin = None if panel.origin is None else panel.origin.isoformat()
+        return cls(step, panel.time_unit, origin=origin, **fields)
 
 
 class Predictors(dict[str, np.ndarray]):
@@ -79,6 +88,12 @@ class Course(Covariates):
         self.table = table
         self.durations = _durations(table, timing.duration) if timing.duration else None
         self._clocks = {c: columns.numbers(table, c) for c in timing.clocks if c not in supplied}
+        self._levels = {
+            v.name: np.sort(np.array(v.levels, dtype=float))
+            for e in equations
+            for v in e.encoder.variables
+            if v.levels and v.name in self._clocks and all(map(is_number, v.levels))
+        }
         self._made: dict[bytes, Covariates] = {}
         self._room = _KEPT
 
@@ -92,6 +107,8 @@ class Course(Covariates):
             return self._made[name]
         timing, read = self.timing, waves + self.timing.ahead
         moved = {c: values[rows] + read * timing.clocks[c] for c, values in self._clocks.items()}
+        for clock, levels in self._levels.items():  # 0.1 + 0.2 is not 0.3, nor a month a 12th
+            moved[clock] = snapped(moved[clock], levels, _NEAR * abs(timing.clocks[clock]))
         for column, values in self._path.items():
             latest = np.searchsorted(values.index, (read + 0.01) * timing.step) - 1
             moved[column] = values.to_numpy()[latest]
@@ -119,11 +136,11 @@ def read_timing(
             clocks[name], time = step, name
             continue
         column = pairs.column(name)
-        is_number = column.dtype.kind in "iuf"
-        values = columns.numbers(pairs, name) if is_number else pd.factorize(column)[0] + 1.0
-        before, after = np.where(is_number | (values > 0), values, np.nan).reshape(2, -1)
+        numeric = column.dtype.kind in "iuf"
+        values = columns.numbers(pairs, name) if numeric else pd.factorize(column)[0] + 1.0
+        before, after = np.where(numeric | (values > 0), values, np.nan).reshape(2, -1)
         gains = (after - before)[~np.isnan(after - before)]
-        if gains.any() and is_number and gains.std() < _STEADY * abs(gains.mean()):
+        if gains.any() and numeric and gains.std() < _STEADY * abs(gains.mean()):
             clocks[name] = float(f"{gains.mean():.12g}")
         elif gains.any():
             varying.append(name)
@@ -135,7 +152,8 @@ def read_timing(
             "unless ageing= or path= changes it."
         )
     lasting = tuple(np.flatnonzero(readers[duration]).tolist()) if duration else ()
-    return Timing(step, panel.time_unit, clocks, time, duration, lasting, ahead), notes
+    fields = {"clocks": clocks, "time": time, "duration": duration, "lasting": lasting}
+    return Timing.of(panel, step, ahead=ahead, **fields), notes
 
 
 def _durations(table: Table, name: str) -> np.ndarray:

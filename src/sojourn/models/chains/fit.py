@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data import columns
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table, as_frame
+from sojourn.data.table import Table
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError, SojournWarning
 from sojourn.estimation.problems import Problem
 from sojourn.models.chains.course import Course, Predictors, Timing
 from sojourn.models.chains.moves import Moves, run_lengths
+from sojourn.models.chains.wave_fit import WaveFit
 from sojourn.models.equations import Covariates
 from sojourn.models.states import History, StateFit
 from sojourn.processes.discrete import DiscreteProcess, distinct
@@ -33,29 +33,19 @@ _ENDINGS = 3  # records that must end early in a state before it is taken to be 
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ChainFit(StateFit):
-    """Times are in the panel's unit, and must be multiples of `step`.
+class ChainFit(WaveFit):
+    """Above the first order, `previous_states="a,b"` (oldest first) is given like a covariate.
 
-    Above the first order, `previous_states="a,b"` (oldest first) may be given like a covariate.
     Without it, the states before the start are mixed as they were in the data.
     """
 
     memory: Memory
-    timing: Timing
     absorbing: np.ndarray  # a mask of the states with no estimated way out
     unestimated: tuple[Problem, ...] = ()  # for those of them that may well have one
 
     @abstractmethod
     def chances(self, predictors: Predictors) -> np.ndarray:
         """The chance of each next state after each history, as (rows, H, K) or (H, K)."""
-
-    @property
-    def step(self) -> float:
-        return self.timing.step
-
-    @property
-    def time_unit(self) -> str | None:
-        return self.timing.time_unit
 
     @property
     def problems(self) -> list[Problem]:
@@ -68,10 +58,6 @@ class ChainFit(StateFit):
     @property
     def absorbing_states(self) -> tuple[str, ...]:
         return tuple(self.states[i] for i in np.flatnonzero(self.absorbing))
-
-    @property
-    def is_stepwise(self) -> bool:
-        return True
 
     def covariates(self, newdata: Any) -> Covariates:
         return self._course(self.new_rows(newdata), self.timing)
@@ -95,16 +81,11 @@ class ChainFit(StateFit):
 
         Given their `records`, they go on from their last states and the time spent in the last.
         """
-        timing, earlier = self.timing, None
-        if timing.time and start_times.any():
-            table = table.with_columns({timing.time: start_times})
+        (table, timing), earlier = self.starting(table, start_times, speeds), None
         if records is not None:
             visits = StateFit.history_process(self, records).visits
             table, earlier = self._with_past(table, records, visits)
-        paces = {name: speed * self.step for name, speed in speeds.items()}
-        course = self._course(
-            table, replace(timing, clocks={**timing.clocks, **paces}), earlier, path
-        )
+        course = self._course(table, timing, earlier, path)
         return lambda coefficients: self.process_from(course.predictors(coefficients))
 
     def history_process(self, panel: Panel) -> History:
@@ -182,28 +163,6 @@ class ChainFit(StateFit):
             return process
         by_state = distinct(process.constant_chances)[:, np.argsort(memory.last)]
         return DiscreteProcess(by_state, self.states, step=self.step).for_rows(process.n_rows)
-
-    def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
-        """As for any model. For new subjects, covariates that advance do so in the result too."""
-        timing = self.timing
-        if options.get("times") is None or not (timing.clocks or timing.duration):
-            return super().simulate(like, **options)
-        newdata, times = options.get("newdata"), np.asarray(options["times"], dtype=float)
-        frame = pd.DataFrame(index=[0]) if newdata is None else as_frame(newdata)
-        if timing.time:
-            if np.ptp(times[..., 0]) > 0:
-                raise DataError("With time in the formula, new subjects share their first time.")
-            frame = frame.assign(**{timing.time: times.flat[0]})
-        panel = super().simulate(like, **options | {"newdata": frame})
-        table = panel.table
-        elapsed = panel.times - panel.times[np.searchsorted(panel.subject, panel.subject)]
-        frame = table.frame.take(table.positions())
-        for name, pace in timing.clocks.items():
-            if (column := table.resolve(name)) != panel.time:
-                frame[column] = columns.numbers(table, name) + np.rint(elapsed / self.step) * pace
-        if timing.duration and table.has(timing.duration):
-            frame = frame.drop(columns=table.resolve(timing.duration))
-        return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
 
 
 def structure(

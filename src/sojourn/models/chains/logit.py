@@ -108,9 +108,10 @@ class TransitionLogit(Model[TransitionLogitFit]):
         names = fields["memory"].names(states)
         origins = []
         for name, state, row in zip(names, histories[:, -1].tolist(), counts, strict=False):
-            reference = state if row[state] else int(row.argmax())
             targets = np.flatnonzero(row if moves.declared is None else possible[state]).tolist()
-            texts = {j: formulas[state, j] for j in targets if j not in (state, reference)}
+            texts = {j: formulas[state, j] for j in targets if j != state}
+            reference = state if row[state] else _reference(name, texts, row)
+            texts.pop(reference, None)
             origins.append(Origin(name, reference, texts))
         if not any(origin.formulas for origin in origins):
             raise DataError("Every state is always followed by the same one: nothing is uncertain.")
@@ -124,7 +125,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
             likelihood,
             equations,
             moves.sample(*notes),
-            moves.table,
+            table,
             moves.subject,
             partial(
                 TransitionLogitFit,
@@ -181,3 +182,18 @@ class TransitionLogit(Model[TransitionLogitFit]):
         if unseen and moves.declared is None:
             notes.append(f"Moves never seen are taken to be impossible: {listed(unseen, 12)}.")
         return notes
+
+
+def _reference(origin: str, texts: dict[int, str], counts: np.ndarray) -> int:
+    """Where nobody stays: the commonest move whose terms the others have too, as it loses them."""
+    parsed = {j: parse(text) for j, text in texts.items()}
+    terms = {
+        j: {frozenset(f.factors[i].text for i in t) for t in f.terms} for j, f in parsed.items()
+    }
+    plain = [j for j in terms if counts[j] and all(terms[j] <= own for own in terms.values())]
+    if not plain:
+        raise ModelError(
+            f"Nobody stays in {origin!r}, so the odds must be against one of its moves, which then "
+            "has no terms of its own. Give its moves one formula, or give one that is seen '~ 1'."
+        )
+    return max(plain, key=counts.__getitem__)

@@ -124,7 +124,7 @@ class MixtureTransition(Model[MixtureTransitionFit]):
             concave=True,  # it is not, but EM has already made the search that restarts would
             draw_start=lambda rng: shares.coefficients(rng.exponential(size=len(keys))),
         )
-        timing = Timing(moves.waves.step, moves.panel.time_unit)
+        timing = Timing.of(moves.panel, moves.waves.step)
         fields |= {"shares": shares, "trials": np.full(len(shares.rest), np.nan), "cells": cells}
         return Prepared(
             likelihood,

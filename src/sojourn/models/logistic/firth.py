@@ -10,7 +10,7 @@ import pandas as pd
 
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
-from sojourn.estimation.estimate import FREE, Estimate
+from sojourn.estimation.estimate import DROPPED, FREE, Estimate
 from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.newton import newton
 from sojourn.models.fit import Fit
@@ -88,7 +88,10 @@ class FirthFit(LogisticFit):
         if self.estimate.status[key] != FREE:
             return np.nan
         solution = self.fitted_from("A penalised test").solution
-        constraints = solution.objective.coordinates.constraints.holding({key: 0.0})
+        # A column dropped as collinear stays out, or it would stand in for this one.
+        dropped = [k for k, status in enumerate(self.estimate.status) if status == DROPPED]
+        zeros = dict.fromkeys([key, *dropped], 0.0)
+        constraints = solution.objective.coordinates.constraints.holding(zeros)
         held = solution.objective.constrained(constraints)
         null = newton(held, held.coordinates.nearest(held.likelihood.start))
         root = np.sqrt(2 * max(solution.optimum.loglik - null.loglik, 0.0))

@@ -1,19 +1,19 @@
 """A fitted marginal model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.panel import Panel
+from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.links import LINKS
 from sojourn.kernels.marginal import odds_ratio_tables
-from sojourn.models.chains.course import Timing
+from sojourn.models.chains.wave_fit import Draw, WaveFit
 from sojourn.models.equations import Covariates
 from sojourn.models.marginal.course import (
     LOG_PSI,
@@ -24,7 +24,7 @@ from sojourn.models.marginal.course import (
 )
 from sojourn.models.marginal.records import Records
 from sojourn.models.risks import RiskFit
-from sojourn.models.states import History, StateFit
+from sojourn.models.states import History
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.marginal import (
     MarginalProcess,
@@ -35,7 +35,6 @@ from sojourn.processes.marginal import (
 )
 from sojourn.processes.process import Process
 from sojourn.saving import saved
-from sojourn.wording import listed
 
 _MEANINGS = {
     LOG_PSI: ("odds ratio of adjacent waves", 1.0),
@@ -46,15 +45,13 @@ _MEANINGS = {
 
 @saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MarginalFit(StateFit, RiskFit):
+class MarginalFit(WaveFit, RiskFit):
     """`params` are log odds of `states[1]` by term, then `log_psi`, `log_psi2` and `log_var`.
 
     `risk` gives the prevalence at any covariates. `process` and `predict` look ahead from a known
     state; the time, and any covariate that gains the same at every wave, then advance. All three
     average over any random intercept.
     """
-
-    timing: Timing
 
     title = "Marginal logistic model"
     ratio_name = "Odds ratios"
@@ -68,20 +65,8 @@ class MarginalFit(StateFit, RiskFit):
         return self.model.order < 2 and not self.model.random_intercept
 
     @property
-    def step(self) -> float:
-        return self.timing.step
-
-    @property
     def absorbing_states(self) -> tuple[str, ...]:
         return ()
-
-    @property
-    def is_stepwise(self) -> bool:
-        return True
-
-    @property
-    def advancing_columns(self) -> tuple[str, ...]:
-        return tuple(self.timing.clocks)
 
     def covariates(self, newdata: Any) -> Covariates:
         return MarginalCourse(
@@ -96,10 +81,7 @@ class MarginalFit(StateFit, RiskFit):
         speeds: Mapping[str, float],
         path: pd.DataFrame | None,
     ) -> Callable[[np.ndarray], Process]:
-        paces = {name: speed * self.step for name, speed in speeds.items()}
-        timing = replace(self.timing, clocks={**self.timing.clocks, **paces})
-        if timing.time and start_times.any():
-            table = table.with_columns({timing.time: start_times})
+        table, timing = self.starting(table, start_times, speeds)
         course = MarginalCourse(self.equations, self.estimate.keys, table, timing, path)
         return lambda coefficients: self.process_from(course.predictors(coefficients))
 
@@ -133,16 +115,13 @@ class MarginalFit(StateFit, RiskFit):
         start from a known state, as for any model of states.
         """
         if isinstance(like, int) or set(options) - {"seed"}:
-            if self.timing.clocks and options.get("times") is not None:
-                raise ModelError(
-                    f"{listed(self.timing.clocks)} must advance with the waves. Pass a Panel with "
-                    "the new subjects' waves and covariates, and any states in it."
-                )
             return super().simulate(like, **options)
         panel = self.fitted_from("Simulating the fitted waves").data if like is None else like
-        return self.simulator(panel)(np.random.default_rng(options.get("seed")))
+        return self.simulator(self.aligned(as_panel(panel)))(
+            np.random.default_rng(options.get("seed"))
+        )
 
-    def simulator(self, panel: Panel) -> Callable[[np.random.Generator], Panel]:
+    def drawing(self, panel: Panel) -> Draw:
         records = self.model.records(panel, self.seen_states(panel), self.step)[0]
         return partial(self._drawn, panel, records)
 

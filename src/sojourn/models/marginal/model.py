@@ -83,12 +83,13 @@ class MarginalLogit(Model[MarginalFit]):
         """The panel as runs of waves, and how its covariates move on. Order 0 takes any times."""
         columns = formula_columns([self.formula, self.dependence])
         try:
-            waves = Waves.of(panel, step)
+            waves = Waves.of(panel, step, skips=True)
         except DataError:
             if self.order:
                 raise
             time = next((c for c in columns if panel.table.resolve(c) == panel.time), None)
-            timing = Timing(step or 1.0, panel.time_unit, {time: step or 1.0} if time else {}, time)
+            clocks = {time: step or 1.0} if time else {}
+            timing = Timing.of(panel, step or 1.0, clocks=clocks, time=time)
             return records_of(panel, outcomes, columns, None, self.fill), timing
         records = records_of(panel, outcomes, columns, waves if self.order else None, self.fill)
         ends = thinned(np.flatnonzero(waves.follows), _SAMPLED)

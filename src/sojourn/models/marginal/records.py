@@ -10,7 +10,7 @@ import pandas as pd
 from sojourn.data.design import missing
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
-from sojourn.data.waves import Waves
+from sojourn.data.waves import Waves, snapped
 from sojourn.errors import DataError
 from sojourn.wording import counted, listed
 
@@ -143,4 +143,5 @@ def _determined(
     if panel.table.resolve(name) != panel.time and not np.allclose(rises, rise, 1e-4, 0):
         return None
     filled = values[previous] + rise * (number - waves.number[previous])
+    filled = snapped(filled, np.unique(values[known]), 1e-6 * abs(rise))  # or a factor gains levels
     return filled, f"its usual change of {rise:g} a wave"
