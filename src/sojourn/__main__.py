@@ -1,7 +1,9 @@
 """The command as a process of its own."""
 
 import gc
+import io
 import os
+import sys
 
 from sojourn.cli import main
 
@@ -11,6 +13,8 @@ def run() -> None:
     # Together they would add a quarter to a small fit.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for labels that a terminal lacks
     try:
         main(prog_name="sojourn")
     finally:

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from sojourn.wording import for_reader, sentences
+
 _LINE_WIDTH = 100
 
 
@@ -57,10 +59,11 @@ class Summary(str):
     ) -> "Summary":
         facts = dict(facts or {})
         tables = {name: table for name, table in (tables or {}).items() if len(table)}
+        problems, notes = list(map(for_reader, problems)), list(map(for_reader, notes))
         pad = max(map(len, facts), default=0)
         blocks = ["\n".join([title, *(f"  {k:<{pad}}  {fact(v, k)}" for k, v in facts.items())])]
         blocks += [f"{name}\n{_table_text(table)}" for name, table in tables.items()]
-        for heading, items in (("Problems", problems), ("Notes", notes)):
+        for heading, items in (("Problems", _said_once(problems)), ("Notes", notes)):
             if items:
                 blocks.append("\n".join([heading, *map(_bullet, items)]))
         summary = super().__new__(cls, "\n\n".join(blocks))
@@ -99,15 +102,35 @@ def _columns_as_text(table: pd.DataFrame) -> list[list[str]]:
     ]
 
 
+def _width(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 1 + (unicodedata.east_asian_width(character) in "WF")
+
+
 def _table_text(table: pd.DataFrame) -> str:
     columns = []
     for texts, dtype in zip(_columns_as_text(table), table.dtypes, strict=True):
-        widths = [sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in t) for t in texts]
+        widths = [sum(map(_width, t)) for t in texts]
         widest = max(widths)
         gaps = [" " * (widest - width) for width in widths]
         right = dtype.kind in "iuf"
         columns.append([g + t if right else t + g for g, t in zip(gaps, texts, strict=True)])
     return "\n".join(("  " + "  ".join(row)).rstrip() for row in zip(*columns, strict=True))
+
+
+def _said_once(problems: Sequence[str]) -> list[str]:
+    """Problems that differ only in their first sentence share the rest, which is said once."""
+    groups: dict[str, list[str]] = {}
+    for opening, *others in map(sentences, problems):
+        groups.setdefault(" ".join(others), []).append(opening)
+    items = []
+    for rest, openings in groups.items():
+        if len(openings) > 1 and rest:
+            items += [*openings, f"For each of the {len(openings)} above: {rest}"]
+        else:
+            items += [f"{opening} {rest}".strip() for opening in openings]
+    return items
 
 
 def _bullet(text: str) -> str:

@@ -113,7 +113,7 @@ def test_new_rows_that_cannot_be_coded(row, message):
         (["0", "1", "refused"], "also 'refused'"),
         (["1", "2", "3"], "stored as text"),
         (["F", "f", "M"], "differ only in case"),
-        ([f"{i}%" for i in range(40)], "look like amounts"),
+        ([f"${i}" for i in range(40)], "look like amounts"),
         ([f"{i + 1}/01/2020" for i in range(31)], "amounts or dates"),
         (pd.date_range("2020", periods=3), "holds dates"),
     ],

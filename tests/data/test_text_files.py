@@ -115,10 +115,19 @@ def test_a_short_file_with_one_accent(saved, word, encoding):
     assert frame["state"].tolist() == ["well", word]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-def test_an_accent_far_down_the_file(saved, encoding):
+def test_an_accent_far_down_the_file(saved):
     text = "id,state\n" + "1,well\n" * 200_000 + "2,guéri\n"
-    assert read_table(saved(text.encode(encoding)))["state"].iloc[-1] == "guéri"
+    assert read_table(saved(text))["state"].iloc[-1] == "guéri"
+    windows = saved(text.encode("cp1252"))
+    with pytest.raises(sj.DataError, match="encoding='cp1252'"):
+        read_table(windows)
+    assert read_table(windows, encoding="cp1252")["state"].iloc[-1] == "guéri"
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_letter_across_the_end_of_the_first_megabyte(saved, shift):
+    text = "state" + "s" * shift + "\n" + ("病" * 500 + "\n") * 750
+    assert set(read_table(saved(text)).iloc[:, 0]) == {"病" * 500}
 
 
 def test_another_code_page_is_named(saved):
@@ -189,7 +198,7 @@ def test_all_text_below_a_preamble(saved):
 def test_a_number_that_reads_two_ways(saved, cell, point, comma):
     path = saved(f"id;time;state;x\n1;0;a;7\n1;1;b;{cell}\n")
     table = sj.read_panel(path).table  # refused only if used
-    with pytest.raises(sj.DataError, match=r"line 3.*--decimal"):
+    with pytest.raises(sj.DataError, match=r"line 3.*decimal="):
         learn(parse("~ x"), table)
     assert read_table(path, decimal=".")["x"].tolist() == [7, point]
     assert read_table(path, decimal=",")["x"].tolist() == [7, comma]
@@ -281,8 +290,9 @@ def test_damaged_text_is_read_or_refused(saved):
             data = data[:at] + rng.choice(pieces) + data[at + rng.choice([0, 0, 1, 9]) :]
         with warnings.catch_warnings():
             warnings.simplefilter("error")
+            warnings.simplefilter("ignore", sj.SojournWarning)
             try:
-                read += len(read_table(saved(data))) > 0
+                read += len(read_table(saved(data), short_rows=True)) > 0
                 sj.read_panel(saved(data)).describe()
             except sj.SojournError:
                 continue

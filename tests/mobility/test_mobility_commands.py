@@ -32,7 +32,7 @@ def files(tmp_path, monkeypatch):
 
 def test_mover_stayer(tmp_path):
     fit = sj.MoverStayer().fit(sj.read_panel("waves.csv"))
-    record = run("mover-stayer waves.csv --test --diagonal --posterior who.csv --json")
+    record = run("mover-stayer waves.csv --test --diagonal --posterior-file who.csv --json")
     assert record["stayers"] == pytest.approx(dict(fit.stayers))
     assert record["test"]["statistic"] == pytest.approx(sj.stayers_test(fit).statistic)
     assert len(record["diagonal"]["tables"]["Since entry"]) == 10
@@ -41,7 +41,7 @@ def test_mover_stayer(tmp_path):
     assert "Test of no frailty" in text
     assert "From $a" in (tmp_path / "d.svg").read_text().replace("\\$", "$")
     assert "does not apply" in run("mover-stayer waves.csv --frailty gamma --generalised", 2)
-    assert "is an input" in run("mover-stayer waves.csv --posterior waves.csv", 2)
+    assert "is an input" in run("mover-stayer waves.csv --posterior-file waves.csv", 2)
 
 
 def test_counts_then_projection(tmp_path):

@@ -63,7 +63,7 @@ def test_bad_requests_are_refused_and_write_nothing(run):
     bouts().to_csv("data.html", index=False)
     before = Path("data.html").read_bytes()
     for flags, code, message in [
-        ("-o data.html", 1, "is an input"),
+        ("-o data.html", 2, "is an input"),
         ("-o report.pdf", 1, "print the page"),
         ("-o nowhere/report.html", 1, "no folder"),
         ("", 1, "--study"),

@@ -2,14 +2,16 @@
 
 import importlib
 import pkgutil
-import warnings
+from collections import Counter
 from typing import Any
 
 import click
 
 from sojourn import __version__
-from sojourn.cli import commands
-from sojourn.errors import SojournError, SojournWarning
+from sojourn.cli import commands, messages
+from sojourn.cli.output import check_outputs
+from sojourn.errors import SojournError
+from sojourn.wording import for_reader
 
 
 class _Commands(click.Group):
@@ -23,21 +25,30 @@ class _Commands(click.Group):
             return None
         return importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}").command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            trial = command.make_context(name, list(rest), ctx, resilient_parsing=True)
+            ctx.meta["flags"].update(flag for p in command.get_params(trial) for flag in p.opts)
+            # Otherwise the last would win in silence.
+            for option, uses in Counter(command.make_parser(trial).parse_args(rest[:])[2]).items():
+                if uses > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                    raise click.UsageError(f"Give {option.opts[-1]} only once.", trial)
+            if not {"-h", "--help"} & set(rest):
+                check_outputs(trial)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", SojournWarning)
-            warnings.showwarning = _show_warning
+        with messages.for_command(ctx):
             try:
                 return super().invoke(ctx)
             except SojournError as error:
-                raise click.ClickException(str(error)) from None
+                raise click.ClickException(for_reader(str(error))) from None
+            except MemoryError:
+                raise click.ClickException("There is not enough memory for this.") from None
             except KeyboardInterrupt:
                 click.echo("Interrupted.", err=True)
                 ctx.exit(130)
-
-
-def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,5 +57,6 @@ def main() -> None:
     """Markov and multi-state models for longitudinal data.
 
     Try `sojourn demo`. Results go to stdout and messages to stderr. The exit code is 0 on success,
-    1 for a fault in the data or model, 2 for bad usage, and 3 if a fit did not converge.
+    1 for a fault in the data or model, 2 for bad usage, 3 if a fit did not converge, and 130
+    after Ctrl-C.
     """

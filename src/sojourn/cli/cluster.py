@@ -10,9 +10,7 @@ import sojourn as sj
 STREAM_PAST_ROWS = 10_000_000
 DATA_SET = click.Path(exists=True, path_type=Path)  # a file, or a folder of Parquet files
 
-scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."
-)
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 
 
 def read_or_partition(path: Path, reading: dict[str, Any], address: str | None) -> Any:

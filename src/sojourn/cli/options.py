@@ -13,6 +13,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+csv_output = click.option("-o", "--output", type=OUTPUT, help="Write the table to this CSV file.")
 seed = click.option(
     "--seed", type=click.IntRange(0), default=0, help="Seed for anything simulated."
 )
@@ -102,6 +103,7 @@ FILE_FORMAT = (
     _words("not_missing", "Words such as NA that are labels here."),
     flag("delimiter", metavar="CHARACTER", help="Default: found from the header."),
     flag("encoding", metavar="NAME", help="For text that is not Unicode or Windows-1252."),
+    flag("short_rows", is_flag=True, default=None, help="Rows may leave off their last cells."),
     flag("codes", is_flag=True, default=None, help="Ignore Stata, SPSS or SAS value labels."),
 )
 file_format = gathered("how", *FILE_FORMAT)

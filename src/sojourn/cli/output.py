@@ -2,27 +2,51 @@
 
 import json
 import math
+import os
 import shlex
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
+from sojourn.wording import counted, for_reader
 
-def check_output(path: Path | None) -> None:
-    """Refuse, before any work, to write over a file that the command reads."""
-    inputs = click.get_current_context()
-    if path is None or not path.exists():
+_MESSAGES = ("notes", "message", "text", "reason", "conclusion")
+
+
+def check_outputs(context: click.Context) -> None:
+    """Refuse, before any work, an output that is an input, is named twice or cannot be written."""
+    inputs: list[Path] = []
+    outputs: list[Path] = []
+    for parameter in context.command.get_params(context):
+        if isinstance(parameter.type, click.Path):
+            value = context.params.get(parameter.name or "")
+            paths = filter(None, value if isinstance(value, tuple) else [value])
+            (inputs if parameter.type.exists else outputs).extend(map(Path, paths))
+            if value and not parameter.type.exists:
+                _check_writable(Path(value), is_folder=parameter.type.dir_okay)
+    for position, path in enumerate(outputs):
+        if path.exists() and any(map(path.samefile, inputs)):
+            raise click.UsageError(f"{path} is an input. Choose another name for the output.")
+        if path.resolve() in map(Path.resolve, outputs[:position]):
+            raise click.UsageError(f"{path} is named for two outputs.")
+
+
+def _check_writable(path: Path, is_folder: bool) -> None:
+    folder = path.parent
+    if is_folder:  # which is made if need be
+        folder = next(f for f in (path, *path.absolute().parents) if os.path.exists(f))
+    if not os.path.isdir(folder):
+        reason = f"there is no folder {folder}"
+    elif not os.access(folder, os.W_OK | os.X_OK):
+        reason = "its folder is read-only"
+    elif not is_folder and os.path.exists(path) and not path.is_file():
+        reason = "it is not an ordinary file"
+    else:
         return
-    for parameter in inputs.command.params:
-        value = inputs.params.get(parameter.name or "")
-        if getattr(parameter.type, "exists", False) and value:
-            for source in value if isinstance(value, tuple) else [value]:
-                if path.samefile(source):
-                    raise click.UsageError(
-                        f"{path} is an input. Choose another name for the output."
-                    )
+    raise click.ClickException(f"Cannot write {path}: {reason}.")
 
 
 def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,14 +68,13 @@ def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
 
 def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
     """Fit with the flags of `options.fitting`, and save if asked."""
-    check_output(fitting.get("save"))
     fit = model.fit(data, **fit_options(fitting))
     if "save" in fitting:
         fit.save(fitting["save"])
     return fit
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, is_message: bool = False) -> Any:
     """Results as JSON values. Missing is null, and infinity the text "inf"."""
     import numpy as np
     import pandas as pd
@@ -67,15 +90,17 @@ def plain(value: Any) -> Any:
         }
     if isinstance(value, pd.DataFrame):
         return [
-            plain(dict(zip(value.columns, row, strict=True)))
+            {str(key): plain(item) for key, item in zip(value.columns, row, strict=True)}
             for row in value.itertuples(index=False)
         ]
     if isinstance(value, Mapping | pd.Series):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): plain(item, key in _MESSAGES) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, is_message) for item in value]
+    if isinstance(value, str) and is_message:
+        return for_reader(value)
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)
@@ -83,7 +108,21 @@ def plain(value: Any) -> Any:
 
 def show(summary: Any, as_json: bool) -> None:
     """Print a `Summary`, or as JSON anything that `plain` accepts."""
-    click.echo(json.dumps(plain(summary), indent=2, ensure_ascii=False) if as_json else summary)
+    if as_json:
+        is_unicode = "utf" in (sys.stdout.encoding or "utf").lower()
+        click.echo(json.dumps(plain(summary), indent=2, ensure_ascii=not is_unicode))
+    else:
+        click.echo(summary)
+        click.get_current_context().meta["printed"].append(summary)
+
+
+def write_table(table: Any, path: Path) -> None:
+    """A frame without its index as a CSV file."""
+    from sojourn.report.tables import csv_text
+    from sojourn.saving import write_atomically
+
+    write_atomically(path, csv_text(table))
+    click.echo(f"Wrote {counted(len(table), 'row')} to {path}.", err=True)
 
 
 def show_fit(fit: Any, as_json: bool, **extra: Any) -> None:

@@ -64,6 +64,8 @@ class Grid:
     decimal: str | None = None  # the file's decimal mark, if it is known
     preamble: Rows = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # By line, the number of cells in each row that has fewer than the header.
+    short: pd.Series = field(default_factory=lambda: pd.Series(dtype=int))
 
 
 def decimal_mark(columns: Iterable[Iterable[str]]) -> str | None:

@@ -1,5 +1,6 @@
 """A column as numbers, times or subjects."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from pandas.api import types
 
 from sojourn.data import dates, numerals
 from sojourn.data.labels import label, tidied, tidy
-from sojourn.data.table import Table, origin_of
+from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
 
@@ -23,6 +24,9 @@ DAYS_IN = {
 }
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 _CORRECT = "Correct the cell, or leave it empty if the value is missing."
+SERIAL_DAYS = (25_569, 55_153)  # 1970 to 2050, as spreadsheets count
+_DAY_ZERO = pd.Timestamp("1899-12-30")
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+(?:1[1-9]|[2-9]\d)")
 
 
 class _Cells(NamedTuple):
@@ -51,9 +55,10 @@ class _Cells(NamedTuple):
 
     def require(self, good: np.ndarray, kind: str) -> None:
         if not good.all():
+            labelled = self.table.frame.index.name == ROW
             raise DataError(
                 f"Column {self.name!r} should hold {kind}, but has {self.example(~good)}. "
-                f"{_CORRECT}"
+                f"{_CORRECT}{' If it is a value label, give codes=True.' * labelled}"
             )
 
 
@@ -72,8 +77,8 @@ def numbers(table: Table, name: str) -> np.ndarray:
     if others:
         raise DataError(
             f"Column {name!r} reads two ways: {cells.example(values != others[0])} may have a "
-            "decimal mark or a thousands separator. Give the decimal mark: --decimal . or "
-            "--decimal , (decimal='.' or decimal=',' in Python)."
+            "decimal mark or a thousands separator. Give the decimal mark: decimal='.' or "
+            "decimal=','."
         )
     return cells.spread(values)
 
@@ -91,6 +96,33 @@ def times(table: Table, name: str, unit: str | None = None) -> Times:
     """
     if unit is not None and unit not in DAYS_IN:
         raise ModelError(f"Unknown time unit {unit!r}. {choices(str(unit), list(DAYS_IN))}")
+    found = _times(table, name, unit)
+    if found.origin is not None and not pd.isna(found.origin):
+        _refuse_placeholders(table, name, found)
+    return found
+
+
+def _refuse_placeholders(table: Table, name: str, found: Times) -> None:
+    """Programs write their day zero, or the year 9999, where there is no date."""
+    origin: Any = found.origin
+    years = found.values * (DAYS_IN[str(found.unit)] / DAYS_IN["years"])
+    false = years > 9000 - origin.year
+    if f"{origin:%Y-%m-%d}" in ("1899-12-30", "1899-12-31", "1900-01-01"):
+        later = years[years > 0.01]
+        false |= (years <= 0.01) & (len(later) > 0 and later.min() > 30)
+    if false.any():
+        raise DataError(
+            f"Column {name!r} has {str(table.column(name).iloc[false.argmax()])!r} at "
+            f"{table.where(false)}, which stands for no date. {_CORRECT}"
+        )
+
+
+def are_serial_days(values: np.ndarray) -> bool:
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=0)
+    return bool(SERIAL_DAYS[0] < low <= high < SERIAL_DAYS[1])
+
+
+def _times(table: Table, name: str, unit: str | None) -> Times:
     column: Any = table.column(name)
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
@@ -98,6 +130,8 @@ def times(table: Table, name: str, unit: str | None = None) -> Times:
         return _elapsed(column, unit)
     if column.dtype.kind in "iufb" or _mostly_numbers(column):
         values = numbers(table, name)
+        if unit in ("years", "months", "weeks") and are_serial_days(values):
+            return _elapsed(_DAY_ZERO + pd.to_timedelta(values, unit="D"), unit)
         if (cells := _packed_dates(table, name, values)) is None:
             return Times(values, unit, None)
     elif types.infer_dtype(column) == "timedelta":
@@ -144,13 +178,23 @@ def _packed_dates(table: Table, name: str, values: np.ndarray) -> _Cells | None:
 def _dates(cells: _Cells) -> pd.DatetimeIndex:
     readings = dates.readings(cells.texts, origin_of(cells.table.frame).dates)
     first, *others = readings.values()
+    if dates.are_seasons(cells.texts):
+        raise DataError(
+            f"Column {cells.name!r} holds spans of years, such as {cells.texts[0]!r}. Write each "
+            "as one year, or as a full date."
+        )
     cells.require(first.notna(), "numbers, or dates written one way such as 2020-04-03")
     if others:
         raise DataError(
             f"The dates in {cells.name!r} read more than one way, such as "
             f"{cells.example(first != others[0])}. Give the order of day, month and year: "
-            f"{' or '.join(f'--dates {order}' for order in readings)} "
-            f"(dates={next(iter(readings))!r} in Python)."
+            f"{' or '.join(f'dates={order!r}' for order in readings)}."
+        )
+    if (swapped := dates.swapped(cells.texts, first)).any():
+        raise DataError(
+            f"In {cells.name!r}, a spreadsheet seems to have exchanged day and month: dates up to "
+            f"the 12th are converted, such as {cells.example(swapped)}, and later ones are still "
+            "text. Import the dates again in the right order, or write them all one way."
         )
     return first
 
@@ -161,12 +205,20 @@ def _clock_times(cells: _Cells, unit: str | None) -> Times:
     if short.any() and unit not in ("hours", "minutes"):
         raise DataError(
             f"Column {cells.name!r} reads two ways: {cells.example(short)} may start with hours "
-            "or minutes. Say which: --time-unit hours or --time-unit minutes (time_unit= in "
-            "Python)."
+            "or minutes. Say which: time_unit='hours' or time_unit='minutes'."
         )
     unit = unit or "seconds"
     seconds[short] /= 60 if unit == "minutes" else 1
     return Times(cells.spread(seconds / round(86400 * DAYS_IN[unit])), unit, None)
+
+
+def _refuse_rounded(table: Table, name: str, rows: np.ndarray) -> None:
+    if rows.any():
+        raise DataError(
+            f"Column {name!r} has {str(table.column(name).iloc[rows.argmax()])!r} at "
+            f"{table.where(rows)}: a long number that has lost its last digits, so different ids "
+            "may have become one. Take the ids from their source again, as text."
+        )
 
 
 def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
@@ -182,6 +234,9 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
             seen[cells] = True
             return (np.cumsum(seen) - 1)[cells], pd.Index(np.flatnonzero(seen))
     if types.is_numeric_dtype(column.dtype):
+        if column.dtype.kind == "f":
+            sizes = np.abs(column.to_numpy(dtype=float, na_value=np.nan))
+            _refuse_rounded(table, name, np.isfinite(sizes) & (sizes >= 2**53))
         return pd.factorize(column, sort=True)
     codes, values = pd.factorize(column)
     written = values.tolist()
@@ -190,6 +245,9 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
     if texts != written or "" in texts:
         merged, values = pd.factorize(pd.Index([text or None for text in texts]))
         codes, texts = np.append(merged, -1)[codes], values.tolist()
+    if "+" in "".join(texts):
+        rounded = [_ROUNDED.fullmatch(text) is not None for text in texts]
+        _refuse_rounded(table, name, np.array([*rounded, False])[codes])
     order = np.array(sorted(range(len(texts)), key=texts.__getitem__), dtype=np.intp)
     if "".join(texts).isdecimal():  # in order of value, so that a file and a frame agree
         order = order[np.argsort(np.fromiter(map(len, texts), np.intp)[order], kind="stable")]

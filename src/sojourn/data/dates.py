@@ -32,7 +32,7 @@ def readings(texts: Sequence[str], order: str | None) -> dict[str, pd.DatetimeIn
     if all(map(_ISO.fullmatch, texts)) and not (dates := _from_iso(texts)).hasnans:
         return {"ymd": dates}
     trials = {
-        trial: _from_iso([_as_iso(text, trial) for text in texts])
+        trial: _from_iso([_as_iso(text, trial, order == "ymd") for text in texts])
         for trial in ([order] if order else ORDERS)
     }
     most = max(dates.notna().sum() for dates in trials.values())
@@ -41,6 +41,27 @@ def readings(texts: Sequence[str], order: str | None) -> dict[str, pd.DatetimeIn
         if dates.notna().sum() == most and not any(map(dates.equals, best.values())):
             best[trial] = dates
     return best
+
+
+def swapped(texts: Sequence[str], dates: pd.DatetimeIndex) -> np.ndarray:
+    """The cells whose day and month a spreadsheet seems to have exchanged.
+
+    Expecting the other order, it converts the dates up to the 12th and leaves the rest as text.
+    """
+    converted = np.array([_ISO.fullmatch(text) is not None for text in texts])
+    typed = np.array([re.match(r"\d\d?\W\d\d?\W", text) is not None for text in texts])
+    early = np.asarray(dates.day <= 12)
+    suspect = converted & np.asarray(dates.day != dates.month)
+    telling = typed.any() and not early[typed].any() and early[converted].all()
+    return suspect & (telling and dates[suspect].normalize().nunique() > 1)
+
+
+def are_seasons(texts: Sequence[str]) -> bool:
+    """Whether cells such as 2001-02 and 2002-03 each span two years, and so are not months."""
+    return len(texts) > 1 and all(
+        re.fullmatch(r"\d{4}-\d\d", text) and (int(text[:4]) + 1) % 100 == int(text[5:])
+        for text in texts
+    )
 
 
 def timestamps(column: pd.Series) -> pd.Series | None:
@@ -59,7 +80,7 @@ def _from_iso(texts: Sequence[str]) -> pd.DatetimeIndex:
     )
 
 
-def _as_iso(text: str, order: str) -> str:
+def _as_iso(text: str, order: str, year_first: bool) -> str:
     """One date in ISO form, or "" if it is none. `order` settles only what the cell leaves open."""
     if _ISO.fullmatch(text) and not text.lower().endswith("m"):
         return text
@@ -80,7 +101,7 @@ def _as_iso(text: str, order: str) -> str:
     elif len(parts[0]) == 4:
         order = "ymd"
     elif parts[1] in _MONTHS:
-        order = "dmy"
+        order = "ymd" if year_first and len(parts[2]) == 2 else "dmy"
     day, month, year = (parts[order.index(letter)] for letter in "dmy")
     month = _MONTHS.get(month, month)
     if not (day + month + year).isdecimal() or len(year) not in (2, 4) or len(day) > 2:

@@ -26,7 +26,8 @@ from sojourn.errors import DataError
 _DELIMITERS = "\t;|,"  # a comma last, as it may be a decimal mark
 # Among more code pages than these, a short file with few accents is often misread.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_HEAD = 1 << 20  # bytes in which the header is looked for
+_HEAD = 1 << 20  # bytes in which the header and the encoding are looked for
+_BLOCK = 1 << 17  # bytes scanned at a time, which stay in the cache
 _ADVICE = "Put quotes around a cell that holds the delimiter, and double any quote inside it."
 
 
@@ -47,8 +48,7 @@ def read_delimited(path: Path, request: Request) -> Grid:
     data = _mapped(path)
     if packed := path.suffix.lower() == ".gz":
         data = gzip.decompress(data)
-    is_ascii = np.frombuffer(data, dtype=np.uint8).max(initial=0) < 128
-    encoding = request.encoding or _encoding(data[:_HEAD] if is_ascii else data[:])
+    encoding = request.encoding or _encoding(data[: _HEAD + 1])
     if recoded := encoding not in ("ascii", "utf-8"):
         data = str(data, encoding).removeprefix("\ufeff").encode()
     layout = _layout(data, request)
@@ -57,7 +57,8 @@ def read_delimited(path: Path, request: Request) -> Grid:
     # Whether ASCII text needs no tidying: it has no padding, line break or code to replace.
     signs = [sign for sign in '"\t\0' if sign != layout.delimiter]
     bare = not layout.padded and all(data.find(sign.encode()) < 0 for sign in signs)
-    bare &= request.missing <= numerals.MISSING and layout.decimal != ","
+    bare &= request.missing <= numerals.MISSING
+    is_ascii = np.frombuffer(data, dtype=np.uint8).max(initial=0) < 128
     skipped = len(layout.lines)
     source: Path | bytes = path  # which pandas reads fastest, with no copy in memory
     if packed or recoded or skipped > 1 or not layout.lines[0].endswith("\n"):
@@ -79,17 +80,23 @@ def read_delimited(path: Path, request: Request) -> Grid:
         text += changed
         columns = _parsed(source, layout, request, text)
     cells = [
-        _words(column, request.keeps_text(names[i]), bare, is_ascii)
+        _words(column, request.keeps_text(names[i]), bare, is_ascii, layout.decimal)
         if i in text or _is_text(column)
         else column.array
         for i, column in enumerate(columns)
     ]
     index, notes = _lines(cells, skipped + 1, len(columns[0]))
     _refuse_overflow(cells[len(layout.header) :], index)
+    if notes:
+        _refuse_swallowed(cells[: len(layout.header)], index, layout.delimiter)
+    named = max(i for i, name in enumerate(layout.header) if name.strip()) + 1
+    short = pd.Series(dtype=int)
+    if named > 1 and columns[named - 1].hasnans:  # pandas fills a short row without a word
+        short = _short_rows(source, layout, index, named)
     if not request.encoding and encoding.lower() == "windows-1252":
         notes.append("Read as Windows-1252 text. If letters look wrong, name the encoding.")
     decimal = layout.decimal or decimal_mark(c.texts for c in cells if isinstance(c, Words))
-    return Grid(names, cells, index, decimal, layout.preamble, notes)
+    return Grid(names, cells, index, decimal, layout.preamble, notes, short)
 
 
 def _mapped(path: Path) -> Any:
@@ -102,11 +109,11 @@ def _mapped(path: Path) -> Any:
 def _encoding(data: bytes) -> str:
     import chardet
 
-    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=_HEAD)["encoding"]
     if found is None:
         raise DataError(
             "It does not look like text. Give a workbook its usual ending, such as .xlsx; for "
-            "text, name the encoding, as in --encoding utf-8 (encoding='utf-8' in Python)."
+            "text, name the encoding, as in encoding='utf-8'."
         )
     return found
 
@@ -154,12 +161,9 @@ def _parsed(
 
 
 def _occurs(data: bytes, delimiter: str, test: Callable[..., np.ndarray]) -> bool:
-    """Whether `test` holds anywhere, given the bytes and which of them may border a cell.
-
-    In blocks, which stay in the cache.
-    """
-    whole, block = np.frombuffer(data, dtype=np.uint8), 1 << 17
-    parts = (whole[start : start + block + 2] for start in range(0, len(whole), block))
+    """Whether `test` holds anywhere, given the bytes and which of them may border a cell."""
+    whole = np.frombuffer(data, dtype=np.uint8)
+    parts = (whole[start : start + _BLOCK + 2] for start in range(0, len(whole), _BLOCK))
     # Line ends, spaces, quotes and the plus sign all come before the comma in ASCII.
     return any(test(part, (part < ord(",")) | (part == ord(delimiter))).any() for part in parts)
 
@@ -193,11 +197,14 @@ def _is_exact(
     return has_fraction or not (zeros or (np.abs(values) >= 1e15).any())
 
 
-def _words(column: pd.Series, as_text: bool, bare: bool, is_ascii: bool) -> Any:
+def _words(
+    column: pd.Series, as_text: bool, bare: bool, is_ascii: bool, decimal: str | None
+) -> Any:
     """Text as `Words`, unless it is plainly finished as it stands."""
     first = column.iloc[:20].dropna().tolist()
     finished = bare and column.dtype != object and (as_text or not may_be_numbers(first))
     finished = finished and (is_ascii or ("".join(first).isascii() and column.str.isascii().all()))
+    finished = finished and not (decimal == "," and column.str.endswith((",0", ",00")).any())
     return column.array if finished else Words.of(column)
 
 
@@ -241,6 +248,44 @@ def _refuse_overflow(beyond_header: list[Any], index: pd.Index) -> None:
             raise DataError(
                 f"Line {index[filled.argmax()]} has more cells than the header. {_ADVICE}"
             )
+
+
+def _refuse_swallowed(cells: list[Any], index: pd.Index, delimiter: str) -> None:
+    """Two stray quotes in a column, such as ditto marks, make one cell of the rows between."""
+    last = len(cells) - 1
+    for position, column in enumerate(cells):
+        for code, text in enumerate(column.texts if isinstance(column, Words) else ()):
+            counts = [line.count(delimiter) for line in text.split("\n")] if "\n" in text else []
+            if last > 1 and counts == [last - position, *[last] * (len(counts) - 2), position]:
+                start = index[(column.codes == code).argmax()]
+                raise DataError(
+                    f"A quote on line {start} is closed on line {start + len(counts) - 1}, which "
+                    f"makes one cell of several rows. Remove those quotes. {_ADVICE}"
+                )
+
+
+def _short_rows(source: Path | bytes, layout: _Layout, index: pd.Index, named: int) -> pd.Series:
+    """By line, the number of cells in each row that has fewer than `named`."""
+    data = source if isinstance(source, bytes) else _mapped(source)
+    start = data.find(b"\n") + 1
+    body = np.frombuffer(data, dtype=np.uint8)[start:]
+    total, quoted = 0, False
+    for at in range(0, len(body), _BLOCK):
+        part = body[at : at + _BLOCK]
+        marks = part == ord(layout.delimiter)
+        if (quotes := part == ord('"')).any() or quoted:
+            inside = np.logical_xor.accumulate(quotes) ^ quoted
+            marks, quoted = marks & ~inside, bool(inside[-1])
+        total += int(np.count_nonzero(marks))
+    if layout.delimiter != " " and total == len(index) * (layout.width - 1):
+        return pd.Series(dtype=int)
+    lines = io.TextIOWrapper(io.BytesIO(data[start:]), encoding="utf-8")
+    rows = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.padded)
+    try:
+        sizes = pd.Series(np.fromiter(map(len, rows), dtype=int), index)
+    except (csv.Error, ValueError):
+        raise DataError(f"Its quotes do not pair up. {_ADVICE}") from None
+    return sizes[sizes < named]
 
 
 def _explained(message: str, skipped: int) -> str:

@@ -15,8 +15,9 @@ from sojourn.data import numerals, stored
 from sojourn.data.cells import Grid, Request, Words, typed
 from sojourn.data.delimited import read_delimited
 from sojourn.data.header import Rows, Wanted
-from sojourn.data.labels import folded, label, tidy
-from sojourn.data.table import origin_of, with_origin
+from sojourn.data.labels import label, tidy
+from sojourn.data.strays import strays
+from sojourn.data.table import LINE, Table, origin_of, with_origin
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.wording import counted
 
@@ -25,7 +26,6 @@ _READERS: dict[str, Callable[[Path, Request], Grid]] = {
     **dict.fromkeys([".parquet", ".pq"], stored.read_parquet),
     **dict.fromkeys(stored.STATISTICAL, stored.read_statistical),
 }
-_TOTALS = ("total", "totals", "grand total")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -43,6 +43,7 @@ def read_table(
     not_missing: Any = (),
     encoding: str | None = None,
     codes: bool = False,
+    short_rows: bool = False,
 ) -> pd.DataFrame:
     """A text, Excel, Parquet, Stata, SPSS or SAS file as a frame indexed by line number.
 
@@ -53,6 +54,7 @@ def read_table(
     `decimal` (`"."` or `","`) and `dates` (`"dmy"`, `"mdy"` or `"ymd"`) settle cells that read two
     ways. `missing` adds codes for a missing value, and `not_missing` keeps words such as `NA` as
     labels. `sheet` is a name, or a number from 1. `codes` ignores a file's value labels.
+    `short_rows` says that a row with too few cells lacks its last ones.
     """
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected the name of a file, not {type(path).__name__}.")
@@ -76,12 +78,17 @@ def read_table(
     if above := sum(any(map(str.strip, row)) for row in grid.preamble):
         notes.append(f"Skipped {counted(above, 'line')} of text above the header.")
     frame = _frame(grid, request)
-    if len(frame) > 1 and _ends_in_totals(frame.iloc[:, 0]):
-        message = f"Left out {frame.index.name} {frame.index[-1]} of {path}, a row of totals."
-        warnings.warn(message, SojournWarning, stacklevel=2)
-        frame = frame.iloc[:-1].copy()
-        frame.isetitem(
-            0, typed(frame.columns[0], Words.of(frame.iloc[:, 0]), request, grid.decimal)
+    if frame.index.name == LINE and not frame.empty:
+        frame, dropped = _without_strays(frame, grid, request, short_rows)
+        for message in dropped:
+            warnings.warn(message, SojournWarning, stacklevel=2)
+        notes += dropped
+    if len(grid.short) and not short_rows and (short := frame.index.isin(grid.short.index)).any():
+        raise DataError(
+            f"Cannot read {path}. There are fewer cells than in the header at "
+            f"{Table(frame).where(short)}, so values may be cut short or in the wrong columns. "
+            "Restore the cells, or if only empty ones at the end are left off, give "
+            "short_rows=True."
         )
     if frame.empty:
         raise DataError(f"{path} has a header, but no rows below it.")
@@ -99,10 +106,19 @@ def preamble(frame: pd.DataFrame) -> Rows:
     return json.loads(origin_of(frame).preamble)
 
 
-def _ends_in_totals(first: pd.Series) -> bool:
-    last = first.iloc[-1]
-    is_title = isinstance(last, str) and folded(last).rstrip(":") in _TOTALS
-    return is_title and first.dtype != "category" and (first == last).sum() == 1
+def _without_strays(
+    frame: pd.DataFrame, grid: Grid, request: Request, short_rows: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    lone = grid.short.index[(grid.short == 1) & (not short_rows)].to_numpy()
+    found = [(rows, what) for rows, what in strays(frame, lone) if rows.any()]
+    if not found:
+        return frame, []
+    notes = [f"Left out {Table(frame).where(rows)}: {what}." for rows, what in found]
+    frame = frame[~np.any([rows for rows, _ in found], axis=0)].copy()
+    for position, (name, column) in enumerate(list(frame.items())):
+        if column.dtype.kind == "O":  # perhaps only because of those rows
+            frame.isetitem(position, typed(name, Words.of(column), request, grid.decimal))
+    return frame, notes
 
 
 def _words(words: Any) -> frozenset[str]:
@@ -122,8 +138,8 @@ def _grid(path: Path, request: Request) -> Grid:
         return reader(path, request)
     except UnicodeError:
         reason = (
-            "Its text is not in the encoding tried. Name the right one, as in --encoding cp1250 "
-            "(encoding='cp1250' in Python), or save it as UTF-8."
+            "Its text is not in the encoding tried. Name the right one, as in encoding='cp1252', "
+            "or save it as UTF-8."
         )
     except OSError as error:
         reason = f"{error.strerror or error}."

@@ -25,17 +25,18 @@ def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
     keys = [{folded(str(name)) for name in names} for names in options]
     # A space is too common in text to be taken for the delimiter unless the names say so.
     view = max(views, key=lambda view: -1 if view == " " else _regularity(views[view]))
-    row = _likeliest(views[view])
-    absent = _absent(keys, views[view][row])
     if not wanted:
-        return view, row
+        return view, _likeliest(views[view])
+    near = []
     for position in range(max(map(len, views.values()))):
         for other, rows in views.items():
             if position < len(rows):
                 if not (lacking := _absent(keys, rows[position])):
                     return other, position
-                if len(lacking) < len(absent):
-                    view, row, absent = other, position, lacking
+                near.append((lacking, other, position))
+    row = _likeliest(views[view])
+    near.insert(0, (_absent(keys, views[view][row]), view, row))
+    absent, view, row = min(near, key=lambda miss: len(miss[0]))
     names = options[absent[0]]
     header = [cell.strip()[:60] for cell in views[view][row] if cell.strip()]
     raise DataError(

@@ -63,6 +63,10 @@ def readings(texts: Sequence[str], mark: str | None) -> list[np.ndarray]:
 
     `mark` is that of the rest of the file, if known. It yields only to one that reads more cells.
     """
+    if any(text.endswith("%") for text in texts) and all(
+        text.endswith("%") or is_no_value(text) for text in texts
+    ):  # as fractions, which is how a workbook stores them
+        return [values / 100 for values in readings([t.rstrip("% ") for t in texts], mark)]
     best: list[np.ndarray] = []
     fewest = len(texts) + 1
     for trial in sorted(MARKS, key=lambda other: other != mark):

@@ -1,6 +1,7 @@
 """States seen at visits."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,11 +18,9 @@ from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
 from sojourn.data.ordering import visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
-from sojourn.errors import DataError, ModelError
+from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
 from sojourn.wording import counted, listed, quoted
-
-_SERIAL_DAYS = (25_569, 55_153)  # 1970 to 2050, as spreadsheets count
 
 
 class Panel:
@@ -56,6 +55,8 @@ class Panel:
         subject, self.subjects = columns.groups(table, self.id)
         times, self.time_unit, self.origin = columns.times(table, self.time, time_unit)
         self.dropped: list[str] = []
+
+        _check_ids(table, subject, self.subjects, times)
 
         rows = None
         if (unplaced := (subject < 0) | np.isnan(times)).any():
@@ -147,10 +148,10 @@ class Panel:
         if self.origin is not None:
             unit = f"{self.time_unit}{' of 365.25 days' * (self.time_unit == 'years')}"
             notes.append(f"Time is in {unit} since {self.origin:%Y-%m-%d}.")
-        elif _SERIAL_DAYS[0] < self.times.min() and self.times.max() < _SERIAL_DAYS[1]:
+        elif columns.are_serial_days(self.times):
             notes.append(
                 f"{self.time!r} looks like a spreadsheet's numbers for dates, so time is in days. "
-                "For another unit, format the column as dates."
+                "For years, give time_unit='years'."
             )
         return [*notes, *self.dropped]
 
@@ -247,6 +248,20 @@ class Panel:
         )
 
 
+def _check_ids(table: Table, subject: np.ndarray, names: pd.Index, times: np.ndarray) -> None:
+    blank = subject < 0
+    if len(subject) - blank.sum() == len(names) > 0 and (blank & ~np.isnan(times)).sum() > 1:
+        raise DataError(
+            f"Each {table.id} is written once, and there is none at {table.where(blank)}. Fill it "
+            "in on every row of its subject."
+        )
+    texts = names.tolist() if names.dtype.kind == "O" else []
+    joined = "".join(map(str, texts))
+    if joined not in (joined.upper(), joined.lower()) and (alike := case_variants(map(str, texts))):
+        message = f"The ids {quoted(alike)} are taken as different subjects. If not, spell alike."
+        warnings.warn(message, SojournWarning, stacklevel=3)
+
+
 def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Whether each row but the first repeats the last one's subject and, up to rounding, time."""
     return (subject[1:] == subject[:-1]) & (np.diff(times) <= 4e-16 * np.abs(times[1:]))
@@ -287,5 +302,8 @@ def read_panel(
         frame = read_table(path, columns=[id, time, state], labels=[id, state], **how)
         return Panel(frame, id=id, **names)
     waves, own_id = wide_layout.named_columns(wide), None if id == "id" else id
-    frame = read_table(path, columns=[*waves, *filter(None, [own_id])], labels=[id, *waves], **how)
+    how["columns"] = [*waves, *filter(None, [own_id])]
+    frame = read_table(path, labels=[id, *waves], **how)
+    if fractional := wide_layout.fractional_columns(frame, wide):
+        frame = read_table(path, labels=[id, *waves, *fractional], **how)
     return Panel.from_wide(frame, wide, id=own_id, times=wave_times, varying=varying, **names)

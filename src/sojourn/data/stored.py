@@ -2,6 +2,7 @@
 
 import datetime
 import importlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,6 +29,18 @@ STATISTICAL = {
     ".sas7bdat": "read_sas7bdat",
     ".xpt": "read_xport",
 }
+_SAS, _SPSS = (".sas7bdat", ".xpt"), (".sav", ".zsav", ".por")
+# The endings, the format, and what a number counts: so many of a unit, from a day.
+_DATE_FORMATS: list[tuple[tuple[str, ...], str, Any, int, str]] = [
+    ((".dta",), r"%-?t?d", "D", 1, "1960-01-01"),
+    ((".dta",), r"%-?t[cC]", "ms", 1, "1960-01-01"),
+    ((".dta",), r"%-?tm", "M", 1, "1960-01"),
+    ((".dta",), r"%-?tq", "M", 3, "1960-01"),
+    ((".dta",), r"%-?th", "M", 6, "1960-01"),
+    (_SPSS, r"MOYR|QYR|WKYR", "s", 1, "1582-10-14"),
+    (_SAS, r"DATEAMPM|DT(DATE|MONYY|YEAR|YYQC)|MDYAMPM|NLDATM", "s", 1, "1960-01-01"),
+    (_SAS, r"MONYY|YY(MM|MON|Q)|MMYY|DDMMYY|MMDDYY|(WORD|WEEK|NL)DAT|JULIAN", "D", 1, "1960-01-01"),
+]
 
 
 @contextmanager
@@ -54,9 +67,14 @@ def read_workbook(path: Path, request: Request) -> Grid:
             name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=merges), merges)
             for name in _sheets(book.sheet_names, request.sheet)
         }
+        hidden = {
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.visible != calamine.SheetVisibleEnum.Visible
+        }
     heads = {
         name: [list(map(_written, row)) for row in rows[: limits.PREAMBLE_LINES]]
-        for name, rows in sheets.items()
+        for name, rows in sorted(sheets.items(), key=lambda sheet: sheet[0] in hidden)
     }
     found = {}
     for name, head in heads.items():
@@ -114,6 +132,8 @@ def _written(cell: Any) -> str:
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
     if isinstance(cell, bool):
         return str(cell).upper()
+    if isinstance(cell, int | float) and abs(cell) >= 1e15:  # a spreadsheet keeps 15 digits
+        return np.format_float_scientific(float(cell), trim="0")
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
@@ -135,9 +155,21 @@ def read_statistical(path: Path, request: Request) -> Grid:
         for catalogue in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
             if path.suffix.lower() in (".sas7bdat", ".xpt") and catalogue.is_file():
                 label_sets |= readstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
+    for name, form in about.original_variable_types.items():
+        if form and frame[name].dtype.kind in "if":
+            frame[name] = _dated(frame[name], form, path.suffix.lower())
     formats = about.variable_to_label.items()
     labels = {name: label_sets[key] for name, key in formats if key in label_sets}
     return _grid(frame, request, {} if request.codes else labels)
+
+
+def _dated(column: pd.Series, form: str, ending: str) -> pd.Series:
+    """Numbers as dates, if they have one of the date formats that pyreadstat passes over."""
+    for endings, pattern, unit, size, zero in _DATE_FORMATS:
+        if ending in endings and re.match(pattern, form):
+            steps = (column.to_numpy(dtype=float) * size).round().astype(f"timedelta64[{unit}]")
+            return pd.Series((np.datetime64(zero, unit) + steps).astype("datetime64[ms]"))
+    return column
 
 
 def _grid(frame: pd.DataFrame, request: Request, labels: Mapping[str, Any]) -> Grid:

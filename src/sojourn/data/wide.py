@@ -17,6 +17,13 @@ _NUMBERED = re.compile(r"(.*?)[ _.]?(\d{1,9}(?:\.\d{1,9})?)")
 _RANGE = ".."
 
 
+def fractional_columns(frame: pd.DataFrame, waves: Any) -> list[str]:
+    """The columns of states that were read as fractions, which makes 1.1 and 1.10 one state."""
+    table = Table(frame)
+    floats = (name for name in _columns(table, waves) if table.dtype(name).kind == "f")
+    return [name for name in floats if (table.column(name) % 1 > 0).any()]
+
+
 def named_columns(waves: Any) -> list[str]:
     """The columns that `waves` names outright, by which a file's header can be found."""
     if isinstance(waves, str):
@@ -33,6 +40,8 @@ def long_frame(
     if len(states) < 2 or len(set(states)) < len(states):
         raise ModelError("Name two or more different columns of states, one for each wave.")
     numbers = _wave_numbers(states)
+    if times is None or not named_columns(waves):
+        _refuse_two_centuries([name for name in table.names if name in states])
     spread = _varying(table, varying, states, numbers)
     notes = [f"Read {name!r} from {listed(filter(None, own))}." for name, own in spread.items()]
     if times is None and (own := matching(time, list(spread))):
@@ -93,7 +102,26 @@ def _columns(table: Table, columns: Any) -> list[str]:
             f"No columns are called {columns}1, {columns}2 and so on. "
             f"{choices(columns, table.names)}"
         )
-    return [families[stem][number] for number in sorted(families[stem])]
+    own = families[stem]
+    for name in table.names:
+        key, number = _split(name)
+        if key == folded(stem) and own.get(number, name) != name:
+            raise DataError(
+                f"Columns {own[number]!r} and {name!r} have the same number. List the waves' "
+                "columns in order."
+            )
+    return [own[number] for number in sorted(own)]
+
+
+def _refuse_two_centuries(names: list[str]) -> None:
+    """By their numbers, y98, y99 and y00 would be out of order."""
+    numbers = _wave_numbers(names)
+    two_digits = all(re.search(r"(?<![\d.])\d\d$", name) for name in names)
+    if numbers and two_digits and min(np.diff(numbers)) < -50:
+        raise DataError(
+            f"The numbers in {listed(names)} seem to be years of two centuries. List the columns "
+            "in order, and give the waves' times in full."
+        )
 
 
 def _split(name: str) -> tuple[str | None, float]:

@@ -101,7 +101,7 @@ def _boundary(
         )
     if not level_only:
         cause = (
-            f"For some covariate values {predictor.name} never happens, or always does "
+            "For some covariate values the event never happens, or always does "
             "(separation), or it has too few events for its terms. Merge levels, drop the term "
             "there, or share its effect with equal="
         )

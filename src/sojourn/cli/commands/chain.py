@@ -32,7 +32,7 @@ def command(
 
     \b
     Examples:
-      sojourn chain waves.csv --transitions "S->I,I->R,R->S" --long-run
+      sojourn chain infections.csv --transitions "S->I,I->R,R->S" --long-run
       sojourn chain survey.csv --wide y1..y4 --order 2
       sojourn chain table.csv --counts
     """

@@ -31,7 +31,13 @@ _PLOTS = {
     help="Some of prevalence, survival, pearson, markov, constant-rates, influence, comparison.",
 )
 @click.option("--against", multiple=True, type=options.FILE, help="Another fit to compare with.")
-@click.option("--replicates", default=199, show_default=True, help="Panels to simulate.")
+@click.option(
+    "--replicates",
+    type=click.IntRange(1),
+    default=199,
+    show_default=True,
+    help="Panels to simulate.",
+)
 @click.option(
     "--plots", type=click.Path(file_okay=False, path_type=Path), help="A folder for PNG files."
 )

@@ -14,7 +14,13 @@ from sojourn.cli.terms import show_with_answers, term_questions
 @bout_options.bouts
 @bout_options.formula
 @click.option("--transitions", help="Those to fit, as in 'a->b,a->c'. Default: all that are seen.")
-@click.option("--ties", type=click.Choice(["efron", "breslow"]), default="efron", show_default=True)
+@click.option(
+    "--ties",
+    type=click.Choice(["efron", "breslow"]),
+    default="efron",
+    show_default=True,
+    help="For equal lengths.",
+)
 @options.fitting
 @term_questions
 @options.as_json

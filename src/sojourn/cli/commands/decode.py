@@ -1,13 +1,14 @@
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import check_output, show
+from sojourn.cli.output import show, write_table
+from sojourn.cli.refitting import as_fitted
 
 
 @click.command("decode")
@@ -16,7 +17,7 @@ from sojourn.cli.output import check_output, show
 @options.panel
 @click.option("--posterior", is_flag=True, help="Every state's probability, not the one path.")
 @click.option("--subject", metavar="ID", help="Only this subject.")
-@click.option("--output", type=options.OUTPUT, help="Write the table to this CSV file.")
+@options.csv_output
 @click.option("--plot", type=options.OUTPUT, callback=figure_path, help="Draw --subject here.")
 @options.as_json
 def command(
@@ -35,32 +36,32 @@ def command(
 
     \b
     Example:
-      sojourn decode fit.json visits.csv --subject 17 --plot subject17.png
+      sojourn decode lung.json lung.csv --subject 17 --plot subject17.png
     """
+    from sojourn.data.columns import numbers
+    from sojourn.data.table import Table, origin_of, with_origin
     from sojourn.models.multistate.decoding import one_subject
     from sojourn.models.multistate.latent_fit import LatentFit
     from sojourn.report.tables import csv_text
-    from sojourn.saving import write_atomically
 
     if plot is not None and subject is None:
         raise click.UsageError("--plot draws one subject. Name them with --subject.")
-    check_output(output)
-    check_output(plot)
     fit = sj.load(saved)
     if not isinstance(fit, LatentFit):
         raise sj.ModelError(f"{saved} has no hidden or censored states to decode.")
-    source = click.get_current_context().get_parameter_source
-    fitted = {"id": fit.subject, "time": fit.time, "state": fit.outcome}
-    reading |= {k: v for k, v in fitted.items() if source(k) is ParameterSource.DEFAULT}
-    panel = fit.aligned(sj.read_panel(file, **reading))
+    panel = fit.aligned(sj.read_panel(file, **as_fitted(fit, reading)))
     if subject is not None:
         panel = one_subject(panel, subject)
     table = fit.posterior(panel) if posterior else fit.viterbi(panel)
+    if isinstance(fit.model.hidden, sj.Hidden) and not posterior:
+        written = Table(with_origin(table, decimal=origin_of(panel.table.frame).decimal))
+        with suppress(sj.DataError):  # measurements are numbers, but categories need not be
+            table["observed"] = numbers(written, "observed")
     if plot is not None:
         save_plot(sj.plot_subject(fit, subject, panel), plot)
     if output is not None:
-        write_atomically(output, csv_text(table))
+        write_table(table, output)
     if as_json:
         show(table, True)
     elif output is None:
-        click.echo(csv_text(table), nl=False)
+        click.echo(csv_text(table).encode(), nl=False)  # UTF-8, like the file

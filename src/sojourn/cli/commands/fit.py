@@ -32,7 +32,7 @@ def command(
       sojourn fit visits.csv --transitions "well<->ill,well->dead,ill->dead" \\
         --formula "~ age + sex" --exact-entry dead
       sojourn fit visits.csv --transitions "well->ill->dead" --errors "well<->ill"
-      sojourn fit visits.csv --state fev --model lung.toml --save lung.json
+      sojourn fit lung.csv --state fev --model lung.toml --save lung.json
     """
     fit = fitted(model, cluster.read_or_partition(file, reading, scheduler), fitting)
     show_with_answers(fit, questions, as_json)

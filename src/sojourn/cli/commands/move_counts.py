@@ -6,7 +6,7 @@ import click
 import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import check_output, fitted, show
+from sojourn.cli.output import fitted, show
 from sojourn.cli.terms import show_with_answers
 
 _DRAWN = 3  # the best families, when all are ranked
@@ -48,12 +48,11 @@ def command(
 
     \b
     Examples:
-      sojourn move-counts table.csv --count moves --frequency people
+      sojourn move-counts counts.csv --count moves --frequency people
       sojourn move-counts people.csv --count moves --exposure years --family polya_aeppli
     """
     from sojourn.summary import Summary
 
-    check_output(plot)
     given = {name for name, value in fitting.items() if value} - {"frequency"}
     if family is None and (stayers or components or moments or given - {"weights", "cluster"}):
         raise click.UsageError("These options are for one family. Choose it with --family.")

@@ -6,7 +6,7 @@ import click
 import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import check_output, fitted
+from sojourn.cli.output import fitted, write_table
 from sojourn.cli.terms import show_with_answers, term_questions
 
 
@@ -17,8 +17,11 @@ from sojourn.cli.terms import show_with_answers, term_questions
 @options.formula
 @options.gathered(
     "form",
-    options.flag(
-        "stayers", metavar="FORMULA", help="Covariates of being a stayer, as in '~ educ'."
+    (
+        "stayers",
+        click.option(
+            "--stayer-formula", "stayers", help="Covariates of being a stayer, as in '~ educ'."
+        ),
     ),
     options.flag("step", type=float, help="The time between waves. Default: the usual gap."),
     options.flag("continuous", is_flag=True, default=None, help="For visits at any times."),
@@ -43,7 +46,12 @@ from sojourn.cli.terms import show_with_answers, term_questions
     callback=figure_path,
     help="Draw that table in this PNG, SVG or PDF file.",
 )
-@click.option("--posterior", type=options.OUTPUT, help="Write each subject's posterior as CSV.")
+@click.option(
+    "--posterior-file",
+    "posterior",
+    type=options.OUTPUT,
+    help="Write each subject's posterior as CSV.",
+)
 @term_questions
 @options.fitting
 @options.seed
@@ -68,16 +76,13 @@ def command(
     \b
     Examples:
       sojourn mover-stayer jobs.csv --time year --state union --test --diagonal
-      sojourn mover-stayer visits.csv --transitions "1->2->3" --frailty gamma
+      sojourn mover-stayer stages.csv --transitions "1->2->3" --frailty gamma
     """
-    from sojourn.saving import write_atomically
     from sojourn.summary import Summary
 
     model = _model(
         transitions, formula, {name: value for name, value in form.items() if value is not False}
     )
-    for path in (plot, posterior):
-        check_output(path)
     panel = sj.read_panel(file, **reading)
     fit = fitted(model, panel, fitting)
     more = {"test": sj.stayers_test(fit, seed=seed).summary()} if test else {}
@@ -88,7 +93,7 @@ def command(
         if plot:
             save_plot(sj.plot_diagonal(table), plot)
     if posterior:
-        write_atomically(posterior, fit.posterior().to_csv())
+        write_table(fit.posterior().reset_index(allow_duplicates=True), posterior)
     if as_json and hasattr(fit, "movers"):
         more |= {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
     show_with_answers(fit, questions, as_json, **more)
@@ -104,7 +109,8 @@ def _model(transitions: str | None, formula: Any, form: dict[str, Any]) -> Any:
             if "frailty" in form
             else f"{'continuous' if continuous else 'discrete'} time"
         )
-        raise click.UsageError(f"--{clash[0].replace('_', '-')} does not apply to {kind}.")
+        name = {"stayers": "stayer_formula"}.get(clash[0], clash[0])
+        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind}.")
     if not continuous:
         return sj.MoverStayer(formula, transitions=transitions, **form)
     form["exact_entry"] = options.comma_list(None, None, form.get("exact_entry"))

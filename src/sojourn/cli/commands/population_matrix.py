@@ -12,11 +12,22 @@ from sojourn.cli.output import show
 @click.argument("file", type=options.FILE)
 @click.option("--fit", "saved", type=options.FILE, help="A fit from move-counts --save.")
 @click.option("--family", help="Or a count family, with each of its parameters in --param.")
-@click.option("--param", multiple=True, metavar="KEY=VALUE", callback=options.assignments)
+@click.option(
+    "--param",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=options.assignments,
+    help="For --family.",
+)
 @click.option("--observed", type=float, metavar="TIME", help="FILE is P(TIME): recover M from it.")
 @click.option("--nearest", is_flag=True, help="If no M gives it, take the likeliest valid one.")
 @click.option(
-    "--times", default="1", callback=options.number_list, help="Horizons, as in '1,5,10'."
+    "--times",
+    multiple=True,
+    default=["1"],
+    metavar="TIMES",
+    callback=options.number_list,
+    help="Horizons, as in '1,5,10'.",
 )
 @options.file_format
 @options.as_json

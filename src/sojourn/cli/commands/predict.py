@@ -6,7 +6,7 @@ import click
 import sojourn as sj
 from sojourn.cli import cluster, options
 from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import check_output, show
+from sojourn.cli.output import show, write_table
 from sojourn.cli.refitting import as_fitted, refitted
 
 _QUANTITIES = ["occupancy", "time-in-state", "expected-visits", "passage-probability"]
@@ -59,7 +59,7 @@ def _numbers(name: str, help: str) -> tuple[str, Any]:
 @options.panel
 @options.refitting
 @options.seed
-@click.option("--output", type=options.OUTPUT, help="Write the table to this CSV file.")
+@options.csv_output
 @click.option(
     "--plot",
     type=options.OUTPUT,
@@ -90,15 +90,13 @@ def command(
       sojourn predict fit.json people.csv --start well --times 1,5,10
       sojourn predict fit.json people.csv --start well --times 10 --average \\
         --quantity time-in-state --scenario treated=1 --reference treated=0
-      sojourn predict fit.json --set sex=F --start well --ages 60,70,80
+      sojourn predict fit.json --set treated=1 --start well --ages 60,70,80
       sojourn predict fit.json people.csv --start well --times 5 \\
         --bootstrap 1000 --data visits.csv
     """
     from sojourn.models.states import StateFit
     from sojourn.summary import Summary
 
-    for path in (output, plot):
-        check_output(path)
     fit = sj.load(saved)
     if not isinstance(fit, StateFit):
         raise sj.ModelError(f"{saved} holds a {fit.title}, which is not a model of states.")
@@ -131,11 +129,7 @@ def command(
     if plot:
         save_plot(sj.plot_prediction(table), plot)
     if output:
-        try:
-            table.to_csv(output, index=False)
-        except OSError as error:
-            raise click.FileError(str(output), error.strerror or str(error)) from None
-        click.echo(f"Wrote {len(table):,} rows to {output}.", err=True)
+        write_table(table, output)
     if as_json:
         show(table, True)
     elif not output:

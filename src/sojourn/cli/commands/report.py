@@ -166,5 +166,6 @@ def _fitted(
             f"{error}\nThe file was read as for `sojourn {fitter.name}`. {hint}"
             "For counts of moves, name their column with --count."
         ) from None
+    context.meta["printed"].clear()
     fit, extras = context.meta["shown_fit"]
     return fit, extras

@@ -14,7 +14,7 @@ from sojourn.wording import listed
 
 _ROUNDING = 1e-9
 _PRINTED = 0.03  # how far from 1 a row of rounded shares may sum
-_NEAREST = "Ask for the nearest valid matrix instead (nearest=True, or --nearest)."
+_NEAREST = "Ask for the nearest valid matrix instead, with nearest=True."
 
 
 def observed_matrix(observed: Any) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
