@@ -109,7 +109,7 @@ def test_psi_is_infinite_when_nobody_moves_back(formula, counts):
 
 def test_variance_at_zero():
     panel = pairs([20, 30, 30, 20])
-    with pytest.warns(sj.SojournWarning, match="log_var is estimated at 0"):
+    with pytest.warns(sj.SojournWarning, match=r"exp\(log_var\) is estimated at 0"):
         fit = sj.MarginalLogit(order=0, random_intercept=True).fit(panel)
     assert sj.lr_test(sj.MarginalLogit(order=0).fit(panel), fit).pvalue == 1
 

@@ -86,3 +86,20 @@ def test_a_frailty_is_not_nested_in_a_model_with_more_covariates():
     frailty, markov = sj.RateFrailty("a<->b").fit(panel), sj.MultiState("a<->b", "~ x").fit(panel)
     with pytest.raises(sj.ModelError, match="not nested"):
         sj.lr_test(frailty, markov)
+
+
+@pytest.mark.parametrize("deaths", [False, True])
+def test_models_of_one_panel_can_be_compared_across_families(deaths):
+    frame = waves()
+    dead = deaths & (frame["time"] > 3 + frame["id"] % 9)
+    panel = sj.Panel(frame.assign(state=frame["state"].mask(dead, "dead")))
+    chain, stayers = sj.MarkovChain().fit(panel), sj.MoverStayer().fit(panel)
+    rates = sj.MultiState("a<->b" + ",a->dead,b->dead" * deaths, "~ x").fit(panel)
+    table = sj.compare([chain, sj.TransitionLogit().fit(panel), stayers, rates], folds=3)
+    by_model = table.set_index("model")["cv_loglik"]
+    assert by_model["model 1"] == pytest.approx(by_model["model 2"], abs=1e-3)
+    test, exact = sj.lr_test(chain, stayers), sj.stayers_test(stayers)
+    assert test.statistic == pytest.approx(exact.statistic)
+    assert test.pvalue >= exact.pvalue
+    with pytest.raises(sj.ModelError, match="no special case"):
+        sj.lr_test(chain, rates)

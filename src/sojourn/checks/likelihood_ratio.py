@@ -9,6 +9,7 @@ import numpy as np
 
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.design import INTERCEPT
+from sojourn.data.graph import ARROW
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.estimate import FREE
 from sojourn.models.fit import Fit
@@ -71,7 +72,8 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
         details = {"unadjusted statistic": statistic, "design effect": effect}
         statistic, method, tail = statistic / effect, "Rao-Scott F", partial(_robust_tail, large)
     known = {part.casefold() for part in small.optional_parts}
-    if not (added := [part for part in large.optional_parts if part.casefold() not in known]):
+    added = [part for part in large.optional_parts if part.casefold() not in known]
+    if not (added := [part for part in added if known or ARROW not in part]):  # a chain lists none
         return TestResult(_NAME, statistic, df, tail(statistic, df), method, details)
     # Exact for one parameter on its boundary, and an upper bound for several (Kodde and Palm).
     pvalue = (tail(statistic, df) + (tail(statistic, df - 1) if df > 1 else 0.0)) / 2
@@ -90,6 +92,11 @@ def _maximum(fit: Fit) -> float:
 
 def _require_nested(small: Fit, large: Fit) -> None:
     """Refuse where the smaller fit has a column or a part that the larger lacks."""
+    if small.is_in_discrete_time != large.is_in_discrete_time:
+        raise ModelError(
+            "A model in discrete time is no special case of one in continuous time, nor the "
+            "reverse. Compare by AIC."
+        )
     large.require_contains(small)
     statuses = zip(small.estimate.keys, small.estimate.status, strict=True)
     free = {key for key, status in statuses if status == FREE}

@@ -321,8 +321,8 @@ class Bouts:
 def as_bouts(data: Any) -> Bouts:
     if not isinstance(data, Bouts):
         raise DataError(
-            f"Expected Bouts, not {type(data).__name__}. "
-            "Make them with sj.Bouts(frame, id=..., state=..., start=..., stop=...)."
+            f"Expected Bouts, not {type(data).__name__}. Make them with sj.Bouts(frame, id=..., "
+            "state=..., start=..., stop=...)."
         )
     return data
 

@@ -13,7 +13,8 @@ class Link(NamedTuple):
 
 
 def _expit(x: Any) -> Any:
-    return np.exp(-np.logaddexp(0.0, -x))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
 
 
 LINKS = {

@@ -91,8 +91,10 @@ def _boundary(
         subject = (
             f"the {predictor.quantity} of {predictor.name}" if is_level else f"the ratio for {key}"
         )
-        if is_level:
-            subject = subject + f" ({key})" if key != predictor.name else key
+        if is_level and key != predictor.name:
+            subject += f" ({key})"
+        elif is_level:
+            subject = f"exp({key})" if predictor.link == "identity" else key
         bound = f"95% profile {'lower' if rises else 'upper'} limit {limit:.4g}"
         if not np.isfinite(solution.limits[k].coefficient):
             bound = "the profile likelihood gives no limit"

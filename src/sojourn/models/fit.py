@@ -134,6 +134,10 @@ class Fit:
         """
         return ()
 
+    @property
+    def is_in_discrete_time(self) -> bool:
+        return False
+
     def require_contains(self, smaller: "Fit") -> None:
         """Refuse, for `lr_test`, a smaller fit that this family knows is not nested in it."""
 
@@ -187,8 +191,8 @@ class Fit:
         if lower.higher is not None or upper.higher is not None:
             message = (
                 f"The profile of {self.estimate.keys[key]} rises above the fitted maximum, so "
-                f"there "
-                "are several. Usually a transition has too few events for its terms; simplify it."
+                "there are several. Usually a transition has too few events for its terms; "
+                "simplify it."
             )
             warnings.warn(message, SojournWarning, stacklevel=3)
         return lower.coefficient, upper.coefficient

@@ -26,7 +26,7 @@ def checksum(*arrays: np.ndarray, previous: int = 0) -> int:
     for array in arrays:
         if array.dtype.kind == "f":  # the last digits may not survive a text file
             with np.errstate(over="ignore"):
-                array = array.astype(np.float32)
+                array = array.astype(np.float32, copy=False)
         previous = zlib.crc32(np.ascontiguousarray(array).data, previous)
     return previous
 
@@ -35,3 +35,14 @@ def canonical(codes: np.ndarray, labels: tuple[str, ...]) -> np.ndarray:
     """Codes that do not depend on the order or case in which a model lists its states."""
     names = [zlib.crc32(name.casefold().encode()) for name in labels]
     return np.array(names, dtype=np.uint32)[codes]
+
+
+def responses(
+    gaps: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    labels: tuple[str, ...],
+    types: np.ndarray,
+) -> int:
+    """The checksum of some intervals between labelled visits, alike for every model of them."""
+    return checksum(gaps, canonical(first, labels), canonical(last, labels), types)

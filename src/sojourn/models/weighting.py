@@ -45,7 +45,7 @@ def read_weighting(
         if weighting.sampling:
             notes.append(
                 f"Sampling weights {kind.column!r}, with sandwich errors and a weighted "
-                f"log-likelihood."
+                "log-likelihood."
             )
             if isinstance(weights, str) and (given == np.round(given)).all():
                 notes[0] += f" If they count identical subjects, use sj.Frequency({kind.column!r})."

@@ -191,7 +191,7 @@ class EvolvingProcess(Process):
                 rest = self.step * np.exp(-rate * wave) / -np.expm1(-rate) if rate else np.inf
                 return _Wave(ended, now.stays + ended * np.where(ended > 0, rest, 0), now.entries)
         raise ModelError(
-            f"The chances change with time or duration, and not everyone is absorbed within "
+            "The chances change with time or duration, and not everyone is absorbed within "
             f"{_MOST_LIFE:,} waves, so there is no answer for all time. Give a finite time."
         )
 

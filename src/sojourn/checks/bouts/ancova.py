@@ -88,7 +88,7 @@ def _rows(
     if (gaps := missing(bouts.table, parsed.columns)).any():
         raise DataError(
             f"A covariate is missing at {bouts.table.where(gaps)}. Fill it in, or remove those "
-            f"records."
+            "records."
         )
     settings = (pd.factorize(bouts.table.column(name))[0] for name in parsed.columns)
     cells = Strata(bouts.record, *settings)
@@ -110,8 +110,8 @@ def _rows(
     if len(cells) <= len(design):
         raise DataError(
             f"{counted(len(cells), 'log rate')} cannot support "
-            f"{counted(len(design), 'coefficient')} "
-            "and an error. Use fewer terms or more individuals."
+            f"{counted(len(design), 'coefficient')} and an error. Use fewer terms or more "
+            "individuals."
         )
     pivots = np.abs(np.diag(np.linalg.qr(design.T, mode="r")))
     if (redundant := pivots <= 1e-9 * np.linalg.norm(design, axis=1)).any():

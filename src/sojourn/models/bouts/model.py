@@ -194,7 +194,7 @@ def _assumptions(bouts: Bouts, models: tuple[StateModel, ...]) -> list[str]:
     aging = [c for c, m in zip(left, models, strict=True) if m.family != "exponential" or m.minimum]
     if first := int((~bouts.follows & (bouts.age == 0) & np.isin(bouts.codes, aging)).sum()):
         notes.append(
-            f"The first bout of a record, or after a gap, is taken to begin there "
+            "The first bout of a record, or after a gap, is taken to begin there "
             f"({counted(first, 'bout')}). If it began earlier, fit to bouts.without_first()."
         )
     return notes

@@ -14,7 +14,7 @@ from sojourn.data.table import Table
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.weights import Frequency
-from sojourn.models.sample import Sample, canonical, checksum
+from sojourn.models.sample import Sample, responses
 from sojourn.models.weighting import read_weights
 from sojourn.wording import counted
 
@@ -168,9 +168,14 @@ class Moves:
         if idle := self.panel.n_subjects - n_subjects:
             verb = "adds" if idle == 1 else "add"
             notes += (f"{counted(idle, 'subject')} with no usable transition {verb} nothing.",)
-        responses = checksum(self.ends, canonical(self.lagged(0), self.states))
+        first, last = self.lagged(1), self.lagged(0)
+        is_left = np.bincount(first[first != last], minlength=len(self.states)) > 0
+        if not is_left.all():  # other models leave out the repeats of an absorbing state
+            first, last = first[is_left[first]], last[is_left[first]]
+        gaps, types = np.full(len(first), self.waves.step, np.float32), np.zeros(len(first), bool)
+        explained = responses(gaps, first, last, self.states, types)
         return Sample(
-            n_subjects, len(self.ends), "transitions", responses, self.notes + notes, self.dropped
+            n_subjects, len(self.ends), "transitions", explained, self.notes + notes, self.dropped
         )
 
 

@@ -36,6 +36,10 @@ class WaveFit(StateFit):
     def is_stepwise(self) -> bool:
         return True
 
+    @property
+    def is_in_discrete_time(self) -> bool:
+        return True
+
     def aligned(self, panel: Panel) -> Panel:
         return on_clock(panel, self.time_unit, self.timing.origin)
 

@@ -55,10 +55,15 @@ class MixtureFit(StateFit):
     def class_equations(self) -> tuple[Equation, ...]:
         return self.equations[len(self.motion.transitions) :]
 
+    @property
+    def is_in_discrete_time(self) -> bool:
+        return isinstance(self.motion, Stepwise)
+
     def require_contains(self, smaller: Fit) -> None:
-        if isinstance(smaller, MixtureFit) and (
-            type(smaller.motion) is not type(self.motion)
-            or (smaller.class_equations and smaller.title != self.title)
+        if (
+            isinstance(smaller, MixtureFit)
+            and smaller.class_equations
+            and smaller.title != self.title
         ):
             raise ModelError(
                 f"A {smaller.title} is no special case of a {self.title}. Compare by AIC."

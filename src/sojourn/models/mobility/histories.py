@@ -11,8 +11,8 @@ from sojourn.data.panel import Panel
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError
 from sojourn.models.mobility.motion import Motion, Spans
-from sojourn.models.multistate.visits import responses, usable_intervals
-from sojourn.models.sample import Sample
+from sojourn.models.multistate.visits import usable_intervals
+from sojourn.models.sample import Sample, responses
 from sojourn.wording import counted, listed
 
 _LONGEST_GAP = 10_000  # steps; the cost of an interval grows with its length

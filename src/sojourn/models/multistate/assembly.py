@@ -71,9 +71,9 @@ class Assembly:
         if len(visits):
             hidden = self.records.model.hidden is not None
             raise DataError(
-                f"The model cannot give what is recorded at "
+                "The model cannot give what is recorded at "
                 f"{self.records.panel.table.where(visits)}, given the subject's earlier rows. "
-                f"Correct the row, or allow another "
+                "Correct the row, or allow another "
                 f"transition{', error or initial state' * hidden}."
             )
 

@@ -1,6 +1,5 @@
 """A fitted continuous-time multi-state model."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.columns import DAYS_IN
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
+from sojourn.data.waves import on_clock
 from sojourn.models.equations import Covariates
 from sojourn.models.multistate.space import Space
 from sojourn.models.states import UNKNOWN, StateFit
@@ -73,22 +72,7 @@ class MultiStateFit(StateFit):
         return self.lag
 
     def aligned(self, panel: Panel) -> Panel:
-        """The panel on the fitted clock. Each counts its dates from its own earliest one."""
-        if not (self.time_unit and panel.time_unit):
-            return panel
-        origin, days = panel.origin, 0.0
-        if self.time_origin is not None and panel.origin is not None:
-            origin = pd.Timestamp(self.time_origin)
-            if (origin.tz is None) != (panel.origin.tz is None):
-                origin = origin.tz_localize(panel.origin.tz)
-            days = (panel.origin - origin) / pd.Timedelta(days=1)
-        if not days and self.time_unit == panel.time_unit:
-            return panel
-        moved = copy.copy(panel)
-        moved.times = (panel.times * DAYS_IN[panel.time_unit] + days) / DAYS_IN[self.time_unit]
-        moved.table = panel.table.with_columns({panel.time: moved.times})
-        moved.time_unit, moved.origin = self.time_unit, origin
-        return moved
+        return on_clock(panel, self.time_unit, self.time_origin)
 
     def seen_states(self, panel: Panel) -> np.ndarray:
         codes = panel.codes_in((*self.states, *self.model.censored))[0]

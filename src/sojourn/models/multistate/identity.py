@@ -41,10 +41,9 @@ def _collapsed(fit: Any) -> Iterator[Problem]:
         for key in (key for key, width in widths.items() if width < 1e-3 * max(widths.values())):
             message = (
                 f"A state has shrunk onto one value of {column!r} ({key} is "
-                f"{fit.params[key]:.3g}), "
-                "where the likelihood has no maximum. Look for a value that repeats, such as a "
-                "detection limit or a code. Give it a constant state, or share the spread with "
-                "equal=."
+                f"{fit.params[key]:.3g}), where the likelihood has no maximum. Look for a value "
+                "that repeats, such as a detection limit or a code. Give it a constant state, or "
+                "share the spread with equal=."
             )
             yield Problem("degenerate", (key,), message)
 
@@ -57,9 +56,8 @@ def _switched(fit: Any) -> Iterator[Problem]:
         message = (
             f"The hidden state {state!r} is read as {other!r} more often than as itself "
             f"({matrix[true].max():.0%} against {matrix[true, true]:.0%}), so it may no longer "
-            f"mean "
-            "what its label says. Mark rows of known state, allow fewer errors, or fix the error "
-            "rates from a validation study with fixed=."
+            "mean what its label says. Mark rows of known state, allow fewer errors, or fix the "
+            "error rates from a validation study with fixed=."
         )
         yield Problem("label_switching", keys, message)
 

@@ -17,8 +17,7 @@ from sojourn.models.multistate.likelihood import aliasing
 from sojourn.models.multistate.records import Records, read_records
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.starts import Starts
-from sojourn.models.multistate.visits import responses
-from sojourn.models.sample import Sample, checksum
+from sojourn.models.sample import Sample, checksum, responses
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState

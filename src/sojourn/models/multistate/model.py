@@ -18,10 +18,9 @@ from sojourn.models.multistate.visits import (
     observation_types,
     pairs_seen,
     refuse_inexact,
-    responses,
     usable_intervals,
 )
-from sojourn.models.sample import Sample
+from sojourn.models.sample import Sample, responses
 from sojourn.saving import saved
 from sojourn.wording import listed
 
@@ -106,9 +105,9 @@ class MultiState(Model[MultiStateFit]):
         if transitions is None:
             transitions, states = pairs_seen(panel), panel.states
             notes.append(
-                f"No transitions were given, so the pairs seen at consecutive visits are used: "
+                "No transitions were given, so the pairs seen at consecutive visits are used: "
                 f"{listed(transitions, 40)}. Leave out any that only happens by way of another "
-                f"state."
+                "state."
             )
         else:
             states = states_of(transitions)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError
-from sojourn.models.sample import canonical, checksum
 from sojourn.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -200,10 +199,3 @@ def _refuse_impossible(
         f"A move from {origin!r} to {destination!r} at {place}, which no path of transitions "
         f"allows. Add '{origin}->{destination}' to the model, or correct the row.{others}"
     )
-
-
-def responses(
-    gaps: np.ndarray, first: np.ndarray, last: np.ndarray, labels: tuple[str, ...], types: Any
-) -> int:
-    """The checksum of some intervals between labelled visits."""
-    return checksum(gaps, canonical(first, labels), canonical(last, labels), types)
