@@ -119,9 +119,7 @@ def test_an_accent_far_down_the_file(saved):
     text = "id,state\n" + "1,well\n" * 200_000 + "2,guéri\n"
     assert read_table(saved(text))["state"].iloc[-1] == "guéri"
     windows = saved(text.encode("cp1252"))
-    with pytest.raises(sj.DataError, match="encoding='cp1252'"):
-        read_table(windows)
-    assert read_table(windows, encoding="cp1252")["state"].iloc[-1] == "guéri"
+    assert read_table(windows)["state"].iloc[-1] == "guéri"
 
 
 @pytest.mark.parametrize("shift", range(3))

@@ -26,7 +26,7 @@ from sojourn.errors import DataError
 _DELIMITERS = "\t;|,"  # a comma last, as it may be a decimal mark
 # Among more code pages than these, a short file with few accents is often misread.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_HEAD = 1 << 20  # bytes in which the header and the encoding are looked for
+_HEAD = 1 << 20  # bytes in which the header is looked for, and which settle the encoding
 _BLOCK = 1 << 17  # bytes scanned at a time, which stay in the cache
 _ADVICE = "Put quotes around a cell that holds the delimiter, and double any quote inside it."
 
@@ -48,7 +48,8 @@ def read_delimited(path: Path, request: Request) -> Grid:
     data = _mapped(path)
     if packed := path.suffix.lower() == ".gz":
         data = gzip.decompress(data)
-    encoding = request.encoding or _encoding(data[: _HEAD + 1])
+    telling = _first_past_ascii(data)
+    encoding = request.encoding or _encoding(telling or data[:_HEAD])
     if recoded := encoding not in ("ascii", "utf-8"):
         data = str(data, encoding).removeprefix("\ufeff").encode()
     layout = _layout(data, request)
@@ -58,7 +59,6 @@ def read_delimited(path: Path, request: Request) -> Grid:
     signs = [sign for sign in '"\t\0' if sign != layout.delimiter]
     bare = not layout.padded and all(data.find(sign.encode()) < 0 for sign in signs)
     bare &= request.missing <= numerals.MISSING
-    is_ascii = np.frombuffer(data, dtype=np.uint8).max(initial=0) < 128
     skipped = len(layout.lines)
     source: Path | bytes = path  # which pandas reads fastest, with no copy in memory
     if packed or recoded or skipped > 1 or not layout.lines[0].endswith("\n"):
@@ -80,7 +80,7 @@ def read_delimited(path: Path, request: Request) -> Grid:
         text += changed
         columns = _parsed(source, layout, request, text)
     cells = [
-        _words(column, request.keeps_text(names[i]), bare, is_ascii, layout.decimal)
+        _words(column, request.keeps_text(names[i]), bare, not telling, layout.decimal)
         if i in text or _is_text(column)
         else column.array
         for i, column in enumerate(columns)
@@ -104,6 +104,13 @@ def _mapped(path: Path) -> Any:
     with path.open("rb") as file:
         is_large = path.stat().st_size > _HEAD
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+
+
+def _first_past_ascii(data: bytes) -> bytes:
+    """The first stretch that is not plain ASCII, if there is one."""
+    starts = range(0, len(data), _HEAD)
+    at = next((at for at in starts if not data[at : at + _HEAD].isascii()), None)
+    return b"" if at is None else data[at : at + _HEAD + 1]
 
 
 def _encoding(data: bytes) -> str:

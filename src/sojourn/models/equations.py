@@ -95,7 +95,7 @@ class Designs:
     @classmethod
     def of(cls, formulas: Mapping[str, str], table: Table, quantity: str = "rate") -> "Designs":
         """Keys are `name:term`, or just `term` for the name "". Equal formulas share a design."""
-        first_use = {text: name for name, text in reversed(formulas.items())}
+        first_use = {text: name for name, text in reversed([*formulas.items()])}
         wanted = {first_use[text]: text for text in formulas.values()}
         shared = dict(zip(wanted.values(), designer.get()(wanted, table), strict=True))
         equations, predictors = [], []
