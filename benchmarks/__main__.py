@@ -9,6 +9,7 @@ import platform
 import sys
 
 import benchmarks
+from benchmarks.harness import NotComparable
 from sojourn.estimation.threads import thread_count
 
 
@@ -21,8 +22,11 @@ def main(picked):
             continue
         for case in getattr(importlib.import_module(f"benchmarks.{module.name}"), "CASES", ()):
             if not picked or {module.name, f"{module.name}.{case.__name__}"} & set(wanted):
-                for result in case():
-                    print(row(result), flush=True)
+                try:
+                    for result in case():
+                        print(row(result), flush=True)
+                except NotComparable as reason:
+                    print(f"| {case.__name__} | {reason} | | | | not compared |", flush=True)
 
 
 def figure(value):

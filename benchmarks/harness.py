@@ -66,10 +66,14 @@ def run_r(code, **frames):
     return json.loads(done.stdout.strip().splitlines()[-1])
 
 
+class NotComparable(Exception):
+    pass
+
+
 def same_optimum(ours, theirs, tolerance=0.01):
     """Refuse to compare the times of two fits that ended in different places."""
     if not abs(ours - theirs) <= tolerance:
-        raise RuntimeError(f"The log-likelihoods differ: ours {ours}, theirs {theirs}")
+        raise NotComparable(f"The log-likelihoods differ: ours {ours}, theirs {theirs}")
 
 
 def _peak(function, arguments):

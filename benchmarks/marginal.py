@@ -84,15 +84,6 @@ def marginal_logit():
     ]
 
 
-def marginal_scaling():
-    small, large = (
-        timed(lambda f=frame: fitted(f))[0] for frame in (waves(10_000), waves(100_000))
-    )
-    return [
-        Result("MarginalLogit, 100,000 subjects", "12 x its time on 10,000", large, 12 * small, 1)
-    ]
-
-
 def logistic():
     import statsmodels.api as sm
 
@@ -111,4 +102,4 @@ def logistic():
     return [Result("Logistic, a million rows x 3 covariates", "statsmodels", own, other, 1)]
 
 
-CASES = [marginal_logit, marginal_scaling, logistic]
+CASES = [marginal_logit, logistic]

@@ -80,10 +80,13 @@ def exact_deaths():
 
 
 def snapshots():
-    frame, arguments = cohort(2000, exact=False), f"covariates = {FORMULA}, opt.method = 'fisher'"
-    yield against_msm(
-        "The same as snapshots", frame, FORMULA, [], "Fisher scoring", arguments, 1000
-    )
+    """Without the Hessian, msm gives other standard errors: those of the expected information."""
+    frame, fisher = cohort(2000, exact=False), f"covariates = {FORMULA}, opt.method = 'fisher'"
+    for method, arguments, goal in (
+        ("Fisher scoring", fisher, 1000),
+        ("Fisher scoring, no Hessian", f"{fisher}, hessian = FALSE", None),
+    ):
+        yield against_msm("The same as snapshots", frame, FORMULA, [], method, arguments, goal)
 
 
 def cav():
