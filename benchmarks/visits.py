@@ -135,16 +135,14 @@ def scaling():
         yield Result(work, "ten times a tenth of the rows", seconds[0], 10 * seconds[1], 10 / 12)
 
 
-def fit_many(n_intervals):
-    """Fit a frame built in pieces, so that the peak is the fit's and not the simulator's."""
-    pieces, total = [], 0
-    while total < n_intervals:
-        piece = cohort(34_000, seed=2).eval(f"id = id + {34_000 * len(pieces)}")
-        pieces.append(piece.assign(time=piece["time"] * (1 + 1e-6 * len(pieces))))
-        total += len(piece) - 34_000
-    frame = pd.concat(pieces, ignore_index=True)
-    del pieces
-    fit(frame)
+def fit_many(n_intervals, n_subjects=34_000):
+    """Fit copies of one cohort, so that the peak is the fit's and not the simulator's."""
+    piece = cohort(n_subjects)
+    copies = -(-n_intervals // (len(piece) - n_subjects))
+    columns = {name: np.tile(column, (copies, 1)) for name, column in piece.items()}
+    columns["id"] += n_subjects * np.arange(copies)[:, None]
+    columns["time"] *= 1 + 1e-6 * np.arange(copies)[:, None]  # or they would be pooled
+    fit(pd.DataFrame({name: column.ravel() for name, column in columns.items()}, copy=False))
 
 
 def memory():

@@ -108,8 +108,8 @@ def _mapped(path: Path) -> Any:
 
 def _first_past_ascii(data: bytes) -> bytes:
     """The first stretch that is not plain ASCII, if there is one."""
-    starts = range(0, len(data), _HEAD)
-    at = next((at for at in starts if not data[at : at + _HEAD].isascii()), None)
+    whole, starts = np.frombuffer(data, dtype=np.uint8), range(0, len(data), _HEAD)
+    at = next((at for at in starts if whole[at : at + _HEAD].max() > 127), None)
     return b"" if at is None else data[at : at + _HEAD + 1]
 
 
@@ -136,8 +136,10 @@ def _layout(data: bytes, request: Request) -> _Layout:
     views = views or {delimiters[0]: _rows(lines, delimiters[0])}
     delimiter, at = find_header({key: rows for key, (rows, _) in views.items()}, request.columns)
     rows, ends = views[delimiter]
-    decimal = request.decimal or decimal_mark([set(itertools.chain(*rows[at + 1 :]))])
-    decimal = decimal or ("." if delimiter == "," else None)
+    cells = set(itertools.chain(*rows[at + 1 :]))
+    if delimiter == "," and not any("," in cell for cell in cells):
+        cells.clear()  # the mark is then a point, and reading them would show nothing else
+    decimal = request.decimal or decimal_mark([cells]) or ("." if delimiter == "," else None)
     width = max(map(len, rows[at:]))
     padded = data.find(b" ") >= 0 and (data[-1:] == b" " or _occurs(data, delimiter, _padding))
     return _Layout(delimiter, decimal, rows[:at], rows[at], width, padded, lines[: ends[at]])
@@ -172,11 +174,16 @@ def _occurs(data: bytes, delimiter: str, test: Callable[..., np.ndarray]) -> boo
     whole = np.frombuffer(data, dtype=np.uint8)
     parts = (whole[start : start + _BLOCK + 2] for start in range(0, len(whole), _BLOCK))
     # Line ends, spaces, quotes and the plus sign all come before the comma in ASCII.
+    if delimiter == ",":
+        return any(test(part, part <= ord(",")).any() for part in parts)
     return any(test(part, (part < ord(",")) | (part == ord(delimiter))).any() for part in parts)
 
 
 def _leading_zero(part: np.ndarray, edge: np.ndarray, spaced: bool) -> np.ndarray:
-    found = edge[:-2] & (part[1:-1] == ord("0")) & (part[2:] - np.uint8(ord("0")) < 10)
+    digits = part - np.uint8(ord("0"))
+    found = digits[1:-1] == 0
+    found &= edge[:-2]
+    found &= digits[2:] < 10
     # Unless a cell can start after a space, such a zero is inside one, as in a time of day.
     return found & (part[:-2] != ord(" ")) if not spaced and found.any() else found
 

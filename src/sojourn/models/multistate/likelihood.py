@@ -30,28 +30,28 @@ def interval_likelihood(graph: Graph, observed: Observed, designs: Designs) -> L
     layout = Layout(designs.predictors)
     wiring, each_state = Wiring(layout), np.eye(len(graph.incoming_end))
     gaps, first, last = observed.gaps, observed.first, observed.last
+    start = layout.flat_start(np.log(crude_rates(graph, gaps, first, last)))
     covariates = (row for matrix in designs.matrices for row in matrix)
     pooled = pool([gaps, first, last, observed.types, *covariates])
-    examples, kinds = pooled or (np.arange(len(gaps)), None)
+    examples, kinds = pooled or (np.arange(len(gaps), dtype=np.int32), None)
     watched = observed.types[examples] == TRANSITION
     # Fewer rows for more rates, to bound the size of a part's Hessians.
     most = int(np.clip(2**19 // len(graph.source) ** 2, 256, 4096))
-    parts, placed = [], []
-    for closed_form in np.unique(watched) if watched.any() else [False]:
-        members = np.flatnonzero(watched == closed_form)
-        for run in runs(len(members), most):
-            placed.append(members[run][np.argsort(gaps[examples[members[run]]])])
-            rows = examples[placed[-1]]
-            ends = Ends(each_state, first[rows], last[rows], 1.0 * (observed.types[rows] == ENTRY))
-            kernel = partial(_watched if closed_form else _kernel, graph, gaps[rows], ends)
+    order, n_series = np.argsort(watched, kind="stable").astype(np.int32), int((~watched).sum())
+    parts = []
+    for function, members in ((_kernel, order[:n_series]), (_watched, order[n_series:])):
+        for run in runs(len(members), most) if len(members) else ():
+            members[run] = members[run][np.argsort(gaps[examples[members[run]]])]
+            rows = examples[members[run]]
+            ends = Ends(each_state, first[rows], last[rows], observed.types[rows] == ENTRY)
+            kernel = partial(function, graph, gaps[rows], ends)
             parts.append(RowPart(wiring, designs.take(rows), kernel))
-    order = np.concatenate(placed)
     return Likelihood(
         layout,
         parts,
         units=observed.subject[order] if kinds is None else observed.subject,
         records=None if kinds is None else np.argsort(order)[kinds],
-        start=layout.flat_start(np.log(crude_rates(graph, gaps, first, last))),
+        start=start,
         suspect=aliasing(graph, layout, gaps),
     )
 
@@ -59,6 +59,7 @@ def interval_likelihood(graph: Graph, observed: Observed, designs: Designs) -> L
 def _kernel(
     graph: Graph, gaps: np.ndarray, ends: Ends, log_rates: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ends = ends._replace(entered=ends.entered.astype(float))  # kept as flags, which are smaller
     return interval_logliks(graph, exponentiate(log_rates), gaps, ends, order)
 
 

@@ -4,6 +4,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from sojourn.data.graph import as_labels, parse_transitions, states_of
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
@@ -150,7 +152,7 @@ class MultiState(Model[MultiStateFit]):
         types, reread = observation_types(self, panel, begin, end, first != last, exact)
         if self.exact_times or self.observation_type:
             refuse_inexact(panel, states, space.allowed, intervals, types)
-        observed = Observed(panel.subject[begin], gaps, first, last, types)
+        observed = Observed(panel.subject[begin].astype(np.int32), gaps, first, last, types)
         table = panel.table.take(begin)
         designs = Designs.of(formulas, table)
         return Prepared(
