@@ -58,6 +58,7 @@ class Likelihood:
     records: np.ndarray | None = None
     other_starts: Sequence[np.ndarray] = ()  # always tried, as mixtures need
     concave: bool = False  # then there is nothing for a restart to find
+    can_sample: bool = True  # whether every few parts have much the same optimum as all
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
 

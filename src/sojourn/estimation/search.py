@@ -92,7 +92,7 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
 def _sampled(objective: Objective) -> Objective | None:
     """Every few parts of large data. Climbing there first spares most passes over the whole."""
     likelihood = objective.likelihood
-    if len(likelihood.parts) < _SAMPLED_FROM:
+    if len(likelihood.parts) < _SAMPLED_FROM or not likelihood.can_sample:
         return None
     every = slice(None, None, max(8, len(likelihood.parts) // 24))
     parts = replace(likelihood, parts=likelihood.parts[every])

@@ -113,7 +113,8 @@ def mixture_likelihood(
         units = np.concatenate([units, histories.subjects])
         records = np.concatenate([records, (len(order) + of_subject).astype(np.int32)])
         start = np.concatenate([start, terms.start])
-    return Likelihood(layout, parts, units, start, records)
+    # A known mover's record is spread over parts of two kinds.
+    return Likelihood(layout, parts, units, start, records, can_sample=not known.any())
 
 
 def _distinct(
