@@ -9,6 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 import validation
 from validation.harness import run
 
+HEADER = "| Design | Runs | Coverage, % | Size, % | Power or share, % | Bias |\n" + "|---" * 6 + "|"
+
 
 def studies(suite):
     return getattr(importlib.import_module(f"validation.{suite}"), "STUDIES", ())
@@ -24,6 +26,20 @@ def _rows(job):
     return run(studies(suite)[number], replicates)
 
 
+def row(table):
+    """One design's outcomes. A rate that misses its target is in bold."""
+
+    def cell(*measures):
+        own = table[table["measure"].isin(measures)].itertuples()
+        texts = ((f"{x.what} {100 * x.value:.1f}", x.met) for x in own)
+        return "; ".join(text if met else f"**{text}**" for text, met in texts)
+
+    biases = table.loc[table["measure"] == "bias", "value"]
+    bias = f"{max(biases, key=abs):.2f}" if len(biases) else ""
+    cells = cell("coverage"), cell("size"), cell("power", "share"), bias
+    return f"| {' | '.join([table['design'][0], f'{table.n.max():,}', *cells])} |"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*")
@@ -34,15 +50,13 @@ def main():
         (s, i, given.replicates) for s in given.suites or suites() for i in range(len(studies(s)))
     ]
     os.environ["SOJOURN_THREADS"] = "1"
-    print("| Design | Of | Measure | Value | MC error | Replicates |\n|---|---|---|---|---|---|")
-    missed = 0
+    missed, last = 0, None
     with ProcessPoolExecutor(given.processes) as pool:
-        for table in pool.map(_rows, jobs):
-            for row in table.itertuples():
-                value = f"{row.value:.3f}" + ("" if row.met else ", missed")
-                cells = row.design, row.what, row.measure, value, f"{row.error:.3f}", f"{row.n:,}"
-                print(f"| {' | '.join(cells)} |", flush=True)
-                missed += not row.met
+        for (suite, *_), table in zip(jobs, pool.map(_rows, jobs), strict=True):
+            if suite != last:
+                print(f"\n### `{suite}`\n\n{HEADER}")
+            print(row(table), flush=True)
+            missed, last = missed + (~table["met"]).sum(), suite
     raise SystemExit(bool(missed))
 
 
