@@ -193,10 +193,10 @@ def test_a_rate_of_zero_still_has_an_upper_limit():
     )
 
 
-def test_age_at_entry_is_not_taken_for_age_in_silence(cohort_fit, tmp_path):
+def test_age_at_entry_is_not_taken_for_age(cohort_fit, tmp_path):
     cohort_fit.save(tmp_path / "fit.json")
     for fit in (cohort_fit, sj.load(tmp_path / "fit.json")):
-        with pytest.warns(sj.SojournWarning, match="age at entry"):
+        with pytest.raises(sj.ModelError, match="age at entry"):
             fit.life_expectancy(70, start="ill", newdata=WOMAN, max_age=72)
 
 

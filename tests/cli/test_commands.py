@@ -55,6 +55,7 @@ def simulated_files():
     lives = [[0.7, 0.2, 0.1], [0.2, 0.6, 0.2], [0, 0, 1]]
     visits = panel(lives, ["well", "ill", "dead"], np.zeros(n, int))
     visits = visits[~(visits.duplicated(["id", "state"]) & (visits["state"] == "dead"))]
+    visits = visits.eval("age = age + time")
     stages = panel([[0.7, 0.25, 0.05], [0, 0.7, 0.3], [0, 0, 1]], [1, 2, 3], np.zeros(n, int))
     waves = panel([[0.7, 0.3], [0.4, 0.6]], [0, 1], rng.integers(2, size=n))
     stuck = waves.groupby("id")["state"].transform("first").where(waves["id"] % 3 == 0)

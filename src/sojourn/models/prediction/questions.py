@@ -1,6 +1,5 @@
 """The questions that a fit answers: predictions, contrasts and life expectancy."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.graph import as_labels, state_index
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
 from sojourn.models.prediction.courses import MOST_PIECES, covariate, with_values
 from sojourn.models.prediction.people import People
@@ -95,12 +94,12 @@ def life_expectancy(
     options.setdefault("totals", {state: [state] for state in living} | {total: living})
     options["interval"] = _as_interval(fit, options.get("interval", "delta"))
     table, results = fit.new_rows(newdata), []
-    if age is not None and covariate(age, fit) in {*fit.steady_columns} - {*fit.advancing_columns}:
-        message = (
+    at_entry = {*fit.steady_columns} - {*fit.advancing_columns}
+    if age is not None and covariate(age, fit) in at_entry and fit.n_obs > fit.n_subjects:
+        raise ModelError(
             f"{age!r} never changes within a subject, so it is the age at entry, but life "
             "expectancy needs the age at each visit. Add the time since entry, and fit again."
         )
-        warnings.warn(message, SojournWarning, stacklevel=3)
     for value in ages.tolist():
         if age is None:
             own = {"newdata": table, "start_time": value / per_time}
