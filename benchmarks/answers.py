@@ -69,7 +69,7 @@ def averaged_occupancy():
         for name, times in grids.items()
     ]
     peak = peak_megabytes(_fit_and_predict)
-    return [*results, Result(f"{work} times: the whole process", "limit", peak, 500, 1, "MB")]
+    return [*results, Result(f"{work} times: the whole process", "the limit", peak, 500, 1, "MB")]
 
 
 def simulation():

@@ -33,7 +33,7 @@ def procedure():
     return [
         Result(
             f"check_bouts, 10,000 bouts: {name}",
-            "limit",
+            "the limit",
             timed(partial(check, rows[:10_000]), 3)[0],
             3.0,
             1,
@@ -46,8 +46,8 @@ def large_procedure():
     rows = frame(500, 200, law="falling")
     work = "check_bouts, 100,000 Weibull bouts"
     return [
-        Result(work, "limit", timed(lambda: check(rows), 1)[0], 30.0, 1),
-        Result(work, "limit", peak_megabytes(check, rows), 500, 1, "MB"),
+        Result(work, "the limit", timed(lambda: check(rows), 1)[0], 30.0, 1),
+        Result(f"{work}: peak memory", "the limit", peak_megabytes(check, rows), 500, 1, "MB"),
     ]
 
 

@@ -67,7 +67,16 @@ def _fit_both():
 
 
 def memory():
-    return [Result(f"Weibull and Cox: {SIZE}", "limit", peak_megabytes(_fit_both), 500, 1, "MB")]
+    return [
+        Result(
+            f"Weibull and Cox: {SIZE}: peak memory",
+            "the limit",
+            peak_megabytes(_fit_both),
+            500,
+            1,
+            "MB",
+        )
+    ]
 
 
 CASES = [weibull, cox, memory]

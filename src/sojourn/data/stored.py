@@ -44,13 +44,13 @@ _DATE_FORMATS: list[tuple[tuple[str, ...], str, Any, int, str]] = [
 
 
 @contextmanager
-def _library(name: str, extra: str | None = None) -> Iterator[Any]:
+def _library(name: str) -> Iterator[Any]:
     """A library that reads a format, with its failures put in plain words."""
     try:
         module = importlib.import_module(name)
     except ImportError:
-        package = f"sojourn[{extra}]" if extra else name
-        raise DataError(f"This format needs a library: pip install '{package}'.") from None
+        package = name.partition(".")[0]
+        raise DataError(f"This format needs a library: pip install {package}") from None
     try:
         yield module
     except (SojournError, MemoryError):
@@ -138,7 +138,7 @@ def _written(cell: Any) -> str:
 
 
 def read_parquet(path: Path, request: Request) -> Grid:
-    with _library("pyarrow.parquet", "parquet") as parquet:
+    with _library("pyarrow.parquet") as parquet:
         table = parquet.read_table(path.resolve())
         frame = table.to_pandas(
             ignore_metadata=True, integer_object_nulls=True, date_as_object=False
@@ -147,7 +147,7 @@ def read_parquet(path: Path, request: Request) -> Grid:
 
 
 def read_statistical(path: Path, request: Request) -> Grid:
-    with _library("pyreadstat", "stats-files") as readstat:
+    with _library("pyreadstat") as readstat:
         reader = getattr(readstat, STATISTICAL[path.suffix.lower()])
         options = {"encoding": request.encoding} if request.encoding else {}
         frame, about = reader(str(path), **options)
