@@ -3,6 +3,7 @@
 STATES = 200
 RATES = 400  # transitions of a continuous-time model; the kernel's cost grows as their square
 PARAMETERS = 5_000
+DESIGN_CELLS = 800_000_000  # rows times columns; a fit holds two or three copies, of 8 bytes each
 FACTOR_LEVELS = 1_000
 FORMULA_CHARACTERS = 20_000
 FORMULA_TERMS = 2_000

@@ -128,6 +128,11 @@ class Encoder:
                 values[index] == i for i in range(variable.skipped(reduced), len(variable.levels))
             ]
 
+        if self.width * n_rows > limits.DESIGN_CELLS:
+            raise DataError(
+                f"The formula makes {self.width:,} columns for {n_rows:,} rows; the limit in "
+                f"memory is {limits.DESIGN_CELLS:,} cells. Merge levels, or fit a PartitionedPanel."
+            )
         design = np.empty((self.width, n_rows))
         rows = iter(design)
         for product in itertools.chain(*self.products):
