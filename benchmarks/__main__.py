@@ -6,15 +6,18 @@ A suite is a module of this package with `CASES`: functions that each yield `Res
 import importlib
 import pkgutil
 import platform
+import re
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import benchmarks
-from benchmarks.harness import NotComparable
+from benchmarks.harness import NotComparable, run_r
 from sojourn.estimation.threads import thread_count
 
 
 def main(picked):
-    print(f"Python {platform.python_version()}, {platform.machine()}, {thread_count()} threads\n")
+    print(setting(), end="\n\n")
     print("| Work | Against | sojourn | Theirs | Ratio | Goal |\n|---|---|---|---|---|---|")
     for module in pkgutil.iter_modules(benchmarks.__path__):
         wanted = [name for name in picked if name.partition(".")[0] == module.name]
@@ -27,6 +30,21 @@ def main(picked):
                         print(row(result), flush=True)
                 except NotComparable as reason:
                     print(f"| {case.__name__} | {reason} | | | | not compared |", flush=True)
+
+
+def setting():
+    """The hardware, and the versions of our libraries and of the peers."""
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    libraries = ("numpy", "pandas", "numba", "scikit-learn", "statsmodels")
+    in_r = run_r("""names <- c("base", "msm", "survival", "geepack")
+    versions <- sapply(names, packageDescription, fields = "Version")
+    report(versions = paste(sub("base", "R", names), versions))""")
+    return (
+        f"{processor[1] if processor else platform.machine()}, {thread_count()} threads. Python "
+        f"{platform.python_version()}, "
+        f"{', '.join(f'{name} {version(name)}' for name in libraries)}; "
+        f"{', '.join(in_r['versions'])}."
+    )
 
 
 def figure(value):

@@ -4,9 +4,11 @@ import re
 import warnings
 from pathlib import Path
 
+import click
 import pytest
 
 import sojourn as sj
+from sojourn.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,3 +38,17 @@ def test_the_api_page_lists_the_public_names():
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
     in_prose = {"DataError", "ModelError", "SojournError", "SojournWarning", "TestResult"}
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) | in_prose == set(sj.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_flags_exist(page):
+    context, text = click.Context(main), page.read_text().replace("\\\n", "")
+    flags = {
+        name: {flag for option in main.get_command(context, name).params for flag in option.opts}
+        for name in main.list_commands(context)
+    }
+    flags["report"] = everywhere = set().union({"--help"}, *flags.values())
+    for name, rest in re.findall(r"^sojourn ([a-z-]+)(.*)", text, re.MULTILINE):
+        assert set(re.findall(r" (--[a-z-]+)", rest)) <= flags[name]
+    if page.name not in ("validation.md", "speed.md"):  # which have programs of their own
+        assert set(re.findall(r"`(--[a-z-]+)", text)) <= everywhere
