@@ -130,5 +130,5 @@ def test_a_file_that_is_not_what_it_says(tmp_path, ending):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     (tmp_path / "a.sav").touch()
-    with pytest.raises(sj.DataError, match=r"sojourn\[stats-files\]"):
+    with pytest.raises(sj.DataError, match="pip install pyreadstat"):
         read_table(tmp_path / "a.sav")

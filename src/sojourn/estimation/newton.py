@@ -7,8 +7,7 @@ import numpy as np
 from sojourn.estimation.objective import Objective, Point
 
 TOLERANCE = 1e-9  # on the Newton decrement: the last step is 3e-5 standard errors
-_DRIFT = (1e-7, 3e-4)  # allowed in the information, for small and for large data
-_LARGE = 5000  # records; with fewer, one more pass costs little
+_DRIFT = 2e-7  # a step that changes the standard errors less than this need not be evaluated
 _WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
 _RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
@@ -40,7 +39,6 @@ def newton(
     """Climb from `start`, moving only along the orthonormal columns of `within` if given."""
     point = objective.point(start)
     radius, concave, extra, polished = _RADIUS[0], True, 0, tolerance > TOLERANCE
-    allowed_drift = _DRIFT[objective.likelihood.bounds[-1] >= _LARGE]
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:
             break
@@ -52,9 +50,7 @@ def newton(
         gain = float(slope @ step)
         weak = np.abs(curvature) < _WEAK
         concave &= iteration == 0 or not (curvature < -_WEAK).any()
-        is_settled = (
-            gain < 1e-3 and (curvature >= _WEAK).all() and _drift(curvature, step) < allowed_drift
-        )
+        is_settled = gain < 1e-3 and (curvature >= _WEAK).all() and _drift(curvature, step) < _DRIFT
         if gain < tolerance or is_settled:
             rising = curvature < -100 * floor
             saddle = curvature < -_WEAK
@@ -92,12 +88,10 @@ def newton(
 
 
 def _drift(curvature: np.ndarray, step: np.ndarray) -> float:
-    """A rough bound on the share by which the information changes over a step."""
-    return (
-        float(np.linalg.norm(step) * np.sqrt(curvature.max() / curvature.min()))
-        if len(step)
-        else 0.0
-    )
+    """A generous bound on how far a step changes the standard errors of the predictors."""
+    if not len(step):
+        return 0.0
+    return float(np.linalg.norm(step) * np.sqrt(curvature.max()) / curvature.min())
 
 
 def eigen(
