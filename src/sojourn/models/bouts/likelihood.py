@@ -78,7 +78,7 @@ def bout_likelihood(
         examples, kinds = pooled or (np.arange(len(block.rows)),) * 2
         # Fewer rows for more predictors, to bound the size of a part's Hessians.
         for run in runs(
-            len(examples), int(np.clip(2**19 // len(block.predictors) ** 2, 64, 12288))
+            len(examples), int(np.clip(2**19 // len(block.predictors) ** 2, 64, 24576))
         ):
             chosen = [matrix.take(examples[run], axis=1) for matrix in own]
             parts.append(RowPart(wiring, chosen, block.kernel(examples[run])))
@@ -92,6 +92,7 @@ def bout_likelihood(
         layout.flat_start([level for block in blocks for level in block.start]),
         None if count == len(units) else np.concatenate(records),
         concave=True,  # in some other parameters, so that there is no second maximum to look for
+        can_sample=len(parts) >= 16 * len(blocks),  # or a sample would miss some exits
     )
 
 
