@@ -64,7 +64,7 @@ def outcome(seed):
     model, frame = random_problem(seed)
     with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
         fit = model.fit(sj.Panel(frame))
-    fit.summary()
+        fit.summary()
     solution, rng = fit.source.solution, np.random.default_rng(seed)
     objective, layout = solution.objective, solution.objective.likelihood.layout
     best = anything = fit.loglik
