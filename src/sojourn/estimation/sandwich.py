@@ -31,7 +31,7 @@ def sandwich(solution: Solution) -> Sandwich:
         layout.predictors, layout.key_spans, solution.events, strict=True
     ):
         if events < _FEW_EVENTS:
-            wider, least = no_narrower(root, model_root, keys)
+            wider, least = _no_narrower(root, model_root, keys)
             if least < _COLLAPSED:
                 root = wider
                 floored.append(predictor.name)
@@ -47,9 +47,7 @@ def sandwich(solution: Solution) -> Sandwich:
     return Sandwich(root, excess, n_clusters, max(n_clusters - widest, 1), tuple(notes))
 
 
-def no_narrower(
-    root: np.ndarray, model_root: np.ndarray, keys: np.ndarray | slice
-) -> tuple[np.ndarray, float]:
+def _no_narrower(root: np.ndarray, model_root: np.ndarray, keys: slice) -> tuple[np.ndarray, float]:
     """A root of a covariance that is at least the model's for every combination of some keys.
 
     Also the smallest ratio of the two variances that there was.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_probability
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.risk.confounding import DESCRIPTIVE, NOT_COLLAPSIBLE
 from sojourn.checks.risk.deviance import rows_of
@@ -77,8 +78,7 @@ def mantel_haenszel(
     >>> float(result.estimates.loc[("odds ratio", "Mantel-Haenszel"), "estimate"])
     4.0
     """
-    if not 0 < level < 1:
-        raise ModelError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
+    check_probability("level", level)
     z, notes = NormalDist().inv_cdf(0.5 + level / 2), [DESCRIPTIVE, NOT_COLLAPSIBLE]
     if outcome is None and exposure is None:
         if weights is not None:

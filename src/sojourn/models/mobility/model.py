@@ -25,12 +25,11 @@ from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
 from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
 from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
 from sojourn.models.model import Model, Prepared
-from sojourn.models.multistate.visits import pairs_seen
+from sojourn.models.multistate.visits import GUESSED, guess_note, pairs_seen
 from sojourn.saving import saved
-from sojourn.wording import choices, listed, quoted
+from sojourn.wording import choices, quoted
 
 Result = TypeVar("Result", bound=MixtureFit)
-_GUESSED = "No transitions were given"
 MOST_STICKY_STATES = 8  # the generalised model has 2 to this power classes
 
 
@@ -96,7 +95,7 @@ class _Mixture(Model[Result]):
             table,
             histories.owner,
             partial(result, states=motion.states, motion=motion, time_unit=panel.time_unit),
-            warnings=tuple(note for note in notes if note.startswith(_GUESSED)),
+            warnings=tuple(note for note in notes if note.startswith(GUESSED)),
         )
 
 
@@ -215,11 +214,7 @@ class _InContinuousTime(_Mixture[Result]):
         transitions = self.transitions or pairs_seen(panel)
         states = states_of(transitions) if self.transitions else panel.states
         if not self.transitions:
-            notes.append(
-                f"{_GUESSED}, so the pairs seen at consecutive visits are used: "
-                f"{listed(transitions, 40)}. Leave out any that only happens by way of another "
-                "state."
-            )
+            notes.append(guess_note(transitions))
         exact = [state_index(state, states) for state in self.exact_entry]
         if unreached := [states[s] for s in exact if s not in edges(transitions, states)[1]]:
             raise ModelError(f"{unreached[0]!r} is in exact_entry, but no transition leads to it.")

@@ -17,6 +17,7 @@ from sojourn.models.multistate.fit import MultiStateFit, described
 from sojourn.models.multistate.likelihood import Observed, interval_likelihood
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.visits import (
+    guess_note,
     observation_types,
     pairs_seen,
     refuse_inexact,
@@ -24,7 +25,6 @@ from sojourn.models.multistate.visits import (
 )
 from sojourn.models.sample import Sample, responses
 from sojourn.saving import saved
-from sojourn.wording import listed
 
 
 @saved
@@ -106,11 +106,7 @@ class MultiState(Model[MultiStateFit]):
         transitions, notes = self.transitions, []
         if transitions is None:
             transitions, states = pairs_seen(panel), panel.states
-            notes.append(
-                "No transitions were given, so the pairs seen at consecutive visits are used: "
-                f"{listed(transitions, 40)}. Leave out any that only happens by way of another "
-                "state."
-            )
+            notes.append(guess_note(transitions))
         else:
             states = states_of(transitions)
         space, warnings = self.space(transitions, states), tuple(notes)

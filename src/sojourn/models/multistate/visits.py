@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SNAPSHOT, ENTRY, TRANSITION = 0, 1, 2
 _TYPES = {"1": SNAPSHOT, "2": TRANSITION, "3": ENTRY}
 _TYPES |= {"snapshot": SNAPSHOT, "transition": TRANSITION, "entry": ENTRY}
-REPEATS = "that repeat an absorbing state"
+GUESSED = "No transitions were given"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,14 @@ def pairs_seen(panel: Panel) -> tuple[str, ...]:
     if not len(moves):
         raise DataError("Nobody changes state, so there are no transitions to estimate.")
     return tuple(panel.states[r] + ARROW + panel.states[s] for r, s in moves)
+
+
+def guess_note(transitions: Sequence[str]) -> str:
+    """What the user is told when `pairs_seen` stands in for a list of transitions."""
+    return (
+        f"{GUESSED}, so the pairs seen at consecutive visits are used: {listed(transitions, 40)}. "
+        "Leave out any that only happens by way of another state."
+    )
 
 
 class Selection:
@@ -66,7 +74,7 @@ class Selection:
     def pass_over(self, repeats: np.ndarray) -> list[str]:
         """Rows that repeat an absorbing state have probability 1, so they earn only a note."""
         self.visits = self.visits[~repeats]
-        note = f"Left out {counted(repeats.sum(), 'row')} {REPEATS}."
+        note = f"Left out {counted(repeats.sum(), 'row')} that repeat an absorbing state."
         return [note] * bool(repeats.any())
 
     def require(self, columns: Sequence[str], needed: Callable[[np.ndarray], np.ndarray]) -> None:
