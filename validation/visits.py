@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import expm
+from scipy.linalg import expm, logm
 
 import sojourn as sj
 from validation.harness import Study, interval_outcomes, rejects
@@ -14,7 +14,7 @@ RARE = ILLNESS | {"1->3": 0.01}
 EFFECT = 0.4
 
 
-def yearly_visits(rng, n, rates, effect=EFFECT):
+def yearly_visits(rng, n, rates, effect=EFFECT, affected="1->2"):
     """Drawn from SciPy's `expm`, not our simulator. Drop-out depends on the last state seen."""
     group = np.arange(n) % 2
     steps = []
@@ -22,7 +22,7 @@ def yearly_visits(rng, n, rates, effect=EFFECT):
         q = np.zeros((3, 3))
         for name, rate in rates.items():
             q[int(name[0]) - 1, int(name[-1]) - 1] = rate * np.exp(
-                effect * level * (name == "1->2")
+                effect * level * (name == affected)
             )
         steps.append(expm(q - np.diag(q.sum(axis=1))))
     ids, state, waves = np.arange(n), (rng.random(n) < 0.3).astype(int), []
@@ -45,9 +45,7 @@ def plain(n, rates, rng):
     return {
         **interval_outcomes("log rates", fit, truth),
         **interval_outcomes("log hazard ratio", fit, {"1->2:x": EFFECT}),
-        ("five-year occupancy", "coverage"): (
-            (five.lower <= true_five) & (true_five <= five.upper)
-        ).mean(),
+        ("five-year occupancy", "coverage"): covers(five, true_five),
         ("`lr_test`", "size"): rejects(sj.lr_test(fit, larger)),
         ("`lr_test`, hazard ratio 1.5", "power"): rejects(
             sj.lr_test(sj.MultiState(list(rates)).fit(panel), fit)
@@ -55,14 +53,34 @@ def plain(n, rates, rng):
     }
 
 
-def rare(rng):
+def covers(table, truth):
+    return ((table["lower"] <= truth) & (truth <= table["upper"])).mean()
+
+
+def rare(rate, rng):
     """A move that is rare, and is never seen directly as death may follow an unseen illness."""
-    fit = sj.MultiState(list(RARE)).fit(sj.Panel(yearly_visits(rng, 500, RARE, 0.0)[0]))
-    outcomes = {}
-    for method in ("wald", "profile"):
-        lower, upper = np.exp(fit.confint(method=method, params="1->3:Intercept").iloc[0])
-        outcomes[f"the rare rate, {method} limits", "coverage"] = lower <= RARE["1->3"] <= upper
-    return outcomes
+    rates = ILLNESS | {"1->3": rate}
+    frame, step = yearly_visits(rng, 500, rates, 0.0)
+    fit = sj.MultiState(list(rates)).fit(sj.Panel(frame))
+    wald = np.exp(fit.confint(method="wald", params="1->3:Intercept"))
+    risk = fit.predict("occupancy", times=[0.1], start=1)[2:]
+    return {
+        **interval_outcomes("the rare rate", fit, {"1->3:Intercept": np.log(rate)}),
+        ("early risk of death", "coverage"): covers(risk, expm(0.1 * logm(step))[0, 2]),
+        ("plain Wald limits cover", "share"): covers(wald, rate),
+    }
+
+
+def rare_in_groups(rng):
+    """The same with a covariate on the rare move, which doubles it."""
+    rates = ILLNESS | {"1->3": 0.02}
+    frame, _ = yearly_visits(rng, 500, rates, np.log(2), "1->3")
+    fit = sj.MultiState(list(rates), {"1->3": "~ x"}).fit(sj.Panel(frame))
+    by_group = [covers(fit.rates(x=x)[1:2], 0.02 * 2**x) for x in (0, 1)]
+    return {
+        ("the rare rate in each group", "coverage"): np.mean(by_group),
+        **interval_outcomes("its log hazard ratio", fit, {"1->3:x": np.log(2)}),
+    }
 
 
 def weighted(rng):
@@ -96,7 +114,10 @@ STUDIES = [
     Study("MultiState, 80 subjects, drop-out", partial(plain, 80, ILLNESS), 1000),
     Study("MultiState, 500 subjects, drop-out", partial(plain, 500, ILLNESS), 1000),
     Study("MultiState, 500 subjects, a rare transition", partial(plain, 500, RARE), 1000),
-    Study("MultiState, 500 subjects, a rare transition alone", rare, 1000),
+    Study("MultiState, 500 subjects, a rare transition alone", partial(rare, 0.01), 1000),
+    Study("MultiState, the same at half that rate", partial(rare, 0.005), 1000),
+    Study("MultiState, the same at three times that rate", partial(rare, 0.03), 1000),
+    Study("MultiState, a rare transition with a covariate", rare_in_groups, 1000),
     Study("MultiState, informative sampling weights", weighted, 1000),
     Study("MultiState, 12 clusters", partial(clustered, 12), 1000),
     Study("MultiState, 40 clusters", partial(clustered, 40), 1000),

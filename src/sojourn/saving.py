@@ -19,13 +19,20 @@ import numpy as np
 from sojourn.errors import SojournError
 
 FORMAT = "sojourn-fit"
-VERSION = 1
-# MIGRATIONS[v] rewrites a document of version v as one of version v + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+VERSION = 2
 UNSAVED = {"saved": False}  # metadata for a field that stays in memory
 
 _CLASSES: dict[str, type] = {}
 Class = TypeVar("Class", bound=type)
+
+
+def _with_no_skews(document: dict[str, Any]) -> dict[str, Any]:
+    document["fit"]["fields"]["skews"] = []
+    return document
+
+
+# MIGRATIONS[v] rewrites a document of version v as one of version v + 1.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _with_no_skews}
 
 
 def saved(cls: Class) -> Class:

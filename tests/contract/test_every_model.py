@@ -32,6 +32,8 @@ def assert_same(fit, expected):
     np.testing.assert_allclose(
         fit.table()[["estimate", "se"]], expected.table()[["estimate", "se"]], rtol=2e-4, atol=1e-6
     )
+    free = fit.se.notna()  # a skew is a difference quotient, good to about four digits
+    np.testing.assert_allclose(fit.confint()[free], expected.confint()[free], atol=2e-3)
 
 
 def test_every_model_has_an_example():

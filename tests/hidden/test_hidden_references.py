@@ -98,7 +98,8 @@ def test_derived_quantities(case_id):
         later = process.starting_at(span["from"])
         assert_close(later.transition_matrix(span["to"] - span["from"]), span["value"], tolerance)
     if "mean_sojourn" in values:
-        stays, rates, cells = fit.mean_sojourn(), fit.rates(), (fit.space.source, fit.space.target)
+        wald, cells = fit.with_limits("wald"), (fit.space.source, fit.space.target)  # as msm's
+        stays, rates = wald.mean_sojourn(), wald.rates()
         for column in ("estimate", "se", "lower", "upper"):
             assert_close(stays[column], values["mean_sojourn"][column], tolerance)
         for side in ("lower", "upper"):

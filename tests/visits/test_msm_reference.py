@@ -52,6 +52,7 @@ def test_estimates(case):
 
 def test_derived_quantities(case):
     fit, values, tolerance = case
+    fit = fit.with_limits("wald")  # as msm's are
 
     def check(ours, theirs):
         limits = {"rtol": tolerance["derived_rel"], "atol": tolerance["derived_abs"]}

@@ -1,13 +1,13 @@
 """Intervals for any function of the coefficients.
 
-An interval has two sources. The free coefficients give a spread, by the delta method or from
-replicates. The rest are examined at `Probes`: a coefficient on a boundary has no error, so its
-share is the distance that the function moves within the likelihood region, and a function that
+An interval has two sources. The free coefficients give a spread, by the delta method with any skew,
+or from replicates. The rest are examined at `Probes`: a coefficient on a boundary has no error, so
+its share is the distance that the function moves within the likelihood region, and a function that
 moves along a ridge has no limits at all.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from sojourn.errors import SojournWarning
 from sojourn.estimation.estimate import HIGH, LOW, Estimate
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.region import Region
+from sojourn.estimation.skew import Skew, loadings, skew_of, stretched
 
 STEP = 1e-5  # of a difference quotient, in standard errors
 _EDGES = {"identity": (-np.inf, np.inf), "log": (1e-300, 1e300), "logit": (1e-300, 1 - 1e-15)}
@@ -71,30 +72,43 @@ def delta_interval(
     link: str = "identity",
     level: float = 0.95,
     region: Region | None = None,
+    skews: Sequence[Skew] = (),
 ) -> Interval:
     """The delta method for `function(coefficients)`, on the scale of `link`."""
     probes = Probes.of(estimate, region)
     with np.errstate(all="ignore"):
         values = np.array([function(point) for point in probes.points], dtype=float)
-        variance = np.zeros(values.shape[1:])
-        for direction in estimate.root.T:
-            moved = function(estimate.coefficients + STEP * direction)
-            variance += ((moved - values[0]) / STEP) ** 2
-    return interval_from_variance(estimate, probes.holding(values), variance, link, level)
+        moved = estimate.coefficients + STEP * estimate.root.T
+        slopes = ((function(point) - values[0]) / STEP for point in moved)
+        return interval_from_slopes(estimate, probes.holding(values), slopes, link, level, skews)
 
 
-def interval_from_variance(
-    estimate: Estimate, probed: Probes, variance: np.ndarray, link: str, level: float
+def interval_from_slopes(
+    estimate: Estimate,
+    probed: Probes,
+    slopes: Iterable[np.ndarray],
+    link: str,
+    level: float,
+    skews: Sequence[Skew],
 ) -> Interval:
-    """Limits symmetric on the scale of `link`, from a function's values at the probes."""
-    scale, value = LINKS[link], probed.centre[0]
+    """From a function's values at the probes, and its slope along each column of the root.
+
+    Limits are symmetric on the scale of `link`, unless that is a log or logit with a skew.
+    """
+    scale, value, z = LINKS[link], probed.centre[0], estimate.critical(level)
+    skews = () if link == "identity" else skews
+    rows = loadings(skews, estimate.root.shape[1])
+    variance, along = np.zeros(value.shape), np.zeros((len(rows), *value.shape))
     with np.errstate(all="ignore"):
+        for slope, column in zip(slopes, rows.T, strict=False):
+            variance += slope * slope
+            along += np.multiply.outer(column, slope)
         middle, se = _freed(value, link), np.where(np.isfinite(value), np.sqrt(variance), np.nan)
-        half = np.where(
-            _at_edge(value, link), 0.0, estimate.critical(level) * se / scale.slope(value)
-        )
+        error = np.where(_at_edge(value, link), 0.0, se / scale.slope(value))
+        skew = skew_of(skews, along / scale.slope(value), error) if skews else np.zeros(1)
         limits = []
         for sign, reached in zip((-1, 1), _reach(estimate, probed, link, level), strict=True):
+            half = error * stretched(sign * z, skew)
             distance = np.hypot(half, np.nan_to_num(_freed(reached, link) - middle))
             limit = np.where(distance == 0, value, scale.natural(middle + sign * distance))
             limits.append(np.where(np.isinf(reached), reached, limit))

@@ -12,7 +12,6 @@ from sojourn.saving import saved
 from sojourn.wording import counted, listed, quoted
 
 _FEW_EVENTS = 3.0  # per covariate term
-_SKEWED = 0.45  # an error in a predictor's level past which its likelihood may be lopsided
 _WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
 
 
@@ -158,22 +157,21 @@ def _collinear(solution: Solution) -> Iterator[Problem]:
 
 def cautions(solution: Solution) -> tuple[str, ...]:
     """Notes on predictors that are estimable, but only just."""
-    likelihood, spectrum = solution.objective.likelihood, solution.spectrum
-    layout = likelihood.layout
+    layout, spectrum = solution.objective.likelihood.layout, solution.spectrum
     axes = solution.objective.coordinates.directions @ spectrum.curved / layout.scale[:, None]
     errors = np.sqrt(axes**2 @ (1 / spectrum.curvature))
-    sparse, skewed = [], []
+    sparse, vague = [], []
     for predictor, span, events in zip(
         layout.predictors, layout.spans, solution.events, strict=True
     ):
         if 1e-3 < events < _FEW_EVENTS * (span.stop - span.start - 1):
             sparse.append(predictor.name)
-        if errors[span].max() > _WIDE or (errors[span.start] > _SKEWED and not likelihood.concave):
-            skewed.append(predictor.name)
+        if errors[span].max() > _WIDE:
+            vague.append(predictor.name)
     notes = [
         f"Too few events for the number of terms on {listed(sparse)}: effects there may be "
         "exaggerated. Use fewer terms there, or share effects with equal=.",
-        f"The data say little about {listed(skewed)}, so Wald limits are rough there. "
+        f"The data say little about {listed(vague)}, so the limits are rough there. "
         "confint(method='profile') is more accurate.",
     ]
-    return tuple(note for note, names in zip(notes, (sparse, skewed), strict=True) if names)
+    return tuple(note for note, names in zip(notes, (sparse, vague), strict=True) if names)

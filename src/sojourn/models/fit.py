@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,15 @@ from sojourn.estimation.intervals import delta_interval
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.region import Region
+from sojourn.estimation.skew import Skew, loadings, measure, skew_of, stretched
+from sojourn.estimation.threads import single_threaded_blas
 from sojourn.models.boundaries import region_of
 from sojourn.models.equations import Equation
 from sojourn.models.model import Source
 from sojourn.models.sample import Sample
 from sojourn.saving import UNSAVED, write_document
 from sojourn.summary import Summary
+from sojourn.wording import choices, listed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,9 +43,12 @@ class Fit:
     sample: Sample
     source: Source | None = field(default=None, metadata=UNSAVED)
     region: Region | None = None  # `explored_region`, in a fit that no longer has its data
+    skews: tuple[Skew, ...] = ()  # `measured_skews`, likewise
+    limit_method: str | None = field(default=None, metadata=UNSAVED)  # see `with_limits`
 
     title: ClassVar[str] = "Fitted model"
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
+    limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
     def __repr__(self) -> str:
         trouble = f", problems: {len(self.problems)}" * bool(self.problems)
@@ -53,12 +59,45 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved fit, a pickle holds no rows."""
-        return {**self.__dict__, "source": None, "region": self.explored_region}
+        return {**self.__dict__, **self.found_from_data(), "source": None}
+
+    def found_from_data(self) -> dict[str, Any]:
+        """Fields that are worked out only when needed, and that must outlast the data."""
+        return {"region": self.explored_region, "skews": self.measured_skews}
 
     @cached_property
     def explored_region(self) -> Region | None:
         """What the limits of derived results need to know of a boundary. Found on first use."""
         return self.region if self.source is None else region_of(self)
+
+    @cached_property
+    def measured_skews(self) -> tuple[Skew, ...]:
+        """How lopsided the likelihood is in each predictor. Found on first use."""
+        if self.source is None or not (self.converged and self._may_be_lopsided(self.source)):
+            return self.skews
+        with single_threaded_blas():
+            return measure(self.source.solution, self.estimate.root)
+
+    def _may_be_lopsided(self, source: Source) -> bool:
+        """Where it is concave, every event is seen, and Wald limits hold their level."""
+        return not source.prepared.likelihood.concave
+
+    @property
+    def skews_in_use(self) -> tuple[Skew, ...]:
+        return () if self.limit_method == "wald" else self.measured_skews
+
+    def with_limits(self, method: str) -> Self:
+        """This fit, showing limits by another `method` of `confint`. The choice is not saved.
+
+        "wald" also reaches rates and predictions, which otherwise allow for skew.
+        """
+        return replace(self, limit_method=self._method(method))
+
+    def _method(self, method: str | None) -> str:
+        method = method or self.limit_method or self.limit_methods[0]
+        if method not in self.limit_methods:
+            raise ModelError(f"Unknown method {method!r}. {choices('', self.limit_methods)}")
+        return method
 
     @property
     def _index(self) -> pd.Index:
@@ -150,31 +189,38 @@ class Fit:
         return self.source
 
     def confint(
-        self, level: float = 0.95, *, method: str = "wald", params: Any = None
+        self, level: float = 0.95, *, method: str | None = None, params: Any = None
     ) -> pd.DataFrame:
-        """`lower` and `upper` limits by `"wald"` or `"profile"`, for all keys or those in `params`.
+        """`lower` and `upper` limits, for all keys or those in `params`.
 
-        A parameter on a boundary always gets its one-sided profile limit.
+        `method` is "wald", "profile" or by default "adjusted": Wald's limits, moved towards the
+        profile's where the likelihood of a rate or share is lopsided. A parameter on a boundary
+        always gets its one-sided profile limit.
         """
-        if method not in ("wald", "profile"):
-            raise ModelError(f"method should be 'wald' or 'profile', not {method!r}.")
-        estimate = self.estimate
+        estimate, method = self.estimate, self._method(method)
         names = estimate.keys if params is None else [params] if isinstance(params, str) else params
         chosen = (
             range(len(names))
             if params is None
             else [i for n in names for i in find_keys(n, estimate.keys)]
         )
-        half = estimate.critical(level) * estimate.errors
-        limits = estimate.coefficients[:, None] + half[:, None] * [-1, 1]
+        z, skew = estimate.critical(level), self._key_skews(method)
+        ends = [estimate.coefficients + estimate.errors * stretched(s * z, skew) for s in (-1, 1)]
+        limits = np.column_stack(ends)
         for key in chosen:
             if estimate.status[key] in (LOW, HIGH):
                 limit = self._boundary_limit(key, level)
                 limits[key] = (-np.inf, limit) if estimate.status[key] == LOW else (limit, np.inf)
             elif method == "profile" and estimate.status[key] == FREE:
-                limits[key] = self._profile_limits(key, half[key])
+                limits[key] = self._profile_limits(key, z * estimate.errors[key])
         lower, upper = (estimate.reported(side) for side in limits.T)
         return pd.DataFrame({"lower": lower, "upper": upper}, self._index).iloc[list(chosen)]
+
+    def _key_skews(self, method: str) -> np.ndarray:
+        skews, root = self.measured_skews if method == "adjusted" else (), self.estimate.root
+        with np.errstate(all="ignore"):
+            found = skew_of(skews, loadings(skews, root.shape[1]) @ root.T, self.estimate.errors)
+        return np.where(self._is_effect(), 0.0, found)
 
     def _boundary_limit(self, key: int, level: float) -> float:
         if level == 0.95:
@@ -242,7 +288,9 @@ class Fit:
         level: float = 0.95,
     ) -> pd.DataFrame:
         """A long table of `function(coefficients)`: `labels`, estimate, se, lower and upper."""
-        interval = delta_interval(self.estimate, function, link, level, self.explored_region)
+        interval = delta_interval(
+            self.estimate, function, link, level, self.explored_region, self.skews_in_use
+        )
         return pd.DataFrame({**labels, **{k: v.ravel() for k, v in interval._asdict().items()}})
 
     def summary(self) -> Summary:
@@ -257,7 +305,17 @@ class Fit:
             "converged": self.converged,
         }
         tables = {name: _tidied(table) for name, table in self.summary_tables().items()}
-        return Summary(self.title, facts, tables, [p.message for p in self.problems], self.notes)
+        notes = [*self.notes, *self._notes_on_limits()]
+        return Summary(self.title, facts, tables, [p.message for p in self.problems], notes)
+
+    def _notes_on_limits(self) -> list[str]:
+        if self.limit_method == "profile":
+            return ["The parameters' limits are from the profile likelihood."]
+        lopsided = [skew.name for skew in self.skews_in_use]
+        return [
+            f"The likelihood is lopsided in {listed(lopsided)}, and limits allow for that. "
+            "For plain Wald limits, use with_limits('wald')."
+        ] * bool(lopsided)
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return {
@@ -269,7 +327,7 @@ class Fit:
         """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it."""
         counts = tuple(text.partition(": ")[0].rstrip(".") + "." for text in self.sample.dropped)
         sample = replace(self.sample, dropped=counts)
-        write_document(path, replace(self, sample=sample, region=self.explored_region))
+        write_document(path, replace(self, sample=sample, **self.found_from_data()))
 
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:

@@ -35,6 +35,7 @@ def _is_whole(fit: Fit) -> bool:
         and all(np.shape(vector) == (size,) for vector in vectors)
         and all(matrix.shape[1:] == (size,) for matrix in (*matrices, *explored))
         and (fit.region is None or len(fit.region.extremes) == len(fit.region.direct))
+        and all(len(skew.level) == estimate.root.shape[1] for skew in fit.skews)
         and set(estimate.links) <= set(LINKS)
         and all(set(equation.keys) <= set(estimate.keys) for equation in fit.equations)
         and all(len(equation.keys) == equation.encoder.width for equation in fit.equations)

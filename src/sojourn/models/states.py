@@ -1,9 +1,8 @@
 """Fits of models of states: each becomes a process, and the answers are written once on that."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
@@ -65,8 +64,8 @@ class StateFit(Fit, ABC):
     states: tuple[str, ...]
     steady: tuple[str, ...] = ()  # `steady_columns`, in a saved fit
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Fit.save(replace(self, steady=self.steady_columns), path)
+    def found_from_data(self) -> dict[str, Any]:
+        return super().found_from_data() | {"steady": self.steady_columns}
 
     @property
     def steady_columns(self) -> tuple[str, ...]:

@@ -17,9 +17,7 @@ from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
 from sojourn.models.equations import Covariates
 from sojourn.models.fit import Fit
-from sojourn.wording import choices
 
-_METHODS = ("wilson", "wald", "profile")
 _NIL = 1e-6  # below this, a probability that runs to its boundary has arrived
 
 
@@ -29,6 +27,8 @@ class ShareFit(ChainFit):
 
     shares: Shares
     trials: np.ndarray  # for each group, the binomial sample size if there is one, else NaN
+
+    limit_methods = ("wilson", "wald", "profile")
 
     @property
     def mean_covariates(self) -> Covariates:
@@ -89,16 +89,14 @@ class ShareFit(ChainFit):
         return pd.DataFrame(root @ root.T, self._keys, self._keys)
 
     def confint(
-        self, level: float = 0.95, *, method: str = "wilson", params: Any = None
+        self, level: float = 0.95, *, method: str | None = None, params: Any = None
     ) -> pd.DataFrame:
         """`lower` and `upper` limits by `"wilson"`, `"wald"` or `"profile"`.
 
         Wilson's limits use the sample size that gives the standard error, so they follow weights,
         clusters and constraints. An estimate of 0 or 1 has one-sided limits under every method.
         """
-        if method not in _METHODS:
-            raise ModelError(f"Unknown method {method!r}. {choices(str(method), _METHODS)}")
-        keys, z = self.shares.keys, self.estimate.critical(level)
+        keys, z, method = self.shares.keys, self.estimate.critical(level), self._method(method)
         names = [params] if isinstance(params, str) else params
         chosen = slice(None) if names is None else [i for n in names for i in find_keys(n, keys)]
         p, se = self.params.to_numpy(), self.se.to_numpy()

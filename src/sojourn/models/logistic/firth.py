@@ -1,6 +1,5 @@
 """A logistic regression fitted by Firth's penalised likelihood."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -33,6 +32,7 @@ class FirthFit(LogisticFit):
     profiles: np.ndarray | None = None  # (keys, 3): 95% limits and p-value, kept on saving
 
     title = "Logistic regression with Firth's penalty"
+    limit_methods = ("profile", "wald")
 
     @classmethod
     def of(cls, *, estimate: Estimate, **fields: Any) -> "FirthFit":
@@ -61,12 +61,12 @@ class FirthFit(LogisticFit):
             )
 
     def confint(
-        self, level: float = 0.95, *, method: str = "profile", params: Any = None
+        self, level: float = 0.95, *, method: str | None = None, params: Any = None
     ) -> pd.DataFrame:
         """As for any fit, but by default from the profile of the penalised likelihood."""
-        if method != "profile":
+        if self._method(method) != "profile":
             return super().confint(level, method=method, params=params)
-        wald = super().confint(level, params=params)
+        wald = super().confint(level, method="wald", params=params)
         keys = [find_keys(key, self.estimate.keys)[0] for key in wald.index]
         if level == 0.95 and (params is None or self.source is None):
             limits = self._profiles[keys, :2]
@@ -104,8 +104,8 @@ class FirthFit(LogisticFit):
         keys = range(len(self.estimate.keys))
         return np.array([[*self._limits(key, 0.95), self._pvalue(key)] for key in keys])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "profiles": self._profiles}
+    def _may_be_lopsided(self, source: Source) -> bool:
+        return False
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Fit.save(replace(self, profiles=self._profiles), path)
+    def found_from_data(self) -> dict[str, Any]:
+        return super().found_from_data() | {"profiles": self._profiles}

@@ -15,6 +15,7 @@ from sojourn.models.fit import Fit
 from sojourn.models.mobility.classes import Classes, Frailty, Mixing
 from sojourn.models.mobility.motion import Motion, Stepwise
 from sojourn.models.mobility.posterior import Posterior
+from sojourn.models.model import Source
 from sojourn.models.states import History, StateFit
 from sojourn.processes.mixture import MixtureProcess
 from sojourn.wording import choices
@@ -58,6 +59,10 @@ class MixtureFit(StateFit):
     @property
     def is_in_discrete_time(self) -> bool:
         return isinstance(self.motion, Stepwise)
+
+    def _may_be_lopsided(self, source: Source) -> bool:
+        """Nobody is seen to be a stayer, even where the likelihood has a single peak."""
+        return bool(self.class_equations) or super()._may_be_lopsided(source)
 
     def require_contains(self, smaller: Fit) -> None:
         if (

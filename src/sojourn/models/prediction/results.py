@@ -12,8 +12,9 @@ import pandas as pd
 
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import Estimate
-from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_variance
+from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_slopes
 from sojourn.estimation.resampling import Replicates
+from sojourn.estimation.skew import Skew
 from sojourn.estimation.threads import parallel_map, single_threaded_blas
 from sojourn.models.prediction.blocks import Evaluated
 from sojourn.models.prediction.people import People
@@ -41,6 +42,10 @@ class Request:
     @cached_property
     def probes(self) -> Probes:
         return Probes.of(self.estimate, self.scenarios[0].fit.explored_region)
+
+    @cached_property
+    def skews(self) -> tuple[Skew, ...]:
+        return self.scenarios[0].fit.skews_in_use if self.interval == "delta" else ()
 
     @single_threaded_blas()
     def table(self, measure: Measure, order: np.ndarray) -> pd.DataFrame:
@@ -138,7 +143,6 @@ class Request:
                 link, origin = "identity", np.zeros(1)
                 unit = np.where((size > 0) & np.isfinite(size), size, 1.0)
             values, estimate = (result.values - origin) / unit, self.estimate
-            variance = np.einsum("r...,r...->...", result.slopes, result.slopes) / unit**2
         if link == "logit":
             # Next to a bound other than 0, what remains is rounding error.
             values = np.minimum(np.where(values < 1e-12 * (origin != 0), 0.0, values), 1.0)
@@ -148,8 +152,9 @@ class Request:
                 estimate, self.probes.holding(probed), replicates, link, self.level
             )
         else:
-            found = interval_from_variance(
-                estimate, self.probes.holding(values), variance, link, self.level
+            slopes = (slope / unit for slope in result.slopes)
+            found = interval_from_slopes(
+                estimate, self.probes.holding(values), slopes, link, self.level, self.skews
             )
         numbers = origin + unit * np.array([found.estimate, found.lower, found.upper])
         # Changing scale and back would cost a small difference its last digits.

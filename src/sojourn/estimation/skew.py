@@ -1,0 +1,98 @@
+"""Limits that follow a lopsided likelihood.
+
+Wald limits take the log-likelihood to be quadratic in a log rate. For a rare move that is never
+seen directly it is nearer quadratic in the rate itself, and such limits cover only 90%. With t
+counting standard errors, write it as `-t^2/2 - skew t^3/2`. To that order it is quadratic in
+`(exp(skew t) - 1) / skew`, and Wald limits on that scale are close to the profile's. Unlike the
+profile they cost no refit, and a saved fit can give them for any result and level.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sojourn.estimation.solution import Solution
+from sojourn.saving import saved
+
+_LEAST = 0.1  # a smaller skew costs about a point of coverage at most, and is ignored
+_WIDEST = 24  # directions examined for one predictor, the least certain first
+_STEP = 1e-4  # of a difference quotient, in the predictor
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Skew:
+    """One predictor's. Vectors are combinations of the columns of the covariance's root."""
+
+    name: str
+    level: np.ndarray  # raises the predictor by 1 in every row
+    axes: np.ndarray  # (w, r), orthonormal: the directions in which the predictor is uncertain
+    cubic: np.ndarray  # (w, w, w): the skew along a unit vector v of them is cubic[v, v, v]
+
+    @property
+    def is_consistent(self) -> bool:
+        return self.axes.shape[1:] == self.level.shape and self.cubic.shape == (len(self.axes),) * 3
+
+
+def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
+    """For the predictors that are lopsided in some direction. Each direction costs one pass."""
+    coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
+    spread = layout.to_working @ root / layout.scale[:, None]
+    moves = (coordinates.directions / layout.scale[:, None]).T @ spread
+    found = []
+    for predictor, span in zip(layout.predictors, layout.spans, strict=True):
+        # A skew is at most about the error of the predictor in the row that it moves most.
+        if np.linalg.norm(layout.reach[span, None] * spread[span]) < _LEAST:
+            continue
+        _, errors, axes = np.linalg.svd(spread[span], full_matrices=False)
+        axes = axes[errors > 1e-8][:_WIDEST]
+        if np.linalg.norm(cubic := _cubic(solution, moves @ axes.T)) > _LEAST:
+            rise = np.zeros(layout.size)
+            rise[span] = predictor.basis.mean
+            level = np.linalg.lstsq(spread, rise, 1e-10)[0]
+            # With `equal`, the nearest move shares the rise among several predictors.
+            shares = (spread @ level) ** 2 + 1e-300
+            level *= shares.sum() / shares[span].sum()
+            found.append(Skew(predictor.name, level, axes, cubic))
+    return tuple(found)
+
+
+def _cubic(solution: Solution, steps: np.ndarray) -> np.ndarray:
+    """A third of the information's derivative in `steps`, which are one standard error long."""
+    objective, base = solution.objective, solution.optimum.point
+    slices = []
+    for step, size in zip(steps.T, _STEP / objective.coordinates.reach(steps), strict=True):
+        change = objective.point(base.u + size * step).information - base.information
+        slices.append(steps.T @ change @ steps / size)
+    # The information is the identity unless the errors are robust. A skew is a relative change.
+    return np.asarray(np.linalg.solve(steps.T @ base.information @ steps, np.array(slices)) / 3)
+
+
+def loadings(skews: Sequence[Skew], n_directions: int) -> np.ndarray:
+    """The combinations of a result's slopes along the root that `skew_of` needs, as rows."""
+    rows = [row for skew in skews for row in (skew.level, *skew.axes)]
+    return np.reshape(rows, (len(rows), n_directions))
+
+
+def skew_of(skews: Sequence[Skew], slopes: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The skew of results on a log or logit scale, from their `errors` and `loadings` slopes.
+
+    A result that moves one for one with a predictor's level, such as a rate, has the predictor's
+    skew. A ratio between groups, or a total of which the rate is a small part, has next to none.
+    """
+    largest, at = np.zeros(errors.shape), 0
+    for skew in skews:
+        share, v = np.abs(slopes[at]), slopes[at + 1 : at + 1 + len(skew.axes)] / errors
+        own = sum(
+            x * np.einsum("i...,i...->...", np.tensordot(matrix, v, 1), v)
+            for x, matrix in zip(v, skew.cubic, strict=True)
+        ) * np.minimum(share, 1 / share)
+        largest, at = np.where(np.abs(own) > np.abs(largest), own, largest), at + 1 + len(v)
+    return np.where((np.abs(largest) > _LEAST) & (errors > 0), largest, 0.0)
+
+
+def stretched(z: float, skew: np.ndarray) -> np.ndarray:
+    """How many standard errors from the estimate the limit for a signed normal point lies."""
+    with np.errstate(all="ignore"):
+        return np.where(skew == 0, z, np.log1p(np.maximum(skew * z, -1.0)) / skew)
