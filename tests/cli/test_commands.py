@@ -19,6 +19,7 @@ from click.testing import CliRunner
 import sojourn as sj
 from sojourn.cli import main
 from sojourn.cli.messages import in_flags
+from sojourn.cli.options import flags_of
 from sojourn.summary import Summary
 
 ROOT = click.Context(main)
@@ -110,6 +111,10 @@ def folder(tmp_path_factory):
         run("fit", "lung.csv", "--state", "fev", "--model", "lung.toml", "--save", "lung.json")
         counts = ["--count", "moves", "--family", "negative_binomial", "--save", "counts.json"]
         run("move-counts", "people.csv", *counts)
+        for family in ("weibull", "exponential"):
+            run("semi-markov", "bouts.csv", "--family", family, "--save", f"{family}.json")
+        risks = ["--formula", "cases ~ smoker + age", "--trials", "n", "--save", "logistic.json"]
+        run("logistic", "study.csv", *risks)
     return path
 
 
@@ -163,7 +168,7 @@ def test_a_flag_is_of_one_kind_everywhere():
 
 @pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"demo"}))
 def test_a_bad_file_is_a_message_on_stderr(name, tmp_path):
-    (tmp_path / "bad.csv").write_text("p,q\n1,2,3\n")
+    (tmp_path / "bad.csv").write_text("p,q\n1,2\n1,2,3\n1,2\n")
     example = next(words for words in EXAMPLES if words[0] == name)
     result = run(*(tmp_path / "bad.csv" if word.endswith(".csv") else word for word in example))
     assert (result.exit_code, result.stdout) == (1, "")
@@ -216,12 +221,15 @@ def test_limits(tmp_path):
         ("advancing={'age': 0.5}.", "--advancing age=0.5."),
         ("use sj.Frequency('n').", "use --frequency n."),
         ("pass control=sj.Control(...) with", "pass control=sj.Control(...) (in Python) with"),
-        ("give path=.", "give path= (in Python)."),
+        ("give origin=.", "give origin= (in Python)."),
+        ("use sj.kaplan_meier.", "use sj.kaplan_meier (in Python)."),
+        ("use with_limits('wald').", "use --limits wald."),
+        ("confint(method='profile') is", "--limits profile is"),
         ("a subject's 'a fixed= b' at age=60, equal=2.5, sex=F", None),
     ],
 )
 def test_remedies_are_in_flags(python, command):
-    flags = {flag for own in COMMANDS.values() for option in own.params for flag in option.opts}
+    flags = {k: v for own in COMMANDS.values() for k, v in flags_of(click.Context(own)).items()}
     assert in_flags(python, flags) == (command or python)
 
 

@@ -9,7 +9,8 @@ import click
 
 from sojourn import __version__
 from sojourn.cli import commands, messages
-from sojourn.cli.output import check_outputs
+from sojourn.cli.options import flags_of
+from sojourn.cli.paths import check_outputs
 from sojourn.errors import SojournError
 from sojourn.wording import for_reader
 
@@ -29,7 +30,8 @@ class _Commands(click.Group):
         name, command, rest = super().resolve_command(ctx, args)
         if command is not None and not ctx.resilient_parsing:
             trial = command.make_context(name, list(rest), ctx, resilient_parsing=True)
-            ctx.meta["flags"].update(flag for p in command.get_params(trial) for flag in p.opts)
+            ctx.meta["flags"].update(flags_of(trial))
+            messages.leave_alone(rest)
             # Otherwise the last would win in silence.
             for option, uses in Counter(command.make_parser(trial).parse_args(rest[:])[2]).items():
                 if uses > 1 and not (option.multiple or getattr(option, "is_flag", False)):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import sojourn as sj
+from sojourn.cli.options import refuse
 
 STREAM_PAST_ROWS = 10_000_000
 DATA_SET = click.Path(exists=True, path_type=Path)  # a file, or a folder of Parquet files
@@ -17,10 +18,8 @@ def read_or_partition(path: Path, reading: dict[str, Any], address: str | None) 
     """A `Panel`; or with a cluster, a folder or a large Parquet file, a `PartitionedPanel`."""
     if not (address or path.is_dir() or _parquet_rows(path) > STREAM_PAST_ROWS):
         return sj.read_panel(path, **reading)
-    usable = {k: v for k, v in reading.items() if k in ("id", "time", "state", "time_unit")}
-    if unusable := [name for name, value in reading.items() if value and name not in usable]:
-        raise click.UsageError(f"--{unusable[0]} does not apply to partitioned Parquet.")
-    return sj.PartitionedPanel(path.resolve(), client=address, **usable)
+    refuse(reading, ("id", "time", "state", "time_unit"), "does not apply to partitioned Parquet")
+    return sj.PartitionedPanel(path.resolve(), client=address, **reading)
 
 
 def _parquet_rows(path: Path) -> int:

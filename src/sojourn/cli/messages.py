@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -16,39 +16,47 @@ import click
 from sojourn import wording
 from sojourn.errors import SojournWarning
 
-_TEXT = r"""'[^']*'|"[^"]*\""""
+# Calls that a flag stands for, by the name of its argument.
+_CALLS = {
+    "sj.Frequency(": "frequency",
+    "sj.Sampling(": "weights",
+    "with_limits(": "limits",
+    "confint(method=": "limits",
+}
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PYTHON = re.compile(
-    rf"(?<!\w)(?:{_TEXT})"  # a label or a cell, which is passed over
-    rf"|sj\.(?P<weights>Frequency|Sampling)\((?P<column>{_TEXT}|column)\)"
-    r"|(?:control=)?(?P<call>sj\.\w+(?:\([^()]*\))?|confint\(method='profile'\))"
-    r"|(?P<first>bouts\.without_first\(\))"
-    rf"|(?<![^\s(])(?P<name>[a-z_]+)=(?P<value>{_TEXT}|\[[^]]*]|{{[^}}]*}}|True|False|None|\d+\b|)"
-    r"(?=[\s,:;)]|\.(?!\w)|$)"
+    # The user's words are passed over: quoted text, a term's level, and a list of subjects.
+    rf"(?<!\w)(?:{_TEXT})|“[^”]*”|(?<=\w)\[[^]]*]|\(subjects? [^)]*\)"
+    rf"|(?<![^\s(])(?:(?P<call>{'|'.join(map(re.escape, _CALLS))})|(?P<name>[a-z_]+)=)"
+    rf"(?P<value>{_TEXT}|\[[^]]*]|{{[^}}]*}}|True|False|None|column|(?<=order=)\d|)"
+    r"(?(call)\))(?=[\s,:;)]|\.(?!\w)|$)"
+    r"|(?<![^\s(])(?P<python>(?:control=)?sj\.\w+(?:\([^()]*\))?)"
 )
 
 
-def in_flags(text: str, flags: Collection[str]) -> str:
-    """`text` with Python's arguments as these flags, and those without one marked as Python."""
+def in_flags(text: str, flags: Mapping[str, str], theirs: Collection[str] = ()) -> str:
+    """`text` with Python's arguments as `flags`, and those that have none marked as Python.
+
+    `theirs` holds any of the user's own words that look like arguments.
+    """
 
     def reword(match: re.Match[str]) -> str:
-        if match["weights"]:
-            name = "--frequency" if match["weights"] == "Frequency" else "--weights"
-            value = "COLUMN" if match["column"] == "column" else _typed(match["column"])
-        elif match["first"]:
-            return "the bouts left by --drop-first" if "--drop-first" in flags else match[0]
-        elif match["call"]:
-            name, value = "--profile" * match["call"].startswith("confint"), ""
-        elif match["name"]:
-            name, value = "--" + match["name"].replace("_", "-"), _typed(match["value"])
-            if match["value"].isdecimal() and name != "--order":
-                return match[0]  # a covariate's value
-        else:
+        name = match["name"] or _CALLS.get(match["call"], "")
+        if not (name or match["python"]) or match[0] in theirs:
             return match[0]
         if name in flags:
-            return f"{name} {value}".strip()
+            return f"{flags[name]} {_typed(match['value'])}".strip()
         return match[0] + " (in Python)" * (not text.startswith(" (in Python)", match.end()))
 
+    if "drop_first" in flags:
+        text = text.replace("to bouts.without_first()", "to the bouts left by --drop-first")
     return _PYTHON.sub(reword, text)
+
+
+def leave_alone(words: Iterable[str]) -> None:
+    """Keep these words of the user's as they are, wherever a message repeats them."""
+    theirs = click.get_current_context().meta["theirs"]
+    theirs.update(match[0] for word in words for match in _PYTHON.finditer(word))
 
 
 def _typed(literal: str) -> str:
@@ -56,7 +64,7 @@ def _typed(literal: str) -> str:
     try:
         value = ast.literal_eval(literal)
     except (SyntaxError, ValueError):
-        return ""
+        return "COLUMN" * (literal == "column")
     if value is None or isinstance(value, bool):
         return "" if value else "none"
     if isinstance(value, dict):
@@ -83,7 +91,8 @@ def for_command(context: click.Context) -> Iterator[None]:
             if not together:
                 click.echo(f"Warning: {text}", err=True)
 
-    token = wording.REWORDING.set(partial(in_flags, flags=context.meta.setdefault("flags", set())))
+    flags, theirs = context.meta.setdefault("flags", {}), context.meta.setdefault("theirs", set())
+    token = wording.REWORDING.set(partial(in_flags, flags=flags, theirs=theirs))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", SojournWarning)

@@ -8,15 +8,8 @@ from typing import Any
 import click
 
 from sojourn.cli import model_file, options
-from sojourn.cli.options import Command, flag, gathered
-
-
-def _names(context: Any, parameter: Any, values: Any) -> list[str] | None:
-    return options.comma_list(context, parameter, values) or None
-
-
-def _cuts(context: Any, parameter: Any, values: Any) -> list[float] | None:
-    return options.number_list(context, parameter, values) or None
+from sojourn.cli.fitting import fit_flags
+from sojourn.cli.options import Command, column, flag, gathered, several, switch
 
 
 def _names_or_values(kind: click.ParamType) -> Any:
@@ -25,47 +18,43 @@ def _names_or_values(kind: click.ParamType) -> Any:
     def read(context: Any, parameter: Any, values: Any) -> Any:
         names = options.comma_list(context, parameter, values)
         if not any("=" in name for name in names):
-            return names or None
+            return names
         pairs = options.assignments(context, parameter, tuple(names))
         return {name: kind(value, parameter, context) for name, value in pairs.items()}
 
     return read
 
 
-def _codes(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, list[str]] | None:
-    parts = (text.partition("=") for text in values)
-    return {code: options.comma_list(context, parameter, own) for code, _, own in parts} or None
-
-
-def _several(name: str, metavar: str, callback: Any, help: str) -> tuple[str, Any]:
-    return flag(name, multiple=True, metavar=metavar, callback=callback, help=help)
-
-
 _scheme = gathered(
     "scheme",
-    _several("exact_entry", "STATES", _names, "States, such as death, whose entry time is exact."),
-    flag("exact_times", is_flag=True, default=None, help="Every change is recorded as it happens."),
-    flag("observation_type", metavar="COLUMN", help="By row: 1 snapshot, 2 transition, 3 entry."),
-    _several("censored", "CODE=STATES", _codes, "A code for a set of states: 'alive=well,ill'."),
-    _several("cuts", "TIMES", _cuts, "Times at which the rates change."),
-    _several(
-        *("advancing", "COLUMNS", _names_or_values(click.FLOAT)),
+    options.transitions(),
+    options.EXACT_ENTRY,
+    switch("exact_times", "Every change is recorded as it happens."),
+    column("observation_type", "By row: 1 snapshot, 2 transition, 3 entry."),
+    several(
+        "censored", "CODE=STATES", "A code for a set of states: 'alive=well,ill'.", options.groups
+    ),
+    several("cuts", "TIMES", "Times at which the rates change.", options.number_list),
+    several(
+        "advancing",
+        "COLUMNS",
         "Covariates that grow between visits: 'age', or 'age=0.0833' per unit of time.",
+        _names_or_values(click.FLOAT),
     ),
-    _several(
-        "phases", "STATES", _names_or_values(click.INT), "Phase-type stays: 'ill' or 'ill=3'."
-    ),
+    several("phases", "STATES", "Phase-type stays: 'ill' or 'ill=3'.", _names_or_values(click.INT)),
 )
 _misclassified = gathered(
     "misclassified",
     flag("errors", metavar="PAIRS", help="Possible misreadings, as 'true->observed,a<->b'."),
     flag("error_formula", metavar="FORMULA", help="Covariates on the odds of each error."),
-    _several(
-        *("initial", "STATES", _names_or_values(click.FLOAT)),
+    several(
+        "initial",
+        "STATES",
         "True first states: 'a=0.9,b=0.1' to fix their chances, or 'a,b' to estimate them.",
+        _names_or_values(click.FLOAT),
     ),
-    flag("known", metavar="COLUMN", help="1 on the rows that have no error."),
-    flag("first_known", is_flag=True, default=None, help="First visits have no error."),
+    column("known", "1 on the rows that have no error."),
+    switch("first_known", "First visits have no error."),
 )
 
 
@@ -73,23 +62,19 @@ def multistate(command: Command) -> Command:
     """Add the flags of the model and of its fit. The command gets `model` and `fitting`."""
 
     @click.option("--model", "model_path", type=options.FILE, help="A TOML file of model settings.")
-    @options.transitions
-    @options.formula
+    @options.formula()
     @_scheme
     @_misclassified
-    @options.fitting
+    @fit_flags
     @functools.wraps(command)
     def wrapper(
         model_path: Path | None,
-        transitions: str | None,
         formula: Any,
         scheme: dict[str, Any],
         misclassified: dict[str, Any],
         fitting: dict[str, Any],
         **others: Any,
     ) -> Any:
-        if transitions is not None:
-            scheme["transitions"] = transitions
         if formula != "~ 1":
             scheme["formula"] = formula
         if misclassified:
@@ -100,8 +85,8 @@ def multistate(command: Command) -> Command:
         settings = model_file.merged(in_file, scheme)
         model = model_file.model_from(settings)
         equal, fixed = model_file.constraints_in(settings)
-        fitting["equal"] = [*fitting["equal"], *map(shlex.join, equal)]
-        fitting["fixed"] = model_file.merged(fixed, fitting["fixed"])
+        fitting["equal"] = [*fitting.get("equal", ()), *map(shlex.join, equal)]
+        fitting["fixed"] = model_file.merged(fixed, fitting.get("fixed", {}))
         return command(model=model, fitting=fitting, **others)
 
     return wrapper

@@ -1,8 +1,7 @@
 """Flags that several commands share, so that they are spelled and read one way."""
 
 import functools
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +19,17 @@ seed = click.option(
 
 
 def gathered(name: str, *options: tuple[str, Any]) -> Callable[[Command], Command]:
-    """Add click options, and pass the command those that were given as one dict, `name`."""
+    """Add click options, and pass the command those that were given as one dict, `name`.
+
+    The library's defaults then stand for the others.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> Any:
             values = {key: arguments.pop(key) for key, _ in options}
-            return command(
-                **arguments, **{name: {k: v for k, v in values.items() if v is not None}}
-            )
+            given = {k: v for k, v in values.items() if v or type(v) in (int, float, str)}
+            return command(**arguments, **{name: given})
 
         for _, option in reversed(options):
             wrapper = option(wrapper)
@@ -37,7 +38,7 @@ def gathered(name: str, *options: tuple[str, Any]) -> Callable[[Command], Comman
     return decorate
 
 
-def flag(name: str, **settings: Any) -> tuple[str, Any]:
+def flag(name: str, /, **settings: Any) -> tuple[str, Any]:
     """An option for `gathered`."""
     return name, click.option("--" + name.replace("_", "-"), name, **settings)
 
@@ -61,94 +62,69 @@ def assignments(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[s
     return {name.strip(): value.strip() for name, _, value in (v.rpartition("=") for v in values)}
 
 
+def groups(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, list[str]]:
+    """A callback for a repeated `NAME=A,B`."""
+    if bad := [text for text in values if "=" not in text]:
+        raise click.BadParameter(f"{bad[0]!r} should look like {parameter.metavar}.")
+    pairs = (text.partition("=") for text in values)
+    return {name: comma_list(context, parameter, members) for name, _, members in pairs}
+
+
+def several(name: str, metavar: str, help: str, callback: Any = comma_list) -> tuple[str, Any]:
+    """A `flag` that can be repeated."""
+    return flag(name, multiple=True, metavar=metavar, callback=callback, help=help)
+
+
+def column(name: str, help: str) -> tuple[str, Any]:
+    return flag(name, metavar="COLUMN", help=help)
+
+
+def switch(name: str, help: str) -> tuple[str, Any]:
+    return flag(name, is_flag=True, help=help)
+
+
+def refuse(given: Iterable[str], allowed: Iterable[str], reason: str) -> None:
+    """A usage error for the first of the flags `given` that is not `allowed`."""
+    if others := sorted(set(given) - set(allowed)):
+        raise click.UsageError(f"{flags_of(click.get_current_context())[others[0]]} {reason}.")
+
+
+def flags_of(context: click.Context) -> dict[str, str]:
+    """The command's flags, by the names of the library's arguments."""
+    own = context.command.get_params(context)
+    return {str(p.name): p.opts[-1] for p in own if isinstance(p, click.Option)}
+
+
 def _formulas(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
-    named = [re.fullmatch(r"([^~]*->[^~]*?)[:=]?\s*(~.*)", text, re.DOTALL) for text in values]
-    if values and all(named):
-        return {match[1]: match[2] for match in named if match}
-    if len(values) > 1:
-        raise click.BadParameter("give one formula for all, or 'from->to ~ terms' for each.")
-    return values[0] if values else "~ 1"
+    named = {
+        name.strip(" :="): "~" + terms for name, _, terms in (v.rpartition("~") for v in values)
+    }
+    if len(named) < len(values) or ("" in named and len(named) > 1):
+        raise click.BadParameter("give one formula for all, or one for each transition named.")
+    return named.get("", named or "~ 1")
 
 
-formula = click.option(
-    "--formula",
-    multiple=True,
-    callback=_formulas,
-    help="Covariates, as in '~ age + sex'; or repeat as 'well->ill ~ age' for single transitions.",
+def formula(example: str = "'well->ill ~ age'") -> Any:
+    help = f"Covariates, as in '~ age + sex'; or repeat as {example} for single transitions."
+    return click.option("--formula", multiple=True, callback=_formulas, help=help)
+
+
+def transitions(help: str = "Allowed moves, as in 'a->b,b->c' or 'a<->b'.") -> tuple[str, Any]:
+    return flag("transitions", metavar="MOVES", help=f"{help} Default: those seen.")
+
+
+STEP = flag("step", type=float, help="The time between waves. Default: the commonest gap.")
+EXACT_ENTRY = several("exact_entry", "STATES", "States, such as death, whose entry time is exact.")
+FREQUENCY = column("frequency", "Counts of identical subjects.")
+EVENT = flag("event", metavar="VALUE", help="The outcome to model. Default: 1, yes or the last.")
+BINARY_OUTCOME = (
+    column("trials", "Group sizes, where the outcome counts events."),
+    EVENT,
+    switch("case_control", "Rows were sampled on the outcome."),
 )
-transitions = click.option(
-    "--transitions", help="Allowed moves, as in 'a->b,b->c' or 'a<->b'. Default: the pairs seen."
+chain = gathered(
+    "chain",
+    transitions("The moves allowed in one step, as in 'a->b,b->c' or 'a<->b'."),
+    flag("order", type=int, help="How many past states the next depends on."),
+    STEP,
 )
-
-
-def _list_if_given(context: Any, parameter: Any, values: Any) -> list[str] | None:
-    return comma_list(context, parameter, values) if values else None
-
-
-def _waves(context: Any, parameter: Any, value: str | None) -> Any:
-    """`a,b,c` is a list; one word is a stem or a range."""
-    return comma_list(context, parameter, value) if value and "," in value else value
-
-
-def _words(name: str, help: str) -> tuple[str, Any]:
-    return flag(name, multiple=True, metavar="WORDS", callback=_list_if_given, help=help)
-
-
-# The options of `read_table`: alone as `how`, or to spread into another `gathered`.
-FILE_FORMAT = (
-    flag("sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
-    flag("dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/2020."),
-    flag("decimal", type=click.Choice([".", ","]), help="The decimal mark, as in 1,234."),
-    _words("missing", "More codes for a missing value, as in '-99,unknown'."),
-    _words("not_missing", "Words such as NA that are labels here."),
-    flag("delimiter", metavar="CHARACTER", help="Default: found from the header."),
-    flag("encoding", metavar="NAME", help="For text that is not Unicode or Windows-1252."),
-    flag("short_rows", is_flag=True, default=None, help="Rows may leave off their last cells."),
-    flag("codes", is_flag=True, default=None, help="Ignore Stata, SPSS or SAS value labels."),
-)
-file_format = gathered("how", *FILE_FORMAT)
-
-# The arguments of `read_panel`, as `reading`.
-panel = gathered(
-    "reading",
-    flag("id", default="id", metavar="COLUMN", show_default=True, help="The subject."),
-    flag("time", default="time", metavar="COLUMN", show_default=True, help="Numbers or dates."),
-    flag("state", default="state", metavar="COLUMN", show_default=True, help="The state seen."),
-    flag("time_unit", metavar="UNIT", help="For dates: years (default), months, weeks, days..."),
-    flag(
-        "wide",
-        metavar="COLUMNS",
-        callback=_waves,
-        help="A column of states for each wave: 'y1,y2,y3', 'y1..y3' or the stem 'y'.",
-    ),
-    flag(
-        "wave_times",
-        metavar="TIMES",
-        callback=_waves,
-        help="With --wide: the waves' times, as in '0,2,5', or their columns.",
-    ),
-    _words("varying", "With --wide: covariates with a column for each wave. Default: all."),
-    *FILE_FORMAT,
-)
-
-# Options of every fit, as `fitting`. Pass them to `sojourn.cli.output.fitted`.
-_FITTING = (
-    flag(
-        "equal",
-        multiple=True,
-        metavar="KEYS",
-        help="Keys that share a value: 'a->b:x b->c:x' or '*:x'.",
-    ),
-    flag(
-        "fixed", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Hold a parameter."
-    ),
-    flag("weights", metavar="COLUMN", help="Sampling weights."),
-    flag("frequency", metavar="COLUMN", help="Counts of identical subjects."),
-    flag(
-        "cluster",
-        metavar="COLUMN",
-        help="Make errors robust to these clusters; 'none' turns off a model's default clustering.",
-    ),
-)
-fitting = gathered("fitting", *_FITTING, flag("save", type=OUTPUT, help="Save the fit as JSON."))
-refitting = gathered("fitting", *_FITTING)  # for a fit that is saved already

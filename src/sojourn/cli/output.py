@@ -1,77 +1,17 @@
-"""Running a fit from flags, and printing results as text or JSON."""
+"""Printing results as text or JSON."""
 
 import json
 import math
-import os
-import shlex
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import click
 
-from sojourn.wording import counted, for_reader
+from sojourn.wording import for_reader
 
 _MESSAGES = ("notes", "message", "text", "reason", "conclusion")
-
-
-def check_outputs(context: click.Context) -> None:
-    """Refuse, before any work, an output that is an input, is named twice or cannot be written."""
-    inputs: list[Path] = []
-    outputs: list[Path] = []
-    for parameter in context.command.get_params(context):
-        if isinstance(parameter.type, click.Path):
-            value = context.params.get(parameter.name or "")
-            paths = filter(None, value if isinstance(value, tuple) else [value])
-            (inputs if parameter.type.exists else outputs).extend(map(Path, paths))
-            if value and not parameter.type.exists:
-                _check_writable(Path(value), is_folder=parameter.type.dir_okay)
-    for position, path in enumerate(outputs):
-        if path.exists() and any(map(path.samefile, inputs)):
-            raise click.UsageError(f"{path} is an input. Choose another name for the output.")
-        if path.resolve() in map(Path.resolve, outputs[:position]):
-            raise click.UsageError(f"{path} is named for two outputs.")
-
-
-def _check_writable(path: Path, is_folder: bool) -> None:
-    folder = path.parent
-    if is_folder:  # which is made if need be
-        folder = next(f for f in (path, *path.absolute().parents) if os.path.exists(f))
-    if not os.path.isdir(folder):
-        reason = f"there is no folder {folder}"
-    elif not os.access(folder, os.W_OK | os.X_OK):
-        reason = "its folder is read-only"
-    elif not is_folder and os.path.exists(path) and not path.is_file():
-        reason = "it is not an ordinary file"
-    else:
-        return
-    raise click.ClickException(f"Cannot write {path}: {reason}.")
-
-
-def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags of `options.fitting` as arguments of `fit`."""
-    import sojourn as sj
-
-    weights: Any = sj.Sampling(fitting["weights"]) if "weights" in fitting else None
-    if "frequency" in fitting:
-        if weights:
-            raise click.UsageError("Give --weights or --frequency, not both.")
-        weights = sj.Frequency(fitting["frequency"])
-    try:
-        equal = [[key.rstrip(",") for key in shlex.split(group)] for group in fitting["equal"]]
-    except ValueError as error:
-        raise click.UsageError(f"Cannot read --equal: {error}.") from None
-    cluster = False if fitting.get("cluster") == "none" else fitting.get("cluster")
-    return {"equal": equal, "fixed": fitting["fixed"], "weights": weights, "cluster": cluster}
-
-
-def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
-    """Fit with the flags of `options.fitting`, and save if asked."""
-    fit = model.fit(data, **fit_options(fitting))
-    if "save" in fitting:
-        fit.save(fitting["save"])
-    return fit
+_OF_A_FIT = ("loglik", "aic", "n_params", "n_subjects", "n_obs", "converged", "params", "se")
 
 
 def plain(value: Any, is_message: bool = False) -> Any:
@@ -116,33 +56,21 @@ def show(summary: Any, as_json: bool) -> None:
         click.get_current_context().meta["printed"].append(summary)
 
 
-def write_table(table: Any, path: Path) -> None:
-    """A frame without its index as a CSV file."""
-    from sojourn.report.tables import csv_text
-    from sojourn.saving import write_atomically
-
-    write_atomically(path, csv_text(table))
-    click.echo(f"Wrote {counted(len(table), 'row')} to {path}.", err=True)
-
-
 def show_fit(fit: Any, as_json: bool, **extra: Any) -> None:
-    """Print a fit, with `extra` entries in JSON; then exit with 3 if it did not converge."""
+    """Print a fit and the summaries in `extra`, or as JSON all of `extra` too.
+
+    Then exit with 3 if it did not converge.
+    """
+    from sojourn.summary import Summary
+
     click.get_current_context().meta["shown_fit"] = fit, extra  # for `sojourn report`
     if as_json:
-        names = [
-            "loglik",
-            "aic",
-            "n_params",
-            "n_subjects",
-            "n_obs",
-            "converged",
-            "params",
-            "se",
-            "notes",
-        ]
-        record = {name: getattr(fit, name) for name in names} | dict(fit.confint().items())
-        show(record | {"problems": [vars(problem) for problem in fit.problems]} | extra, True)
+        record = {name: getattr(fit, name) for name in _OF_A_FIT} | dict(fit.confint().items())
+        record["limits"] = fit.limit_method or fit.limit_methods[0]
+        record |= {"notes": fit.summary().notes, "problems": list(map(vars, fit.problems))}
+        show(record | extra, True)
     else:
-        show(fit.summary(), False)
+        others = (value for value in extra.values() if isinstance(value, Summary))
+        show("\n\n".join([fit.summary(), *others]), False)
     if not fit.converged:
         click.get_current_context().exit(3)

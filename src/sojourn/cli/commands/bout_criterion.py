@@ -4,18 +4,21 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import bout_options, options
-from sojourn.cli.output import show, show_fit
+from sojourn.cli import options
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
 
 
 @click.command("bout-criterion")
 @click.argument("file", type=options.FILE)
-@bout_options.bouts
+@read.bouts
 @click.option("--of", metavar="STATE", help="The state whose bouts are the gaps.")
 @click.option("--lengths", metavar="COLUMN", help="Or a column that holds the gaps' lengths.")
 @click.option("--components", type=int, default=2, show_default=True, help="Exponentials to mix.")
 @click.option("--minimum", type=float, default=0.0, help="A known shortest length.")
 @click.option("--test", is_flag=True, help="Test against one component fewer, by bootstrap.")
+@fit_flags
 @options.seed
 @options.as_json
 def command(
@@ -26,6 +29,7 @@ def command(
     components: int,
     minimum: float,
     test: bool,
+    fitting: dict[str, Any],
     seed: int,
     as_json: bool,
 ) -> None:
@@ -36,18 +40,9 @@ def command(
       sojourn bout-criterion feeding.csv --gap-state away --of away
       sojourn bout-criterion gaps.csv --lengths gap --components 3
     """
-    from sojourn.data.files import read_table
-
     if (of is None) == (lengths is None):
         raise click.UsageError("Give --of STATE or --lengths COLUMN.")
     model = sj.ExponentialMixture(components, state=of, column=lengths, minimum=minimum)
-    if lengths is None:
-        fit = model.fit(sj.read_bouts(file, **reading))
-    elif unused := sorted(set(reading) - {name for name, _ in options.FILE_FORMAT}):
-        raise click.UsageError(f"--{unused[0].replace('_', '-')} does not apply with --lengths.")
-    else:
-        fit = model.fit(read_table(file, columns=[lengths], **reading))
+    fit = fitted(model, read.data_for(model, file, reading, fitting.get("cluster")), fitting)
     result = sj.mixture_test(fit, seed=seed).summary() if test else None
     show_fit(fit, as_json, components=fit.components(), criterion=fit.criterion(), test=result)
-    if result and not as_json:
-        show(f"\n{result}", False)

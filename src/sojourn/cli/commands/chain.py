@@ -4,19 +4,20 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import chain_options, options
-from sojourn.cli.output import fitted
-from sojourn.cli.terms import show_with_answers
+from sojourn.cli import options
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
 
 
 @click.command("chain")
 @click.argument("file", type=options.FILE)
-@options.panel
-@chain_options.counts
-@chain_options.chain
+@read.panel
+@read.counts
+@options.chain
 @click.option("--mixture", is_flag=True, help="Fit Raftery's mixture of the last --order lags.")
 @click.option("--long-run", is_flag=True, help="Add classes, periods and where the chain settles.")
-@options.fitting
+@fit_flags
 @options.as_json
 def command(
     file: Path,
@@ -39,9 +40,9 @@ def command(
     if mixture and ("transitions" in chain or counts):
         raise click.UsageError("--mixture takes neither --transitions nor --counts.")
     model = (sj.MixtureTransition if mixture else sj.MarkovChain)(**chain)
-    fit = fitted(model, chain_options.read(file, reading, counts), fitting)
+    fit = fitted(model, read.panel_or_counts(file, reading, counts), fitting)
     more = {}
     if long_run:
         process = fit.process()
         more["long_run"] = (process if model.order == 1 else process.history_chain()).describe()
-    show_with_answers(fit, {}, as_json, **more)
+    show_fit(fit, as_json, **more)

@@ -5,9 +5,10 @@ import click
 
 import sojourn as sj
 from sojourn.cli import cluster, options
-from sojourn.cli.figures import save_plot
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import refit_flags, refitted
 from sojourn.cli.output import plain, show
-from sojourn.cli.refitting import as_fitted, refitted
+from sojourn.cli.paths import save_plot
 
 _PLOTS = {
     "prevalence": "plot_prevalence",
@@ -36,15 +37,15 @@ _PLOTS = {
     type=click.IntRange(1),
     default=199,
     show_default=True,
-    help="Panels to simulate.",
+    help="Data sets to simulate.",
 )
 @click.option(
     "--plots", type=click.Path(file_okay=False, path_type=Path), help="A folder for PNG files."
 )
 @cluster.scheduler
 @options.seed
-@options.panel
-@options.refitting
+@read.panel_or_bouts
+@refit_flags
 @options.as_json
 def command(
     saved: Path,
@@ -59,21 +60,23 @@ def command(
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Check a saved fit against its visits, or other fits.
+    """Check a saved fit against its data, or other fits.
 
     A saved fit holds no data, so give the file and flags that it was fitted with.
 
     \b
-    Example:
+    Examples:
       sojourn check fit.json visits.csv --against simpler.json --plots figures
+      sojourn check weibull.json bouts.csv --against exponential.json
     """
     from sojourn.summary import Summary
 
     names = [name.replace("-", "_") for name in only if name != "comparison"]
     if len(names) < len(only) and not against:
         raise click.UsageError("A comparison needs --against.")
-    panel = sj.read_panel(file, **as_fitted(sj.load(saved), reading))
-    fits = {str(path): refitted(path, panel, fitting) for path in (saved, *against)}
+    first = sj.load(saved)
+    data = read.data_for(first.model, file, read.as_fitted(first, reading), fitting.get("cluster"))
+    fits = {str(path): refitted(path, data, fitting) for path in (saved, *against)}
     results, summaries = {}, []
     with sj.on_cluster(scheduler):
         if names or not only:

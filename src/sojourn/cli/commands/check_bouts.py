@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import bout_options, options
+from sojourn.cli import options
+from sojourn.cli import reading as read
 from sojourn.cli.output import show
 
 _PARTS = ("model", "flagged", "conclusion", "verdicts", "tests", "changes", "laws", "individuals")
@@ -12,7 +13,7 @@ _PARTS = ("model", "flagged", "conclusion", "verdicts", "tests", "changes", "law
 
 @click.command("check-bouts")
 @click.argument("file", type=options.FILE)
-@bout_options.bouts
+@read.bouts
 @click.option("--alpha", default=0.05, show_default=True, help="The chance of a false alarm.")
 @click.option("--details", is_flag=True, help="Also print every test and change point.")
 @options.seed

@@ -4,19 +4,20 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import chain_options, options
+from sojourn.cli import options
+from sojourn.cli import reading as read
 from sojourn.cli.output import show
 
 
 @click.command("check-chain")
 @click.argument("file", type=options.FILE)
-@options.panel
-@chain_options.counts
-@chain_options.chain
+@read.panel
+@read.counts
+@options.chain
 @click.option("--by", metavar="COLUMN", help="Test the moves, and the states, against a factor.")
 @click.option("--periods", metavar="N|COLUMN", help="For stationarity. Default: each wave.")
 @click.option("--matrix", type=options.FILE, help="Test a given matrix, laid out as for --counts.")
-@click.option("--frequency", metavar="COLUMN", help="Counts of identical subjects.")
+@options.FREQUENCY[1]
 @click.option(
     "--method",
     type=click.Choice(["auto", "chi-square", "simulated"]),
@@ -45,7 +46,7 @@ def command(
       sojourn check-chain waves.csv --by sex
     """
     checks = sj.check_chain(
-        chain_options.read(file, reading, counts),
+        read.panel_or_counts(file, reading, counts),
         by=by,
         periods=int(periods) if periods and periods.isdecimal() else periods,
         matrix=matrix and sj.read_matrix(matrix),

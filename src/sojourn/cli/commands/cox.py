@@ -4,16 +4,18 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import bout_options, options
-from sojourn.cli.output import fitted
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli import options
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
+from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("cox")
 @click.argument("file", type=options.FILE)
-@bout_options.bouts
-@bout_options.formula
-@click.option("--transitions", help="Those to fit, as in 'a->b,a->c'. Default: all that are seen.")
+@read.bouts
+@options.formula("'rest ~ age' or 'rest->walk ~ age'")
+@options.transitions("Those to fit, as in 'a->b,a->c'.")[1]
 @click.option(
     "--ties",
     type=click.Choice(["efron", "breslow"]),
@@ -21,7 +23,7 @@ from sojourn.cli.terms import show_with_answers, term_questions
     show_default=True,
     help="For equal lengths.",
 )
-@options.fitting
+@fit_flags
 @term_questions
 @options.as_json
 def command(
@@ -49,4 +51,4 @@ def command(
         if fit.converged
         else {}
     )
-    show_with_answers(fit, questions, as_json, **tests)
+    show_fit(fit, as_json, **tests, **answers(fit, questions))

@@ -6,19 +6,19 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
-from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import show, write_table
-from sojourn.cli.refitting import as_fitted
+from sojourn.cli import reading as read
+from sojourn.cli.output import show
+from sojourn.cli.paths import plot_option, save_plot, write_table
 
 
 @click.command("decode")
 @click.argument("saved", metavar="FIT", type=options.FILE)
 @click.argument("file", type=options.FILE)
-@options.panel
+@read.panel
 @click.option("--posterior", is_flag=True, help="Every state's probability, not the one path.")
 @click.option("--subject", metavar="ID", help="Only this subject.")
 @options.csv_output
-@click.option("--plot", type=options.OUTPUT, callback=figure_path, help="Draw --subject here.")
+@plot_option("--subject")
 @options.as_json
 def command(
     saved: Path,
@@ -49,7 +49,7 @@ def command(
     fit = sj.load(saved)
     if not isinstance(fit, LatentFit):
         raise sj.ModelError(f"{saved} has no hidden or censored states to decode.")
-    panel = fit.aligned(sj.read_panel(file, **as_fitted(fit, reading)))
+    panel = fit.aligned(sj.read_panel(file, **read.as_fitted(fit, reading)))
     if subject is not None:
         panel = one_subject(panel, subject)
     table = fit.posterior(panel) if posterior else fit.viterbi(panel)

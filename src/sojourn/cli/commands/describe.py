@@ -3,20 +3,23 @@ from typing import Any
 
 import click
 
-import sojourn as sj
 from sojourn.cli import options
+from sojourn.cli import reading as read
 from sojourn.cli.output import show
 
 
 @click.command("describe")
 @click.argument("file", type=options.FILE)
-@options.panel
+@read.panel_or_bouts
+@click.option("--bouts", is_flag=True, help="FILE holds bouts, as any flag for bouts implies.")
 @options.as_json
-def command(file: Path, reading: dict[str, Any], as_json: bool) -> None:
-    """Count subjects, visits, gaps and consecutive states.
+def command(file: Path, reading: dict[str, Any], bouts: bool, as_json: bool) -> None:
+    """Count subjects, visits or bouts, and consecutive states.
 
     \b
-    Example:
+    Examples:
       sojourn describe visits.csv --id patient --time date --state stage
+      sojourn describe sleep.csv --bouts
     """
-    show(sj.read_panel(file, **reading).describe(), as_json)
+    are_bouts = bouts or not read.ONLY_FOR_BOUTS.keys().isdisjoint(reading)
+    show(read.records(file, reading, are_bouts).describe(), as_json)

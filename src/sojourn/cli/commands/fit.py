@@ -4,14 +4,16 @@ from typing import Any
 import click
 
 from sojourn.cli import cluster, options
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fitted
 from sojourn.cli.model_options import multistate
-from sojourn.cli.output import fitted
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli.output import show_fit
+from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("fit")
 @click.argument("file", type=cluster.DATA_SET)
-@options.panel
+@read.panel
 @multistate
 @term_questions
 @cluster.scheduler
@@ -35,4 +37,4 @@ def command(
       sojourn fit lung.csv --state fev --model lung.toml --save lung.json
     """
     fit = fitted(model, cluster.read_or_partition(file, reading, scheduler), fitting)
-    show_with_answers(fit, questions, as_json)
+    show_fit(fit, as_json, **answers(fit, questions))

@@ -5,8 +5,10 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
-from sojourn.cli.output import fitted
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
+from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("logistic")
@@ -14,18 +16,14 @@ from sojourn.cli.terms import show_with_answers, term_questions
 @click.option("--formula", required=True, help="As in 'disease ~ smoker + age'.")
 @options.gathered(
     "described",
-    options.flag("trials", metavar="COLUMN", help="Group sizes, where the outcome counts events."),
-    options.flag(
-        "event", metavar="VALUE", help="The outcome to model. Default: 1, yes or the last."
-    ),
-    options.flag("firth", is_flag=True, help="Firth's penalty, which is finite under separation."),
-    options.flag("case_control", is_flag=True, help="Rows were sampled on the outcome."),
+    *options.BINARY_OUTCOME,
+    options.switch("firth", "Firth's penalty, which is finite under separation."),
 )
-@click.option("--profile", is_flag=True, help="Add profile-likelihood limits.")
+@click.option("--profile", is_flag=True, help="Add a table of profile limits; see also --limits.")
 @click.option("--goodness", is_flag=True, help="Test the fit by its deviance, merging equal rows.")
 @term_questions
-@options.fitting
-@options.file_format
+@fit_flags
+@read.table
 @options.seed
 @options.as_json
 def command(
@@ -36,7 +34,7 @@ def command(
     goodness: bool,
     questions: dict[str, Any],
     fitting: dict[str, Any],
-    how: dict[str, Any],
+    reading: dict[str, Any],
     seed: int,
     as_json: bool,
 ) -> None:
@@ -47,12 +45,10 @@ def command(
       sojourn logistic study.csv --formula "cases ~ smoker + factor(age)" --trials n \\
         --test-terms --trend age --confounding smoker
     """
-    from sojourn.data.formula import parse
     from sojourn.summary import Summary
 
-    model, parsed = sj.Logistic(formula, **described), parse(formula, response=True)
-    labels = [fitting["cluster"]] if fitting.get("cluster", "none") != "none" else []
-    frame = sj.read_table(file, columns=[str(parsed.response), *parsed.columns], text=labels, **how)
+    model = sj.Logistic(formula, **described)
+    frame = read.data_for(model, file, reading, fitting.get("cluster"))
     fit, more = fitted(model, frame, fitting), {}
     if profile:
         limits = fit.confint(method="profile").reset_index()
@@ -60,4 +56,4 @@ def command(
     if goodness:
         merge = model.trials is None or "frequency" in fitting
         more["goodness"] = sj.deviance_test(fit, merge=merge, seed=seed).summary()
-    show_with_answers(fit, questions, as_json, **more)
+    show_fit(fit, as_json, **more, **answers(fit, questions))

@@ -5,30 +5,32 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
-from sojourn.cli.output import fit_options, fitted, show
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fit_options, fitted
+from sojourn.cli.output import show, show_fit
+from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("marginal")
 @click.argument("file", type=options.FILE)
-@options.panel
+@read.panel
 @click.option("--formula", default="~ 1", help="Covariates of prevalence, as in '~ age + sex'.")
 @options.gathered(
     "described",
     options.flag(
         "order", type=click.IntRange(0, 2), help="How many waves back matter. Default: 1."
     ),
-    options.flag("random_intercept", is_flag=True, default=None, help="One for each subject."),
+    options.flag("random_intercept", is_flag=True, help="One for each subject."),
     options.flag("dependence", metavar="FORMULA", help="Covariates of the log odds ratio."),
-    options.flag("event", metavar="STATE", help="The state to model. Default: 1, yes or the last."),
+    options.EVENT,
     options.flag(
         "fill", type=click.Choice(["determined", "previous"]), help="Covariates at missing waves."
     ),
-    options.flag("step", type=float, help="The time between waves. Default: the commonest gap."),
+    options.STEP,
 )
 @click.option("--compare", is_flag=True, help="Compare with the transition model instead.")
 @term_questions
-@options.fitting
+@fit_flags
 @options.as_json
 def command(
     file: Path,
@@ -43,7 +45,7 @@ def command(
     """Fit Azzalini's model of prevalence over waves.
 
     \b
-    Example:
+    Examples:
       sojourn marginal waves.csv --formula "~ age + sex" --order 2 --test-terms
       sojourn marginal waves.csv --formula "~ age + sex" --compare
     """
@@ -51,12 +53,10 @@ def command(
         fit = fitted(
             sj.MarginalLogit(formula, **described), sj.read_panel(file, **reading), fitting
         )
-        show_with_answers(fit, questions, as_json)
+        show_fit(fit, as_json, **answers(fit, questions))
         return
-    given = [*described, *(name for name, value in (questions | fitting).items() if value)]
     taken = ("dependence", "event", "step", "weights", "frequency", "cluster")
-    if refused := [name for name in given if name not in taken]:
-        raise click.UsageError(f"--compare does not take --{refused[0].replace('_', '-')}.")
+    options.refuse(described | questions | fitting, taken, "does not go with --compare")
     chosen = fit_options(fitting)
     comparison = sj.compare_marginal(
         sj.read_panel(file, **reading),

@@ -5,9 +5,10 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
-from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import fitted, show
-from sojourn.cli.terms import show_with_answers
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fit_options, fitted
+from sojourn.cli.output import show, show_fit
+from sojourn.cli.paths import plot_option, save_plot
 
 _DRAWN = 3  # the best families, when all are ranked
 
@@ -19,19 +20,14 @@ _DRAWN = 3  # the best families, when all are ranked
     options.flag("count", metavar="COLUMN", help="The number of moves; '6+' is an open class."),
     options.flag("exposure", metavar="COLUMN", help="The time watched. Default: 1."),
     options.flag("or_more", metavar="COLUMN", help="1 where the count is a lower bound."),
-    *options.FILE_FORMAT,
+    *read.FILE_FORMAT,
 )
 @click.option("--family", help="Such as negative_binomial or polya_aeppli. Default: rank them all.")
 @click.option("--stayers", is_flag=True, help="Add a share who never move.")
 @click.option("--components", type=int, help="Of a poisson_mixture. Default: 2.")
 @click.option("--moments", is_flag=True, help="Estimate by moments, not by likelihood.")
-@click.option(
-    "--plot",
-    type=options.OUTPUT,
-    callback=figure_path,
-    help="Draw observed against expected in this file.",
-)
-@options.fitting
+@plot_option("observed against expected")
+@fit_flags
 @options.as_json
 def command(
     file: Path,
@@ -53,14 +49,15 @@ def command(
     """
     from sojourn.summary import Summary
 
-    given = {name for name, value in fitting.items() if value} - {"frequency"}
+    given = set(fitting) - {"frequency"}
     if family is None and (stayers or components or moments or given - {"weights", "cluster"}):
         raise click.UsageError("These options are for one family. Choose it with --family.")
     if moments and (given or plot):
         raise click.UsageError("--moments takes neither --plot nor the options of a fit.")
     counts = sj.read_counts(file, frequency=fitting.get("frequency"), **reading)
     if family is None:
-        table = sj.rank_count_families(counts, **{name: fitting[name] for name in given})
+        chosen = fit_options({name: fitting[name] for name in given})
+        table = sj.rank_count_families(counts, **chosen)
         if plot:
             save_plot(sj.plot_counts(table["fit"][:_DRAWN]), plot)
         tables = {"From the lowest AIC": table.drop(columns="fit")}
@@ -74,4 +71,4 @@ def command(
     fit = fitted(model, counts, fitting)
     if plot:
         save_plot(sj.plot_counts(fit), plot)
-    show_with_answers(fit, {}, as_json, test=sj.count_fit_test(fit).summary())
+    show_fit(fit, as_json, test=sj.count_fit_test(fit).summary())

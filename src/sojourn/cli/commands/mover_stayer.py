@@ -5,47 +5,42 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
-from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import fitted, write_table
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
+from sojourn.cli.paths import plot_option, save_plot, write_table
+from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("mover-stayer")
 @click.argument("file", type=options.FILE)
-@options.panel
-@options.transitions
-@options.formula
+@read.panel
+@options.formula()
 @options.gathered(
     "form",
+    options.transitions(),
     (
         "stayers",
         click.option(
             "--stayer-formula", "stayers", help="Covariates of being a stayer, as in '~ educ'."
         ),
     ),
-    options.flag("step", type=float, help="The time between waves. Default: the usual gap."),
-    options.flag("continuous", is_flag=True, default=None, help="For visits at any times."),
-    options.flag(
-        "generalised",
-        is_flag=True,
-        default=None,
-        help="Continuous, and one can stick in any state.",
-    ),
+    options.STEP,
+    options.switch("continuous", "For visits at any times."),
+    options.switch("generalised", "Continuous, and one can stick in any state."),
     options.flag(
         "frailty",
         metavar="LAW",
         help="Continuous, with a gamma, inverse_gaussian or compound_poisson factor on all rates.",
     ),
-    options.flag("exact_entry", metavar="STATES", help="States whose time of entry is exact."),
+    options.EXACT_ENTRY,
 )
 @click.option("--test", is_flag=True, help="Test against the Markov model.")
-@click.option("--diagonal", is_flag=True, help="Tabulate the share still in their first state.")
 @click.option(
-    "--plot",
-    type=options.OUTPUT,
-    callback=figure_path,
-    help="Draw that table in this PNG, SVG or PDF file.",
+    "--replicates", type=click.IntRange(1), help="For --test: bootstrap up to so many panels."
 )
+@click.option("--diagonal", is_flag=True, help="Tabulate the share still in their first state.")
+@plot_option("that table")
 @click.option(
     "--posterior-file",
     "posterior",
@@ -53,16 +48,16 @@ from sojourn.cli.terms import show_with_answers, term_questions
     help="Write each subject's posterior as CSV.",
 )
 @term_questions
-@options.fitting
+@fit_flags
 @options.seed
 @options.as_json
 def command(
     file: Path,
     reading: dict[str, Any],
-    transitions: str | None,
     formula: Any,
     form: dict[str, Any],
     test: bool,
+    replicates: int | None,
     diagonal: bool,
     plot: Path | None,
     posterior: Path | None,
@@ -80,12 +75,14 @@ def command(
     """
     from sojourn.summary import Summary
 
-    model = _model(
-        transitions, formula, {name: value for name, value in form.items() if value is not False}
-    )
+    if replicates and not test:
+        raise click.UsageError("--replicates goes with --test.")
+    model = _model(formula, form)
     panel = sj.read_panel(file, **reading)
     fit = fitted(model, panel, fitting)
-    more = {"test": sj.stayers_test(fit, seed=seed).summary()} if test else {}
+    more = {}
+    if test:
+        more["test"] = sj.stayers_test(fit, replicates=replicates, seed=seed).summary()
     if diagonal or plot:
         table = sj.diagonal_table(panel, fit)
         if diagonal:
@@ -94,26 +91,18 @@ def command(
             save_plot(sj.plot_diagonal(table), plot)
     if posterior:
         write_table(fit.posterior().reset_index(allow_duplicates=True), posterior)
-    if as_json and hasattr(fit, "movers"):
+    if hasattr(fit, "movers"):
         more |= {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
-    show_with_answers(fit, questions, as_json, **more)
+    show_fit(fit, as_json, **more, **answers(fit, questions))
 
 
-def _model(transitions: str | None, formula: Any, form: dict[str, Any]) -> Any:
-    continuous = form.pop("continuous", False) or "generalised" in form or "frailty" in form
-    unfit = ["step"] if continuous else ["exact_entry"]
-    unfit += ["stayers", "generalised"] * ("frailty" in form)
-    if clash := [name for name in unfit if name in form]:
-        kind = (
-            "a frailty"
-            if "frailty" in form
-            else f"{'continuous' if continuous else 'discrete'} time"
-        )
-        name = {"stayers": "stayer_formula"}.get(clash[0], clash[0])
-        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind}.")
-    if not continuous:
-        return sj.MoverStayer(formula, transitions=transitions, **form)
-    form["exact_entry"] = options.comma_list(None, None, form.get("exact_entry"))
-    if "frailty" in form:
-        return sj.RateFrailty(transitions, formula, family=form.pop("frailty"), **form)
-    return sj.ContinuousMoverStayer(transitions, formula, **form)
+def _model(formula: Any, form: dict[str, Any]) -> Any:
+    transitions, is_continuous = form.pop("transitions", None), form.pop("continuous", False)
+    if family := form.pop("frailty", None):
+        options.refuse(form, ["exact_entry"], "does not apply to a frailty")
+        return sj.RateFrailty(transitions, formula, family=family, **form)
+    if is_continuous or "generalised" in form:
+        options.refuse(form, set(form) - {"step"}, "does not apply to continuous time")
+        return sj.ContinuousMoverStayer(transitions, formula, **form)
+    options.refuse(form, ["stayers", "step"], "does not apply to discrete time")
+    return sj.MoverStayer(formula, transitions=transitions, **form)

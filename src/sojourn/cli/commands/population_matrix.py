@@ -5,6 +5,7 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
+from sojourn.cli import reading as read
 from sojourn.cli.output import show
 
 
@@ -29,7 +30,7 @@ from sojourn.cli.output import show
     callback=options.number_list,
     help="Horizons, as in '1,5,10'.",
 )
-@options.file_format
+@read.table
 @options.as_json
 def command(
     file: Path,
@@ -39,7 +40,7 @@ def command(
     observed: float | None,
     nearest: bool,
     times: list[float],
-    how: dict[str, Any],
+    reading: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Project a population that moves at different rates.
@@ -62,7 +63,7 @@ def command(
     law = getattr(sj.load(saved), "law", None) if saved else sj.CountLaw(str(family), param)
     if not isinstance(law, sj.CountLaw):
         raise click.UsageError(f"{saved} is not a fit of move-counts.")
-    per_move = sj.read_matrix(file, **how)
+    per_move = sj.read_matrix(file, **reading)
     if observed is not None:
         per_move = law.per_move_matrix(per_move, observed, nearest=nearest)
     matrices = {"M": per_move} | {f"P({t:g})": law.population_matrix(per_move, t) for t in times}

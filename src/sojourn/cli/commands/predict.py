@@ -5,26 +5,19 @@ import click
 
 import sojourn as sj
 from sojourn.cli import cluster, options
-from sojourn.cli.figures import figure_path, save_plot
-from sojourn.cli.output import show, write_table
-from sojourn.cli.refitting import as_fitted, refitted
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import refit_flags, refitted
+from sojourn.cli.output import show
+from sojourn.cli.paths import plot_option, save_plot, write_table
 
 _QUANTITIES = ["occupancy", "time-in-state", "expected-visits", "passage-probability"]
-_QUANTITIES += ["passage-time", "passage-time-if-reached"]
+_QUANTITIES += ["passage-time", "passage-time-if-reached", "risk"]
 _NOT_WITH_AGES = {"quantity", "times", "history", "start_time", "scenario", "reference", "ratio"}
 _MOST_SHOWN = 10_000
 
 
 def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, Any]:
-    return options.flag(
-        name, multiple=True, metavar=metavar, callback=options.assignments, help=help
-    )
-
-
-def _numbers(name: str, help: str) -> tuple[str, Any]:
-    return options.flag(
-        name, multiple=True, metavar="LIST", callback=options.number_list, help=help
-    )
+    return options.several(name, metavar, help, options.assignments)
 
 
 @click.command("predict")
@@ -32,9 +25,20 @@ def _numbers(name: str, help: str) -> tuple[str, Any]:
 @click.argument("file", type=options.FILE, required=False)
 @options.gathered(
     "asked",
-    options.flag("quantity", type=click.Choice(_QUANTITIES), help="Default: occupancy."),
-    _numbers("times", "Times from the start, as in '1,5,inf'."),
-    _numbers("ages", "Instead, life expectancy at these ages; see --ageing and --max-age."),
+    options.flag(
+        "quantity",
+        type=click.Choice(_QUANTITIES),
+        help="Default: occupancy; or risk, the only one for a logistic regression.",
+    ),
+    options.several(
+        "times", "TIMES", "Times from the start, as in '1,5,inf'.", options.number_list
+    ),
+    options.several(
+        "ages",
+        "AGES",
+        "Instead, life expectancy at these ages; see --ageing and --max-age.",
+        options.number_list,
+    ),
     options.flag("start", metavar="STATE", help="The starting state, or a column of them."),
     options.flag("start_time", type=float, help="The start on the data's clock, for cuts."),
     _settings("set", "A covariate's value in every row."),
@@ -42,30 +46,32 @@ def _numbers(name: str, help: str) -> tuple[str, Any]:
     options.flag("baseline", is_flag=True, help="FILE holds visits: start at each first one."),
     options.flag("average", is_flag=True, help="Average over the rows."),
     options.flag("average_by", metavar="COLUMN", help="Average with these weights."),
-    options.flag("to", metavar="STATES", callback=options.comma_list, help="States to reach."),
+    options.several("to", "STATES", "States to reach."),
     _settings("value", "Sum over states with these values.", "STATE=NUMBER"),
     options.flag("discount", type=float, help="A continuous discount rate."),
     options.flag("ageing", metavar="COLUMN", help="A covariate that rises with time."),
+    options.several(
+        "path",
+        "NAME=VALUES",
+        "Covariates that change: --path time=0,2 --path treated=0,1.",
+        options.groups,
+    ),
     options.flag("max_age", type=float, help="Where life expectancy stops counting."),
     _settings("scenario", "Contrast this setting with --reference."),
     _settings("reference", "Default: the rows as they are."),
     options.flag("ratio", is_flag=True, help="Make the contrast a ratio, not a difference."),
     options.flag("draws", type=click.IntRange(2), help="Limits from so many parameter draws."),
     options.flag("level", type=float, help="Of the limits. Default: 0.95."),
+    options.flag("limits", type=click.Choice(["wald"]), help="Ignore a lopsided likelihood."),
 )
 @click.option("--bootstrap", type=click.IntRange(2), help="Limits from so many refits to --data.")
-@click.option("--data", type=options.FILE, help="The fitted visits; give the fit's flags too.")
+@click.option("--data", type=options.FILE, help="The fitted file; give the fit's flags too.")
 @cluster.scheduler
-@options.panel
-@options.refitting
+@read.panel
+@refit_flags
 @options.seed
 @options.csv_output
-@click.option(
-    "--plot",
-    type=options.OUTPUT,
-    callback=figure_path,
-    help="Draw it in this PNG, SVG or PDF file.",
-)
+@plot_option("it")
 @options.as_json
 def command(
     saved: Path,
@@ -91,41 +97,49 @@ def command(
       sojourn predict fit.json people.csv --start well --times 10 --average \\
         --quantity time-in-state --scenario treated=1 --reference treated=0
       sojourn predict fit.json --set treated=1 --start well --ages 60,70,80
+      sojourn predict fit.json --set age=60 --start well --times 5 \\
+        --path time=0,2 --path treated=0,1
+      sojourn predict logistic.json --set smoker=1 --set age=50
       sojourn predict fit.json people.csv --start well --times 5 \\
         --bootstrap 1000 --data visits.csv
     """
+    from sojourn.models.risks import RiskFit
     from sojourn.models.states import StateFit
     from sojourn.summary import Summary
 
     fit = sj.load(saved)
-    if not isinstance(fit, StateFit):
-        raise sj.ModelError(f"{saved} holds a {fit.title}, which is not a model of states.")
-    reading = as_fitted(fit, reading)
-    asked = {k: v for k, v in asked.items() if v is not False and v not in ([], {})}
-    asked |= _people(fit, file, asked, reading)
-    if "value" in asked:
-        asked["totals"] = asked.pop("value")
-    if "average_by" in asked:
-        asked |= {"average": True, "weights": asked.pop("average_by")}
+    if "limits" in asked:
+        fit = fit.with_limits(asked.pop("limits"))
+    reading, level = read.as_fitted(fit, reading), asked.get("level", 0.95)
     refitting = [f for f, v in {"data": data, "scheduler": scheduler, **fitting}.items() if v]
-    if bootstrap:
-        if data is None or "draws" in asked:
-            raise click.UsageError(
-                "--bootstrap needs --data with the fitted visits, and no --draws."
-            )
-        fit = refitted(saved, sj.read_panel(data, **reading), fitting)
-        _answer(fit, asked | {"interval": None})  # a faulty question should not wait for the refits
-        with sj.on_cluster(scheduler):
-            asked["interval"] = fit.bootstrap(bootstrap, seed=seed)
-    elif refitting:
+    if refitting and not bootstrap:
         hint = " To weight an average, use --average-by." * ("weights" in refitting)
         raise click.UsageError(f"--{refitting[0]} goes with --bootstrap.{hint}")
-    elif "draws" in asked:
-        asked["interval"] = fit.draws(asked.pop("draws"), seed=seed)
-    table = _answer(fit, asked)
-    title = (
-        f"{table.attrs['quantity'].capitalize()}, with {100 * asked.get('level', 0.95):g}% limits"
-    )
+    is_risk = asked.get("quantity") == "risk" or not isinstance(fit, StateFit)
+    if is_risk and not isinstance(fit, RiskFit):
+        raise sj.ModelError(f"{saved} holds a fit that cannot predict this: {fit.title}.")
+    if is_risk:
+        asked = {flag: v for flag, v in asked.items() if (flag, v) != ("quantity", "risk")}
+        others = [*asked, *["bootstrap"] * bool(bootstrap), *["plot"] * bool(plot)]
+        options.refuse(others, ("set", "average", "level"), "does not apply to a risk")
+        people = _rows(fit.equations[:1], fit.equations[0].encoder.columns, file, asked, reading)
+        table, name = fit.risk(people.frame if file else people, **asked), "risk"
+    else:
+        asked |= _people(fit, file, asked, reading)
+        if bootstrap:
+            if data is None or "draws" in asked:
+                raise click.UsageError(
+                    "--bootstrap needs --data with the fitted file, and no --draws."
+                )
+            fitted_to = read.data_for(fit.model, data, reading)
+            fit = refitted(saved, fitted_to, fitting)
+            _answer(fit, asked | {"interval": None})  # a faulty question need not wait for refits
+            with sj.on_cluster(scheduler):
+                asked["interval"] = fit.bootstrap(bootstrap, seed=seed)
+        elif "draws" in asked:
+            asked["interval"] = fit.draws(asked.pop("draws"), seed=seed)
+        table = _answer(fit, asked)
+        name = table.attrs["quantity"]
     if plot:
         save_plot(sj.plot_prediction(table), plot)
     if output:
@@ -135,42 +149,59 @@ def command(
     elif not output:
         if len(table) > _MOST_SHOWN:
             raise click.UsageError(f"That is {len(table):,} rows. Add --output FILE or --average.")
-        named = table.astype({name: str for name in ("id",) if name in table})
-        show(Summary("Prediction", tables={title: named}), False)
+        shown = table.astype({"id": str} if "id" in table else {})
+        shown = shown.drop(columns=["row"] * (file is None), errors="ignore")
+        title = f"{name.capitalize()}, with {100 * level:g}% limits"
+        show(Summary("Prediction", tables={title: shown}), False)
 
 
 def _people(
     fit: Any, file: Path | None, asked: dict[str, Any], reading: dict[str, Any]
 ) -> dict[str, Any]:
     """The `newdata` or `history` argument, in place of the flags that describe it."""
-    from sojourn.data.files import read_table
-    from sojourn.data.table import Table
-    from sojourn.models.prediction.courses import covariate, with_values
-
-    values = {covariate(name, fit): value for name, value in asked.pop("set", {}).items()}
     kinds = [name for name in ("history", "baseline") if asked.pop(name, False)]
-    if kinds:
-        if file is None or values or len(kinds) > 1:
-            raise click.UsageError("--history or --baseline takes a FILE of visits, and no --set.")
-        return {"history" if "history" in kinds else "newdata": sj.read_panel(file, **reading)}
+    if not kinds:
+        return {"newdata": _rows(fit.process_equations, fit.process_columns, file, asked, reading)}
+    if file is None or "set" in asked or len(kinds) > 1:
+        raise click.UsageError("--history or --baseline takes a FILE of visits, and no --set.")
+    return {"history" if "history" in kinds else "newdata": sj.read_panel(file, **reading)}
+
+
+def _rows(
+    equations: Any, columns: Any, file: Path | None, asked: dict[str, Any], reading: dict[str, Any]
+) -> Any:
+    """The covariates in FILE, with those of --set."""
+    from sojourn.data.labels import matching
+    from sojourn.data.table import Table
+    from sojourn.models.prediction.courses import with_values
+    from sojourn.wording import choices
+
+    values = {}
+    for name, value in asked.pop("set", {}).items():
+        if (found := matching(name, columns)) is None:
+            raise sj.ModelError(f"The model has no covariate {name!r}. {choices(name, columns)}")
+        values[found] = value
     if file is None:
-        return {"newdata": values}
+        return values
     moving = asked.get("ageing", "age") if "ages" in asked else None
-    given = {*values, moving, *(set(asked.get("scenario", ())) & set(asked.get("reference", ())))}
-    variables = (v for e in fit.process_equations for v in e.encoder.variables)
-    frame = read_table(
+    contrasted = set(asked.get("scenario", ())) & set(asked.get("reference", ()))
+    given = {*values, moving, *contrasted, *asked.get("path", ())}
+    frame = sj.read_table(
         file,
-        columns=[name for name in fit.process_columns if name not in given],
-        text=[v.name for v in variables if v.levels is not None],
-        **{name: reading[name] for name, _ in options.FILE_FORMAT if name in reading},
+        columns=[name for name in columns if name not in given],
+        text=[v.name for e in equations for v in e.encoder.variables if v.levels is not None],
+        **read.file_format(reading),
     )
-    return {"newdata": with_values(Table(frame), values)}
+    return with_values(Table(frame), values)
 
 
 def _answer(fit: Any, asked: dict[str, Any]) -> Any:
+    if "value" in asked:
+        asked["totals"] = asked.pop("value")
+    if "average_by" in asked:
+        asked |= {"average": True, "weights": asked.pop("average_by")}
     if "ages" in asked:
-        if clash := _NOT_WITH_AGES & set(asked):
-            raise click.UsageError(f"--ages does not go with --{min(clash).replace('_', '-')}.")
+        options.refuse(_NOT_WITH_AGES & set(asked), (), "does not go with --ages")
         return fit.life_expectancy(asked.pop("ages"), age=asked.pop("ageing", "age"), **asked)
     if "times" not in asked or "max_age" in asked:
         raise click.UsageError("Give --times, such as 1,5,10; or --ages, with any --max-age.")

@@ -10,7 +10,7 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options, report_options
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import show, show_fit
 
 # The commands that fit each kind of study. The first that takes every flag given is run.
 _STUDIES = {
@@ -132,6 +132,9 @@ def command(
     if fitter.name == "move-counts" and flags["family"] is None:
         flags["family"] = sj.MoveCounts().family
     fit, extras = _fitted(context, fitter, flags, is_chosen=bool(study or using))
+    summaries = [extra for extra in extras.values() if isinstance(extra, Summary)]
+    if not as_json:  # first, so that it does not push the messages off the screen
+        show("\n\n".join([fit.summary(), *summaries]), False)
     click.echo(f"Fitted by `sojourn {fitter.name}`. Building the report...", err=True)
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     report = sj.build_report(
@@ -141,11 +144,14 @@ def command(
         checks=not no_checks,
         replicates=replicates,
         seed=seed,
-        extras=[extra for extra in extras.values() if isinstance(extra, Summary)],
+        extras=summaries,
         inputs=inputs,
         command=join(["sojourn", "report", *context.meta["typed"]]),
     )
-    show_fit(fit, as_json, **extras | report_options.written(report, output, export))
+    files = report_options.written(report, output, export)
+    if as_json:
+        show_fit(fit, True, **extras | files)
+    context.exit(0 if fit.converged else 3)
 
 
 def _fitted(

@@ -4,22 +4,31 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import bout_options, options
-from sojourn.cli.output import fitted
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli import options
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
+from sojourn.cli.terms import answers, term_questions
+
+
+def _by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
+    """One `VALUE` that serves all states, or a repeated `STATE=VALUE`."""
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    return options.assignments(context, parameter, values)
 
 
 @click.command("semi-markov")
 @click.argument("file", type=options.FILE)
-@bout_options.bouts
+@read.bouts
 @click.option(
     "--family",
     multiple=True,
     default=["weibull"],
-    callback=bout_options.by_state,
+    callback=_by_state,
     help="weibull (default), exponential, lognormal, loglogistic or gamma; or STATE=FAMILY.",
 )
-@bout_options.formula
+@options.formula("'rest ~ age' or 'rest->walk ~ age'")
 @options.gathered(
     "settings",
     options.flag(
@@ -34,7 +43,7 @@ from sojourn.cli.terms import show_with_answers, term_questions
         "minimum",
         multiple=True,
         metavar="STATE=LENGTH",
-        callback=bout_options.by_state,
+        callback=_by_state,
         help="A known shortest length.",
     ),
     options.flag(
@@ -43,7 +52,7 @@ from sojourn.cli.terms import show_with_answers, term_questions
         help="How lengths were rounded.  [default: auto]",
     ),
 )
-@options.fitting
+@fit_flags
 @term_questions
 @options.as_json
 def command(
@@ -63,4 +72,5 @@ def command(
       sojourn semi-markov bouts.csv --family weibull --formula "~ treatment"
     """
     model = sj.SemiMarkov(family, formula, **settings)
-    show_with_answers(fitted(model, sj.read_bouts(file, **reading), fitting), questions, as_json)
+    fit = fitted(model, sj.read_bouts(file, **reading), fitting)
+    show_fit(fit, as_json, **answers(fit, questions))

@@ -5,6 +5,7 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options
+from sojourn.cli import reading as read
 from sojourn.cli.output import show
 
 
@@ -21,17 +22,13 @@ from sojourn.cli.output import show
 )
 @options.gathered(
     "described",
-    options.flag("trials", metavar="COLUMN", help="Group sizes, where the outcome counts events."),
-    options.flag(
-        "event", metavar="VALUE", help="The outcome to count. Default: 1, yes or the last."
-    ),
+    *options.BINARY_OUTCOME,
     options.flag(
         "exposed", metavar="VALUE", help="The exposed value. Default: 1, yes or the last."
     ),
-    options.flag("frequency", metavar="COLUMN", help="Counts of identical rows."),
-    options.flag("case_control", is_flag=True, help="Rows were sampled on the outcome."),
+    options.FREQUENCY,
 )
-@options.file_format
+@read.table
 @options.as_json
 def command(
     file: Path,
@@ -39,7 +36,7 @@ def command(
     exposure: str,
     strata: list[str],
     described: dict[str, Any],
-    how: dict[str, Any],
+    reading: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Give crude and Mantel-Haenszel ratios across strata.
@@ -48,7 +45,7 @@ def command(
     Example:
       sojourn stratify study.csv --outcome cases --trials n --exposure smoker --strata age
     """
-    frame = sj.read_table(file, columns=[outcome, exposure, *strata], text=strata, **how)
+    frame = sj.read_table(file, columns=[outcome, exposure, *strata], text=strata, **reading)
     if "frequency" in described:
         described["weights"] = sj.Frequency(described.pop("frequency"))
     show(sj.mantel_haenszel(frame, outcome, exposure, strata, **described).summary(), as_json)

@@ -4,16 +4,18 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import chain_options, options
-from sojourn.cli.output import fitted
-from sojourn.cli.terms import show_with_answers, term_questions
+from sojourn.cli import options
+from sojourn.cli import reading as read
+from sojourn.cli.fitting import fit_flags, fitted
+from sojourn.cli.output import show_fit
+from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("transition-logit")
 @click.argument("file", type=options.FILE)
-@options.panel
-@options.formula
-@chain_options.chain
+@read.panel
+@options.formula()
+@options.chain
 @options.gathered(
     "terms",
     options.flag("shared", metavar="FORMULA", help="Terms with one effect whatever the origin."),
@@ -26,7 +28,7 @@ from sojourn.cli.terms import show_with_answers, term_questions
 )
 @click.option("--original", is_flag=True, help="Add the Muenz-Rubinstein form: 0->0 and 1->0.")
 @term_questions
-@options.fitting
+@fit_flags
 @options.as_json
 def command(
     file: Path,
@@ -55,4 +57,4 @@ def command(
         table = fit.muenz_rubinstein().replace({"status": {"free": ""}})
         tables = {f"Log odds of {fit.states[0]!r} at the next wave, with 95% limits": table}
         more["original"] = Summary("Muenz-Rubinstein form", tables=tables)
-    show_with_answers(fit, questions, as_json, **more)
+    show_fit(fit, as_json, **more, **answers(fit, questions))

@@ -1,0 +1,79 @@
+"""The flags that every fit takes, and fitting with them."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli import messages
+from sojourn.cli.options import FREQUENCY, OUTPUT, assignments, column, flag, gathered, several
+
+_OF_THE_FIT = (
+    several("equal", "KEYS", "Keys that share a value: 'a->b:x b->c:x' or '*:x'.", None),
+    several("fixed", "KEY=VALUE", "Hold a parameter.", assignments),
+    column("weights", "Sampling weights."),
+    FREQUENCY,
+    column(
+        "cluster",
+        "Make errors robust to these clusters; 'none' turns off a model's default clustering.",
+    ),
+)
+
+# Each passes `fitting` to its command. The second is for a fit that is saved already.
+fit_flags = gathered(
+    "fitting",
+    *_OF_THE_FIT,
+    flag(
+        "limits",
+        type=click.Choice(["wald", "profile"]),
+        help="Default: Wald's, adjusted for a lopsided likelihood; for a chain, Wilson's.",
+    ),
+    flag("save", type=OUTPUT, help="Save the fit as JSON."),
+)
+refit_flags = gathered("fitting", *_OF_THE_FIT)
+
+
+def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags as arguments of `fit`."""
+    weights: Any = sj.Sampling(fitting["weights"]) if "weights" in fitting else None
+    if "frequency" in fitting:
+        if weights:
+            raise click.UsageError("Give --weights or --frequency, not both.")
+        weights = sj.Frequency(fitting["frequency"])
+    try:
+        equal = [[k.rstrip(",") for k in shlex.split(group)] for group in fitting.get("equal", ())]
+    except ValueError as error:
+        raise click.UsageError(f"Cannot read --equal: {error}.") from None
+    cluster = False if fitting.get("cluster") == "none" else fitting.get("cluster")
+    return {"equal": equal, "fixed": fitting.get("fixed"), "weights": weights, "cluster": cluster}
+
+
+def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
+    """Fit with the flags, and save if asked."""
+    if isinstance(data, sj.Panel | sj.Bouts):
+        with suppress(sj.DataError):  # measured, or left for the model to spell
+            messages.leave_alone(data.states)
+    fit = model.fit(data, **fit_options(fitting))
+    if "save" in fitting:
+        fit.save(fitting["save"])
+    return fit.with_limits(fitting["limits"]) if "limits" in fitting else fit
+
+
+def refitted(path: Path, data: Any, fitting: dict[str, Any]) -> Any:
+    """The saved fit, this time with its data. Data or flags that give another fit are refused."""
+    saved = sj.load(path)
+    fit = fitted(saved.model, data, fitting)
+    is_same = fit.sample.responses == saved.sample.responses and fit.n_params == saved.n_params
+    if not (is_same and abs(fit.loglik - saved.loglik) < 1e-3):
+        raise sj.ModelError(
+            f"These data and flags give a log-likelihood of {fit.loglik:.3f}, but {path} has "
+            f"{saved.loglik:.3f}. Give the file that it was fitted to, with the same --equal, "
+            "--fixed and weights."
+        )
+    if fit.estimate.n_clusters != saved.estimate.n_clusters:
+        raise sj.ModelError(f"{path} was fitted with other clusters. Give the same --cluster.")
+    return fit

@@ -1,0 +1,147 @@
+"""The flags that say how to read a file, and the reading of it for each kind of model."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sojourn as sj
+from sojourn.cli.options import (
+    assignments,
+    column,
+    comma_list,
+    flag,
+    gathered,
+    groups,
+    refuse,
+    several,
+    switch,
+)
+
+
+def _waves(context: Any, parameter: Any, value: str | None) -> Any:
+    """`a,b,c` is a list; one word is a stem or a range."""
+    return comma_list(context, parameter, value) if value and "," in value else value
+
+
+def _number_or_column(context: Any, parameter: Any, value: str | None) -> Any:
+    try:
+        return value if value is None else float(value)
+    except ValueError:
+        return value
+
+
+# The arguments of `read_table`, `read_panel` and `read_bouts`.
+FILE_FORMAT = (
+    flag("sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
+    flag("dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/2020."),
+    flag("decimal", type=click.Choice([".", ","]), help="The decimal mark, as in 1,234."),
+    several("missing", "WORDS", "More codes for a missing value, as in '-99,unknown'."),
+    several("not_missing", "WORDS", "Words such as NA that are labels here."),
+    flag("delimiter", metavar="CHARACTER", help="Default: found from the header."),
+    flag("encoding", metavar="NAME", help="For text that is not Unicode or Windows-1252."),
+    switch("short_rows", "Rows may leave off their last cells."),
+    switch("codes", "Ignore Stata, SPSS or SAS value labels."),
+)
+_PANEL = (
+    column("id", "The subject.  [default: id]"),
+    column("time", "Numbers or dates.  [default: time]"),
+    column("state", "The state seen.  [default: state]"),
+    flag("time_unit", metavar="UNIT", help="For dates: years (default), months, weeks, days..."),
+    flag(
+        "wide",
+        metavar="COLUMNS",
+        callback=_waves,
+        help="A column of states for each wave: 'y1,y2,y3', 'y1..y3' or the stem 'y'.",
+    ),
+    flag(
+        "wave_times",
+        metavar="TIMES",
+        callback=_waves,
+        help="With --wide: the waves' times, as in '0,2,5', or their columns.",
+    ),
+    several(
+        "varying", "WORDS", "With --wide: covariates with a column for each wave. Default: all."
+    ),
+)
+_BOUTS = (  # a BORIS export needs none of the columns
+    column("id", "The record.  [default: id]"),
+    column("state", "The state or act.  [default: state]"),
+    column("start", "When each bout starts.  [default: start]"),
+    column("stop", "When each bout stops.  [default: stop]"),
+    column("duration", "Each bout's length, in place of --stop."),
+    column("time", "When each state begins, or the time of each epoch."),
+    flag("end", metavar="TIME", callback=_number_or_column, help="With --time: the record's end."),
+    flag("epoch", type=float, metavar="LENGTH", help="Each row is one epoch of this length."),
+    flag("resolution", type=float, metavar="STEP", help="The time step; 0 for exact times."),
+    flag("tolerance", type=float, metavar="TIME", help="Close gaps and overlaps up to this."),
+    several("unobserved", "STATES", "Codes that mean out of sight."),
+    flag("gap_state", metavar="STATE", help="What went on in gaps.  [default: unobserved]"),
+    several("keep", "STATES", "Read only these states, which exclude each other."),
+    several("lump", "NEW=A,B", "Treat states as one.", groups),
+    several(
+        "bridge",
+        "STATE=LENGTH",
+        "Count shorter bouts as part of the act that they interrupt.",
+        assignments,
+    ),
+    flag("between", type=(float, float), metavar="FROM TO", help="Only this part of each record."),
+    several("split", "TIMES", "Cut here, to make a column period."),
+    switch("drop_first", "Leave out bouts whose start was not seen."),
+    flag("time_unit", metavar="UNIT", help="For dates and clock times: seconds, minutes, days..."),
+)
+ONLY_FOR_BOUTS = {name: option for name, option in _BOUTS if name not in dict(_PANEL)}
+
+# Each passes `reading` to its command.
+table = gathered("reading", *FILE_FORMAT)
+panel = gathered("reading", *_PANEL, *FILE_FORMAT)
+bouts = gathered("reading", *_BOUTS, *FILE_FORMAT)
+panel_or_bouts = gathered("reading", *_PANEL, *ONLY_FOR_BOUTS.items(), *FILE_FORMAT)
+
+counts = click.option(
+    "--counts", is_flag=True, help="FILE is a table of counts: a row for each state moved from."
+)
+
+
+def file_format(reading: dict[str, Any]) -> dict[str, Any]:
+    return {name: reading[name] for name, _ in FILE_FORMAT if name in reading}
+
+
+def records(file: Path, reading: dict[str, Any], are_bouts: bool) -> Any:
+    """A `Panel` or `Bouts`. A flag that is only for the other is refused."""
+    own, kind = (_BOUTS, "bouts") if are_bouts else (_PANEL, "visits")
+    refuse(reading, dict(own + FILE_FORMAT), f"does not apply to {kind}")
+    return (sj.read_bouts if are_bouts else sj.read_panel)(file, **reading)
+
+
+def panel_or_counts(file: Path, reading: dict[str, Any], are_counts: bool) -> Any:
+    if not are_counts:
+        return sj.read_panel(file, **reading)
+    refuse(reading, dict(FILE_FORMAT), "does not apply with --counts")
+    return sj.read_matrix(file, **reading)
+
+
+def data_for(model: Any, file: Path, reading: dict[str, Any], cluster: str | None = None) -> Any:
+    """The file as the kind of data that `model` fits."""
+    from sojourn.data.formula import parse
+
+    if isinstance(model, sj.MoveCounts):
+        raise sj.ModelError("Counts of moves are tested and compared by `sojourn move-counts`.")
+    if isinstance(model, sj.Logistic):
+        parsed = parse(model.formula, response=True)
+        columns = [str(parsed.response), *parsed.columns]
+    elif isinstance(model, sj.ExponentialMixture) and model.column is not None:
+        columns = [model.column]
+    else:
+        are_bouts = isinstance(model, sj.SemiMarkov | sj.Cox | sj.ExponentialMixture)
+        return records(file, reading, are_bouts)
+    refuse(reading, dict(FILE_FORMAT), "does not apply to a plain table")
+    labels = [] if cluster in (None, "none") else [cluster]
+    return sj.read_table(file, columns=columns, text=labels, **reading)
+
+
+def as_fitted(fit: Any, reading: dict[str, Any]) -> dict[str, Any]:
+    """`reading`, with the columns that the fit remembers for any that no flag names."""
+    fields = {"id": "subject", "time": "time", "state": "outcome"}
+    known = {flag: getattr(fit, field, None) for flag, field in fields.items()}
+    return {flag: name for flag, name in known.items() if isinstance(name, str)} | reading
