@@ -1,5 +1,6 @@
 """Every model gives a page, and what the page says is true of the fit."""
 
+import re
 import warnings
 
 import numpy as np
@@ -9,6 +10,7 @@ from examples import EXAMPLES, bouts, waves
 from scipy.linalg import expm
 
 import sojourn as sj
+from sojourn.cli.output import plain
 from sojourn.report import figures
 from sojourn.report.blocks import Notes
 from sojourn.report.studies import visits
@@ -146,3 +148,35 @@ def test_a_fault_in_one_check_spares_the_page_and_is_not_claimed(monkeypatch):
 def test_only_a_fit_is_reported():
     with pytest.raises(sj.ModelError, match="not MultiState"):
         sj.build_report(sj.MultiState(BOTH))
+
+
+@pytest.fixture(scope="module")
+def lopsided():
+    """Only a few go straight from a to c, and they cannot be told from those who pass through b."""
+    process = sj.ContinuousProcess({"a->b": 0.3, "b->c": 0.5, "a->c": 0.03})
+    panel = sj.Panel(process.simulate(150, range(5), start="a", seed=5))
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        return sj.MultiState(["a->b", "b->c", "a->c"]).fit(panel)
+
+
+def test_the_methods_and_the_code_name_the_limits_that_are_shown(lopsided):
+    skewed = "The likelihood was skewed in “a → c”"
+    for method, name in {"adjusted": "Wald", "wald": "Wald", "profile": "profile-l"}.items():
+        report = sj.build_report(lopsided.with_limits(method), checks=False)
+        assert f"Parameters have 95% {name}" in methods(report)
+        assert (skewed in methods(report)) == (method != "wald")
+        assert f".with_limits('{method}')" in report.sections["Reproducing this report"][1].text
+    chain = sj.MarkovChain().fit([[30, 10], [5, 15]])
+    assert "95% Wilson" in methods(sj.build_report(chain, checks=False))
+    assert "Wilson" not in methods(sj.build_report(chain.with_limits("wald"), checks=False))
+
+
+def test_a_free_rate_can_have_a_lower_limit_of_0(lopsided):
+    assert lopsided.confint().loc["a->c:Intercept", "lower"] == -np.inf
+    assert lopsided.se["a->c:Intercept"] > 0
+    assert plain(lopsided.confint()["lower"])["a->c:Intercept"] == "-inf"
+    report = sj.build_report(lopsided, checks=False)
+    assert report.omitted == []
+    rates = next(t for t in report.tables if "transition" in t.frame)
+    assert next(row for row in rates.rows if row[0] == "a → c")[-1].startswith("0 to 0.")
+    assert not re.search(r"\b(nan|inf)\b|\?", " ".join(t.markdown() for t in report.tables))

@@ -103,7 +103,7 @@ def build_report(
     sections["Further results"] = [block for extra in further for block in laid_out(extra)]
     done = dict.fromkeys(block.text for block in found if isinstance(block, Method))
     methods = [
-        f"{study.model_in_words()} {estimation(fit, study.criterion, study.limits)}",
+        f"{study.model_in_words()} {estimation(fit, study.criterion, study.has_derived)}",
         " ".join([*done, f"The analysis used sojourn {__version__}."]),
     ]
     asked = {"title": title, "times": times, "checks": checks, "replicates": replicates}

@@ -12,6 +12,12 @@ from sojourn.report.tables import label
 from sojourn.wording import counted, listed
 
 _MOST = 30  # names in one sentence
+_LIMITS = {
+    "adjusted": "Wald limits",  # unless they are said to be moved
+    "wald": "Wald limits",
+    "wilson": "Wilson limits",
+    "profile": "profile-likelihood limits",
+}
 
 
 def named(items: Iterable[object]) -> str:
@@ -41,7 +47,7 @@ def joined(*sentences: Any) -> str:
     return " ".join(filter(None, sentences))
 
 
-def estimation(fit: Fit, criterion: str, limits: str) -> str:
+def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
     """How the estimates and their limits were found."""
     estimate, options = fit.estimate, {} if fit.source is None else fit.source.options
     weights, equal = weight_column(fit), options.get("equal")
@@ -68,12 +74,27 @@ def estimation(fit: Fit, criterion: str, limits: str) -> str:
         else f"Standard errors were sandwich estimates over {estimate.n_clusters:,} independent "
         f"clusters, with a small-sample correction and t quantiles on {estimate.df:,} degrees of "
         "freedom.",
-        limits,
+        _limits(fit, has_derived),
         estimate.notes and "Cautions and exceptions are listed under Estimates.",
         edge
         and f"Estimates on a boundary ({named(edge)}) have one-sided limits, and the limits of "
         "quantities that involve them allow for the range that the likelihood leaves open.",
         lost and f"The data did not identify {named(lost)}.",
+    )
+
+
+def _limits(fit: Fit, has_derived: bool) -> str:
+    method = fit.limit_method or fit.limit_methods[0]
+    lopsided = [skew.name for skew in fit.skews_in_use]
+    adjusted = "the limits of" if method == "adjusted" else "the delta-method limits of"
+    return joined(
+        f"Parameters have 95% {_LIMITS[method]}.",
+        has_derived
+        and "Derived quantities have limits from the delta method, on the log or logit scale.",
+        lopsided
+        and f"The likelihood was skewed in {named(lopsided)}, so {adjusted} quantities that rise "
+        "and fall with these were moved towards the profile-likelihood limits, using the third "
+        "derivative of the log-likelihood.",
     )
 
 

@@ -30,7 +30,8 @@ def provenance(
         yield Paragraph(f"With the same {type(fit.source.data).__name__} as data:")
         lines = [
             f"model = {_written(fit.model)}",
-            f"fit = model.fit({_arguments(fit.source.options, 'data')})",
+            f"fit = model.fit({_arguments(fit.source.options, 'data')})"
+            + f".with_limits({fit.limit_method!r})" * bool(fit.limit_method),
             f"report = sj.build_report({_arguments(asked, 'fit')})",
         ]
         yield Code("\n".join(["import sojourn as sj", "", *lines]))

@@ -126,10 +126,7 @@ def _typical(values: pd.Series) -> Any:
 
 class Cox(_Records):
     criterion = "maximum partial likelihood"
-
-    @property
-    def limits(self) -> str:
-        return "Limits are 95% Wald limits."
+    has_derived = False
 
     def model_in_words(self) -> str:
         return joined(

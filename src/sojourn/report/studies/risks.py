@@ -9,16 +9,11 @@ from sojourn.report.studies.study import Study
 
 
 class Risks(Study):
+    has_derived = False
+
     @property
     def criterion(self) -> str:  # type: ignore[override]
         return "Firth's penalised likelihood" if self.fit.model.firth else "maximum likelihood"
-
-    @property
-    def limits(self) -> str:
-        kind = (
-            "limits from the profile of that likelihood" if self.fit.model.firth else "Wald limits"
-        )
-        return f"Limits are 95% {kind}."
 
     def model_in_words(self) -> str:
         model = self.fit.model

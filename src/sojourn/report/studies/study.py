@@ -40,13 +40,7 @@ class Study(ABC):
     seed: int
 
     criterion: ClassVar[str] = "maximum likelihood"
-
-    @property
-    def limits(self) -> str:
-        return (
-            "Limits are 95% Wald limits; those of derived quantities are from the delta method, "
-            "on the log or logit scale."
-        )
+    has_derived: ClassVar[bool] = True  # the page shows limits of more than the parameters
 
     @property
     def observed(self) -> Any:

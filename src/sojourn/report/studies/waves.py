@@ -8,7 +8,6 @@ from sojourn.checks.chains import order_test, stationarity_test
 from sojourn.models.chains.chain import MarkovChain
 from sojourn.models.chains.logit import TransitionLogit
 from sojourn.models.chains.mixture import MixtureTransition
-from sojourn.models.chains.share_fit import ShareFit
 from sojourn.report.blocks import Blocks, attempted, drawn, laid_out
 from sojourn.report.methods import joined, named, regressions
 from sojourn.report.plots.diagram import plot_diagram
@@ -49,15 +48,6 @@ class _Waves(Panels):
 
 
 class Chain(_Waves):
-    @property
-    def limits(self) -> str:
-        if not isinstance(self.fit, ShareFit):
-            return super().limits
-        return (
-            "Probabilities have 95% Wilson limits, and derived quantities limits from the delta "
-            "method on the log or logit scale."
-        )
-
     def model_in_words(self) -> str:
         fit, model = self.fit, self.fit.model
         kind = (
