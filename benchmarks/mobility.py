@@ -93,13 +93,14 @@ def memory():
 
 def gapped():
     """EM needs few passes where constant records are nearly all stayers', and many otherwise."""
-    for n_waves, pace in ((10, 1.0), (5, 1.0), (10, 0.25), (5, 0.25)):
-        frame = waves(100_000, n_waves, missing=0.3, pace=pace)
+    small = [(100_000, n_waves, pace) for pace in (1.0, 0.25) for n_waves in (10, 5)]
+    for n, n_waves, pace in ((1_000_000, 10, 1.0), *small):
+        frame = waves(n, n_waves, missing=0.3, pace=pace)
         ours, fit = timed(lambda frame=frame: fitted(frame))
         theirs, loglik = timed(lambda frame=frame: em(frame), repeats=3)
         same_optimum(fit.loglik, loglik, 1e-3)
         moving = pace * (1 - MOVERS.diagonal().mean())
-        work = f"MoverStayer, 100,000 x {n_waves} waves, 30% missing, {moving:.0%} moves a wave"
+        work = f"MoverStayer, {n:,} x {n_waves} waves, 30% missing, {moving:.0%} moves a wave"
         yield Result(work, "NumPy EM, no standard errors", ours, theirs, 20)
 
 

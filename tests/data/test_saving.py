@@ -83,7 +83,8 @@ def test_a_saved_file_runs_no_code(path):
     assert not (path.parent / "made").exists()
 
 
-def test_parts_of_different_sizes(fit, path):
+def test_parts_of_different_sizes(path):
+    fit = sj.load(path)
     replace(fit, estimate=replace(fit.estimate, root=fit.estimate.root[1:])).save(path)
     with pytest.raises(sj.SojournError, match="damaged"):
         sj.load(path)

@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api import types
 
 from sojourn.data import dates, numerals
-from sojourn.data.labels import label, tidied, tidy
+from sojourn.data.labels import integers, label, tidied, tidy
 from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
@@ -65,6 +65,8 @@ class _Cells(NamedTuple):
 def numbers(table: Table, name: str) -> np.ndarray:
     """Floats, with NaN for missing cells. A cell that is not a finite number is an error."""
     column = table.column(name)
+    if (whole := integers(column)) is not None:
+        return whole.astype(float)
     if column.dtype == object and types.infer_dtype(column) in _NUMERIC_OBJECTS:
         column = column.where(column.notna(), np.nan).astype(float)
     if column.dtype.kind in "iufb":
@@ -118,8 +120,16 @@ def _refuse_placeholders(table: Table, name: str, found: Times) -> None:
 
 
 def are_serial_days(values: np.ndarray) -> bool:
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=0)
-    return bool(SERIAL_DAYS[0] < low <= high < SERIAL_DAYS[1])
+    return _all_between(values, *SERIAL_DAYS)
+
+
+def _all_between(values: np.ndarray, low: float, high: float) -> bool:
+    """Apart from missing ones. The first few usually settle it."""
+    if (values[:100] <= low).any():
+        return False
+    return bool(
+        low < np.fmin.reduce(values, initial=np.inf) <= np.fmax.reduce(values, initial=0) < high
+    )
 
 
 def _times(table: Table, name: str, unit: str | None) -> Times:
@@ -162,7 +172,7 @@ def _elapsed(column: Any, unit: str | None) -> Times:
 
 def _packed_dates(table: Table, name: str, values: np.ndarray) -> _Cells | None:
     """Numbers such as 20200403 or 202004 as dates, since their differences would mean nothing."""
-    if not 1e5 < np.fmin.reduce(values, initial=np.inf) <= np.fmax.reduce(values, initial=0) < 1e8:
+    if not _all_between(values, 1e5, 1e8):
         return None
 
     def written(numbers: np.ndarray) -> list[str]:
@@ -224,8 +234,7 @@ def _refuse_rounded(table: Table, name: str, rows: np.ndarray) -> None:
 def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
     """A code for each row's subject or cluster (-1 if missing), and their sorted names."""
     column = table.column(name)
-    if column.dtype.kind == "i" and isinstance(column.dtype, np.dtype) and len(column):
-        cells = column.to_numpy()
+    if (cells := integers(column)) is not None:
         if (cells[1:] >= cells[:-1]).all():
             starts = np.concatenate([[True], cells[1:] != cells[:-1]])
             return np.cumsum(starts) - 1, pd.Index(cells[starts])

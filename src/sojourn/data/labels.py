@@ -10,6 +10,7 @@ import pandas as pd
 
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_EARLY = 2000  # rows; if they hold a whole run of numbers, it may be all that there are
 _UNSEEN = "\0\ufeff\u200b"  # padding that `str.strip` leaves
 _SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 
@@ -51,6 +52,12 @@ def in_order(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(ordered, key=float) if all(map(is_number, ordered)) else ordered)
 
 
+def integers(column: pd.Series) -> np.ndarray | None:
+    """The cells of a plain column of whole numbers, which has shortcuts; else None."""
+    is_plain = column.dtype.kind == "i" and isinstance(column.dtype, np.dtype) and len(column)
+    return column.to_numpy() if is_plain else None
+
+
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """A code for each cell (-1 if missing), and the values in the order of their codes."""
     codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
@@ -62,6 +69,11 @@ def coded(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
 
     A categorical column keeps its own order.
     """
+    if (cells := integers(column)) is not None:
+        early = np.unique(cells[:_EARLY]).tolist()
+        low, high = early[0], early[-1]
+        if len(early) > high - low and cells.min() == low and cells.max() == high:
+            return (cells - low if low else cells).astype(np.int32), tuple(map(str, early))
     codes, values = distinct(column)
     texts = [label(value) for value in values.tolist()]
     names = dict.fromkeys(filter(None, texts))

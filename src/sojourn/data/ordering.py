@@ -1,6 +1,7 @@
 """Sorting rows by subject and time, in time that grows as the rows do."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,6 +20,27 @@ def visit_order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
             by_time = np.argsort(times[block])
             order[block] = order[block][by_time[_stable_order(subject[block][by_time])]]
     return order
+
+
+def continuing(subject: np.ndarray) -> np.ndarray:
+    """Whether each row is followed by another of its subject."""
+    continues = np.zeros(len(subject), dtype=bool)
+    np.equal(subject[1:], subject[:-1], out=continues[:-1])
+    return continues
+
+
+def neighbours(
+    values: np.ndarray, continues: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each row's value, the next row's and `continues`, in blocks that stay in the cache."""
+    for start in range(0, len(values) - 1, _BLOCK):
+        block = values[start : start + _BLOCK + 1]
+        yield block[:-1], block[1:], continues[start : start + len(block) - 1]
+
+
+def not_later(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Up to rounding."""
+    return np.asarray(after - before <= 4e-16 * np.abs(after))
 
 
 def _is_ordered(subject: np.ndarray, times: np.ndarray) -> bool:

@@ -15,8 +15,8 @@ from sojourn.data import columns
 from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
 from sojourn.data.graph import check_state_names
-from sojourn.data.labels import case_variants, coded, folded, matching, recoded
-from sojourn.data.ordering import visit_order
+from sojourn.data.labels import case_variants, coded, folded, integers, matching, recoded
+from sojourn.data.ordering import continuing, neighbours, not_later, visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
@@ -33,7 +33,8 @@ class Panel:
     and `decimal` (`"."` or `","`) settle text that reads two ways.
 
     `table`, `subject`, `times` and `codes` run over the visits in order of subject and time.
-    They include visits with no state, whose code is -1.
+    They include visits with no state, whose code is -1. `continues` marks those that are followed
+    by another of their subject.
     """
 
     def __init__(
@@ -52,12 +53,27 @@ class Panel:
         if self.id in (self.time, self.state) or self.time == self.state:
             raise ModelError("id, time and state must name three different columns.")
         table = replace(table, id=self.id)
-        subject, self.subjects = columns.groups(table, self.id)
         times, self.time_unit, self.origin = columns.times(table, self.time, time_unit)
         self.dropped: list[str] = []
+        if (continues := _continues_if_tidy(table.column(self.id), times)) is None:
+            table, times = self._tidied(table, times)
+            continues = continuing(self.subject)
+        self.table = table.with_columns({self.time: times})
+        self.times, self.continues = times, continues
 
+    @cached_property
+    def subject(self) -> np.ndarray:
+        """Each visit's position in `subjects`."""
+        return np.cumsum(np.roll(~self.continues, 1)) - 1
+
+    @cached_property
+    def subjects(self) -> pd.Index:
+        return pd.Index(self.table.column(self.id).to_numpy()[~self.continues])
+
+    def _tidied(self, table: Table, times: np.ndarray) -> tuple[Table, np.ndarray]:
+        """The usable rows in order. Sets `subject` and `subjects`."""
+        subject, self.subjects = columns.groups(table, self.id)
         _check_ids(table, subject, self.subjects, times)
-
         rows = None
         if (unplaced := (subject < 0) | np.isnan(times)).any():
             self._drop(table, unplaced, f"with no {self.id} or {self.time}")
@@ -69,11 +85,11 @@ class Panel:
             subject, times = subject[order], times[order]
             rows = order if rows is None else rows[order]
         table = replace(table, rows=rows)
-        if (repeat := _tied(subject, times)).any():
+        if (repeat := (subject[1:] == subject[:-1]) & not_later(times[:-1], times[1:])).any():
             table, keep = self._without_repeats(table, repeat)
             subject, times = subject[keep], times[keep]
-        self.table = table.with_columns({self.time: times})
-        self.subject, self.times = subject, times
+        self.subject = subject
+        return table, times
 
     @classmethod
     def from_wide(
@@ -139,7 +155,7 @@ class Panel:
 
     @property
     def n_subjects(self) -> int:
-        return int(np.count_nonzero(np.diff(self.subject))) + 1
+        return len(self) - int(np.count_nonzero(self.continues))
 
     @property
     def notes(self) -> list[str]:
@@ -161,7 +177,10 @@ class Panel:
         # A sample first, so that a continuous column is refused at once.
         sample = table.take(np.arange(min(len(table), 5 * limits.STATES))).column(self.state)
         crowded = len(table) > len(sample) and sample.nunique() > 2 * limits.STATES
-        codes, labels = coded(sample) if crowded else table.coded(self.state)
+        if crowded or table.rows is None:
+            codes, labels = coded(sample if crowded else table.column(self.state))
+        else:
+            codes, labels = table.coded(self.state)
         if crowded or len(labels) > limits.STATES:
             raise DataError(
                 f"Column {self.state!r} has more than {limits.STATES} distinct values, the "
@@ -195,6 +214,8 @@ class Panel:
 
     def codes_in(self, states: Sequence[str]) -> tuple[np.ndarray, list[str]]:
         """Each visit's position in `states` (-1 for no state), and notes on matched spellings."""
+        if tuple(states[: len(self.labels)]) == self.labels:
+            return self.codes, []
         meant = [matching(name, states) for name in self.labels]
         codes = recoded(self.codes, meant, states)
         if None in meant:
@@ -207,13 +228,18 @@ class Panel:
         changed = [f"{a!r} as {b!r}" for a, b in zip(self.labels, meant, strict=True) if a != b]
         return codes, [f"Read the states {listed(changed)}."] * bool(changed)
 
+    def pair_counts(self, first: int | None = None) -> np.ndarray:
+        """`transition_counts` as an array, in all the visits or in the `first` so many."""
+        codes, continues, size = self.codes[:first], self.continues[:first], len(self.labels)
+        if not (seen := codes >= 0).all():
+            codes, continues = codes[seen], continuing(self.subject[:first][seen])
+        pairs = (codes[:-1] * size + codes[1:] + 1) * continues[:-1]
+        return np.bincount(pairs, minlength=size * size + 1)[1:].reshape(size, size)
+
     def transition_counts(self) -> pd.DataFrame:
         """How often each state (row) was followed by each (column) at the next visit."""
-        seen = self.codes >= 0
-        codes, size = self.codes[seen], len(self.states)
-        pairs = (codes[:-1] * size + codes[1:])[np.diff(self.subject[seen]) == 0]
         return pd.DataFrame(
-            np.bincount(pairs, minlength=size * size).reshape(size, size),
+            self.pair_counts(),
             index=pd.Index(self.states, name="from"),
             columns=pd.Index(self.states, name="to"),
         )
@@ -262,9 +288,18 @@ def _check_ids(table: Table, subject: np.ndarray, names: pd.Index, times: np.nda
         warnings.warn(message, SojournWarning, stacklevel=3)
 
 
-def _tied(subject: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Whether each row but the first repeats the last one's subject and, up to rounding, time."""
-    return (subject[1:] == subject[:-1]) & (np.diff(times) <= 4e-16 * np.abs(times[1:]))
+def _continues_if_tidy(ids: pd.Series, times: np.ndarray) -> np.ndarray | None:
+    """`Panel.continues`, if the ids are numbers and no row needs to be moved or left out."""
+    if (cells := integers(ids)) is None or np.isnan(times[-1]):
+        return None
+    continues = np.zeros(len(cells), dtype=bool)
+    for (one, next_one, same), (before, after, _) in zip(
+        neighbours(cells, continues), neighbours(times, continues), strict=True
+    ):
+        np.equal(one, next_one, out=same)
+        if ((next_one < one) | np.isnan(before) | same & not_later(before, after)).any():
+            return None
+    return continues
 
 
 def as_panel(data: Any) -> Panel:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.columns import DAYS_IN
+from sojourn.data.ordering import neighbours
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted
@@ -19,19 +20,18 @@ _STATED = 0.25  # of a step: how far visits may stray once the user has stated t
 _CALENDAR_DAYS = 3.5  # how far a run of calendar months is from as many mean months
 _DAY_COUNTS = (28, 30, 60, 63, 90, 91, 120, 180, 182, 364)  # schedules in days, close to months
 _MOST_STEPS = 2.0**52
+_EARLY = 300  # visits
 
 
 @dataclass(frozen=True, eq=False)
 class Waves:
-    """`number` is the wave of each of the panel's visits, those with no state included.
+    """Visits that are whole steps apart; `step` is in the panel's unit of time.
 
-    The earliest visit is wave 0, and `step` is the time between waves in the panel's unit.
     Subjects need not share a calendar: only the gaps within a subject must be whole steps.
     """
 
     panel: Panel
     step: float
-    number: np.ndarray
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -44,43 +44,49 @@ class Waves:
         Unless `pairs` is False, some subject must have two visits. With `skips`, most gaps may
         span several steps, so long as somebody is seen at every wave.
         """
-        within = panel.subject[1:] == panel.subject[:-1]
-        gaps = np.diff(panel.times)[within]
-        if not len(gaps) and (pairs or step is None):
+        within = panel.continues[:-1]
+        if not within.any() and (pairs or step is None):
             raise DataError("No subject has two visits, so there are no transitions.")
         stated = as_step(step)
+        # Most panels lie exactly on a grid, which their first visits show.
+        early = slice(at := int(within.argmax()) if len(within) else 0, at + _EARLY)
+        step = (
+            stated
+            or _usual_step(panel, np.diff(panel.times[early])[panel.continues[early][:-1]])[0]
+        )
+        if _lies_on_grid(panel, step):
+            return cls(panel, step, _step_notes(panel, step))
+
+        gaps = np.diff(panel.times)[within]
         step, slack = (stated, _STATED * stated) if stated else _usual_step(panel, gaps)
-        if not np.ptp(panel.times) < _MOST_STEPS * step:
-            raise DataError(f"The times span too many steps of {step:g}. Check {panel.time!r}.")
-        notes = [f"One step is {step_text(step, panel.time_unit)}."] * (step != 1)
-        elapsed = (panel.times - panel.times.min()) / step
-        number = elapsed.astype(np.int64)
-        # Most panels lie exactly on one grid, and need no rounding.
-        if (number == elapsed).all() and 2 * np.count_nonzero(gaps == step) >= len(gaps):
-            return cls(panel, step, number, tuple(notes))
-        steps = np.rint(gaps / step)
-        stray = np.abs(gaps - steps * step)
+        elapsed, steps = _elapsed(panel, step), np.rint(gaps / step)
+        stray, notes = np.abs(gaps - steps * step), _step_notes(panel, step)
         skips = skips and bool((np.diff(np.unique(np.rint(elapsed))) == 1).all())
         _refuse_uneven(panel, within, gaps, steps, stray > slack, step, bool(stated), skips)
-
-        opens = np.flatnonzero(np.append(True, ~within))
-        moves = np.zeros(len(panel), dtype=np.int64)
-        moves[1:][within] = steps
-        number, first = np.cumsum(moves), np.rint(elapsed[opens]).astype(np.int64)
-        number += np.repeat(first - number[opens], np.diff(opens, append=len(panel)))
         if stated and (moved := int((stray > _ROUNDING * step).sum())):
-            notes.append(f"Rounded {counted(moved, 'gap')} between visits to whole steps.")
-        return cls(panel, step, number, tuple(notes))
+            notes += (f"Rounded {counted(moved, 'gap')} between visits to whole steps.",)
+        return cls(panel, step, notes)
+
+    @cached_property
+    def number(self) -> np.ndarray:
+        """The wave of each visit, those with no state included. The earliest is 0."""
+        elapsed = _elapsed(self.panel, self.step)
+        if ((number := elapsed.astype(np.int64)) == elapsed).all():
+            return number
+        steps = np.rint(np.diff(self.panel.times) / self.step) * self.panel.continues[:-1]
+        number, opens = np.append(0, np.cumsum(steps.astype(np.int64))), np.flatnonzero(self.opens)
+        first = np.rint(elapsed[opens]).astype(np.int64)
+        return number + np.repeat(first - number[opens], np.diff(opens, append=len(number)))
 
     @cached_property
     def opens(self) -> np.ndarray:
         """Whether each visit is its subject's first."""
-        return np.append(True, self.panel.subject[1:] != self.panel.subject[:-1])
+        return np.roll(self.closes, 1)
 
     @property
     def closes(self) -> np.ndarray:
         """Whether each visit is its subject's last."""
-        return np.roll(self.opens, -1)
+        return ~self.panel.continues
 
     @cached_property
     def follows(self) -> np.ndarray:
@@ -98,6 +104,27 @@ class Waves:
         """
         visits = np.arange(len(seen))
         return np.asarray(visits - np.maximum.accumulate(np.where(self.linked(seen), 0, visits)))
+
+
+def _lies_on_grid(panel: Panel, step: float) -> bool:
+    """Whether every gap is exactly a whole number of steps, and at least half are one."""
+    single = 0
+    for before, after, continues in neighbours(panel.times, panel.continues):
+        steps = after - before if step == 1 else (after - before) / step
+        if ((steps != np.rint(steps)) & continues).any():
+            return False
+        single += int(np.count_nonzero((steps == 1) & continues))
+    return 2 * single >= len(panel) - panel.n_subjects
+
+
+def _elapsed(panel: Panel, step: float) -> np.ndarray:
+    if not np.ptp(panel.times) < _MOST_STEPS * step:
+        raise DataError(f"The times span too many steps of {step:g}. Check {panel.time!r}.")
+    return np.asarray((panel.times - panel.times.min()) / step)
+
+
+def _step_notes(panel: Panel, step: float) -> tuple[str, ...]:
+    return (f"One step is {step_text(step, panel.time_unit)}.",) * (step != 1)
 
 
 def on_clock(panel: Panel, unit: str | None, date: str | None) -> Panel:
@@ -137,7 +164,8 @@ def snapped(values: np.ndarray, known: np.ndarray, slack: float) -> np.ndarray:
 
 def thinned(values: np.ndarray, most: int) -> np.ndarray:
     """A fixed random sample, in order. Every k-th visit could be the same wave of each subject."""
-    stride = 1 + len(values) // most
+    if (stride := 1 + len(values) // most) == 1:
+        return values
     count = len(values) // stride
     return values[stride * np.arange(count) + np.random.default_rng(0).integers(stride, size=count)]
 

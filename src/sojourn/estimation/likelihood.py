@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sojourn.deferred import deferrable
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.threads import parallel_map
 
@@ -43,6 +44,7 @@ class Part(Protocol):
         """Each record's log-likelihood (size) and gradient (size, all working coefficients)."""
 
 
+@deferrable("units", "records")
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """Parts, whose records belong to independent units (subjects).
@@ -61,6 +63,7 @@ class Likelihood:
     can_sample: bool = True  # whether every few parts have much the same optimum as all
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
+    copies: np.ndarray | None = None  # each record's number of shares, if that is known already
 
     @cached_property
     def n_units(self) -> int:
@@ -78,7 +81,9 @@ class Likelihood:
     def record_weights(self, unit_weights: np.ndarray | None = None) -> list[np.ndarray]:
         """The weights to evaluate each part with."""
         shares = None if unit_weights is None else unit_weights[self.units]
-        if self.records is not None:
+        if shares is None and self.copies is not None:
+            shares = self.copies
+        elif self.records is not None:
             shares = np.bincount(self.records, shares, self.bounds[-1]).astype(float)
         if shares is None:
             ones = np.ones(max(part.size for part in self.parts))

@@ -11,6 +11,7 @@ import numpy as np
 
 from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.table import Table
+from sojourn.deferred import deferrable
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
 from sojourn.estimation.estimate import Estimate, maximise
@@ -32,6 +33,7 @@ Result = TypeVar("Result", bound="Fit")
 Weights = str | Sampling | Frequency | None
 
 
+@deferrable("table", "units")
 @dataclass(frozen=True, eq=False)
 class Prepared(Generic[Result]):
     """A model applied to data. Row i of `table` belongs to unit `units[i]` of the likelihood."""
@@ -50,6 +52,8 @@ class Prepared(Generic[Result]):
     free_values: Callable[[Any], Any] | None = None
 
     def weighted(self, weights: Weights, cluster: str | None) -> tuple[Weighting, Sample]:
+        if weights is None and cluster is None:
+            return Weighting(), self.sample
         return read_weighting(self.table, self.units, self.sample, weights, cluster)
 
     def working(self, values: Any, otherwise: np.ndarray | None = None) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from sojourn.deferred import deferrable
 from sojourn.saving import saved
 
 
 @saved
+@deferrable("responses")
 @dataclass(frozen=True)
 class Sample:
     """`dropped` has a sentence for each kind of row left out: `what and why: where`."""
@@ -19,6 +22,9 @@ class Sample:
     responses: int  # the `checksum` of all that the likelihood explains
     notes: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "responses": self.responses}
 
 
 def checksum(*arrays: np.ndarray, previous: int = 0) -> int:

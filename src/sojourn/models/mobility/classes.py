@@ -118,6 +118,10 @@ class Records:
     known: np.ndarray | bool = False
 
     @cached_property
+    def by_span(self) -> Any:
+        return self.counts.T
+
+    @cached_property
     def most_moves(self) -> float:
         """The fewest moves that explain the busiest record."""
         allowed, ends = self.motion.allowed, (self.spans.first, self.spans.last)

@@ -20,10 +20,7 @@ class Goodman(NamedTuple):
 
 def goodman_estimates(histories: Histories) -> Goodman:
     spans, states, size = histories.spans, histories.motion.states, len(histories.motion.states)
-    first, used = (
-        spans.first[histories.opens],
-        np.repeat(histories.moved, histories.lengths) & (spans.gaps == 1),
-    )
+    first, used = histories.first, np.repeat(histories.moved, histories.lengths) & (spans.gaps == 1)
     pairs = np.bincount(spans.first * size + spans.last, used, size**2).reshape(size, size)
     pairs += np.diag(~histories.motion.allowed.any(axis=1))
     with np.errstate(invalid="ignore"):

@@ -3,31 +3,49 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.data.design import missing
 from sojourn.data.panel import Panel
 from sojourn.data.waves import Waves
+from sojourn.deferred import later
 from sojourn.errors import DataError
+from sojourn.estimation.rows import pool
+from sojourn.kernels.histories import find_movers, number_intervals
 from sojourn.models.mobility.motion import Motion, Spans
-from sojourn.models.multistate.visits import usable_intervals
+from sojourn.models.multistate.visits import Selection, usable_intervals
 from sojourn.models.sample import Sample, responses
 from sojourn.wording import counted, listed
 
 _LONGEST_GAP = 10_000  # steps; the cost of an interval grows with its length
 
 
+class Kinds(NamedTuple):
+    """Distinct intervals. Kind 0 stands for no interval, and some others may not occur."""
+
+    spans: Spans
+    rows: np.ndarray  # of the designs
+    begun: np.ndarray  # the kind that begins at each visit
+
+
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """Intervals in order of subject and time. `begin` is where each starts in the panel."""
+    """Intervals in order of subject and time, between the visits that are `kept`.
 
-    panel: Panel
+    `starts` and `moved` run over the subjects who have an interval: the position of the first
+    visit among those kept, and whether the state ever changes. Whatever runs over intervals is
+    found only on demand, as a fit without covariates needs none of it.
+    """
+
+    kept: Selection
     motion: Motion
-    spans: Spans
-    begin: np.ndarray
-    notes: tuple[str, ...] = ()
-    dropped: tuple[str, ...] = ()
+    waves: Waves | None
+    codes: np.ndarray  # of every visit in the panel
+    starts: np.ndarray
+    moved: np.ndarray
+    notes: tuple[str, ...]
 
     @classmethod
     def of(
@@ -40,55 +58,103 @@ class Histories:
     ) -> "Histories":
         """The usable intervals. `entry_columns` are needed only at each subject's first visit."""
         usable = usable_intervals(panel, motion.states, motion.allowed, columns)
-        begin, end, dropped = usable.begin, usable.end, usable.dropped
+        kept, n_subjects = usable.kept, usable.n_subjects
         if entry_columns:
-            opens = np.diff(panel.subject[begin], prepend=-1) != 0
-            entry = panel.table.take(begin[opens])
-            if (lacking := missing(entry, entry_columns)).any():
-                names = listed(name for name in entry_columns if missing(entry, [name]).any())
-                dropped += (
-                    f"Left out {counted(lacking.sum(), 'subject')} with no value of {names} at "
-                    f"their first visit: {entry.where(lacking)}.",
-                )
-                if lacking.all():
-                    raise DataError(dropped[-1])
-                keep = ~lacking[np.cumsum(opens) - 1]
-                begin, end = begin[keep], end[keep]
-        spans = spans_between(panel, motion, usable.codes, begin, end, waves)
+            n_subjects -= _leave_out_unknown(kept, entry_columns)
+        starts, moved = np.empty(n_subjects + 1, np.int64), np.empty(n_subjects + 1, bool)
+        find_movers(kept.continues, kept.of(usable.codes), starts, moved)
         notes = (*usable.notes, *(waves.notes if waves else ()))
-        return cls(panel, motion, spans, begin, notes, dropped)
+        return cls(kept, motion, waves, usable.codes, starts[:-1], moved[:-1], notes)
+
+    @property
+    def panel(self) -> Panel:
+        return self.kept.panel
 
     @cached_property
-    def owner(self) -> np.ndarray:
-        """Each interval's subject, as their code in the panel."""
-        return np.asarray(self.panel.subject[self.begin])
+    def n_intervals(self) -> int:
+        return int(np.count_nonzero(self.kept.continues))
 
     @cached_property
-    def opens(self) -> np.ndarray:
-        """Each subject's first interval."""
-        return np.flatnonzero(np.append(True, self.owner[1:] != self.owner[:-1]))
+    def entries(self) -> np.ndarray:
+        """Where each subject's first visit is in the panel."""
+        return self.kept.positions(self.starts)
 
     @cached_property
-    def subjects(self) -> np.ndarray:
-        """The codes of those who have an interval."""
-        return np.asarray(self.owner[self.opens])
+    def first(self) -> np.ndarray:
+        """Each subject's first state."""
+        return self.codes.take(self.entries)
+
+    @cached_property
+    def starters(self) -> np.ndarray:
+        """By first state, how many subjects never move (row 0) and how many do."""
+        size = len(self.motion.states)
+        return np.bincount(self.first + np.int32(size) * self.moved, None, 2 * size).reshape(
+            2, size
+        )
+
+    @cached_property
+    def begin(self) -> np.ndarray:
+        """Where each interval begins in the panel."""
+        return self.kept.positions(np.flatnonzero(self.kept.continues))
+
+    @cached_property
+    def spans(self) -> Spans:
+        return spans_between(
+            self.panel, self.motion, self.codes, *self.kept.intervals(), self.waves
+        )
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """Each subject's number of intervals."""
-        return np.diff(self.opens, append=len(self.begin))
+        return np.diff(np.searchsorted(self.begin, self.entries), append=len(self.begin))
 
-    @cached_property
-    def moved(self) -> np.ndarray:
-        """Whether each subject was ever seen to change state."""
-        return np.logical_or.reduceat(self.spans.first != self.spans.last, self.opens)
+    def kinds(self, columns: list[np.ndarray]) -> Kinds:
+        """Intervals of one kind have the same length, ends and values in `columns`."""
+        kept, size = self.kept, len(self.motion.states)
+        kinds = np.empty(len(kept.continues), dtype=np.int32)
+        if self.waves and not columns:
+            clock, step = self.panel.times, self.waves.step
+            if not kept.is_whole:  # gaps are rounded one at a time
+                clock, step = kept.of(self.waves.number).astype(float), 1.0
+            most = number_intervals(kept.continues, kept.of(self.codes), size, clock, step, kinds)
+            if most <= _LONGEST_GAP and most * size**2 <= len(kinds):
+                gaps, first, last = np.indices((most + 1, size, size)).reshape(3, -1)
+                return Kinds(Spans(1.0 * gaps, first, last, gaps < 0), 0 * gaps, kinds)
+        spans = self.spans
+        pair = spans.first * size + spans.last  # which also settles an exact entry
+        examples, own = pool([spans.gaps, pair, *columns]) or (np.arange(len(pair)),) * 2
+        kinds[:], examples = 0, np.append(0, examples)
+        kinds[kept.continues] = own + 1
+        return Kinds(spans.take(examples), examples * bool(columns), kinds)
 
     def sample(self, notes: Sequence[str]) -> Sample:
-        (gaps, first, last, entered), states = self.spans, self.motion.states
-        lengths = gaps * getattr(self.motion, "step", 1.0)
-        explained = responses(lengths, first, last, states, entered)
-        every = (*self.notes, *notes)
-        return Sample(len(self.opens), len(gaps), "intervals", explained, every, self.dropped)
+        def explained() -> int:
+            gaps, first, last, entered = self.spans
+            lengths = gaps * getattr(self.motion, "step", 1.0)
+            return responses(lengths, first, last, self.motion.states, entered)
+
+        every, dropped = (*self.notes, *notes), tuple(self.kept.dropped)
+        return Sample(
+            len(self.starts), self.n_intervals, "intervals", later(explained), every, dropped
+        )
+
+
+def _leave_out_unknown(kept: Selection, columns: Sequence[str]) -> int:
+    """Leave out the subjects who lack a value at their first visit, and count them."""
+    opens = ~np.roll(kept.continues, 1)
+    entry = kept.panel.table.take(kept.visits[opens & kept.continues])
+    if not (lacking := missing(entry, columns)).any():
+        return 0
+    names = listed(name for name in columns if missing(entry, [name]).any())
+    kept.dropped.append(
+        f"Left out {counted(lacking.sum(), 'subject')} with no value of {names} at their first "
+        f"visit: {entry.where(lacking)}."
+    )
+    if lacking.all():
+        raise DataError(kept.dropped[-1])
+    # One with a single visit shares another's fate, and has no interval either way.
+    kept.visits = kept.visits[~lacking[np.cumsum(opens & kept.continues) - 1]]
+    return int(lacking.sum())
 
 
 def spans_between(

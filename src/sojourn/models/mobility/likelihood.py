@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.deferred import later
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
 from sojourn.estimation.rows import RowPart, Wiring, pool, runs
+from sojourn.kernels.histories import tally_intervals
 from sojourn.kernels.logit import LogitRows
 from sojourn.models.equations import Designs
 from sojourn.models.mobility.classes import Joint, Mixing, Records, tally
-from sojourn.models.mobility.histories import Histories
+from sojourn.models.mobility.histories import Histories, Kinds
 from sojourn.models.mobility.motion import Motion, Spans, Stepwise
 from sojourn.models.mobility.terms import ClassTerms
+from sojourn.models.records import spread
 
 _NUMBERS = 2**21  # in the largest array of a part
 
@@ -69,7 +72,7 @@ class MixturePart:
 
         own, spans = joint.cells
         designs = [design.take(spans, axis=1) for design in self.designs]
-        uses = (self.records.counts.T @ shares)[spans, own]
+        uses = (self.records.by_span @ shares)[spans, own]
         curvatures = np.ascontiguousarray(joint.curvatures)
         hessian[:moves, :moves] += self.wiring.hessian(curvatures, uses, designs)
         bends = (shares[..., None] * joint.classes.curves).sum(axis=1).reshape(-1, 1)
@@ -83,57 +86,80 @@ class MixturePart:
 
 
 def mixture_likelihood(
-    histories: Histories, designs: Designs, terms: ClassTerms | None, known: np.ndarray
+    histories: Histories,
+    kinds: Kinds,
+    designs: Designs,
+    terms: ClassTerms | None,
+    known: np.ndarray,
+    concave: bool,
 ) -> Likelihood:
     """Without `terms`, this is the Markov model, in which every subject is `known` to be a mover.
 
     The intervals of known movers are independent, so they are pooled across subjects. What is
     left of such a subject is the chance of being a mover.
     """
-    motion, spans = histories.motion, histories.spans
+    motion, n_kinds = histories.motion, len(kinds.rows)
     layout = Layout([*designs.predictors, *(terms.predictors if terms else ())])
-    columns = [row for matrix in designs.matrices for row in matrix if np.ptp(row)]
-    examples, kinds = _distinct(spans, len(motion.states), columns, isinstance(motion, Stepwise))
-    pooled = _Kinds(layout, motion, spans.take(examples), designs, examples)
+    # Sums of random tags tell apart subjects' sets of intervals, but for a chance of 2^-64 or so.
+    tags = np.random.default_rng(0).bit_generator.random_raw(n_kinds)
+    alone, sums = np.zeros(n_kinds, np.uint64), np.empty(len(known) + 1, np.uint64)
+    tags[0] = 0
+    tally_intervals(kinds.begun, np.append(known, False), tags, alone, sums)
+    alone[0] = 0
 
-    apart = np.repeat(known, histories.lengths)
-    alone = kinds[apart]
-    parts, order = pooled.row_parts(np.flatnonzero(np.bincount(alone)))
-    place = np.zeros(len(examples), dtype=np.int32)
-    place[order] = np.arange(len(order))
-    units, records = np.repeat(histories.subjects, histories.lengths * known), place[alone]
-    typical = alone if len(alone) else kinds
-    levels = motion.crude(pooled.spans.take(typical[:: 1 + len(typical) // 50_000]))
-    start = Layout(designs.predictors).flat_start(levels)
+    pooled = _Parts(layout, motion, kinds.spans, designs, kinds.rows)
+    parts, order = pooled.row_parts(np.flatnonzero(alone))
+    copies, typical = alone[order].astype(float), alone.astype(float)
     if terms is not None:
-        mixed, of_subject = pooled.mixture_parts(
-            terms, histories.lengths * ~known, kinds[~apart], known
-        )
-        parts += mixed
-        units = np.concatenate([units, histories.subjects])
-        records = np.concatenate([records, (len(order) + of_subject).astype(np.int32)])
-        start = np.concatenate([start, terms.start])
-    # A known mover's record is spread over parts of two kinds.
-    return Likelihood(layout, parts, units, start, records, can_sample=not known.any())
+        examples, own = pool([sums[:-1], *terms.columns]) or (np.arange(len(known)),) * 2
+        counts = _tallied(histories, kinds, examples, known)
+        parts += pooled.mixture_parts(terms, counts, examples, known)
+        copies = np.append(copies, np.bincount(own))
+        typical = typical if len(order) else copies @ counts
+    start = Layout(designs.predictors).flat_start(motion.crude(kinds.spans, typical))
+
+    def units() -> np.ndarray:
+        subjects = histories.panel.subject[histories.entries]
+        apart = np.repeat(subjects, histories.lengths * known)
+        return np.append(apart, subjects) if terms else apart
+
+    def records() -> np.ndarray:
+        place = np.zeros(n_kinds, dtype=np.int32)
+        place[order] = np.arange(len(order))
+        apart = place[kinds.begun[histories.kept.continues][np.repeat(known, histories.lengths)]]
+        return np.append(apart, len(order) + own) if terms else apart
+
+    return Likelihood(
+        layout,
+        parts,
+        later(units),
+        np.append(start, terms.start) if terms else start,
+        later(records),
+        concave=concave,
+        can_sample=not known.any(),  # a known mover's record is spread over parts of two kinds
+        copies=copies,
+    )
 
 
-def _distinct(
-    spans: Spans, n_states: int, columns: list[np.ndarray], whole: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """One interval of each kind, and each one's kind. Gaps may be known to be `whole` numbers."""
-    rows = np.arange(len(spans.gaps), dtype=np.int32)
-    pair = spans.first * n_states + spans.last  # which also settles an exact entry
-    if columns or not whole:
-        return pool([spans.gaps, pair, *columns]) or (rows, rows)
-    cell = spans.gaps.astype(np.int32) * n_states**2 + pair
-    example = np.full(cell.max() + 1, -1, dtype=np.int32)
-    example[cell] = rows
-    return example[example >= 0], (np.cumsum(example >= 0, dtype=np.int32) - 1)[cell]
+def _tallied(histories: Histories, kinds: Kinds, subjects: np.ndarray, known: np.ndarray) -> Any:
+    """How often some subjects had each kind of interval. A known mover's are counted elsewhere."""
+    starts = histories.starts.take(subjects)
+    stops = np.where(
+        starts < histories.starts[-1],
+        histories.starts.take(subjects + 1, mode="clip"),
+        len(kinds.begun),
+    )
+    owner, place = spread((stops - starts) * ~known[subjects])
+    begun = kinds.begun[starts[owner] + place]
+    lengths = np.bincount(owner[begun > 0], minlength=len(subjects))
+    counts = tally(lengths, begun[begun > 0], len(kinds.rows))
+    counts.sum_duplicates()
+    return counts
 
 
 @dataclass(frozen=True, eq=False)
-class _Kinds:
-    """The distinct intervals, with the row of the designs that stands for each."""
+class _Parts:
+    """Makes parts from the distinct intervals, with the row of the designs that stands for each."""
 
     layout: Layout
     motion: Motion
@@ -177,17 +203,9 @@ class _Kinds:
         return parts, np.concatenate(order)
 
     def mixture_parts(
-        self, terms: ClassTerms, lengths: np.ndarray, kinds: np.ndarray, known: np.ndarray
-    ) -> tuple[list[Part], np.ndarray]:
-        """Parts for whole subjects, with alike ones pooled, and each subject's record."""
-        counts = tally(lengths, kinds, len(self.examples))
-        # Sums of random tags tell apart the sets of intervals, but for a chance of 2^-64 or so.
-        tags = np.random.default_rng(0).integers(2**32, size=(2, len(self.examples))).astype(float)
-        sums = [counts @ tag for tag in tags]
-        examples, records = pool([*sums, *terms.columns]) or (np.arange(len(known)),) * 2
-        counts = counts[examples]
-        counts.sum_duplicates()
-
+        self, terms: ClassTerms, counts: Any, examples: np.ndarray, known: np.ndarray
+    ) -> list[Part]:
+        """Parts for the whole records of the subjects `examples`, which are rows of `counts`."""
         wiring, matrices = self._wired()
         parts: list[Part] = []
         for run in self._runs(terms.mixing, counts):
@@ -197,7 +215,7 @@ class _Kinds:
             held = Records(self.motion, self.spans.take(rows), own[:, rows], known[subjects])
             designs = self._rows(matrices, rows)
             parts.append(MixturePart(wiring, designs, terms.mixing, held, terms.design(subjects)))
-        return parts, records
+        return parts
 
     def _runs(self, mixing: Mixing, counts: Any) -> list[slice]:
         """Runs of subjects short enough for their derivatives in every class to fit in memory."""

@@ -13,6 +13,7 @@ from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, as_step
+from sojourn.deferred import later
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
 from sojourn.models.mobility.classes import Frailty
@@ -31,6 +32,7 @@ from sojourn.wording import choices, quoted
 
 Result = TypeVar("Result", bound=MixtureFit)
 MOST_STICKY_STATES = 8  # the generalised model has 2 to this power classes
+_EARLY = 5000  # visits; in these, every state is usually seen to be left
 
 
 class _Mixture(Model[Result]):
@@ -74,26 +76,27 @@ class _Mixture(Model[Result]):
         notes: list[str],
         result: type[Result],
     ) -> Prepared[Result]:
-        panel, motion, gaps = histories.panel, histories.motion, histories.spans.gaps
-        if terms is not None and len(gaps) == len(known):
-            _refuse_two_waves(gaps, notes)
+        panel, motion = histories.panel, histories.motion
+        if terms is not None and histories.n_intervals == len(known):
+            _refuse_two_waves(histories.spans.gaps, notes)
         stepwise = isinstance(motion, Stepwise)
-        table = panel.table.take(histories.begin)
         formulas = formula_for_each(self.formula, motion.transitions)
-        designs = Designs.of(formulas, table, "odds" if stepwise else "rate")
+        varies = bool(formula_columns(formulas))
+        rows = panel.table.take(histories.begin if varies else histories.entries[:1])
+        designs = Designs.of(formulas, rows, "odds" if stepwise else "rate")
         equations = (*designs.equations, *(terms.equations if terms else ()))
-        if stepwise and gaps.max() > 1:
-            held = ", with the covariates of its start" * bool(formula_columns(formulas))
+        kinds = histories.kinds([row for z in designs.matrices for row in z if np.ptp(row)])
+        if skips := stepwise and kinds.spans.gaps.max() > 1:
+            held = ", with the covariates of its start" * varies
             notes.append(f"A gap of d waves counts as d unseen steps{held}.")
-        likelihood = mixture_likelihood(histories, designs, terms, known)
         # Frydman's profile likelihood for each state is concave.
-        single_peak = stepwise and gaps.max() == 1 and not any(e.encoder.columns for e in equations)
+        concave = stepwise and not skips and not any(e.encoder.columns for e in equations)
         return Prepared(
-            replace(likelihood, concave=bool(single_peak)),
+            mixture_likelihood(histories, kinds, designs, terms, known, concave),
             equations,
             histories.sample(notes),
-            table,
-            histories.owner,
+            rows if varies else later(lambda: panel.table.take(histories.begin)),
+            later(lambda: panel.subject[histories.begin]),
             partial(result, states=motion.states, motion=motion, time_unit=panel.time_unit),
             warnings=tuple(note for note in notes if note.startswith(GUESSED)),
         )
@@ -131,19 +134,18 @@ class _WithStayers(_Mixture[MoverStayerFit]):
         motion, moved = histories.motion, histories.moved
         if self.stayers is None:
             return self._assembled(histories, None, np.ones_like(moved), notes, MoverStayerFit)
-        first, sticky = histories.spans.first[histories.opens], np.unique(motion.edges[0])
+        sticky = np.unique(motion.edges[0])
         if self.generalised and len(sticky) > MOST_STICKY_STATES:
             raise ModelError(
                 f"The generalised model allows {MOST_STICKY_STATES} states that can be left, not "
                 f"{len(sticky)}: its cost doubles with each. Merge states, or use the plain model."
             )
-        if not self.generalised and (empty := np.setdiff1d(sticky, first)).size:
+        if not self.generalised and (empty := sticky[histories.starters.sum(axis=0)[sticky] == 0]).size:
             notes.append(
                 f"Nobody starts in {quoted(motion.states[state] for state in empty)}, so the share "
                 "of stayers there is unknown. Predictions from there are for movers."
             )
-        entry = histories.panel.table.take(histories.begin[histories.opens])
-        terms = stayer_terms(motion, self.stayers, self.generalised, entry, first, moved)
+        terms = stayer_terms(histories, self.stayers, self.generalised)
         known = moved & (not self.generalised)
         return self._assembled(histories, terms, known, notes, MoverStayerFit)
 
@@ -175,7 +177,7 @@ class MoverStayer(_WithStayers):
     def goodman(self, data: Any) -> Goodman:
         """Goodman's estimates, which count every constant record as a stayer's."""
         histories = self._histories(data, [])
-        for message in histories.dropped:
+        for message in histories.kept.dropped:
             warnings.warn(message, SojournWarning, stacklevel=2)
         return goodman_estimates(histories)
 
@@ -188,7 +190,9 @@ class MoverStayer(_WithStayers):
                 tuple(self.transitions[i] for i in by_origin), states, waves.step
             ), waves
         states = panel.states
-        left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
+        left = list(states)
+        if not (panel.pair_counts(_EARLY) * ~np.eye(len(states), dtype=bool)).any(axis=1).all():
+            left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
         if kept := [state for state in states if state not in left]:
             notes.append(
                 f"Nobody leaves {quoted(kept)}, where stayers and movers cannot be told apart, so "

@@ -52,7 +52,7 @@ class Motion(ABC):
     def kernel(self, spans: Spans) -> RowKernel: ...
 
     @abstractmethod
-    def crude(self, spans: Spans) -> np.ndarray:
+    def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
         """Rough predictors, for a start."""
 
     @abstractmethod
@@ -75,10 +75,11 @@ class Stepwise(Motion):
         ends = spans.first, spans.last
         return lambda logits, order: step_logliks(*self.edges, logits, spans.gaps, ends, order)
 
-    def crude(self, spans: Spans) -> np.ndarray:
+    def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
         size = len(self.states)
-        pairs = np.bincount(spans.first * size + spans.last, minlength=size**2).reshape(size, size)
-        stays = np.bincount(spans.first, spans.gaps, size) - pairs.sum(axis=1) + pairs.diagonal()
+        pairs = np.bincount(spans.first * size + spans.last, copies, size**2).reshape(size, size)
+        stays = np.bincount(spans.first, spans.gaps * copies, size)
+        stays += pairs.diagonal() - pairs.sum(axis=1)
         return np.asarray(np.log((pairs[self.edges] + 0.3) / (stays[self.edges[0]] + 0.3)))
 
     def matrices(self, predictors: np.ndarray) -> np.ndarray:
@@ -107,8 +108,8 @@ class Anytime(Motion):
             self.graph, np.exp(log_rates, order="C"), spans.gaps, ends, order
         )
 
-    def crude(self, spans: Spans) -> np.ndarray:
-        return np.asarray(np.log(crude_rates(self.graph, spans.gaps, spans.first, spans.last)))
+    def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log(crude_rates(self.graph, *spans[:3], copies)))
 
     def matrices(self, predictors: np.ndarray) -> np.ndarray:
         flows = np.zeros((len(predictors.T), *self.allowed.shape))

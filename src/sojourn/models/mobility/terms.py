@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sojourn.data.design import INTERCEPT
-from sojourn.data.table import Table
+from sojourn.data.formula import parse
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Predictor
 from sojourn.models.equations import Designs, Equation
 from sojourn.models.mobility.classes import Frailty, Mixing, Stayers
+from sojourn.models.mobility.histories import Histories
 from sojourn.models.mobility.motion import Motion
 
 EFFECTS, VARIANCE = "stayers", "variance"
@@ -39,25 +40,20 @@ def stayer_mixing(motion: Motion, generalised: bool) -> Stayers:
     return Stayers(motion, 1.0 * shuts)
 
 
-def stayer_terms(
-    motion: Motion,
-    formula: str,
-    generalised: bool,
-    entry: Table,
-    first: np.ndarray,
-    moved: np.ndarray,
-) -> ClassTerms:
-    """A logit for each state, plus effects that all share, read in each subject's row of `entry`.
+def stayer_terms(histories: Histories, formula: str, generalised: bool) -> ClassTerms:
+    """A logit for each state, plus effects that all share, read at each subject's first visit.
 
-    Without `generalised`, a subject's logit is that of their `first` state.
+    Without `generalised`, a subject's logit is that of their first state.
     """
-    holders = np.unique(motion.edges[0] if generalised else first)
+    motion, first, (constant, moving) = histories.motion, histories.first, histories.starters
+    holders = np.unique(motion.edges[0]) if generalised else np.flatnonzero(constant + moving)
     names = [stayer_name(motion.states[state]) for state in holders]
     equations = [Equation(name, (f"{name}:{INTERCEPT}",)) for name in names]
     predictors = [Predictor(e.name, e.keys, quantity="odds") for e in equations]
-    shared = Designs.of({EFFECTS: formula}, entry)
-    encoder, covariates = shared.equations[0].encoder, shared.matrices[0][1:]
-    if encoder.width > 1:
+    covariates = np.empty((0, len(first)))
+    if parse(formula).columns:
+        shared = Designs.of({EFFECTS: formula}, histories.panel.table.take(histories.entries))
+        encoder, covariates = shared.equations[0].encoder, shared.matrices[0][1:]
         effects = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
         equations.append(Equation(EFFECTS, shared.equations[0].keys[1:], effects))
         keys = tuple(key for equation in equations for key in equation.keys)
@@ -72,8 +68,7 @@ def stayer_terms(
         return rows
 
     # Goodman's estimate counts every constant record as a stayer's, so it is too high.
-    starters, constant = (np.bincount(first, w, len(motion.states)) for w in (None, ~moved))
-    shares = np.clip(0.8 * constant / np.maximum(starters, 1), 0.05, 0.8)[holders]
+    shares = np.clip(0.8 * constant / np.maximum(constant + moving, 1), 0.05, 0.8)[holders]
     start = np.append(np.log(shares / (1 - shares)), np.zeros(len(covariates)))
     mixing = stayer_mixing(motion, generalised)
     return ClassTerms(

@@ -44,7 +44,7 @@ def prepare_chains(
     records = read_records(model, space, panel, lone=model.hidden is not None)
     begin, end = records.kept.intervals()
     gaps = panel.times[end] - panel.times[begin]
-    n_followed = records.kept.followed(begin)[0]
+    n_followed = records.kept.followed()[0]
     assembly = Assembly(records)
     records.timing.check_periods(assembly.equations[: len(space.moves)])
     starts, marks = Starts(assembly), records.marks

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -76,13 +77,17 @@ def _watched(
     return (moved * log_rates - hazards).sum(axis=0), moved - hazards, hessian
 
 
-def crude_rates(graph: Graph, gaps: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+def crude_rates(
+    graph: Graph, gaps: np.ndarray, first: np.ndarray, last: np.ndarray, copies: Any = None
+) -> np.ndarray:
     """Moves over time at risk, as if each change took a shortest path at an even pace."""
     size = len(graph.incoming_end)
     source, target = graph.source.astype(int), graph.target.astype(int)
     pairs = first * size + last
-    counts = np.bincount(pairs, minlength=size**2).reshape(size, size)
-    lengths = np.bincount(pairs, gaps, size**2).reshape(size, size)
+    counts = np.bincount(pairs, copies, size**2).reshape(size, size)
+    lengths = np.bincount(pairs, gaps if copies is None else gaps * copies, size**2).reshape(
+        size, size
+    )
     steps = np.where(np.eye(size), 0.0, np.inf)
     steps[source, target] = 1
     for state in range(size):
@@ -93,7 +98,7 @@ def crude_rates(graph: Graph, gaps: np.ndarray, first: np.ndarray, last: np.ndar
         exposure += on_path * lengths[r, s] / on_path.sum()
         used = steps[r, source] + 1 + steps[target, s] == steps[r, s]
         moves += used * counts[r, s] * steps[r, s] / max(used.sum(), 1)
-    return np.asarray((moves + 0.3) / (exposure[source] + gaps.mean()))
+    return np.asarray((moves + 0.3) / (exposure[source] + lengths.sum() / counts.sum()))
 
 
 def aliasing(graph: Graph, layout: Layout, gaps: np.ndarray) -> Callable[[np.ndarray], bool]:

@@ -178,7 +178,7 @@ def read_records(model: "MultiState", space: Space, panel: Panel, *, lone: bool)
     begin, end = kept.intervals()
     notes = [*kept.notes, *evidence.notes, *repeats]
     if not lone:
-        notes += kept.followed(begin)[1]
+        notes += kept.followed()[1]
         kept.visits = np.union1d(begin, end)
     timing.check_growth(panel.table, begin, end, panel.times[end] - panel.times[begin])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from sojourn.data.design import missing
 from sojourn.data.graph import ARROW, reachable
 from sojourn.data.labels import coded
+from sojourn.data.ordering import continuing
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError
@@ -25,20 +27,33 @@ GUESSED = "No transitions were given"
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Pairs of consecutive usable visits, as positions in the panel."""
+    """Pairs of consecutive usable visits. `begin` and `end` are positions in the panel."""
 
-    begin: np.ndarray
-    end: np.ndarray
+    kept: "Selection"
     codes: np.ndarray  # of every visit in the panel, in the model's states
     n_subjects: int
     notes: tuple[str, ...]
-    dropped: tuple[str, ...]
+
+    @cached_property
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.kept.intervals()
+
+    @property
+    def begin(self) -> np.ndarray:
+        return self._ends[0]
+
+    @property
+    def end(self) -> np.ndarray:
+        return self._ends[1]
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        return tuple(self.kept.dropped)
 
 
 def pairs_seen(panel: Panel) -> tuple[str, ...]:
     """The changes of state between consecutive visits."""
-    counts = panel.transition_counts()
-    moves = np.argwhere(counts.to_numpy() * ~np.eye(len(counts), dtype=bool))
+    moves = np.argwhere(panel.pair_counts() * ~np.eye(len(panel.states), dtype=bool))
     if not len(moves):
         raise DataError("Nobody changes state, so there are no transitions to estimate.")
     return tuple(panel.states[r] + ARROW + panel.states[s] for r, s in moves)
@@ -53,17 +68,38 @@ def guess_note(transitions: Sequence[str]) -> str:
 
 
 class Selection:
-    """The visits of a panel that are still in use, and a sentence on each kind left out."""
+    """The visits of a panel that are still in use, and a sentence on each kind left out.
+
+    `continues` says whether each is followed by another of its subject.
+    """
 
     def __init__(self, panel: Panel, recorded: np.ndarray, outcome: str) -> None:
-        self.panel, self.visits, self.dropped = panel, np.arange(len(panel)), list(panel.dropped)
+        self.panel, self.continues, self.dropped = panel, panel.continues, list(panel.dropped)
+        self._visits: np.ndarray | None = None
         self.leave_out(~recorded, f"with no {outcome}, and joined the visits either side")
 
     @property
-    def continues(self) -> np.ndarray:
-        """Whether each visit is followed by another of its subject."""
-        subject = self.panel.subject[self.visits]
-        return np.append(subject[1:] == subject[:-1], False)[: len(subject)]
+    def is_whole(self) -> bool:
+        return len(self.continues) == len(self.panel)
+
+    @property
+    def visits(self) -> np.ndarray:
+        if self._visits is None:
+            self._visits = np.arange(len(self.panel))
+        return self._visits
+
+    @visits.setter
+    def visits(self, visits: np.ndarray) -> None:
+        self._visits = visits
+        self.continues = continuing(self.panel.subject[visits])
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Values for all the panel's visits, at those in use."""
+        return values if self.is_whole else values[self.visits]
+
+    def positions(self, chosen: np.ndarray) -> np.ndarray:
+        """Positions among the visits in use, as positions in the panel."""
+        return chosen if self.is_whole else self.visits[chosen]
 
     def leave_out(self, unusable: np.ndarray, reason: str) -> None:
         if unusable.any():
@@ -73,13 +109,14 @@ class Selection:
 
     def pass_over(self, repeats: np.ndarray) -> list[str]:
         """Rows that repeat an absorbing state have probability 1, so they earn only a note."""
+        if not repeats.any():
+            return []
         self.visits = self.visits[~repeats]
-        note = f"Left out {counted(repeats.sum(), 'row')} that repeat an absorbing state."
-        return [note] * bool(repeats.any())
+        return [f"Left out {counted(repeats.sum(), 'row')} that repeat an absorbing state."]
 
     def require(self, columns: Sequence[str], needed: Callable[[np.ndarray], np.ndarray]) -> None:
         """Leave out visits that lack a value. `needed` narrows a mask of such visits."""
-        gaps = {name: missing(self.panel.table, [name])[self.visits] for name in columns}
+        gaps = {name: self.of(missing(self.panel.table, [name])) for name in columns}
         if any(gap.any() for gap in gaps.values()):
             unusable = needed(np.any(list(gaps.values()), axis=0))
             names = listed(name for name, gap in gaps.items() if (gap & unusable).any())
@@ -92,13 +129,12 @@ class Selection:
     def intervals(self) -> tuple[np.ndarray, np.ndarray]:
         """The positions in the panel at which each interval begins and ends."""
         opens = np.flatnonzero(self.continues)
-        return self.visits[opens], self.visits[opens + 1]
+        return self.positions(opens), self.positions(opens + 1)
 
-    def followed(self, begin: np.ndarray) -> tuple[int, list[str]]:
+    def followed(self) -> tuple[int, list[str]]:
         """The number of subjects with an interval, which must be some, and a note on the rest."""
-        if not len(begin):
+        if not (n_subjects := int(np.count_nonzero(self.continues[:-1] > self.continues[1:]))):
             raise DataError(" ".join(["No subject has two usable visits.", *self.dropped]))
-        n_subjects = int(np.count_nonzero(np.diff(self.panel.subject[begin]))) + 1
         idle = self.panel.n_subjects - n_subjects
         verb = "adds" if idle == 1 else "add"
         note = f"{counted(idle, 'subject')} with only one usable row {verb} nothing to the fit."
@@ -115,14 +151,13 @@ def usable_intervals(
     """Refuse impossible moves. Leave out, and count, the rows that cannot be used."""
     codes, notes = panel.codes_in(states)
     kept = Selection(panel, codes >= 0, panel.state)
-    _refuse_impossible(panel, states, allowed, codes, kept.visits, kept.continues)
-    absorbed = kept.continues & (allowed.sum(axis=1) == 0)[codes[kept.visits]]
-    notes += kept.pass_over(np.roll(absorbed, 1))
+    if not reachable(allowed).all():
+        _refuse_impossible(kept, states, allowed, kept.of(codes))
+        absorbed = kept.continues & (allowed.sum(axis=1) == 0).take(kept.of(codes))
+        notes += kept.pass_over(np.roll(absorbed, 1))
     kept.require_for_rates(covariates)
-    begin, end = kept.intervals()
-    n_subjects, idle = kept.followed(begin)
-    notes = [*kept.notes, *notes, *idle]
-    return Intervals(begin, end, codes, n_subjects, tuple(notes), tuple(kept.dropped))
+    n_subjects, idle = kept.followed()
+    return Intervals(kept, codes, n_subjects, (*kept.notes, *notes, *idle))
 
 
 def observation_types(
@@ -180,22 +215,15 @@ def refuse_inexact(
 
 
 def _refuse_impossible(
-    panel: Panel,
-    states: tuple[str, ...],
-    allowed: np.ndarray,
-    codes: np.ndarray,
-    visits: np.ndarray,
-    continues: np.ndarray,
+    kept: Selection, states: tuple[str, ...], allowed: np.ndarray, seen: np.ndarray
 ) -> None:
-    seen = codes[visits]
-    impossible = np.flatnonzero(
-        continues[:-1] & ~reachable(allowed).ravel()[seen[:-1] * len(states) + seen[1:]]
-    )
+    possible = reachable(allowed).take(seen[:-1] * len(states) + seen[1:])
+    impossible = np.flatnonzero(kept.continues[:-1] & ~possible)
     if not len(impossible):
         return
     at = impossible[0]
     origin, destination = states[seen[at]], states[seen[at + 1]]
-    place = panel.table.where(visits[at : at + 2])
+    place = kept.panel.table.where(kept.visits[at : at + 2])
     others = f" In all, {len(impossible):,} moves are impossible." * (len(impossible) > 1)
     if not allowed[seen[at]].any():
         raise DataError(
