@@ -130,7 +130,7 @@ def test_any_thread_count_gives_the_same_bits(monkeypatch):
         fits.append(ILLNESS.fit(panel))
     assert fits[0].loglik == fits[1].loglik
     assert fits[0].cov.equals(fits[1].cov)
-    monkeypatch.setattr("sojourn.estimation.search._sampled", lambda objective: None)
+    monkeypatch.setattr("sojourn.estimation.search.sampled", lambda objective: None)
     direct = ILLNESS.fit(panel)
     pd.testing.assert_series_equal(fits[0].params, direct.params, rtol=1e-6)
 

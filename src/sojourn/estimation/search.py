@@ -1,23 +1,22 @@
 """The best optimum: one climb, and seeded restarts only when that one gives cause."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.flatness import STEEP, Spectrum
-from sojourn.estimation.newton import Optimum, eigen, newton
+from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
+from sojourn.estimation.scouting import head_start, informed, sampled
 
 _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
 _SAME = 1e-3  # optima this close in log-likelihood count as one
 _MOST = 24  # restarts when there are several optima
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _FIRM = 0.3  # a curvature that pins a direction to within a unit or two
-_DOUBT = 5.0  # a sample's estimate of this curvature gets as much weight as the start
 _HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
-_SAMPLED_FROM = 16  # with this many parts, the neighbourhood is found on a sample of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,11 +44,10 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
     first = objective.coordinates.nearest(start)
     if not objective.coordinates.size:
         return climb(objective, first)
-    sample = _sampled(objective)
-    # Past its own noise, a sample would only lead the rare parameters astray.
-    scouted = sample and climb(sample, first, tolerance=objective.coordinates.size / 4)
-    best = climb(objective, _informed(first, scouted) if scouted else first)
-    several = False
+    sample = sampled(objective)
+    if sample:
+        first = head_start(objective, sample, first, control.max_iterations)
+    best, several = climb(objective, first), False
 
     @cache
     def top_of(sample: Objective) -> float:
@@ -64,7 +62,7 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
             if abs(gain) < _SAME or gain < -_HOPELESS:
                 several |= gain < -_HOPELESS
                 return
-            u = _informed(u, other)
+            u = informed(u, other)
         other = climb(objective, u, tolerance=_ROUGH)
         several |= abs(other.loglik - best.loglik) > _SAME
         if other.loglik > best.loglik + 1e-6:
@@ -87,23 +85,6 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
             "look for an extreme time or covariate."
         )
     return best
-
-
-def _sampled(objective: Objective) -> Objective | None:
-    """Every few parts of large data. Climbing there first spares most passes over the whole."""
-    likelihood = objective.likelihood
-    if len(likelihood.parts) < _SAMPLED_FROM or not likelihood.can_sample:
-        return None
-    every = slice(None, None, max(8, len(likelihood.parts) // 24))
-    parts = replace(likelihood, parts=likelihood.parts[every])
-    return replace(objective, likelihood=parts, weights=objective.weights[every])
-
-
-def _informed(start: np.ndarray, scouted: Optimum) -> np.ndarray:
-    """`start`, moved towards a sample's optimum, as far in each direction as the sample is sure."""
-    curvature, axes = eigen(scouted.point.information)
-    trust = np.maximum(curvature, 0.0) / (np.abs(curvature) + _DOUBT)
-    return start + axes @ (trust * ((scouted.u - start) @ axes))
 
 
 def _is_firm(objective: Objective, optimum: Optimum) -> bool:

@@ -1,0 +1,76 @@
+"""Climbing on a sample of large data, which spares most passes over the whole."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sojourn.estimation.newton import TOLERANCE, Optimum, eigen, newton
+from sojourn.estimation.objective import Objective
+
+_SAMPLED_FROM = 16  # parts; with fewer, restarts on a sample can miss the best optimum
+_DOUBT = 5.0  # a sample's estimate of this curvature gets as much weight as the start
+_MANY = 24  # predictors; their Hessian costs ten gradients or so
+_GRADIENT_STEPS = 25
+_RIDGE = 0.3  # added to a sample's curvatures, as it may have no events for a rare parameter
+
+
+def sampled(objective: Objective) -> Objective | None:
+    """An eighth of the parts or less, if there are enough."""
+    likelihood = objective.likelihood
+    if len(likelihood.parts) < _SAMPLED_FROM or not likelihood.can_sample:
+        return None
+    stride = min(len(likelihood.parts) // 24, likelihood.bounds[-1] // 100_000)
+    every = slice(None, None, max(8, stride))
+    parts = replace(likelihood, parts=likelihood.parts[every])
+    return replace(objective, likelihood=parts, weights=objective.weights[every])
+
+
+def head_start(
+    objective: Objective, sample: Objective, start: np.ndarray, max_iterations: int
+) -> np.ndarray:
+    """A point near the top, found with no Hessian of the whole."""
+    # Past its own noise, a sample would only lead the rare parameters astray.
+    scouted = newton(sample, start, tolerance=len(start) / 4, max_iterations=max_iterations)
+    start = informed(start, scouted)
+    if len(objective.likelihood.layout.predictors) < _MANY:
+        return start
+    curvature, axes = eigen(scouted.point.information)
+    share = sample.likelihood.bounds[-1] / objective.likelihood.bounds[-1]
+    return _by_gradients(objective, start, (axes * share / (np.abs(curvature) + _RIDGE)) @ axes.T)
+
+
+def informed(start: np.ndarray, scouted: Optimum) -> np.ndarray:
+    """`start`, moved towards a sample's optimum, as far in each direction as the sample is sure."""
+    curvature, axes = eigen(scouted.point.information)
+    trust = np.maximum(curvature, 0.0) / (np.abs(curvature) + _DOUBT)
+    return start + axes @ (trust * ((scouted.u - start) @ axes))
+
+
+def _by_gradients(objective: Objective, start: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """Climb by BFGS, from a guess at the `inverse` of the information.
+
+    Steps are bounded, which SciPy's are not, because extreme rates are slow to evaluate.
+    """
+    likelihood, coordinates = objective.likelihood, objective.coordinates
+
+    def at(u: np.ndarray) -> tuple[float, np.ndarray]:
+        found = likelihood.evaluate(coordinates.working(u), objective.weights, 1)
+        if not (np.isfinite(found.loglik) and np.isfinite(found.gradient).all()):
+            return -np.inf, np.full(len(u), np.nan)  # which fails every test below
+        return found.loglik, found.gradient @ coordinates.directions
+
+    u, (loglik, gradient) = start, at(start)
+    for _ in range(_GRADIENT_STEPS):
+        step = inverse @ gradient
+        if not step @ gradient > TOLERANCE:
+            break
+        step /= max(1.0, coordinates.largest_change(step))
+        value, slope = at(u + step)
+        if (bend := step @ (gradient - slope)) > 0:
+            turn = np.eye(len(u)) - np.outer(step, gradient - slope) / bend
+            inverse = turn @ inverse @ turn.T + np.outer(step, step) / bend
+        if value > loglik:
+            u, loglik, gradient = u + step, value, slope
+        elif not bend > 0:
+            break
+    return u
