@@ -153,7 +153,7 @@ def test_checks_that_do_not_apply_say_so(cohort, cohort_fit, tmp_path):
     with pytest.raises(sj.ModelError, match="no check 'residuals'"):
         sj.check_fit(living, "residuals")
     with pytest.raises(sj.ModelError, match="exact times"):
-        sj.pearson_test(sj.MultiState(TRANSITIONS, exact_entry=["ill", "dead"]).fit(cohort))
+        sj.pearson_test(sj.MultiState(TRANSITIONS, exact_times=True).fit(cohort))
     cohort_fit.save(tmp_path / "fit.json")
     with pytest.raises(sj.SojournError, match="needs the data"):
         sj.check_fit(sj.load(tmp_path / "fit.json"))

@@ -46,7 +46,9 @@ def deaths():
 
 def test_a_case_worked_by_hand(deaths):
     def first(quantity, **options):
-        return deaths.predict(quantity, start="alive", **options)[LIMITS].iloc[0]
+        return (
+            deaths.with_limits("wald").predict(quantity, start="alive", **options)[LIMITS].iloc[0]
+        )
 
     assert_allclose(first("time_in_state"), 5 * np.exp([0, -Z / 2, Z / 2]), rtol=1e-5)
     alive = np.exp(-1)  # at 5 years; its error is 0.2 * 5 * alive / 2
@@ -244,3 +246,16 @@ def test_a_subject_with_no_state_is_not_dropped_in_silence(argument):
     panel = sj.Panel({"id": [1, 2], "time": [0, 0], "state": ["ill", None]})
     with pytest.warns(sj.SojournWarning, match=r"1 subject .*\(subject 2\)"):
         assert set(fit.predict("occupancy", times=[1], **{argument: panel})["id"]) == {1}
+
+
+def test_age_in_years_with_time_in_months(aged_fit, cohort):
+    months = cohort.table.frame.eval("age = age + time").eval("time = 12 * time")
+    fit, asked = aged_fit.model.fit(sj.Panel(months)), {"start": "well", "newdata": WOMAN}
+    with pytest.raises(sj.ModelError, match=r"grows by 0\.08333"):
+        fit.life_expectancy([70], **asked)
+    with pytest.raises(sj.ModelError, match=r"grows by 0\.08333"):
+        fit.predict("occupancy", times=60, ageing="age", **asked)
+    monthly = fit.life_expectancy([70], per_time=1 / 12, **asked)
+    assert_allclose(
+        monthly[LIMITS], 12 * aged_fit.life_expectancy([70], **asked)[LIMITS], rtol=1e-3
+    )

@@ -357,3 +357,29 @@ def test_a_faulty_model_is_refused(build, message):
 def test_faulty_data_are_refused_with_the_place(faulty, column, message):
     with warnings.catch_warnings(), pytest.raises(sj.DataError, match=message):
         faulty.fit(sj.Panel(cohort(), state=column))
+
+
+def test_first_visits_that_all_show_one_state_say_nothing_about_errors():
+    frame = cohort()
+    starts_well = frame.groupby("id")["true"].transform("first") == "well"
+    frame = frame.assign(state=frame["state"].where(frame["id"].duplicated(), "well"))[starts_well]
+    guessed, told = (
+        model(hidden=sj.Misclassified("well<->ill", **known)).fit(sj.Panel(frame))
+        for known in ({}, {"first_known": True})
+    )
+    assert "taken as known" in " ".join(guessed.sample.notes)
+    pd.testing.assert_series_equal(guessed.params, told.params)
+
+
+def test_a_simulated_record_keeps_the_phase_that_it_has_reached():
+    """Ill from time 0 and seen from time 5, so those still ill are nearly all in the slow phase."""
+    rates = {"1a->1b": 1.0, "1a->2": 1.0, "1b->2": 0.05}
+    frame = sj.ContinuousProcess(rates).simulate(3000, [0, 0.3, 1, 5, 6], start="1a", seed=0)
+    frame["state"] = frame["state"].astype(str).str[0]
+    alive = frame.query("time == 5 and state == '1'")["id"]
+    late = frame["id"].isin(alive[::2])
+    frame = frame[~late | (frame["time"] >= 5)]
+    hidden = sj.Misclassified([], origin=0, initial=["1"])
+    fit = sj.MultiState("1->2", phases={1: 2}, hidden=hidden).fit(sj.Panel(frame))
+    replica = fit.simulate(sj.Panel(frame[late]), seed=1).table.frame
+    assert (replica.query("time == 6")["state"] == "2").mean() == pytest.approx(0.05, abs=0.03)

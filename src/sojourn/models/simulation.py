@@ -55,7 +55,7 @@ def simulate(
     table = fit.moved_to(table.take(schedule.row[seen]), when[seen])
     table = table.with_columns({"id": schedule.subject[seen] + 1, "time": when[seen]})
     outcomes = fit.observe(table, states[seen], schedule.opens[seen], rng)
-    recorded = _as_columns(outcomes, "state")
+    recorded = _as_columns(outcomes, "state") | fit.type_columns((when != schedule.times)[seen])
     state = "state" if "state" in recorded else getattr(fit, "outcome", "state")
     return panel_from(table, ("id", "time", state), recorded)
 
@@ -115,8 +115,8 @@ class Simulator:
         seen = states >= 0
         table = self._table(sources[seen], when[seen])
         outcomes = fit.observe(self._within_splines(table), states[seen], opens[seen], rng)
-        names = panel.id, panel.time, panel.state
-        return panel_from(table, names, _as_columns(outcomes, panel.state))
+        recorded = _as_columns(outcomes, panel.state) | fit.type_columns((when != times)[seen])
+        return panel_from(table, (panel.id, panel.time, panel.state), recorded)
 
     def _table(self, sources: np.ndarray, times: np.ndarray) -> Table:
         """The covariates of these real visits, with any that run with time moved on to `times`."""

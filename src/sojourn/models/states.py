@@ -174,6 +174,10 @@ class StateFit(Fit, ABC):
         """
         return pd.Categorical.from_codes(states, pd.Index(self.states))
 
+    def type_columns(self, entered: np.ndarray) -> dict[str, np.ndarray]:
+        """Any column by which the model tells simulated visits from rows that time an entry."""
+        return {}
+
     def covariate_lag(self, column: str) -> float:
         """How long before a typical moment at risk the fit read this covariate.
 

@@ -46,7 +46,9 @@ class PhasedProcess(Process):
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        schedule = schedule._replace(states=np.flatnonzero(self._is_first)[schedule.states])
+        """A record that begins during a stay, in phase j, has the first state `len(states) + j`."""
+        opening = np.append(np.flatnonzero(self._is_first), np.arange(len(self.group)))
+        schedule = schedule._replace(states=opening[schedule.states])
         times, phases = self.latent.sample(schedule, rng, exact[self.group] & self._is_first)
         return times, np.append(self.group, -1)[phases]
 

@@ -133,7 +133,7 @@ def joined(processes: Sequence[Process], cuts: np.ndarray) -> PiecewiseProcess:
         if not isinstance(process, PiecewiseProcess):
             raise ModelError(
                 "Covariates can change during a prediction only where the future depends on the "
-                "present state alone, which is not so in this model."
+                "present state alone, and no covariate is advancing. That is not so in this model."
             )
         own = np.clip(np.pad(process.cuts, ((0, 0), (0, 1)), constant_values=np.inf), begin, end)
         with np.errstate(invalid="ignore"):

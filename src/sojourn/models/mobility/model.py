@@ -140,7 +140,10 @@ class _WithStayers(_Mixture[MoverStayerFit]):
                 f"The generalised model allows {MOST_STICKY_STATES} states that can be left, not "
                 f"{len(sticky)}: its cost doubles with each. Merge states, or use the plain model."
             )
-        if not self.generalised and (empty := sticky[histories.starters.sum(axis=0)[sticky] == 0]).size:
+        if (
+            not self.generalised
+            and (empty := sticky[histories.starters.sum(axis=0)[sticky] == 0]).size
+        ):
             notes.append(
                 f"Nobody starts in {quoted(motion.states[state] for state in empty)}, so the share "
                 "of stayers there is unknown. Predictions from there are for movers."
@@ -220,8 +223,12 @@ class _InContinuousTime(_Mixture[Result]):
         if not self.transitions:
             notes.append(guess_note(transitions))
         exact = [state_index(state, states) for state in self.exact_entry]
-        if unreached := [states[s] for s in exact if s not in edges(transitions, states)[1]]:
-            raise ModelError(f"{unreached[0]!r} is in exact_entry, but no transition leads to it.")
+        left, entered = edges(transitions, states)
+        if others := [states[s] for s in exact if s in left or s not in entered]:
+            raise ModelError(
+                f"In this model exact_entry takes only states that are entered and never left, "
+                f"such as death, and not {quoted(others)}."
+            )
         return Anytime(transitions, states, exact_entry=tuple(states[s] for s in exact)), None
 
 

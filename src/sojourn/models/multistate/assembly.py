@@ -17,7 +17,7 @@ from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.chain import ChainPart, Term, coefficient_slots
 from sojourn.models.multistate.evidence import Emission, Parameter
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, Records
-from sojourn.models.multistate.steps import Jumps, Moves, Stays
+from sojourn.models.multistate.steps import BarredMoves, Jumps, Moves
 from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.models.multistate.visits import SNAPSHOT, TRANSITION
 from sojourn.wording import listed
@@ -36,7 +36,8 @@ class _Nodes(NamedTuple):
     types: np.ndarray
 
 
-_OPENS, _MOVES, _STAYS, _JUMPS = range(4)
+# A stretch of time in which any move may be made, any but a timed entry, or none.
+_OPENS, _MOVES, _UNTIMED, _STAYS, _JUMPS = range(5)
 
 
 class Assembly:
@@ -70,11 +71,15 @@ class Assembly:
             visits = np.concatenate([part.impossible(working) for part in self.parts])
         if len(visits):
             hidden = self.records.model.hidden is not None
+            timed = (
+                " Every entry to a state in exact_entry needs its own row. If only some are timed, "
+                "mark those with observation_type= instead."
+            ) * bool(self.records.timed.any())
             raise DataError(
                 "The model cannot give what is recorded at "
                 f"{self.records.panel.table.where(visits)}, given the subject's earlier rows. "
                 "Correct the row, or allow another "
-                f"transition{', error or initial state' * hidden}."
+                f"transition{', error or initial state' * hidden}.{timed}"
             )
 
     def _outcome_predictors(
@@ -126,7 +131,8 @@ class Assembly:
             shares, lengths = gauss_pieces(self.steps, records.evenness[own])
         closing = np.flatnonzero((np.diff(ends, append=-1) != 0) & (marks.types[ends] != SNAPSHOT))
         opening = run.start + np.flatnonzero(marks.opens[run])
-        kinds = np.where(marks.types[ends] == TRANSITION, _STAYS, _MOVES)
+        kinds = np.where(marks.watched[ends], _UNTIMED, _MOVES)
+        kinds[marks.types[ends] == TRANSITION] = _STAYS
         pieces = [
             *(np.repeat(values, self.steps) for values in (ends, kinds, own)),
             shares.ravel(),
@@ -150,11 +156,12 @@ class Assembly:
         order, bounds = order[bounds[0] :], bounds - bounds[0]
         step = np.full(len(nodes.gap), -1)
         step[order] = np.arange(len(order))
-        moves, stays, jumps = (slice(*bounds[k : k + 2]) for k in range(3))
+        moves, untimed, stays, jumps = (slice(*bounds[k : k + 2]) for k in range(4))
         optional = 1.0 * (nodes.types[order[jumps]] == TRANSITION)
         kinds: list[tuple[slice, Moves | Jumps]] = [
             (moves, Moves(space.graph, nodes.gap[order[moves]])),
-            (stays, Stays(space.staying, nodes.gap[order[stays]])),
+            (untimed, BarredMoves(space.barring(records.timed), nodes.gap[order[untimed]])),
+            (stays, BarredMoves(space.barring(True), nodes.gap[order[stays]])),
             (jumps, Jumps(space.source, space.target, space.visible, len(space.latent), optional)),
         ]
         role = np.where(nodes.mark >= 0, marks.kind[nodes.mark], -1)
@@ -176,7 +183,7 @@ class Assembly:
         return ChainPart(
             *wired[0],
             self._rate_designs(nodes.stretch[order], nodes.share[order]),
-            [(span, kind) for span, kind in kinds if span.stop > span.start] or kinds[2:],
+            [(span, kind) for span, kind in kinds if span.stop > span.start] or kinds[-1:],
             step,
             self._fixed_logs(role, row, step < 0, nodes.mark),
             terms,

@@ -82,10 +82,12 @@ class MultiStateFit(StateFit):
         self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator
     ) -> Any:
         columns = self._recorded(table, states, opens, rng)
-        if self.model.observation_type is not None:  # only exact_entry is simulated as exact
-            columns[self.model.observation_type] = np.ones(len(states), dtype=int)
         only_states = self.model.hidden is None and len(columns) == 1
         return columns[self.outcome] if only_states else columns
+
+    def type_columns(self, entered: np.ndarray) -> dict[str, np.ndarray]:
+        name = self.model.observation_type
+        return {} if name is None else {name: np.where(entered, "entry", "snapshot")}
 
     def _recorded(
         self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator

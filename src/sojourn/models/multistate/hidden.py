@@ -119,15 +119,6 @@ class HiddenStates(ABC):
                 raise ModelError("Every first state is known, so initial_formula has no effect.")
             shares = evidence.possible[everyone].mean(axis=0).tolist()
             return replace(self, initial=dict(zip(space.states, shares, strict=True))), []
-        elif len(shown := np.unique(evidence.shown[firsts])) == 1 and (
-            0 <= shown[0] < len(space.states) and not parse(self.initial_formula).columns
-        ):
-            state = space.states[shown[0]]
-            note = (
-                f"Every first visit shows {state!r}, so all are taken to start there. If that is "
-                "so by design, pass first_known=True, or those rows count as correct readings."
-            )
-            return replace(self, initial=(state,)), [note]
         else:
             # A final state is a place to start only if a first visit can be nothing else.
             stuck = ~(possible & ~final).any(axis=1)

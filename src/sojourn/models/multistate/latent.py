@@ -42,6 +42,7 @@ def prepare_chains(
     model: "MultiState", space: Space, panel: Panel, notes: list[str]
 ) -> Prepared[Any]:
     records = read_records(model, space, panel, lone=model.hidden is not None)
+    records.refuse_possible_reentries()
     begin, end = records.kept.intervals()
     gaps = panel.times[end] - panel.times[begin]
     n_followed = records.kept.followed()[0]

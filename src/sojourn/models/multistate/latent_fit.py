@@ -73,14 +73,19 @@ class LatentFit(MultiStateFit):
             covariates.course = Course(equations, keys, table, self._times_of(table), timing)
         return covariates
 
+    @property
+    def _reads_clock(self) -> bool:
+        """Whether a row's covariates say what time it is."""
+        return bool(self.model.advancing or matching(self.time, self.process_columns))
+
     def _times_of(self, table: Table) -> np.ndarray:
         return columns.numbers(table, self.time) if table.has(self.time) else np.zeros(len(table))
 
     def placed(self, table: Table, start_time: Any) -> tuple[Table, Any]:
+        if start_time is None and self._reads_clock:
+            return table, self._times_of(table)
         if not self.model.advancing:
             return table, start_time
-        if start_time is None:
-            return table, self._times_of(table)
         times = columns.numbers(table, start_time) if isinstance(start_time, str) else start_time
         name = spelling(table, self.time)
         return table.with_columns({name: np.resize(np.array(times, float), len(table))}), times
@@ -89,11 +94,11 @@ class LatentFit(MultiStateFit):
         return Timing((), self.model.advancing).later(table, times - self._times_of(table))
 
     def process(self, /, **covariates: Any) -> Any:
-        """The process from the moment at which the covariates hold; with only cuts, from time 0.
+        """The process from the moment at which the covariates hold, or else from time 0.
 
         Its `starting_at(time)` begins later.
         """
-        start = self._times_of(self.new_rows(covariates)) if self.model.advancing else 0.0
+        start = self._times_of(self.new_rows(covariates)) if self._reads_clock else 0.0
         return super().process(**covariates).starting_at(start)
 
     def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
@@ -172,7 +177,8 @@ class LatentFit(MultiStateFit):
         decoder = Decoder(self, panel)
         method = ChainPart.posterior if self.model.hidden is None else ChainPart.filtered
         chances = decoder.run(method, self.estimate.coefficients)
-        return self.space.group[draw_states(chances[np.searchsorted(decoder.visits, visits)], rng)]
+        phases = draw_states(chances[np.searchsorted(decoder.visits, visits)], rng)
+        return phases + len(self.states) * self.space.has_phases  # as `PhasedProcess` numbers them
 
     def _recorded(
         self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator

@@ -2,11 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
@@ -78,6 +79,29 @@ class Misclassified(HiddenStates):
                     f"Remove the error {crossing[0]!r}: an exactly timed entry cannot be confused "
                     "with a state seen at a visit."
                 )
+
+    def with_initial(
+        self,
+        space: Space,
+        final: np.ndarray,
+        evidence: Evidence,
+        everyone: np.ndarray,
+        firsts: np.ndarray,
+    ) -> tuple[Self, list[str]]:
+        """First visits that all show one state do so by design, and say nothing about errors."""
+        shown = np.unique(evidence.shown[firsts])
+        alike = len(shown) == 1 and shown[0] < len(space.states)
+        if not alike or self.origin is not None or parse(self.initial_formula).columns:
+            return super().with_initial(space, final, evidence, everyone, firsts)
+        state = space.states[shown[0]]
+        if self.initial is None:
+            note = f"Every first visit shows {state!r}, so that is taken as known to be true."
+            return replace(self, initial=(state,), first_known=True), [note]
+        note = (
+            f"Every first visit shows {state!r}. If that is so by design, pass first_known=True: "
+            "with initial= alone, those rows count as readings and make errors look too rare."
+        )
+        return self, [note] * (shown[0] in self.mistakes(space))
 
     def equations_of(self, state: str, outcome: str, space: Space) -> list[str]:
         seen = self.mistakes(space).get(space.states.index(state), {})

@@ -38,7 +38,7 @@ class MultiState(Model[MultiStateFit]):
 
     The other arguments combine freely:
 
-    - `exact_entry`: states, such as death, that are recorded at the time they are entered.
+    - `exact_entry`: states, such as death, whose every entry has a row at the time it happens.
     - `exact_times`: every change is recorded when it happens.
     - `observation_type`: a column that says how each row was observed: 1 or "snapshot", 2 or
       "transition" (the previous state lasted until then), 3 or "entry".
@@ -101,6 +101,10 @@ class MultiState(Model[MultiStateFit]):
             self.hidden.check(space, exact)
         return space
 
+    def timed_states(self, space: Space) -> np.ndarray:
+        """A mask of the states that can be left, and that are never entered between two rows."""
+        return np.asarray(space.mask(self.exact_entry) & ~space.absorbing & (not self.exact_times))
+
     def prepare(self, data: Any) -> Prepared[MultiStateFit]:
         panel = as_panel(data)
         transitions, notes = self.transitions, []
@@ -116,7 +120,8 @@ class MultiState(Model[MultiStateFit]):
                 f"{panel.time!r} keeps its value from one visit until the next. For rates that "
                 f"change between visits, pass advancing=[{panel.time!r}]."
             )
-        if self.hidden or self.censored or self.phases or self.cuts or self.advancing:
+        latent = self.hidden or self.censored or self.phases or self.cuts or self.advancing
+        if latent or self.timed_states(space).any():
             from sojourn.models.multistate.latent import prepare_chains
 
             return replace(prepare_chains(self, space, panel, notes), warnings=warnings)

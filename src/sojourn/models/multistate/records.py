@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sojourn.data import columns
+from sojourn.data.graph import reachable
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError
@@ -35,6 +36,7 @@ class Marks(NamedTuple):
     kind: np.ndarray
     opens: np.ndarray
     types: np.ndarray  # how the interval that ends here was observed
+    watched: np.ndarray  # whether that interval is known to hold no entry to a timed state
 
 
 class Stretches(NamedTuple):
@@ -70,6 +72,32 @@ class Records:
         return np.asarray(self.model.hidden.final_states(self.space, exact))
 
     @cached_property
+    def timed(self) -> np.ndarray:
+        return self.model.timed_states(self.space)
+
+    def refuse_possible_reentries(self) -> None:
+        """A row that repeats a timed state is ambiguous if that state can be left unseen."""
+        if self.model.observation_type is not None or not self.timed.any():
+            return
+        allowed, end = self.space.allowed, self.kept.intervals()[1]
+        recurs = self.timed & (reachable(allowed & ~self.timed) @ allowed).diagonal()
+        if len(rows := end[(self.types == SNAPSHOT) & ~(self.evidence.possible[end] @ ~recurs)]):
+            raise DataError(
+                f"A state in exact_entry repeats at {self.panel.table.where(rows)}. Such a row may "
+                "be a visit during one stay or a new entry. Say which, with a column of 'snapshot' "
+                "and 'entry' named in observation_type=."
+            )
+
+    @cached_property
+    def _watched(self) -> np.ndarray:
+        """By interval. A row that was left out may have been an entry."""
+        begin, end = self.kept.intervals()
+        if not self.timed.any():
+            return np.zeros(len(end), dtype=bool)
+        shown = np.cumsum(self.evidence.recorded & ~(self.evidence.possible @ ~self.timed))
+        return np.asarray(shown[end - 1] == shown[begin])
+
+    @cached_property
     def unsure_starts(self) -> np.ndarray:
         """The first visits that the initial distribution applies to."""
         firsts, hidden = self.kept.visits[self.opens], self.model.hidden
@@ -102,8 +130,9 @@ class Records:
     def marks(self) -> Marks:
         rows = self.kept.visits
         types = np.full(len(rows), SNAPSHOT, dtype=np.int8)
-        types[~self.opens] = self.types
-        marks = Marks(rows, self.panel.times[rows], np.full_like(types, VISIT), self.opens, types)
+        kinds, watched = np.full_like(types, VISIT), np.zeros(len(rows), dtype=bool)
+        types[~self.opens], watched[~self.opens] = self.types, self._watched
+        marks = Marks(rows, self.panel.times[rows], kinds, self.opens, types, watched)
         late = np.flatnonzero(self.opens)[self._is_late]
         if not len(late):
             return marks
@@ -114,6 +143,7 @@ class Records:
             np.tile([ORIGIN, SURVIVAL, ORIGIN], len(late)),
             np.tile([True, False, True], len(late)),
             np.full(3 * len(late), SNAPSHOT),
+            np.zeros(3 * len(late), dtype=bool),
         )
         opens = self.opens.copy()
         opens[late] = False
@@ -186,14 +216,19 @@ def read_records(model: "MultiState", space: Space, panel: Panel, *, lone: bool)
     is_exact = ~(after @ ~exact)
     # Nobody can be in an exact state unseen, so after a row that may be another, it is new.
     changed = ~(before & after).any(axis=1) | is_exact & (before @ ~exact)
+    if (timed := model.timed_states(space)).any():  # the entry may be a row that was left out
+        latest = np.maximum.accumulate(evidence.recorded * np.arange(len(panel)))[end - 1]
+        changed &= (evidence.possible[latest] != after).any(axis=1) | (after @ ~timed)
     types, reread = observation_types(model, panel, begin, end, changed, is_exact)
     types[~(before @ ~space.absorbing)] = SNAPSHOT
     model = replace(model, hidden=hidden)
     records = Records(model, space, panel, timing, formulas, evidence, kept, types, ())
     if hidden is not None:
         firsts = kept.visits[records.opens], records.unsure_starts
-        hidden, chosen = hidden.with_initial(space, records.final, evidence, *firsts)
-        model, reread = replace(model, hidden=hidden), reread + chosen
+        chosen, told = hidden.with_initial(space, records.final, evidence, *firsts)
+        model, reread = replace(model, hidden=chosen), reread + told
+        if chosen != replace(hidden, initial=chosen.initial):  # first visits are read otherwise
+            records = read_records(model, space, panel, lone=lone)
     return replace(records, model=model, notes=(*notes, *reread))
 
 

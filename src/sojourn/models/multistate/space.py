@@ -62,11 +62,11 @@ class Space:
     def graph(self) -> Graph:
         return Graph.of(self.source, self.target, len(self.latent))
 
-    @cached_property
-    def staying(self) -> Graph:
-        """The graph in which every exit from a state leads to one extra state."""
+    def barring(self, states: np.ndarray | bool) -> Graph:
+        """The graph in which every entry to a state in the mask leads to one extra state."""
+        barred = self.visible & np.broadcast_to(states, len(self.states))[self.group[self.target]]
         size = len(self.latent)
-        return Graph.of(self.source, np.where(self.visible, size, self.target), size + 1)
+        return Graph.of(self.source, np.where(barred, size, self.target), size + 1)
 
     def phases_of(self, state: int) -> slice:
         return slice(*np.searchsorted(self.group, [state, state + 1]).tolist())

@@ -36,8 +36,8 @@ class Moves:
 
 
 @dataclass(frozen=True, eq=False)
-class Stays(Moves):
-    """Time passes, and the state is not left. Its exits lead to one extra state, of weight 0."""
+class BarredMoves(Moves):
+    """Time passes, and some moves are not made. They lead to one extra state, of weight 0."""
 
     def matrices(self, rates: np.ndarray) -> np.ndarray:
         return super().matrices(rates)[:-1, :-1]

@@ -67,19 +67,11 @@ class Timing:
         """Refuse a column that does not grow as stated: usually a baseline age, or other units."""
         for name, rate in self.advancing.items():
             values = columns.numbers(table, name)
-            growth = values[end] - values[begin]
-            seen = ~np.isnan(growth)
-            expected = rate * gaps[seen].sum()
-            # Whole years of age are out by less than one in each interval.
-            slack = 0.2 * expected + 2 * np.sqrt(seen.sum()) * (growth[seen] % 1 == 0).all()
-            if abs(growth[seen].sum() - expected) > slack or (
-                expected > 5 and not growth[seen].any()
-            ):
+            if (found := other_growth(rate, values[end] - values[begin], gaps)) is not None:
                 raise DataError(
                     f"{name!r} should grow by {rate:g} per unit of time, but in the data it grows "
-                    f"by {growth[seen].sum() / gaps[seen].sum():.4g}. Give its value at each "
-                    f"visit, "
-                    f"not at baseline; if its units differ, pass advancing={{{name!r}: growth}}."
+                    f"by {found:.4g}. Give its value at each visit, not at baseline; if its units "
+                    f"differ, pass advancing={{{name!r}: growth}}."
                 )
 
     def check_periods(self, equations: tuple[Equation, ...]) -> None:
@@ -93,6 +85,16 @@ class Timing:
                         f"Nobody is followed between the times {low:g} and {high:g}. Remove a cut; "
                         "cuts are on the scale of the time column."
                     )
+
+
+def other_growth(rate: float, gains: np.ndarray, gaps: np.ndarray) -> float | None:
+    """A column's growth per unit of time, if its gains over some gaps rule out `rate`."""
+    gains, gaps = gains[seen := ~np.isnan(gains)], gaps[seen]
+    expected = rate * gaps.sum()
+    # Whole years of age are out by less than one in each interval.
+    slack = 0.2 * expected + 2 * np.sqrt(len(gains)) * (gains % 1 == 0).all()
+    differs = abs(gains.sum() - expected) > slack or (expected > 5 and not gains.any())
+    return float(gains.sum() / gaps.sum()) if differs else None
 
 
 def spelling(table: Table, name: str) -> str:

@@ -9,8 +9,10 @@ import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.labels import matching
+from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import ModelError
+from sojourn.models.multistate.timing import other_growth
 from sojourn.models.states import StateFit
 from sojourn.wording import choices
 
@@ -26,6 +28,31 @@ def covariate(name: object, fit: StateFit) -> str:
             f"The model has no covariate {name!r}. {choices(str(name), fit.process_columns)}"
         )
     return found
+
+
+def growth(name: object, fit: StateFit, given: float | None = None) -> float:
+    """How much an ageing covariate gains in a unit of time: as given, as it advances, or 1.
+
+    Where the fitted data show that 1 is wrong, as with age in years and time in months, it is not
+    assumed.
+    """
+    name = covariate(name, fit)
+    if own := matching(name, fit.advancing_columns):
+        rate = float(fit.model.advancing[own])
+        if given is not None and not np.isclose(given, rate, 0.01, 0.0):
+            raise ModelError(f"{name!r} advances by {rate:.4g} per unit of time in this model.")
+        return rate
+    panel = None if fit.source is None else fit.source.data
+    if given is None and isinstance(panel, Panel) and panel.table.has(name):
+        within = np.diff(panel.subject) == 0
+        gains, gaps = np.diff(numbers(panel.table, name))[within], np.diff(panel.times)[within]
+        if not (gains < 0).any() and (found := other_growth(1.0, gains, gaps)):
+            raise ModelError(
+                f"In the data {name!r} grows by {found:.4g} per unit of time, not by 1. Give its "
+                f"growth, as in ageing={{{name!r}: {found:.4g}}} or, for life expectancy, "
+                f"per_time={found:.4g}."
+            )
+    return 1.0 if given is None else float(given)
 
 
 def with_values(table: Table, values: Mapping[str, Any]) -> Table:
@@ -51,9 +78,11 @@ class Course:
     @classmethod
     def of(cls, fit: StateFit, ageing: Any, path: Any) -> "Course":
         if not isinstance(ageing, Mapping):
-            ageing = dict.fromkeys([ageing] if isinstance(ageing, str) else ageing or (), 1.0)
+            ageing = dict.fromkeys([ageing] if isinstance(ageing, str) else ageing or ())
         try:
-            speeds = {covariate(name, fit): float(speed) for name, speed in ageing.items()}
+            speeds = {
+                covariate(name, fit): growth(name, fit, speed) for name, speed in ageing.items()
+            }
         except (TypeError, ValueError):
             raise ModelError("ageing should be a column's name, or as in {'age': 1/12}.") from None
         changes = pd.DataFrame(index=[0.0]) if path is None else _read_path(path, fit)

@@ -22,6 +22,7 @@ from sojourn.models.states import StateFit, is_stepwise
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess, joined
 from sojourn.processes.process import Process, as_distribution
+from sojourn.processes.smooth import SmoothProcess
 from sojourn.wording import counted, quoted
 
 
@@ -93,10 +94,15 @@ class People:
             )
         values = {covariate(name, self.fit): value for name, value in scenario.items()}
         changed = replace(self, table=with_values(self.table, values))
+        clock = matching(getattr(self.fit, "time", ""), list(values))
+        if clock and (times := self.fit.placed(changed.table, None)[1]) is not None:
+            changed = replace(changed, start_times=times)
         if not values or self.records is None or is_stepwise(self.fit):
             return changed
-        if isinstance(self.example, MarkovProcess | PiecewiseProcess):
+        if isinstance(self.example, MarkovProcess | PiecewiseProcess | SmoothProcess):
             return replace(changed, course=Course.of(self.fit, None, None))
+        if clock:
+            raise ModelError(f"A scenario cannot set {clock!r}, the time of this history.")
         # The history shapes the process too, so it is told again with another last row.
         records, columns = self.records, {}
         for name in values:
@@ -163,7 +169,7 @@ def _joined(
     processes = [
         fit.process_from(p.predictors(coefficients)).starting_at(start_times) for p in pieces
     ]
-    return processes[0] if cuts is None else joined(processes, cuts)
+    return processes[0] if cuts is None or not len(cuts) else joined(processes, cuts)
 
 
 def _visits_of(panel: Panel, subjects: np.ndarray) -> np.ndarray:

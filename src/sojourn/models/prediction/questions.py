@@ -11,7 +11,7 @@ from sojourn.data.columns import numbers
 from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
-from sojourn.models.prediction.courses import MOST_PIECES, covariate, with_values
+from sojourn.models.prediction.courses import MOST_PIECES, covariate, growth, with_values
 from sojourn.models.prediction.people import People
 from sojourn.models.prediction.quantities import Measure
 from sojourn.models.prediction.results import Request
@@ -77,14 +77,14 @@ def life_expectancy(
     *,
     age: str | None = "age",
     max_age: float = np.inf,
-    per_time: float = 1.0,
+    per_time: float | None = None,
     dead: Any = None,
     newdata: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
     """`StateFit.life_expectancy`."""
     ages = as_times(ages)
-    if not (ages < max_age).all() or not per_time > 0:
+    if not (ages < max_age).all() or not (per_time is None or per_time > 0):
         raise ModelError("Every age should be below max_age, and per_time above 0.")
     ends = [state_index(s, fit.states) for s in as_labels(dead) or fit.absorbing_states]
     if not ends:
@@ -100,6 +100,7 @@ def life_expectancy(
             f"{age!r} never changes within a subject, so it is the age at entry, but life "
             "expectancy needs the age at each visit. Add the time since entry, and fit again."
         )
+    per_time = (per_time or 1.0) if age is None else growth(age, fit, per_time)
     for value in ages.tolist():
         if age is None:
             own = {"newdata": table, "start_time": value / per_time}
