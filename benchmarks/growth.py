@@ -57,11 +57,11 @@ def tests_of_panels():
 
 def tests_of_bouts():
     calls = {
-        "change_point": partial(sj.change_point, state="a", draws=199),
-        "exponentiality_test": partial(sj.exponentiality_test, state="a", draws=199),
-        "sequence_test": partial(sj.sequence_test, draws=199),
-        "compare_rates": partial(sj.compare_rates, by="group", draws=199),
-        "log_rank_test": partial(sj.log_rank_test, state="a", by="group", draws=199),
+        "change_point": partial(sj.change_point, state="a", replicates=199),
+        "exponentiality_test": partial(sj.exponentiality_test, state="a", replicates=199),
+        "sequence_test": partial(sj.sequence_test, replicates=199),
+        "compare_rates": partial(sj.compare_rates, by="group", replicates=199),
+        "log_rank_test": partial(sj.log_rank_test, state="a", by="group", replicates=199),
         "kaplan_meier": sj.kaplan_meier,
         "aalen_johansen": sj.aalen_johansen,
     }

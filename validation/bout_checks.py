@@ -31,7 +31,9 @@ def naming(rng, model, named_law=None, **design):
 
 
 def changes(rng, measure, *sizes, **design):
-    test = partial(sj.change_point, records(rng, *sizes, **design), "rest", draws=DRAWS, seed=rng)
+    test = partial(
+        sj.change_point, records(rng, *sizes, **design), "rest", replicates=DRAWS, seed=rng
+    )
     tests = {
         "lengths": test(),
         "ranks": test(method="rank"),
@@ -42,7 +44,7 @@ def changes(rng, measure, *sizes, **design):
 
 def exponentiality(rng, measure, *sizes, **design):
     bouts = records(rng, *sizes, **design)
-    table = sj.exponentiality_test(bouts, "rest", draws=2 * DRAWS + 1, seed=rng).table
+    table = sj.exponentiality_test(bouts, "rest", replicates=2 * DRAWS + 1, seed=rng).table
     return {
         (f"exponentiality_test, {row.test}", measure): rejects(row)
         for row in table.itertuples()
@@ -52,7 +54,9 @@ def exponentiality(rng, measure, *sizes, **design):
 
 
 def sequence(rng, measure, *sizes, **design):
-    test = partial(sj.sequence_test, records(rng, *sizes, **design), "rest", draws=DRAWS, seed=rng)
+    test = partial(
+        sj.sequence_test, records(rng, *sizes, **design), "rest", replicates=DRAWS, seed=rng
+    )
     return {(f"sequence_test, {name}", measure): rejects(test(against=name)) for name in SEQUENCE}
 
 
@@ -63,7 +67,7 @@ def linked_lengths(now):
 
 def comparisons(rng, measure, *sizes, **design):
     bouts = records(rng, *sizes, **design)
-    test = partial(sj.compare_rates, bouts, "treated", draws=DRAWS, seed=rng)
+    test = partial(sj.compare_rates, bouts, "treated", replicates=DRAWS, seed=rng)
     tests = {
         "compare_rates, termination": test("rest"),
         "compare_rates, probability": test("rest->feed", probabilities=True),
@@ -80,7 +84,7 @@ def uneven_comparisons(rng):
     frame = record_frame(rng, 15, 150, unlike=0.3, chances=RARE)
     frame["arm"] = np.digitize(frame["id"], [3, 7])
     bouts = sj.Bouts(frame[(frame["arm"] == 0) | (frame["start"] < 250)])
-    test = partial(sj.compare_rates, draws=DRAWS, seed=rng)
+    test = partial(sj.compare_rates, replicates=DRAWS, seed=rng)
     tests = {
         "three arms, termination": test(bouts, "arm", "rest"),
         "three arms, whole chain": test(bouts, "arm"),
@@ -88,7 +92,7 @@ def uneven_comparisons(rng):
         "two periods of one individual": test(bouts.take(bouts.record == 0).split(400), "period"),
     }
     outcomes = {(f"compare_rates, {name}", "size"): rejects(test) for name, test in tests.items()}
-    periods = sj.log_rank_test(bouts.split(100), "rest", by="period", draws=DRAWS, seed=rng)
+    periods = sj.log_rank_test(bouts.split(100), "rest", by="period", replicates=DRAWS, seed=rng)
     return outcomes | {("log_rank_test, two periods of each individual", "size"): rejects(periods)}
 
 

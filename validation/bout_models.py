@@ -77,7 +77,7 @@ def unlike_individuals(n_records, rng):
         ("Cox: group", "size"): cox.table().loc["a->b:group", "pvalue"] <= 0.05,
         ("proportional hazards", "size"): rejects(sj.proportional_hazards_test(cox)),
         ("log-rank", "size"): rejects(
-            sj.log_rank_test(bouts, "a", by="group", draws=199, seed=rng)
+            sj.log_rank_test(bouts, "a", by="group", replicates=199, seed=rng)
         ),
     }
 
@@ -138,7 +138,7 @@ def criterion(rng):
 
 def components(rng):
     fit = sj.ExponentialMixture().fit(rng.exponential(size=100))
-    return {("1 against 2", "size"): rejects(sj.mixture_test(fit, draws=19, seed=rng))}
+    return {("1 against 2", "size"): rejects(sj.mixture_test(fit, replicates=19, seed=rng))}
 
 
 STUDIES = [

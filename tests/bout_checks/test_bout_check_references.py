@@ -66,7 +66,7 @@ def test_comparisons(of):
 def test_exponentiality(state):
     bouts, values, tolerance = load("therapy-exponentiality", resolution=0)
     known = values[state]
-    exact = sj.exponentiality_test(bouts, state, pooled=True, draws=1)
+    exact = sj.exponentiality_test(bouts, state, pooled=True, replicates=1)
     assert exact.details["bouts"] == known["n"]
     expected = [known[name] for name in ("ks", "moran", "cox_oakes", "minimum_f")]
     assert exact.table["statistic"].tolist() == close(expected, tolerance)
@@ -76,7 +76,7 @@ def test_exponentiality(state):
 
     # Near 1 a doubled tail has an error of 1/sqrt(draws), which must be well inside the tolerance.
     grid = sj.exponentiality_test(
-        load("therapy-exponentiality")[0], state, pooled=True, draws=40_000
+        load("therapy-exponentiality")[0], state, pooled=True, replicates=40_000
     )
     assert grid.statistic == close(known["ks_geometric"], tolerance)
     expected = [known["grid_p"][name] for name in ("ks_geometric", "moran", "cox_oakes")]
@@ -94,16 +94,16 @@ def test_change_point(night):
     assert test.details["bouts"] == known["n"]
     for name in ("k", "rate_before", "rate_after"):
         assert test.details[name] == close(known[name], tolerance)
-    ranks = sj.change_point(bouts, "N2", id=night, method="rank", draws=1)
+    ranks = sj.change_point(bouts, "N2", id=night, method="rank", replicates=1)
     assert (ranks.statistic, ranks.details["k"]) == (known["pettitt_K"], known["pettitt_k"])
-    several = sj.change_point(bouts, "N2", id=night, search="pelt", draws=1)
+    several = sj.change_point(bouts, "N2", id=night, search="pelt", replicates=1)
     assert several.table["k"].tolist() == known["pelt"]
 
 
 @pytest.mark.parametrize("case_id", ["therapy-sequential", "sleep-sequential"])
 def test_second_order(case_id):
     bouts, values, tolerance = load(case_id)
-    table = sj.sequence_test(bouts, draws=1).table.set_index("state")
+    table = sj.sequence_test(bouts, replicates=1).table.set_index("state")
     for state, known in values["xay"].items():
         ours = table.loc[state, ["pooled G2", "pooled X2", "df"]].tolist()
         assert ours == close([known["G2"], known["chisq"], known["df"]], tolerance)
@@ -120,7 +120,7 @@ def test_dependence_of_lengths():
     bouts, values, tolerance = load("therapy-sequential")
 
     def pooled(state, against, **options):
-        return sj.sequence_test(bouts, state, against=against, draws=1, **options).details
+        return sj.sequence_test(bouts, state, against=against, replicates=1, **options).details
 
     for state, known in values["kruskal"].items():
         for side in ("following", "preceding"):

@@ -95,7 +95,7 @@ def test_an_absorbing_last_exit_is_not_a_change():
     bouts = sj.Bouts(
         rows.assign(t=rng.exponential(size=len(rows)) * (rows.state != "dead")), duration="t"
     )
-    assert sj.change_point(bouts, "a", of="destinations", draws=99).pvalue == 1
+    assert sj.change_point(bouts, "a", of="destinations", replicates=99).pvalue == 1
 
 
 @pytest.mark.parametrize("states", ["a", "ab", "abca", "ab" * 30])
@@ -118,7 +118,10 @@ def test_too_little_is_reported_as_untested(states):
         (lambda b: sj.change_point(b, "rest", id=9), "no individual '9'"),
         (lambda b: sj.change_point(b, "rest", min_segment=0), "min_segment"),
         (lambda b: sj.change_point(b, "rest", of="both", method="rank"), "'lengths' only"),
-        (lambda b: sj.exponentiality_test(b, "rest", draws=10**9), "draws is a whole number"),
+        (
+            lambda b: sj.exponentiality_test(b, "rest", replicates=10**9),
+            "replicates is a whole number",
+        ),
         (lambda b: sj.sequence_test(b, "rest", against="first_order"), "whole chain"),
         (lambda b: sj.sequence_test(b, lag=2), "'autocorrelation' only"),
         (lambda b: sj.check_bouts(b, alpha=5), "between 0 and 1"),

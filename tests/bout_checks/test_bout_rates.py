@@ -65,8 +65,8 @@ def test_the_unit_of_replication_follows_the_design():
     paired = sj.compare_rates(bouts, "period", "rest")
     assert "within individuals" in paired.method
     assert paired.pvalue == pytest.approx(2 / 2**8, abs=0.003)  # all eight slow down
-    assert "of individuals" in sj.compare_rates(bouts, "treated", draws=9).method
-    assert "of bouts" in sj.compare_rates(bouts, "id", draws=9).method
+    assert "of individuals" in sj.compare_rates(bouts, "treated", replicates=9).method
+    assert "of bouts" in sj.compare_rates(bouts, "id", replicates=9).method
     few = sj.compare_rates(bouts.take(bouts.record < 6), "treated", "rest")
     assert "cannot fall below 0.1" in few.notes[-1]
 
@@ -120,7 +120,7 @@ def test_one_event_is_no_evidence():
         for state, length in (("a", (1 if i < 10 else 3) + i / 100), ("b" if i else "rare", 1))
     ]
     bouts = sj.Bouts(pd.DataFrame(rows, columns=["id", "state", "t", "arm"]), duration="t")
-    test = sj.compare_rates(bouts, "arm", "a->rare", draws=4000)
+    test = sj.compare_rates(bouts, "arm", "a->rare", replicates=4000)
     exposure = test.table["exposure"]
     assert test.pvalue == pytest.approx(exposure[0] / exposure.sum(), abs=0.02)
 

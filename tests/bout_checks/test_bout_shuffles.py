@@ -80,7 +80,9 @@ def test_change_statistics_match_a_direct_search():
         ("both", "likelihood_ratio"): lambda k: length_ratio(x, k) + destination_ratio(k),
     }
     for (of, method), evidence in direct.items():
-        test = sj.change_point(excursions(x, y), "a", of=of, method=method, min_segment=3, draws=1)
+        test = sj.change_point(
+            excursions(x, y), "a", of=of, method=method, min_segment=3, replicates=1
+        )
         best = max(range(3, 38), key=evidence)
         assert (test.details["k"], test.statistic) == (best, pytest.approx(evidence(best)))
 
@@ -104,7 +106,7 @@ def test_pelt_finds_the_best_of_all_partitions(seed):
         return fit + 2 * np.log(12) * len(cuts)
 
     best = min((cuts for n in range(6) for cuts in combinations(range(2, 11), n)), key=cost)
-    test = sj.change_point(excursions(x, "b" * 12), "a", search="pelt", draws=1)
+    test = sj.change_point(excursions(x, "b" * 12), "a", search="pelt", replicates=1)
     assert tuple(test.table["k"]) == best
 
 

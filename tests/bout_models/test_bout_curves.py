@@ -89,7 +89,7 @@ def test_a_lumped_state_is_found_to_be_a_mixture(resolution, tmp_path):
     assert_exact_derivatives(sj.ExponentialMixture(3, state="off").prepare(bouts).likelihood)
     fit = sj.ExponentialMixture(state="off").fit(bouts)
     assert_allclose(fit.rates, [2.0, 0.1], rtol=0.25)
-    assert sj.mixture_test(fit, draws=19).pvalue == 0.05
+    assert sj.mixture_test(fit, replicates=19).pvalue == 0.05
     fit.save(tmp_path / "fit.json")
     assert sj.load(tmp_path / "fit.json").summary() == fit.summary()
 

@@ -15,7 +15,7 @@ def test_reference(name):
     for transition, by_ties in case["values"].items():
         if "logrank" in by_ties:
             state, to = transition.split("->")
-            test = sj.log_rank_test(bouts, state, to=to, by="osa", draws=9)
+            test = sj.log_rank_test(bouts, state, to=to, by="osa", replicates=9)
             assert test.statistic == pytest.approx(by_ties.pop("logrank"), rel=1e-5)
         for ties, expected in by_ties.items():
             model = sj.Cox(case["model"]["formula"], transitions=transition, ties=ties)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.replicates import Replicates
-from sojourn.checks.bouts.tallies import Quantity
+from sojourn.checks.bouts.tallies import Quantity, individuals
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.data.graph import state_index
@@ -16,23 +16,31 @@ from sojourn.estimation.partial_likelihood import RiskSets
 
 
 def log_rank_test(
-    bouts: Bouts, state: Any, *, by: str, to: Any = None, draws: int | None = None, seed: Any = 0
+    bouts: Bouts,
+    state: Any,
+    *,
+    by: str,
+    to: Any = None,
+    cluster: str | None = None,
+    replicates: int | None = None,
+    seed: Any = 0,
 ) -> TestResult:
     """Compare the groups in the column `by` on the end of `state`, or on its exit `to` alone.
 
-    Where records have several bouts each, those are not replicates. The p-value then comes from
-    the shuffles of `compare_rates`, with each bout's expected events as its exposure.
+    Where records, or the clusters in the column `cluster`, have several bouts each, those are not
+    replicates. The p-value then comes from the shuffles of `compare_rates`, with each bout's
+    expected events as its exposure.
     """
     bouts, groups, labels = grouped(bouts, by)
     source = state_index(state, bouts.states)
     target = None if to is None else state_index(to, bouts.states)
     rows = np.flatnonzero(bouts.codes == source)
-    rows = rows[np.argsort(bouts.final_age[rows])]
+    rows = rows[np.argsort(bouts.watched_age[rows])]
     event = (bouts.complete if to is None else bouts.destination == target)[rows]
     present, group = np.unique(groups[rows], return_inverse=True)
     if len(present) < 2 or not event.any():
         raise DataError(f"The test needs bouts of {state!r} in two groups, and some that end so.")
-    sets = RiskSets.of(bouts.age[rows], bouts.final_age[rows], event)
+    sets = RiskSets.of(bouts.age[rows], bouts.watched_age[rows], event)
     at_risk = np.vstack([sets.totals(1.0 * (group == g)[None]) for g in range(len(present))])
     total, ended = at_risk.sum(axis=0), np.bincount(sets.last[sets.events] - 1)
     expected = np.zeros(len(bouts))
@@ -46,10 +54,11 @@ def log_rank_test(
     table = pd.DataFrame({"group": [labels[g] for g in present], **counts})
 
     name = f"Log-rank test of {Quantity(source, target).name(bouts)!r} by {by}"
-    if np.bincount(bouts.record[rows], bouts.age[rows] == 0).max() <= 1:
+    who = individuals(bouts, cluster)
+    if np.bincount(who[rows], ~bouts.resumes[rows]).max() <= 1:
         return TestResult(name, statistic, df, chi_square_tail(statistic, df), table=table)
-    units = Replicates.of(bouts, groups, [Quantity(source, target)], expected)
-    plan = MonteCarlo.for_size(units.size, draws, seed)
+    units = Replicates.of(bouts, who, groups, [Quantity(source, target)], expected)
+    plan = MonteCarlo.for_size(units.size, replicates, seed)
     pvalue, how = float(units.pvalues(plan)[0]), plan.describe(f"permutation of {units.shuffled}")
     details = {"pooled pvalue": chi_square_tail(statistic, df)}
     return TestResult(name, statistic, df, pvalue, how, details, table, units.notes)

@@ -13,10 +13,10 @@ from sojourn.estimation.kaplan_meier import kaplan_meier
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.search import Control, search
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
-from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood
+from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood, weights_and_rates
 
 
-def mixture_test(fit: ExponentialMixtureFit, *, draws: int = 199, seed: Any = 0) -> TestResult:
+def mixture_test(fit: ExponentialMixtureFit, *, replicates: int = 199, seed: Any = 0) -> TestResult:
     """Test a mixture against one with a component fewer, by a parametric bootstrap.
 
     The likelihood ratio is not chi-square here. Simulated lengths are rounded and censored as the
@@ -29,11 +29,11 @@ def mixture_test(fit: ExponentialMixtureFit, *, draws: int = 199, seed: Any = 0)
         raise ModelError("This test is for a fit with no weights, clusters or constraints.")
     lengths = fit.model.read(source.data)[0]
     plan = replace(
-        MonteCarlo.for_size(len(lengths.survived), draws, seed), enough=max(draws // 10, 10)
+        MonteCarlo.for_size(len(lengths.survived), replicates, seed),
+        enough=max(replicates // 10, 10),
     )
     statistic, null = _likelihood_ratio(lengths, size)
-    rates, odds = np.exp(null[: size - 1]), np.append(null[size - 1 :], 0.0)
-    weights = np.exp(odds - np.logaddexp.reduce(odds))
+    weights, rates = weights_and_rates(null)
 
     def simulate(count: int) -> np.ndarray:
         samples = (_drawn(lengths, weights, rates, plan.rng) for _ in range(count))

@@ -51,6 +51,11 @@ def state_events(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
     events = frame.take(table.positions()).assign(start=start, stop=stop)
     notes = ["Read as a BORIS export: a record is one subject in one observation."]
     notes += [f"Left out {counted(points.sum(), 'point event')}."] * bool(points.any())
+    if frame["id"].nunique() > subjects.nunique() > 1:
+        notes.append(
+            "Some subjects are in several observations. If a name always means one animal, give "
+            f"cluster={SUBJECT!r} to fits and comparisons."
+        )
     return with_origin(events, notes=(*origin_of(frame).notes, *notes))
 
 

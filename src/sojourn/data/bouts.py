@@ -15,9 +15,9 @@ from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
 from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
 from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
-from sojourn.data.labels import coded, label, recoded
+from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
-from sojourn.data.spans import CENSORED, Marks, Spans, counting
+from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, counting
 from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
@@ -49,6 +49,9 @@ class Bouts:
     - `follows`: whether it directly succeeds the bout before it in the arrays
     - `age`: how long it had lasted at `start`; 0 except for a piece made by `split`
     - `final_age`: age + length
+    - `goes_on`: censored, but known to outlast `stop`; `resumes`: the piece before is this bout's
+    - `exposure`, `watched_age`: the part of `length` in which an end would have been seen, and the
+      age after it. They lack the last epoch before a gap or the end of a record.
 
     `table` has each bout's first row, for covariates and messages.
     """
@@ -105,6 +108,7 @@ class Bouts:
                 "state."
             )
         self._periods: dict[str, np.ndarray] = {}
+        self._epoch = layout.epoch or 0.0
         self._set_resolution(spans, layout.epoch if resolution is None else resolution)
         self._hold(spans)
         self._report_gaps()
@@ -112,7 +116,7 @@ class Bouts:
     def _set_resolution(self, spans: Spans, given: float | None) -> None:
         self.noise = max(grids.noise_in(spans.start), grids.noise_in(spans.stop))
         self.resolution_given = given is not None
-        complete = spans.destination != CENSORED
+        complete = spans.destination >= 0
         lengths = (spans.stop - spans.start)[complete]
         if given is None:
             # A record may begin between two steps, which must not hide the grid of the rest.
@@ -131,9 +135,11 @@ class Bouts:
 
     def _hold(self, spans: Spans) -> None:
         self._spans = spans
-        self.record, self.codes, self.start, self.stop, self.destination, self.age, _ = spans
-        self.complete = self.destination != CENSORED
-        self.follows = spans.touching & np.roll(self.complete, 1)
+        self.record, self.codes, self.start, self.stop, destination, self.age, _ = spans
+        self.destination = np.maximum(destination, CENSORED)
+        self.complete, self.goes_on = destination >= 0, destination == GOES_ON
+        touching = spans.touching
+        self.follows, self.resumes = touching & np.roll(self.complete, 1), touching & (self.age > 0)
         lengths, step = self.stop - self.start, self.resolution
         if self.age.any():  # together, so that a piece begins at the very age where one ended
             later, count = np.flatnonzero(self.age), len(lengths)
@@ -146,6 +152,15 @@ class Bouts:
         else:
             self.final_age = grids.snapped(lengths, step, self.noise, ~self.complete)
         self.length = self.final_age - self.age
+        self.exposure, self.watched_age = self.length, self.final_age
+        if self._epoch:
+            earlier = np.where(
+                destination == CENSORED, self.final_age - self._epoch, self.final_age
+            )
+            self.watched_age = np.maximum(
+                grids.snapped(earlier, step, self.noise, ~self.complete), self.age
+            )
+            self.exposure = self.watched_age - self.age
         periods: dict[str, Any] = {
             name: pd.Categorical.from_codes(
                 np.searchsorted(cuts, self.start + self.noise, side="right"),
@@ -185,6 +200,12 @@ class Bouts:
     def n_records(self) -> int:
         return int(np.count_nonzero(np.diff(self.record))) + 1
 
+    @property
+    def began_seen(self) -> np.ndarray:
+        """`follows`, where each later piece of a bout counts as its first does."""
+        firsts = np.maximum.accumulate(np.where(self.age > 0, 0, np.arange(len(self))))
+        return np.asarray(self.follows[firsts])
+
     def take(self, which: np.ndarray) -> "Bouts":
         """The bouts picked by a mask. Each keeps its destination, and codes keep their meaning."""
         mask = np.asarray(which)
@@ -194,8 +215,7 @@ class Bouts:
 
     def without_first(self) -> "Bouts":
         """Without the bouts that open a record or follow a gap, whose beginning was not seen."""
-        number = np.maximum.accumulate(np.where(self.age > 0, 0, np.arange(len(self))))
-        keep = self.follows[number]
+        keep = self.began_seen
         note = f"Left out {counted((~keep).sum(), 'bout')} whose beginning was not seen."
         return self._with(self._spans.take(keep), note)
 
@@ -227,9 +247,7 @@ class Bouts:
 
     def _recoded(self, states: tuple[str, ...], codes: np.ndarray, destination: Any) -> "Bouts":
         # Pieces are joined and then cut again, so that ages count from the start of the new bouts.
-        destination = np.where(
-            np.roll(self._spans.touching & (self.age > 0), -1), codes, destination
-        )
+        destination = np.where(self.goes_on, codes, destination)
         spans, joins = self._spans._replace(codes=codes, destination=destination).merged()
         marks = Marks(*map(np.concatenate, zip(self._joins, joins, strict=True)))
         other = self._with(spans, states=states, _joins=marks)
@@ -270,7 +288,10 @@ class Bouts:
         cuts = np.array([time for time in (begin, end) if np.isfinite(time)])
         spans = self._cut_at(cuts, "")._spans
         middle = (spans.start + spans.stop) / 2
-        return self._with(spans.take((begin < middle) & (middle < end)))
+        spans = spans.take((begin < middle) & (middle < end))
+        lost = self.n_records - len(np.unique(spans.record))
+        note = f"Left out {counted(lost, 'record')} with no time between {begin:g} and {end:g}."
+        return self._with(spans, note if lost else None)
 
     def pieces(self, covariates: Iterable[str]) -> "Bouts":
         """Cut again wherever merged rows disagree on one of the covariates."""
@@ -335,7 +356,7 @@ def grouped(data: Any, by: str | None) -> tuple[Bouts, np.ndarray, tuple[str, ..
     if not isinstance(by, str):
         raise ModelError(f"by names one column, not {by!r}.")
     bouts = bouts.pieces([by])
-    codes, names = coded(bouts.table.column(by))
+    codes, names = bouts.table.coded(by)
     refuse(bouts.table, codes < 0, f"{by!r} is missing", "Fill it in, or remove those records.")
     if len(names) > limits.FACTOR_LEVELS:
         raise DataError(

@@ -3,6 +3,8 @@
 import numpy as np
 
 FEWEST = 20  # complete bouts; with fewer, a common divisor may be chance
+# Steps in one unit of time: frames in a second, seconds or minutes in longer units, days in a year.
+_USUAL = (12, 15, 24, 30, 60, 120, 240, 365, 365.25, 1440, 3600, 86400)
 _DISTINCT = 4096  # lengths from which a grid is guessed, before it is checked on all
 
 
@@ -26,7 +28,7 @@ def detect(lengths: np.ndarray, noise: float) -> float:
         return 0.0
     if divisor > 1:
         return _tidy(divisor * quantum, 1e-14)
-    return _common_step(lengths, 1.001 * quantum) or quantum
+    return _common_step(lengths, 1.001 * quantum) or _usual_step(lengths, quantum) or quantum
 
 
 def on_grid(lengths: np.ndarray, step: float, slack: float) -> np.ndarray:
@@ -76,6 +78,16 @@ def _common_step(lengths: np.ndarray, slack: float) -> float:
         for near in (_tidy(step, slack / values[-1]), step) if step else ():
             if on_grid(lengths, near, 1.5 * slack).all():
                 return near
+    return 0.0
+
+
+def _usual_step(lengths: np.ndarray, quantum: float) -> float:
+    """A usual step that is only a few times the last decimal, as 1/30 is of 0.01; or 0."""
+    values = np.unique(np.rint(lengths / quantum)) * quantum
+    for step in 1 / np.outer(_USUAL, [1, 1 / 1.001]).ravel():  # television runs a thousandth slow
+        by_chance = len(values) * np.log(2.4 * quantum / step) > np.log(1e-6)
+        if not by_chance and on_grid(values, step, 1.001 * quantum).all():
+            return float(step)
     return 0.0
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-CENSORED = -1
+CENSORED, GOES_ON = -1, -2  # destinations: not seen, and known to be the same state
 
 
 class Marks(NamedTuple):
@@ -40,7 +40,7 @@ class Spans(NamedTuple):
         """Join each span that leads to its own state with the next, and say where they joined."""
         stays = self.destination == self.codes
         joins = self.touching & np.roll(stays, 1)
-        destination = np.where(stays, CENSORED, self.destination)
+        destination = np.where(stays, GOES_ON, self.destination)
         marks = Marks(self.record[joins], self.start[joins], self.row[joins])
         if not joins.any():
             return self._replace(destination=destination), marks
@@ -55,7 +55,7 @@ class Spans(NamedTuple):
         return np.where((self.record[found] == record) & (time < self.stop[found]), found, -1)
 
     def cut(self, marks: Marks) -> "Spans":
-        """Divide spans at the marks inside them. Early pieces are censored; later ones have age."""
+        """Divide spans at the marks inside them. Early pieces go on; later ones have age."""
         owner = self.containing(marks.record, marks.time)
         inside = (owner >= 0) & (marks.time > self.start[owner])
         owner = np.concatenate([np.arange(len(self.start)), owner[inside]])
@@ -66,7 +66,7 @@ class Spans(NamedTuple):
         return whole._replace(
             start=start,
             stop=np.where(goes_on, np.roll(start, -1), whole.stop),
-            destination=np.where(goes_on, CENSORED, whole.destination),
+            destination=np.where(goes_on, GOES_ON, whole.destination),
             age=whole.age + (start - whole.start),
             row=np.concatenate([self.row, marks.row[inside]])[order],
         )

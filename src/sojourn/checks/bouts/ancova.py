@@ -7,24 +7,33 @@ import pandas as pd
 
 from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, tally
+from sojourn.checks.bouts.tallies import Quantity, individuals, tally
 from sojourn.checks.result import TestResult, chi_square_tail
+from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.design import INTERCEPT, Encoder, learn, missing
 from sojourn.data.formula import parse
+from sojourn.data.labels import matching
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted, quoted
 
 
 def rate_ancova(
-    bouts: Bouts, of: Any, formula: str, *, weights: str = "random", level: float = 0.95
+    bouts: Bouts,
+    of: Any,
+    formula: str,
+    *,
+    cluster: str | None = None,
+    weights: str = "random",
+    level: float = 0.95,
 ) -> TestResult:
     """Regress each individual's log rate on covariates, and test them all by F.
 
     `of` is a state, for its termination rate, or `"from->to"`. A log rate from n events has
     variance 1/n. `weights="events"` weights by n; `"random"` first adds the variance between
     individuals (DerSimonian and Laird), which keeps the level when n is very unequal. Either way
-    the scale is estimated from the residuals, so individuals are the replicates.
+    the scale is estimated from the residuals, so individuals are the replicates: the records, or
+    those that share a value of the column `cluster`.
 
     `table` has the coefficients, which are log rate ratios. `details` has a test of each term given
     the others, and `Q`, which tests for variation between individuals beyond the formula.
@@ -34,7 +43,7 @@ def rate_ancova(
     check_choice("weights", weights, ("random", "events"))
     check_probability("level", level)
     quantity = Quantity.named(of, as_bouts(bouts))
-    encoder, design, events, time, notes = _rows(bouts, quantity, formula)
+    encoder, design, events, time, notes = _rows(bouts, quantity, formula, cluster)
     log_rates, residual_df = np.log(events / time), len(design) - design.shape[1]
     _, inverse, q = _least_squares(design, log_rates, events)
     leverages = events * np.einsum("ij,jk,ik->i", design, inverse, design)
@@ -77,30 +86,26 @@ def rate_ancova(
 
 
 def _rows(
-    bouts: Bouts, quantity: Quantity, formula: str
+    bouts: Bouts, quantity: Quantity, formula: str, cluster: str | None
 ) -> tuple[Encoder, np.ndarray, np.ndarray, np.ndarray, tuple[str, ...]]:
     """The design, events and time, with a row for each individual and setting of the covariates."""
-    parsed, individuals = parse(formula), bouts.n_records
+    parsed, name = parse(formula), cluster or bouts.id
     bouts = bouts.pieces(parsed.columns)
+    everyone = len(np.unique(individuals(bouts, cluster)))
     if not (bouts.codes == quantity.source).any():
         raise DataError(f"No time is spent in {bouts.states[quantity.source]!r}.")
     bouts = bouts.take(bouts.codes == quantity.source)
-    if (gaps := missing(bouts.table, parsed.columns)).any():
-        raise DataError(
-            f"A covariate is missing at {bouts.table.where(gaps)}. Fill it in, or remove those "
-            "records."
-        )
-    settings = (pd.factorize(bouts.table.column(name))[0] for name in parsed.columns)
-    cells = Strata(bouts.record, *settings)
+    remedy = "Fill it in, or remove those records."
+    refuse(bouts.table, missing(bouts.table, parsed.columns), "A covariate is missing", remedy)
+    who = Strata(individuals(bouts, cluster))
+    cells = Strata(who.codes, *(pd.factorize(bouts.table.column(c))[0] for c in parsed.columns))
     rows = bouts.table.take(cells.firsts)
-    if len(cells) > bouts.n_records and bouts.id.casefold() not in map(
-        str.casefold, parsed.columns
-    ):
+    if len(cells) > len(who) and matching(name, parsed.columns) is None:
         raise ModelError(
             "The covariates change within individuals, whose rows are then not independent. Add "
-            f"factor({bouts.id}) to the formula, or fit SemiMarkov('exponential', formula)."
+            f"factor({name}) to the formula, or fit SemiMarkov('exponential', formula)."
         )
-    events, time = (part[:, 0] for part in tally(bouts, cells, [quantity], bouts.length))
+    events, time = (part[:, 0] for part in tally(bouts, cells, [quantity], bouts.exposure))
     if not events.all():
         raise DataError(
             f"A log rate needs an event, and {quantity.name(bouts)!r} has none at "
@@ -117,7 +122,7 @@ def _rows(
     if (redundant := pivots <= 1e-9 * np.linalg.norm(design, axis=1)).any():
         names = np.array(encoder.names)[redundant]
         raise ModelError(f"{quoted(names)} adds nothing to the terms before it. Remove it.")
-    absent = individuals - bouts.n_records
+    absent = everyone - len(who)
     notes = (f"Left out {counted(absent, 'individual')} never seen in the state.",) * (absent > 0)
     return encoder, design.T, events, time, notes
 

@@ -31,7 +31,7 @@ def change_point(
     id: Any = None,
     min_segment: int = 2,
     alpha: float = 0.05,
-    draws: int | None = None,
+    replicates: int | None = None,
     seed: Any = 0,
 ) -> TestResult:
     """Test whether the `"lengths"`, `"destinations"` or `"both"` of a state's bouts change.
@@ -59,7 +59,7 @@ def change_point(
     # One record's first bout counts like any other, by convention. Over many its bias adds up.
     several = len(np.unique(series.stretch)) > 1
     scanner = Scanner(series, evidence, int(min_segment), hold_first=several)
-    plan = MonteCarlo.for_size(len(series), draws, seed)
+    plan = MonteCarlo.for_size(len(series), replicates, seed)
     name = f"Change in the {' and '.join(_EVIDENCE[of])} of {series.state!r}"
     first = scanner.strongest(plan)
     if np.isnan(first.pvalue):

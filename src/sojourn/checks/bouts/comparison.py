@@ -10,7 +10,7 @@ from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.rates import estimates
 from sojourn.checks.bouts.replicates import Replicates
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, ratio, tally
+from sojourn.checks.bouts.tallies import Quantity, individuals, ratio, tally
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.errors import DataError
@@ -22,9 +22,10 @@ def compare_rates(
     of: Any = None,
     *,
     probabilities: bool = False,
+    cluster: str | None = None,
     method: str = "permutation",
     level: float = 0.95,
-    draws: int | None = None,
+    replicates: int | None = None,
     seed: Any = 0,
 ) -> TestResult:
     """Test whether the groups of the column `by` have the same rates.
@@ -37,6 +38,7 @@ def compare_rates(
     bout as an independent exponential replicate, and is far too small when individuals differ. So
     the default shuffles whole individuals between groups or, if individuals are seen in several
     groups, the groups within each. Only where each group is one individual are bouts shuffled.
+    Each record is an individual, unless the column `cluster` says which belong together.
 
     `details` has the textbook's p-values. `table` has the estimates of a single quantity by group,
     or else a test for each transition.
@@ -48,9 +50,10 @@ def compare_rates(
         raise DataError(f"A comparison needs 2 or more groups, and {by!r} has only one value.")
     quantities, subject = _quantities(bouts, of, probabilities)
     name = f"Comparison of {subject} by {by}"
-    cells = Strata(group, bouts.record)
+    who = individuals(bouts, cluster)
+    cells = Strata(group, who)
     groups = Strata(group[cells.firsts])
-    exposures = bouts.complete if probabilities else bouts.length
+    exposures = bouts.complete if probabilities else bouts.exposure
     events, exposure = tally(bouts, cells, quantities, exposures)
     n, total = groups.sums(events), groups.sums(exposure)
     single = len(quantities) == 1 and of is not None
@@ -65,8 +68,8 @@ def compare_rates(
 
     details: dict[str, Any] = {"pooled pvalue": chi_square_tail(statistic, df)}
     if method == "permutation":
-        units = Replicates.of(bouts, group, quantities, exposures)
-        plan = MonteCarlo.for_size(units.size, draws, seed)
+        units = Replicates.of(bouts, who, group, quantities, exposures)
+        plan = MonteCarlo.for_size(units.size, replicates, seed)
         pvalue, *own = units.pvalues(plan)
         how, notes = plan.describe(f"permutation of {units.shuffled}"), units.notes
     else:

@@ -1,5 +1,6 @@
 """Tests of whether a state's lengths are exponential, as a Markov chain requires."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from sojourn.arguments import check_choice
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import STATISTICS, Spacings
-from sojourn.checks.result import TestResult
+from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts
+from sojourn.errors import SojournWarning
 
 
 def exponentiality_test(
@@ -20,7 +22,7 @@ def exponentiality_test(
     method: str = "ks",
     pooled: bool = False,
     id: Any = None,
-    draws: int | None = None,
+    replicates: int | None = None,
     seed: Any = 0,
 ) -> TestResult:
     """Test that a state's lengths are exponential, or geometric if the bouts have a resolution.
@@ -37,12 +39,10 @@ def exponentiality_test(
     check_choice("method", method, [*STATISTICS, "weibull_lr"])
     series = Series.of(bouts, state, id)
     if method == "weibull_lr":
-        from sojourn.checks.bouts.length_laws import weibull_likelihood_ratio
-
         return weibull_likelihood_ratio(series)
     name = f"Test of exponential lengths for {series.state!r} ({method})"
     spacings = Spacings(series, pooled)
-    plan = MonteCarlo.for_size(4 * spacings.n, draws, seed)
+    plan = MonteCarlo.for_size(4 * spacings.n, replicates, seed)
     if not spacings.testable:
         note = (
             "Untested: no individual has two complete bouts whose lengths could differ. For short "
@@ -66,3 +66,33 @@ def exponentiality_test(
     chosen = list(STATISTICS).index(method)
     statistic, pvalue = float(statistics[chosen]), float(pvalues[chosen])
     return TestResult(name, statistic, np.nan, pvalue, how, details, table, tuple(notes))
+
+
+def weibull_likelihood_ratio(series: Series) -> TestResult:
+    """Exponential against Weibull lengths, with one law for all individuals."""
+    from sojourn.models.bouts.model import SemiMarkov
+
+    name = f"Test of exponential lengths for {series.state!r} (weibull_lr)"
+    series = series.take(series.age == 0)
+    if len(np.unique(series.completed.length)) > 2:
+        # Each bout is a record of its own with one way to end, so destinations play no part.
+        each, ends = np.arange(len(series)), np.array([None, "end"])[1 * (series.destination >= 0)]
+        rows = {
+            "id": np.tile(each, 2),
+            "state": np.append(np.full(len(each), "bout"), ends),
+            "length": np.append(series.length, 0 * each),
+        }
+        lengths = Bouts(rows, duration="length", resolution=series.resolution)
+        with warnings.catch_warnings(action="ignore", category=SojournWarning):
+            small, large = (
+                SemiMarkov(family, grid="nearest").fit(lengths)
+                for family in ("exponential", "weibull")
+            )
+        if small.converged and large.converged:
+            statistic = max(2 * (large.loglik - small.loglik), 0.0)
+            details = {"bouts": len(series), "shape": float(large.params.iloc[-1])}
+            note = "Individuals with unlike rates would also give a shape below 1."
+            pvalue = chi_square_tail(statistic, 1)
+            return TestResult(name, statistic, 1, pvalue, details=details, notes=(note,))
+    note = "Untested: the lengths vary too little to fit a Weibull law."
+    return TestResult(name, np.nan, np.nan, np.nan, "none", notes=(note,))

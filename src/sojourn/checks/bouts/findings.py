@@ -127,8 +127,6 @@ def conclude(
             f"Individuals differ in {quoted(unlike)}. The tests allow for that, but each has rates "
             "of its own: compare groups with compare_rates or rate_ancova, and fit models with "
             "cluster= the id."
-            + " Laws of length are ranked on all individuals together, which favours long tails."
-            * any(state in laws for state in unlike)
         )
     if len(changes):
         notes.append("Later tests were made between the changes, so their levels are approximate.")
@@ -189,7 +187,7 @@ def _semi_markov_step(state: str, law: str, by_destination: bool) -> str:
     arguments = repr(family) + ("" if by_destination else ", kind='proportional'")
     if law == "minimum":
         arguments += f", minimum={{{state!r}: d}}"
-        data = " to bouts.without_first(), with d just below that minimum"
+        data = " to bouts.without_first(), with d just below the shortest bout"
     if by_destination:
         return f"Fit SemiMarkov({arguments}){data}, so that each destination has its own hazard."
     return f"Fit SemiMarkov({arguments}){data}; no link between length and destination was found."

@@ -27,15 +27,17 @@ class MonteCarlo:
     rng: np.random.Generator
 
     @classmethod
-    def for_size(cls, n: int, draws: int | None, seed: Any) -> "MonteCarlo":
-        """The plan for one test on `n` values: all of `draws` if given, else 999 to 9,999."""
+    def for_size(cls, n: int, replicates: int | None, seed: Any) -> "MonteCarlo":
+        """The plan for one test on `n` values: all of `replicates` if given, else 999 to 9,999."""
         rng = np.random.default_rng(seed)
-        if draws is None:
+        if replicates is None:
             affordable = int(np.clip(30_000_000 // max(n, 1), 999, 9_999))
             return cls(affordable, max(1_000_000 // max(n, 1), 100), rng)
-        if not isinstance(draws, numbers.Integral) or not 1 <= draws <= _MOST_DRAWS:
-            raise ModelError(f"draws is a whole number from 1 to {_MOST_DRAWS:,}, not {draws!r}.")
-        return cls(int(draws), int(draws) + 1, rng)
+        if not isinstance(replicates, numbers.Integral) or not 1 <= replicates <= _MOST_DRAWS:
+            raise ModelError(
+                f"replicates is a whole number from 1 to {_MOST_DRAWS:,}, not {replicates!r}."
+            )
+        return cls(int(replicates), int(replicates) + 1, rng)
 
     def pvalues(
         self,

@@ -11,9 +11,10 @@ from sojourn.arguments import check_probability
 from sojourn.checks.bouts import dependence
 from sojourn.checks.bouts.change_point import change_table
 from sojourn.checks.bouts.change_scan import Scan, Scanner
+from sojourn.checks.bouts.exponentiality import weibull_likelihood_ratio
 from sojourn.checks.bouts.findings import FEWEST_BOUTS, BoutCheck, Finding, conclude
 from sojourn.checks.bouts.individuals import compare_individuals
-from sojourn.checks.bouts.length_laws import rank_laws, weibull_likelihood_ratio
+from sojourn.checks.bouts.length_laws import rank_laws
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.sequence import TESTS
 from sojourn.checks.bouts.series import Series

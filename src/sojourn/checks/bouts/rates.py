@@ -7,7 +7,7 @@ import pandas as pd
 
 from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, ratio, tally
+from sojourn.checks.bouts.tallies import Quantity, individuals, ratio, tally
 from sojourn.checks.summarised import Summarised
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.estimation.proportions import wilson_interval
@@ -44,7 +44,12 @@ class BoutRates(Summarised):
 
 
 def bout_rates(
-    bouts: Bouts, by: str | None = None, *, level: float = 0.95, interval: str = "robust"
+    bouts: Bouts,
+    by: str | None = None,
+    *,
+    cluster: str | None = None,
+    level: float = 0.95,
+    interval: str = "robust",
 ) -> BoutRates:
     """Termination rates, transition rates and transition probabilities, in each group of `by`.
 
@@ -52,18 +57,19 @@ def bout_rates(
     the population that the individuals come from: gamma intervals for rates and Wilson's for
     probabilities, widened by as much as individuals differ. `"gamma"`, `"garwood"`, `"log"` and
     `"wald"` take every bout as an independent replicate, and use Wilson's for probabilities.
+    Each record is an individual, unless the column `cluster` says which belong together.
     """
     from scipy.special import xlogy
 
     check_choice("interval", interval, INTERVALS)
     check_probability("level", level)
     bouts, group, names = grouped(bouts, by)
-    cells = Strata(group, bouts.record)
+    cells = Strata(group, individuals(bouts, cluster))
     groups = Strata(group[cells.firsts])
 
     def table(kind: str, quantities: list[Quantity], per_exit: bool = False) -> pd.DataFrame:
         events, exposure = tally(
-            bouts, cells, quantities, bouts.complete if per_exit else bouts.length
+            bouts, cells, quantities, bouts.complete if per_exit else bouts.exposure
         )
         columns = estimates(events, exposure, groups, level, interval, per_exit)
         labels = {

@@ -32,11 +32,16 @@ class Replicates:
 
     @classmethod
     def of(
-        cls, bouts: Bouts, group: np.ndarray, quantities: list[Quantity], exposures: np.ndarray
+        cls,
+        bouts: Bouts,
+        who: np.ndarray,
+        group: np.ndarray,
+        quantities: list[Quantity],
+        exposures: np.ndarray,
     ) -> "Replicates":
-        """`exposures` are as for `tally`."""
-        cells, per_exit = Strata(bouts.record, group), exposures.dtype == bool
-        individuals = Strata(bouts.record[cells.firsts])
+        """`who` is each bout's individual, and `exposures` are as for `tally`."""
+        cells, per_exit = Strata(who, group), exposures.dtype == bool
+        individuals = Strata(who[cells.firsts])
         alone = len(cells) == len(np.unique(group))
         paired = not alone and 2 * np.count_nonzero(individuals.sizes > 1) >= len(individuals)
         used = ((individuals.peers > 1) == paired) | alone

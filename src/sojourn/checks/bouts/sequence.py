@@ -38,7 +38,7 @@ def sequence_test(
     scores: str = "ranks",
     lag: int = 1,
     id: Any = None,
-    draws: int | None = None,
+    replicates: int | None = None,
     seed: Any = 0,
 ) -> TestResult:
     """Test the bouts of a state, or of every state, for one kind of dependence.
@@ -68,7 +68,7 @@ def sequence_test(
     test, claim = TESTS[against]
     options: dict[str, Any] = {} if against == "second_order" else {"ranks": scores == "ranks"}
     options |= {"lag": int(lag)} if against == "autocorrelation" else {}
-    plan = MonteCarlo.for_size(sum(map(len, every)), draws, seed)
+    plan = MonteCarlo.for_size(sum(map(len, every)), replicates, seed)
     found = [test(s, plan, **options) if len(s) else dependence.Dependence() for s in every]
     table = pd.DataFrame(
         {"state": series.state, "bouts": len(series.completed), "statistic": one.statistic}

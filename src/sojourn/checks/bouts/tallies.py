@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.checks.bouts.strata import Strata
+from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import ARROW, edges, parse_transitions, state_index
 from sojourn.errors import ModelError
@@ -36,6 +37,17 @@ class Quantity:
     def name(self, bouts: Bouts) -> str:
         ends = [self.source] if self.target is None else [self.source, self.target]
         return ARROW.join(bouts.states[code] for code in ends)
+
+
+def individuals(bouts: Bouts, cluster: str | None) -> np.ndarray:
+    """A code for each bout's replicate: its record, or its value of the column `cluster`."""
+    if cluster is None:
+        return bouts.record
+    if not isinstance(cluster, str):
+        raise ModelError("cluster should be the name of a column.")
+    codes = bouts.table.coded(cluster)[0]
+    refuse(bouts.table, codes < 0, f"The cluster {cluster!r} is missing", "Fill it in.")
+    return codes
 
 
 def tally(

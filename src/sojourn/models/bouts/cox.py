@@ -18,11 +18,13 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.partial_likelihood import PartialLikelihood, RiskSets
+from sojourn.models.bouts.clustering import default_clustering
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
 from sojourn.models.bouts.rows import usable
 from sojourn.models.equations import Covariates, Designs, Equation
 from sojourn.models.fit import Fit
 from sojourn.models.model import Model, Prepared
+from sojourn.models.weighting import read_weighting
 from sojourn.saving import saved
 from sojourn.wording import choices
 
@@ -105,34 +107,28 @@ class Cox(Model[CoxFit]):
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
 
     def prepare_for(self, data: Any, *, weights: Any, **others: Any) -> Prepared[CoxFit]:
-        """With weights, a bout's score depends on the weights of those at risk beside it."""
-        prepared = self.prepare(data)
-        if weights is None:
-            return prepared
-        likelihood = prepared.likelihood
-        own = likelihood.record_weights(prepared.weighted(weights, None)[0].weights)
-        parts = [
-            replace(cast(PartialLikelihood, p), weights=w)
-            for p, w in zip(likelihood.parts, own, strict=True)
-        ]
-        return replace(prepared, likelihood=replace(likelihood, parts=parts))
+        return self.prepare(data, weights)
 
-    def prepare(self, data: Any) -> Prepared[CoxFit]:
-        rows = usable(data, columns_of(self.formula))
+    def prepare(self, data: Any, weights: Any = None) -> Prepared[CoxFit]:
+        rows = usable(data, self.formula)
         bouts = rows.bouts
         formulas = bout_formulas(self.formula, self._transitions(bouts))
         formulas = {name: text for name, text in formulas.items() if columns_of(text)}
-        whole = Designs.of(formulas, bouts.table, "hazard")
-        cluster, notes = rows.default_cluster(whole.equations)
-        designs = _without_intercepts(whole)
+        whole = rows.designs(formulas, "hazard")
+        designs, width = _without_intercepts(whole), max(len(e.keys) for e in whole.equations)
+        cluster, notes, warnings = default_clustering(bouts, rows.covariates, width, weights)
+        sample = rows.sample(" ".join([self.ties, *formulas]), notes)
+        own = read_weighting(bouts.table, bouts.record, sample, weights, None)[0].weights
+        likelihood = _likelihood(bouts, designs, self.ties == "efron", own)
         return Prepared(
-            _likelihood(bouts, designs, self.ties == "efron"),
+            likelihood,
             designs.equations,
-            rows.sample(" ".join([self.ties, *formulas]), notes),
+            sample,
             bouts.table,
             bouts.record,
             _result,
             cluster,
+            warnings,
         )
 
     def _transitions(self, bouts: Bouts) -> list[str]:
@@ -176,13 +172,14 @@ def _without_intercepts(designs: Designs) -> Designs:
     return Designs(tuple(equations), tuple(predictors), tuple(z[1:] for z in designs.matrices))
 
 
-def _likelihood(bouts: Bouts, designs: Designs, efron: bool) -> Likelihood:
+def _likelihood(bouts: Bouts, designs: Designs, efron: bool, weights: Any) -> Likelihood:
+    """A bout's score depends on the `weights`, by record, of those at risk beside it."""
     layout = Layout(designs.predictors)
     sources, targets = edges([predictor.name for predictor in layout.predictors], bouts.states)
     by_age = {}
     for state in np.unique(sources):
-        own = np.flatnonzero((bouts.codes == state) & (bouts.length > 0))
-        by_age[state] = own[np.argsort(bouts.final_age[own])]
+        own = np.flatnonzero((bouts.codes == state) & (bouts.complete | (bouts.exposure > 0)))
+        by_age[state] = own[np.argsort(bouts.watched_age[own])]
     bases = dict.fromkeys(predictor.basis for predictor in layout.predictors)
     matrices, parts = dict(zip(bases, designs.matrices, strict=True)), []
     for predictor, span, source, target in zip(
@@ -190,9 +187,10 @@ def _likelihood(bouts: Bouts, designs: Designs, efron: bool) -> Likelihood:
     ):
         rows = by_age[source]
         sets = RiskSets.of(
-            bouts.age[rows], bouts.final_age[rows], bouts.destination[rows] == target
+            bouts.age[rows], bouts.watched_age[rows], bouts.destination[rows] == target
         )
         design = matrices[predictor.basis].take(rows, axis=1)
-        parts.append(PartialLikelihood(sets, design, efron, span, layout.size, np.ones(len(rows))))
+        each = np.ones(len(rows)) if weights is None else weights[bouts.record[rows]]
+        parts.append(PartialLikelihood(sets, design, efron, span, layout.size, each))
     units = np.concatenate([bouts.record[by_age[source]] for source in sources])
     return Likelihood(layout, parts, units, np.zeros(layout.size), concave=True)

@@ -30,7 +30,7 @@ def _for_each(data: Any, by: str | None, curve: Callable[[Bouts], pd.DataFrame])
 
 
 def _on_age(bouts: Bouts, state: int) -> Stays:
-    stays = Stays(bouts.record, bouts.codes, bouts.age, bouts.final_age, bouts.destination)
+    stays = Stays(bouts.record, bouts.codes, bouts.age, bouts.watched_age, bouts.destination)
     return stays.take(bouts.codes == state)
 
 
@@ -155,7 +155,8 @@ def aalen_johansen(
 
 def _on_clock(bouts: Bouts) -> Stays:
     """With times that differ only by rounding error made equal."""
-    times, back = np.unique([bouts.start, bouts.stop], return_inverse=True)
+    stop = bouts.stop - (bouts.length - bouts.exposure)
+    times, back = np.unique([bouts.start, stop], return_inverse=True)
     apart = np.diff(times, prepend=-np.inf) > bouts.noise
     start, stop = times[apart][np.cumsum(apart) - 1][back].reshape(2, -1)
     return Stays(bouts.record, bouts.codes, start, stop, bouts.destination)

@@ -1,11 +1,13 @@
 """A fitted semi-Markov regression."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import as_amount
 from sojourn.data.bouts import Bouts
 from sojourn.data.design import missing
 from sojourn.data.graph import edges
@@ -47,6 +49,7 @@ class SemiMarkovFit(StateFit):
     time_unit: str | None = None
 
     title = "Semi-Markov model"
+    _bout_age = 0.0  # how long the first bout of a prediction has lasted already
 
     @property
     def transitions(self) -> tuple[str, ...]:
@@ -80,32 +83,39 @@ class SemiMarkovFit(StateFit):
                 odds = np.array([0 * predictors[part.state], *(predictors[n] for n in part.odds)])
                 shares = np.exp(odds - np.logaddexp.reduce(odds))
                 destinations |= dict(zip(part.transitions, shares, strict=True))
-        process = SemiMarkovProcess(durations, destinations, states=self.states)
-        if self.rounding == "exact":
-            return process
         # Transitions were counted among recorded bouts. Unrounded lengths would not go with them,
         # and would understate the time in a state whose short bouts are lost.
-        return process.recorded(self.resolution, (1 - ROUNDINGS[self.rounding]) * self.resolution)
+        step = self.resolution * (self.rounding != "exact")
+        unseen = (1 - ROUNDINGS.get(self.rounding, 1)) * step
+        process = SemiMarkovProcess(durations, destinations, states=self.states)
+        return process.recorded(step, unseen)._with(_bout_age=self._bout_age)
 
     def predict(self, quantity: str = "occupancy", **options: Any) -> pd.DataFrame:
-        """`StateFit.predict`, from the beginning of a bout of `start`."""
-        _require_horizon(quantity, options)
-        return super().predict(quantity, **options)
+        """`StateFit.predict`, from a bout of `start` that has lasted `bout_age` (by default 0)."""
+        return StateFit.predict(self._asked(quantity, options), quantity, **options)
 
-    def contrast(
-        self, quantity: str, scenario: Any, reference: Any, **options: Any
-    ) -> pd.DataFrame:  # type: ignore[override]
-        """`StateFit.contrast`, from the beginning of a bout of `start`."""
-        _require_horizon(quantity, options)
-        return super().contrast(quantity, scenario, reference, **options)
+    def contrast(self, quantity: str, *scenarios: Any, **options: Any) -> pd.DataFrame:  # type: ignore[override]
+        """`StateFit.contrast`, which also takes `bout_age`."""
+        return StateFit.contrast(self._asked(quantity, options), quantity, *scenarios, **options)
+
+    def _asked(self, quantity: str, options: dict[str, Any]) -> "SemiMarkovFit":
+        """The fit that answers a question, having taken `bout_age` out of its options."""
+        endless = np.isinf(as_times(options.get("times", np.inf))).any()
+        if endless and quantity == "passage_time_if_reached":  # a small difference of large numbers
+            raise ModelError(f"A semi-Markov model gives {quantity!r} for finite times only.")
+        if not (age := as_amount("bout_age", options.pop("bout_age", 0.0), zero=True)):
+            return self
+        aged = copy.copy(self)
+        vars(aged)["_bout_age"] = age  # not a field, since it is never saved
+        return aged
 
     def seen_states(self, panel: Any) -> np.ndarray:
         raise ModelError("This needs a model of visits. A SemiMarkov fit is of continuous records.")
 
     def history_process(self, panel: Any) -> History:
         raise ModelError(
-            "A semi-Markov forecast depends on how long the last bout has lasted. Predict from "
-            "the beginning of a bout, with start= and newdata=."
+            "A semi-Markov forecast depends on how long the last bout has lasted. Give that as "
+            "bout_age=, with start= and newdata=."
         )
 
     def require_contains(self, smaller: Fit) -> None:
@@ -191,12 +201,3 @@ class SemiMarkovFit(StateFit):
             return simulate_like(process, bouts, options.get("seed"))
         process = self.process_from(self.covariates(newdata).predictors(coefficients))
         return simulate_bouts(process, like, covariates=newdata, **options)
-
-
-def _require_horizon(quantity: str, options: dict[str, Any]) -> None:
-    """That limit is a small difference of large numbers, which the lattice cannot resolve."""
-    if (
-        quantity == "passage_time_if_reached"
-        and np.isinf(as_times(options.get("times", np.inf))).any()
-    ):
-        raise ModelError(f"A semi-Markov model gives {quantity!r} for finite times only.")

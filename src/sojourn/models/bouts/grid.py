@@ -1,6 +1,6 @@
 """What a recorded length says about the true one, when time is recorded in steps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,11 @@ def rounding_for(bouts: Bouts, choice: str) -> tuple[str, list[str]]:
     ]
 
 
+def loses_bouts(shortest: Any, count: Any) -> Any:
+    """Whether so many of `count` lengths are one step that those below it matter."""
+    return shortest > np.maximum(np.sqrt(count) / 4, 2)
+
+
 def _states_by_coarseness(bouts: Bouts) -> tuple[np.ndarray, np.ndarray]:
     """Where ignoring the grid could move an estimate by a fair part of its error; and where
     lengths pile up so steeply on one step that a family would put nearly all its mass below it.
@@ -63,7 +68,7 @@ def _states_by_coarseness(bouts: Bouts) -> tuple[np.ndarray, np.ndarray]:
     )
     mean = total / np.maximum(count, 1)
     variance = squares / np.maximum(count, 1) - mean**2
-    many_lost = (shortest > np.maximum(np.sqrt(count) / 4, 2)) & (mean < 200)
+    many_lost = loses_bouts(shortest, count) & (mean < 200)
     geometric = mean * (mean - 1)
     unresolved = (count >= 30) & (shortest > 0.4 * count) & (variance > 3 * geometric)
     return many_lost | ((variance < 25) & (count >= 10)), unresolved
@@ -74,9 +79,18 @@ def ages_of(bouts: Bouts, rounding: str, minimum: np.ndarray) -> Ages:
     if rounding == "exact":
         return Ages(np.maximum(bouts.age - minimum, 0.0), bouts.final_age - minimum, 0.0)
     step = bouts.resolution
-    back = ROUNDINGS[rounding] * step
-    # A bout that would round to no steps is never seen, so the others are known to outlast it.
-    entry, reached = (
-        np.maximum(age, step) - back - minimum for age in (bouts.age, bouts.final_age)
+    back = ROUNDINGS[rounding] * step + minimum
+
+    def outlasting(ages: np.ndarray) -> np.ndarray:
+        """A bout still under way at some age would be recorded as at least the next whole step."""
+        return step * np.floor(ages / step + 1 + 1e-6)
+
+    reached = np.where(
+        bouts.goes_on, outlasting(bouts.final_age), np.maximum(bouts.final_age, step)
     )
-    return Ages(np.maximum(entry, 0.0), reached, step)
+    # A cut between two steps tells no more than the rest of the bout does.
+    reached = np.where(
+        np.roll(bouts.resumes, -1), np.minimum(reached, np.roll(reached, -1)), reached
+    )
+    entry = np.minimum(outlasting(bouts.age), reached)
+    return Ages(np.maximum(entry - back, 0.0), reached - back, step)

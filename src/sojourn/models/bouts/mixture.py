@@ -13,9 +13,11 @@ from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import state_index
 from sojourn.data.labels import label
+from sojourn.data.resolution import detect, noise_in
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
-from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood
+from sojourn.models.bouts.grid import ages_of, loses_bouts
+from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood, weights_and_rates
 from sojourn.models.fit import Fit
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, checksum
@@ -38,18 +40,13 @@ class ExponentialMixtureFit(Fit):
     def bic(self) -> float:
         return float(self.n_params * np.log(self.n_obs) - 2 * self.loglik)
 
-    def _parts(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size = self.model.components
-        odds = np.append(coefficients[size:], 0.0)
-        return np.exp(odds - np.logaddexp.reduce(odds)), np.exp(coefficients[:size])
-
     @property
     def weights(self) -> np.ndarray:
-        return self._parts(self.estimate.coefficients)[0]
+        return weights_and_rates(self.estimate.coefficients)[0]
 
     @property
     def rates(self) -> np.ndarray:
-        return self._parts(self.estimate.coefficients)[1]
+        return weights_and_rates(self.estimate.coefficients)[1]
 
     def survival(self, lengths: Any) -> np.ndarray:
         """The chance of lasting beyond each length."""
@@ -59,9 +56,9 @@ class ExponentialMixtureFit(Fit):
     def components(self, level: float = 0.95) -> pd.DataFrame:
         """Each component's weight, rate and mean length, with limits."""
         quantities = {
-            "weight": (lambda c: self._parts(c)[0], "logit"),
-            "rate": (lambda c: self._parts(c)[1], "log"),
-            "mean": (lambda c: self.model.minimum + 1 / self._parts(c)[1], "log"),
+            "weight": (lambda c: weights_and_rates(c)[0], "logit"),
+            "rate": (lambda c: weights_and_rates(c)[1], "log"),
+            "mean": (lambda c: self.model.minimum + 1 / weights_and_rates(c)[1], "log"),
         }
         numbers = np.arange(1, self.model.components + 1)
         tables = [
@@ -71,7 +68,7 @@ class ExponentialMixtureFit(Fit):
         return pd.concat(tables, ignore_index=True)
 
     def _crossings(self, coefficients: np.ndarray) -> np.ndarray:
-        weights, rates = self._parts(coefficients)
+        weights, rates = weights_and_rates(coefficients)
         with np.errstate(all="ignore"):
             # On a grid, this is where the chances of a recorded length are equal.
             heights = weights * (np.expm1(rates * self.step) if self.step else rates)
@@ -113,7 +110,8 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
     """Lengths that come from one of several exponentials, as gaps within and between bouts do.
 
     The data are `Bouts`, of which `state` is used, with their censoring and time grid; or a frame,
-    of which `column` is used; or a plain list of lengths. A known `minimum` is taken off first.
+    of which `column` is used; or a plain list of lengths. The grid of these last two counts if it
+    is coarse and there is no `minimum`. A known `minimum` is taken off first.
     """
 
     components: int = 2
@@ -142,13 +140,10 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
     def read(self, data: Any) -> tuple[Lengths, Table, np.ndarray]:
         """The lengths less the minimum, their rows, and a code for the subject of each."""
         if isinstance(data, Bouts):
-            if self.state is None:
-                raise ModelError("Say which bouts to fit, with state=.")
-            own = np.flatnonzero(
-                (data.codes == state_index(self.state, data.states)) & (data.age == 0)
-            )
-            table, units, step = data.table.take(own), data.record[own], data.resolution
-            values, complete = data.length[own], data.complete[own]
+            bouts = self._own(data)
+            table, units, step = bouts.table, bouts.record, bouts.resolution
+            ages = ages_of(bouts, "up" if step else "exact", np.zeros(len(bouts)))
+            values, complete = ages.reached + step, bouts.complete
         else:
             if self.state is not None or (self.column is None and np.ndim(data) != 1):
                 raise ModelError(
@@ -167,14 +162,25 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
                 f"{self.components} components need {2 * self.components} complete lengths or "
                 f"more, and there are {complete.sum()}."
             )
+        if not (isinstance(data, Bouts) or self.minimum):
+            step = detect(values, noise_in(values))
+            step *= loses_bouts((values < 1.5 * step).sum(), len(values))
         survived = np.maximum(values - self.minimum - step, 0.0)
         return Lengths(survived, complete, step), table, units
+
+    def _own(self, bouts: Bouts) -> Bouts:
+        if self.state is None:
+            raise ModelError("Say which bouts to fit, with state=.")
+        own = (bouts.codes == state_index(self.state, bouts.states)) & (bouts.age == 0)
+        if not own.any():
+            raise DataError(f"No bout of {self.state!r} is seen from its beginning.")
+        return bouts.take(own)
 
     def prepare(self, data: Any) -> Prepared[ExponentialMixtureFit]:
         lengths, table, units = self.read(data)
         notes = [f"Lengths are counted in steps of {lengths.step:.6g}."] * bool(lengths.step)
         if isinstance(data, Bouts):
-            later = (data.age[data.codes == state_index(self.state, data.states)] > 0).sum()
+            later = (data.codes == state_index(self.state, data.states)).sum() - len(units)
             cut = (
                 f"Bouts that were cut are censored there; left out {counted(later, 'later piece')}."
             )

@@ -20,6 +20,11 @@ class Lengths(NamedTuple):
     step: float
 
 
+def weights_and_rates(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    log_rates, odds = np.split(np.append(coefficients, 0.0), 2)
+    return np.exp(odds - np.logaddexp.reduce(odds)), np.exp(log_rates)
+
+
 def mixture_likelihood(lengths: Lengths, units: np.ndarray, size: int) -> Likelihood:
     constant = Basis.constant()
     layout = Layout(

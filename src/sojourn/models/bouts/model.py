@@ -20,11 +20,11 @@ from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.problems import Problem
 from sojourn.models.bouts import grid as grids
+from sojourn.models.bouts.clustering import default_clustering
 from sojourn.models.bouts.fit import SemiMarkovFit
-from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
+from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
-from sojourn.models.equations import Designs
 from sojourn.models.model import Model, Prepared
 from sojourn.processes.semi_markov.families import family_name
 from sojourn.saving import saved
@@ -104,17 +104,21 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 resolved |= {shapes[keys[k]] for k in find_keys(pattern, keys)}
         return tuple(key for key, name in shapes.items() if name not in resolved)
 
-    def prepare(self, data: Any) -> Prepared[SemiMarkovFit]:
-        rows = usable(data, columns_of(self.formula, self.destinations))
+    def prepare_for(self, data: Any, *, weights: Any, **others: Any) -> Prepared[SemiMarkovFit]:
+        return self.prepare(data, weights)
+
+    def prepare(self, data: Any, weights: Any = None) -> Prepared[SemiMarkovFit]:
+        rows = usable(data, self.formula, self.destinations)
         bouts = rows.bouts
         models = self._state_models(bouts)
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
         formulas |= {name: self.destinations for model in models for name in model.odds}
-        designs = Designs.of(formulas, bouts.table)
+        designs = rows.designs(formulas)
         rounding, notes = grids.rounding_for(bouts, self.grid)
         ages = _ages(bouts, models, rounding)
-        cluster, remarks = rows.default_cluster(designs.equations)
-        notes += [*remarks, *_assumptions(bouts, models)]
+        width = max(len(equation.keys) for equation in designs.equations)
+        clustering = default_clustering(bouts, rows.covariates, width, weights)
+        notes += [*clustering.notes, *_assumptions(bouts, models)]
         return Prepared(
             bout_likelihood(bouts, models, ages, designs),
             designs.equations,
@@ -129,7 +133,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 resolution=bouts.resolution,
                 time_unit=bouts.time_unit,
             ),
-            cluster,
+            clustering.column,
+            clustering.warnings,
         )
 
     def _state_models(self, bouts: Bouts) -> tuple[StateModel, ...]:

@@ -1,30 +1,49 @@
-"""The bouts that a regression can use, and the errors that suit them."""
+"""The bouts that a regression can use, and their designs."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.design import missing
-from sojourn.errors import DataError, SojournWarning
-from sojourn.models.equations import Equation
+from sojourn.data.graph import endpoints
+from sojourn.data.table import Table
+from sojourn.errors import DataError
+from sojourn.estimation.layout import Predictor
+from sojourn.models.bouts.formulas import columns_of
+from sojourn.models.equations import Designs, Equation
 from sojourn.models.sample import Sample, canonical, checksum
 from sojourn.wording import counted, quoted
 
 
 class Usable(NamedTuple):
     bouts: Bouts
-    covariates: tuple[str, ...]
+    covariates: dict[str, np.ndarray]  # as numbers or codes, and NaN where missing
     dropped: tuple[str, ...]
+
+    def designs(self, formulas: Mapping[str, str], quantity: str = "rate") -> Designs:
+        """Each formula is learned from the bouts that have its columns, and is 0 in the rest."""
+        table, matrices = self.bouts.table, []
+        found: dict[str, tuple[Equation, Predictor]] = {}
+        for text in dict.fromkeys(formulas.values()):
+            known = ~missing(table, columns_of(text))
+            own = {name: text for name in formulas if formulas[name] == text}
+            some = Designs.of(own, table if known.all() else table.take(known), quantity)
+            found |= zip(own, zip(some.equations, some.predictors, strict=True), strict=True)
+            (matrix,) = some.matrices
+            if not known.all():
+                matrix = np.zeros((len(matrix), len(table)))
+                matrix[:, known] = some.matrices[0]
+            matrices.append(matrix)
+        equations, predictors = zip(*(found[name] for name in formulas), strict=True)
+        return Designs(equations, predictors, tuple(matrices))
 
     def sample(self, scheme: str, notes: Sequence[str]) -> Sample:
         """`scheme` tells apart likelihoods of the same bouts that cannot be compared."""
         bouts = self.bouts
         # Only ends count, so that cutting bouts where a covariate changes makes no difference.
-        ends = np.append((bouts.age[1:] == 0) | (bouts.start[1:] != bouts.stop[:-1]), True)
+        ends = ~np.roll(bouts.resumes, -1)
         responses = checksum(
             bouts.final_age[ends].astype(np.float32),
             canonical(bouts.codes[ends], bouts.states),
@@ -34,49 +53,43 @@ class Usable(NamedTuple):
         notes = (*bouts.notes, *notes)
         return Sample(bouts.n_records, int(ends.sum()), "bouts", responses, notes, self.dropped)
 
-    def default_cluster(self, equations: Sequence[Equation]) -> tuple[str | None, list[str]]:
-        """The id, if a covariate compares individuals: their bouts are then not replicates."""
-        bouts = self.bouts
-        if not self.covariates:
-            return None, []
-        same = bouts.record[1:] == bouts.record[:-1]
-        several = np.bincount(bouts.record, bouts.age == 0) > 1
-        between = []
-        for name in self.covariates:
-            column = bouts.table.column(name)
-            values = column.to_numpy() if column.dtype.kind == "f" else pd.factorize(column)[0]
-            changes = np.bincount(
-                bouts.record[1:], same & (values[1:] != values[:-1]), len(several)
-            )
-            if 2 * np.count_nonzero(changes[several]) < several.sum():
-                between.append(name)
-        if not between or bouts.n_records == 1:
-            return None, []
-        if bouts.n_records > 1 + max(len(equation.keys) for equation in equations):
-            return bouts.id, [
-                f"The effects of {quoted(between)} compare records, whose bouts are not "
-                "replicates, so errors are clustered by default. cluster=False turns that off."
-            ]
-        note = (
-            f"With {bouts.n_records} records, the effects of {quoted(between)} cannot be told from "
-            "differences between individuals. Errors and p-values apply to these records only."
-        )
-        warnings.warn(note, SojournWarning, stacklevel=6)
-        return None, [note]
 
-
-def usable(data: Any, covariates: tuple[str, ...]) -> Usable:
-    """Bouts cut where a covariate changes, without those for which one is missing."""
-    bouts, dropped = as_bouts(data).pieces(covariates), []
-    if (gaps := missing(bouts.table, covariates)).any():
-        lacking = quoted(name for name in covariates if missing(bouts.table, [name]).any())
+def usable(data: Any, *formulas: str | Mapping[str, str]) -> Usable:
+    """Bouts cut where a covariate changes, without those that lack one which their state needs."""
+    covariates = columns_of(*formulas)
+    bouts = as_bouts(data).pieces(covariates)
+    gaps, dropped = np.zeros(len(bouts), dtype=bool), []
+    lacking = {}
+    for name in covariates:
+        if (absent := missing(bouts.table, [name])).any():
+            needed = np.array([name in _columns_for(state, formulas) for state in bouts.states])
+            lacking[name] = absent & needed[bouts.codes]
+            gaps |= lacking[name]
+    if gaps.any():
+        names = quoted(name for name, where in lacking.items() if where.any())
         if gaps.all():
-            raise DataError(f"No bout has a value for all of {lacking}.")
+            raise DataError(f"No bout has a value for all of {names}.")
         where = bouts.table.where(gaps)
-        dropped.append(f"Left out {counted(gaps.sum(), 'bout')} that lack {lacking}: {where}.")
+        dropped.append(f"Left out {counted(gaps.sum(), 'bout')} that lack {names}: {where}.")
         bouts = bouts.take(~gaps)
     if not bouts.complete.any():
         raise DataError(
             " ".join(["No bout is seen to end, so there is nothing to fit.", *bouts.notes])
         )
-    return Usable(bouts, covariates, tuple(dropped))
+    return Usable(bouts, {n: _as_numbers(bouts.table, n) for n in covariates}, tuple(dropped))
+
+
+def _columns_for(state: str, formulas: Sequence[str | Mapping[str, str]]) -> tuple[str, ...]:
+    """The columns that the equations of a state and its exits read."""
+    own = (
+        f if isinstance(f, str) else {key: f[key] for key in f if endpoints(key)[0] == state}
+        for f in formulas
+    )
+    return columns_of(*own)
+
+
+def _as_numbers(table: Table, name: str) -> np.ndarray:
+    if table.dtype(name).kind in "fiub":
+        return table.column(name).to_numpy(dtype=float, na_value=np.nan)
+    codes = table.coded(name)[0]
+    return np.where(codes < 0, np.nan, codes)

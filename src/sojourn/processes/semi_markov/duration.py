@@ -14,26 +14,40 @@ _AT_ONCE = 700.0  # a log rate so high that a bout ends as soon as its minimum i
 
 
 class Law(NamedTuple):
-    """A length of `minimum` plus a draw from a family, with an `eta` for each row of covariates."""
+    """A length of `minimum` plus a draw from a family, with an `eta` for each row of covariates.
+
+    With `spent`, the draw is what remains of one that is known to have outlasted that.
+    """
 
     family: Family
     eta: np.ndarray
     extra: float = 0.0
     minimum: float = 0.0
+    spent: float = 0.0
 
     def take(self, rows: Any) -> "Law":
         return self._replace(eta=self.eta[rows])
 
+    def after(self, age: float) -> "Law":
+        """The law of the time that remains at an age."""
+        return self._replace(minimum=max(self.minimum - age, 0), spent=max(age - self.minimum, 0))
+
     def cumulative(self, ages: np.ndarray) -> np.ndarray:
         """The cumulative hazard at ages that broadcast with `eta`."""
+        excess = np.maximum(ages - self.minimum, 0.0) + self.spent
+        return np.asarray(self._hazard(excess) - (self.spent and self._hazard(self.spent)))
+
+    def _hazard(self, excess: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
-            u = np.log(np.maximum(ages - self.minimum, 0.0))
+            u = np.log(excess)
             return np.where(u > -np.inf, self.family.cumulative(u, self.eta, self.extra), 0.0)
 
     def excess_at(self, cumulative: Any) -> np.ndarray:
         """How long after the minimum the cumulative hazard reaches a value."""
+        cumulative = cumulative + (self.spent and self._hazard(self.spent))
         with np.errstate(all="ignore"):
-            return np.asarray(np.exp(self.family.inverse(cumulative, self.eta, self.extra)))
+            whole = np.exp(self.family.inverse(cumulative, self.eta, self.extra))
+        return np.asarray(whole - self.spent)
 
 
 class Duration:

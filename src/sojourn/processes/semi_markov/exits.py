@@ -69,6 +69,18 @@ class Exits:
         laws = tuple(self.laws[j] for j in kept)
         return replace(self, laws=laws, source=self.source[kept], target=self.target[kept])
 
+    def under_way(self, age: float) -> "Exits":
+        """With a second copy of every state, for a bout that has lasted `age` and is left once."""
+        age, size = float(self.whole_steps(age)), self.n_states
+        chances = np.pad(np.tile(self.chances, (1, 2, 1)), ((0, 0), (0, 0), (0, size)))
+        laws = (*self.laws, *(law.after(age) for law in self.laws))
+        source, target = np.append(self.source, self.source + size), np.tile(self.target, 2)
+        return replace(self, laws=laws, source=source, target=target, chances=chances)
+
+    def whole_steps(self, ages: Any) -> Any:
+        """Ages rounded down to the step, if there is one."""
+        return self.step * np.floor(ages / self.step + 1e-9) if self.step else ages
+
     def of_state(self, state: int) -> np.ndarray:
         return np.flatnonzero(self.source == state)
 

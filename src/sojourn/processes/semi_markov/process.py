@@ -33,6 +33,8 @@ class SemiMarkovProcess(Process):
     [0.3333, 0.6667]
     """
 
+    _bout_age = 0.0  # how long the bout at time 0 has lasted, in a fit's predictions
+
     def __init__(
         self,
         durations: Mapping[Any, Any],
@@ -50,28 +52,23 @@ class SemiMarkovProcess(Process):
         return self.exits.n_rows
 
     def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
-        values = self._finite(initial, times, renewal.OCCUPANCY)
-        if np.isinf(times[-1]):
-            values[:, -1:] = self._markov_twin().occupancies(initial, times[-1:])
-        return values / values.sum(axis=2, keepdims=True)
+        values = self._values(initial, times, renewal.OCCUPANCY)
+        return np.asarray(values / values.sum(axis=2, keepdims=True))
 
     def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
-        values = self._finite(initial, times, renewal.STAYS, discount)
-        if np.isinf(times[-1]):
-            values[:, -1:] = self._markov_twin(discount).stays(initial, times[-1:], discount)
-        return values
+        return self._values(initial, times, renewal.STAYS, discount)
 
     def entries(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
-        values = self._finite(initial, times, renewal.ENTRIES)
-        if np.isinf(times[-1]):
-            jumps = self._chain(renewal.jumps_and_means(self.exits)[0])
-            values[:, -1:] = jumps.entries(initial, times[-1:])
-        return values
+        return self._values(initial, times, renewal.ENTRIES)
 
-    def _finite(
+    def _values(
         self, initial: np.ndarray, times: np.ndarray, what: int, discount: float = 0.0
     ) -> np.ndarray:
-        """Values at the finite times, worked out once for each distinct row."""
+        """Those at finite times are worked out once for each distinct row."""
+        if self._bout_age:
+            both = np.concatenate([0 * initial, initial], axis=-1)
+            values = self._doubled(initial)._values(both, times, what, discount)
+            return np.asarray(np.add(*np.split(values, 2, axis=2)))
         exits, finite = self.exits, np.isfinite(times)
         initial = np.broadcast_to(initial, exits.chances.shape[:2])
         columns = [initial, exits.chances.reshape(self.n_rows, -1), *(w.eta for w in exits.laws)]
@@ -82,7 +79,33 @@ class SemiMarkovProcess(Process):
         values[:, finite] = renewal.at_times(
             exits.take(rows), initial[rows], times[finite], what, discount
         )
-        return values[back]
+        values, ever = values[back], times[-1:]
+        if finite[-1]:
+            return values
+        if what == renewal.ENTRIES:
+            values[:, -1:] = self._chain(renewal.jumps_and_means(exits)[0]).entries(initial, ever)
+        elif what == renewal.STAYS:
+            values[:, -1:] = self._markov_twin(discount).stays(initial, ever, discount)
+        else:
+            values[:, -1:] = self._markov_twin().occupancies(initial, ever)
+        return values
+
+    def _doubled(self, initial: np.ndarray) -> "SemiMarkovProcess":
+        """With the bouts that are under way as states of their own."""
+        for state in np.flatnonzero(initial.reshape(-1, len(self.states)).any(axis=0)).tolist():
+            own = self.exits.of_state(state)
+            if (self.exits.cumulative(own, np.array([self._bout_age])) > 500).any():
+                raise ModelError(
+                    f"No bout of {self.states[state]!r} lasts {self._bout_age:g} in this model. "
+                    "Check the unit of bout_age."
+                )
+        states = (*self.states, *(f"{state}, under way" for state in self.states))
+        return self._with(exits=self.exits.under_way(self._bout_age), states=states, _bout_age=0.0)
+
+    def _with(self, **changes: Any) -> "SemiMarkovProcess":
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     def _chain(self, flows: np.ndarray) -> ContinuousProcess:
         pairs = np.argwhere(flows.any(axis=0)).tolist() or [[0, 1]]
@@ -100,15 +123,11 @@ class SemiMarkovProcess(Process):
         return self._chain(jumps / means[..., None])
 
     def stopped_at(self, targets: np.ndarray) -> "SemiMarkovProcess":
-        stopped = copy.copy(self)
-        stopped.exits = self.exits.without(targets)
-        return stopped
+        return self._with(exits=self.exits.without(targets))
 
     def recorded(self, step: float, unseen: float = 0.0) -> "SemiMarkovProcess":
         """With lengths in whole steps: a bout must outlast `unseen`, and the rest is rounded up."""
-        recorded = copy.copy(self)
-        recorded.exits = replace(self.exits, step=step, unseen=unseen)
-        return recorded
+        return self._with(exits=replace(self.exits, step=step, unseen=unseen))
 
     def mean_sojourn(self) -> pd.Series:
         """The mean length of a bout of each state; infinite if it is absorbing."""
@@ -117,10 +136,6 @@ class SemiMarkovProcess(Process):
     def jump_probabilities(self) -> pd.DataFrame:
         """The chance that a bout of each state (row) gives way to each (column)."""
         return self._square(np.swapaxes(renewal.jumps_and_means(self.exits)[0], 0, 1))
-
-    def passage_times(self, targets: np.ndarray) -> np.ndarray:
-        """The mean time to reach a mask of states, as (n, K)."""
-        return self.stopped_at(targets)._markov_twin().passage_times(targets)
 
     def mean_first_passage(self, to: Any) -> pd.Series:
         """The mean time to reach any of the states `to`; infinite where they can be missed."""
@@ -137,7 +152,7 @@ class SemiMarkovProcess(Process):
     def survival(self, ages: Any) -> pd.DataFrame:
         """The chance that a bout of each state (column) lasts beyond each age (row)."""
         asked, exits = as_times(ages), self.exits
-        passed = exits.step * np.floor(asked / exits.step + 1e-9) if exits.step else asked
+        passed = exits.whole_steps(asked)
         states = map(exits.of_state, range(exits.n_states))
         total = np.stack([exits.cumulative(own, passed).sum(axis=0) for own in states], axis=2)
         index = pd.Index(asked, name="age")

@@ -97,7 +97,7 @@ def plot_cumulative_length(
     """
     series = Series.of(bouts, state, id).completed
     if changes is None:
-        changes = change_point(bouts, state, id=id, search="binary", draws=999).table
+        changes = change_point(bouts, state, id=id, search="binary", replicates=999).table
     marks: dict[str, list[int]] = {}
     for change in [] if changes is None else changes.to_dict("records"):
         if change.get("state", series.state) == series.state:

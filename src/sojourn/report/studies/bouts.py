@@ -177,7 +177,7 @@ class Gaps(_Records):
         if self.fit.model.components > 1:
             yield from self.tested(
                 "The test of the number of components",
-                partial(mixture_test, self.fit, draws=self.replicates, seed=self.seed),
+                partial(mixture_test, self.fit, replicates=self.replicates, seed=self.seed),
                 "The mixture was tested against one with a component fewer by a parametric "
                 "bootstrap.",
                 None,
