@@ -72,6 +72,17 @@ def test_names_and_reference_levels():
     assert names == ("Intercept", "g[a]", "g[c]", "k[2]", "k[3]", "x:h[no]", "x:h[yes]")
 
 
+@pytest.mark.parametrize("text", ["k == 1 | z", "z | k == 1", "k > 1 & x < 2", "(z) & k == (1)"])
+def test_comparisons_joined_without_brackets(text):
+    with pytest.raises(sj.ModelError, match="bracket each comparison"):
+        design(f"~ I({text})")
+
+
+@pytest.mark.parametrize("text", ["I((k == 1) | (z > 0)) == 0", "0 == I((k == 1) | (z > 0))"])
+def test_comparisons_joined_with_brackets(text):
+    assert design(f"~ I({text})")[1][1].tolist() == ((FRAME["k"] != 1) & (FRAME["z"] <= 0)).tolist()
+
+
 def test_awkward_column_names():
     frame = {"C": [1.0, 2, 4], "body mass": [1.0, 4, 9], "log": [1, 2, 1], "âge.y": [3.0, 2, 1]}
     matrix = design("~ C + C(log) + sqrt(`body mass`) + `body mass` + âge.y", frame)[1]

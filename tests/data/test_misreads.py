@@ -48,6 +48,7 @@ REFUSED = {
     "day zero": (at_times("2020-01-01", "1899-12-30"), "line 3.* no date"),
     "the end of time": (at_times("2020-01-01", "9999-12-31"), "'9999-12-31' at line 3"),
     "half converted": (at_times("2020-01-02", "13/02/2020", "2020-01-03"), "exchanged day"),
+    "a vague date": (at_times("31 Jan 2020", "<3 Feb 2020"), "'<3 Feb 2020' at line 3"),
     "some percentages": (at_times(1, "2%", 3), "'2%' at line 3"),
 }
 
@@ -100,6 +101,30 @@ def test_times_and_percentages(read):
     assert read(at_times(43861, 43875), time_unit="weeks").times.tolist() == [0, 2]
     assert read(at_times("20-Jan-05", "20-Jan-07"), dates="ymd", time_unit="days").times[1] == 2
     assert len(read(at_times("1900-01-01", "1901-01-01"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "days"),
+    [
+        ("Friday, January 31, 2020", "Mon 3 Feb 2020", 3),
+        ("2020-01-31 06:00:00 UTC", "2020-02-01 18:00:00 UTC", 1.5),
+        ("2/2020", "03-2020", 29),
+    ],
+)
+def test_more_spellings_of_dates(read, first, second, days):
+    assert read(at_times(f'"{first}"', second), time_unit="days").times.tolist() == [0, days]
+
+
+@pytest.mark.parametrize("error", ["#VALUE!", "#¡REF!", "#NV", "#N/D", "Err:502", "#####"])
+def test_a_spreadsheets_error_is_not_a_state(read, error):
+    text = CLEAN.replace("1,1,b", f"1,1,{error}")
+    with pytest.warns(sj.SojournWarning, match="errors as missing.* in 'state': line 3"):
+        assert read(text).codes.tolist() == [0, -1, 0, 1]
+    assert error in read(text, not_missing=error).states
+
+
+def test_labels_that_start_like_errors(read):
+    assert read("id,time,state\n#12,0,#1\n#12,1,#1/2\n").states == ("#1", "#1/2")
 
 
 def test_waves(read):
@@ -168,6 +193,7 @@ def test_hidden_sheets_and_long_numbers_in_a_workbook(tmp_path):
     book.active.sheet_state = "hidden"
     book.active = 1
     book.save(tmp_path / "a.xlsx")
-    assert sj.read_panel(tmp_path / "a.xlsx").subjects.tolist() == ["7"]
+    with pytest.warns(sj.SojournWarning, match="sheet 'new', not 'Sheet'"):
+        assert sj.read_panel(tmp_path / "a.xlsx").subjects.tolist() == ["7"]
     with pytest.raises(sj.DataError, match="last digits"):
         sj.read_panel(tmp_path / "a.xlsx", sheet=1)

@@ -63,7 +63,31 @@ def test_choosing_a_sheet(tmp_path):
     with pytest.raises(sj.DataError, match=r"no sheet 'c'.*'b'"):
         read_table(path, sheet="c")
     rows = [["id", "time", "state"], [1, 0, "a"]]
-    assert "not 'b'" in sj.read_panel(workbook(path, a=rows, b=rows)).notes[0]
+    with pytest.warns(sj.SojournWarning, match="sheet 'a', not 'b'"):
+        assert "not 'b'" in sj.read_panel(workbook(path, a=rows, b=rows)).notes[0]
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#NAME?", "#N/A", "#NULL!"])
+def test_error_cells_are_missing_aloud(tmp_path, error):
+    rows = [["state", "x"], ["a", 1.5], [error, 2], ["b", error]]
+    path = workbook(tmp_path / "a.xlsx", a=rows)
+    assert openpyxl.load_workbook(path)["a"]["A3"].data_type == "e"
+    with pytest.warns(sj.SojournWarning, match="in 'state' and 'x': lines 3 and 4"):
+        frame = read_table(path)
+    assert frame.fillna({"state": "", "x": 0}).to_numpy().tolist() == [
+        ["a", 1.5],
+        ["", 2],
+        ["b", 0],
+    ]
+    pd.testing.assert_frame_equal(read_table(path, missing=error), frame)
+
+
+def test_a_stray_cell_far_from_the_table(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"], book.active["XFD1048576"] = "x", 1, "stray"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(sj.DataError, match="stray cell"):
+        read_table(tmp_path / "a.xlsx")
 
 
 def test_an_id_merged_down_its_rows(tmp_path):

@@ -87,7 +87,7 @@ FORMS = {
     "row names": "\n".join(f"{i or ''},{line}" for i, line in enumerate(CLEAN.splitlines())),
     **{
         f"missing as {word}": CLEAN.replace("well,\n", f"well,{word}\n")
-        for word in ["NA", "n/a", "#N/A", "NaN", "NULL", ".", "-", "?", "na", " "]
+        for word in ["NA", "n/a", "NaN", "NULL", ".", "-", "?", "na", " "]
     },
 }
 
@@ -232,7 +232,7 @@ def test_a_row_of_totals_is_left_out_aloud(saved):
         (CLEAN.replace("1.5", "1,5"), "Line 3 has more cells"),
         ("title\n" + CLEAN + "3,0,a,1\n" * 1100 + "3,1,5,a,1\n", "Line 1107 has more cells"),
         (CLEAN.replace("2,0,well", '2,0,"well'), "line 4 is never closed"),
-        (CLEAN.replace("1.5", "#DIV/0!"), "'#DIV/0!' at line 3"),
+        (CLEAN.replace("1.5", "soon"), "'soon' at line 3"),
         (CLEAN.replace("1.5", "inf"), "'inf' at line 3"),
         (CLEAN.replace("1.5", "1²"), "'1²' at line 3"),
         (HEADER + "\n,years,,EUR\n" + BODY, "'years' at line 2"),

@@ -1,11 +1,11 @@
-"""Two labels read as no and yes."""
+"""Labels read as groups, or two of them as no and yes."""
 
 import re
 from typing import Any
 
 import numpy as np
 
-from sojourn.data.labels import label, matching
+from sojourn.data.labels import case_variants, label, matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.wording import choices, quoted
@@ -22,6 +22,17 @@ _USUAL = (
     *((f"un{yes}", yes) for yes in ("exposed", "treated", "infected", "affected", "diagnosed")),
 )
 _NEGATION = re.compile(r"(non|not|no|never|without)[ _-]?")
+
+
+def as_groups(table: Table, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A column's codes and labels. Two spellings of one label would split its group."""
+    codes, labels = table.coded(name)
+    if table.dtype(name).name != "category" and (variants := case_variants(labels)):
+        raise DataError(
+            f"Values of {name!r} differ only in letter case or a final stop: {quoted(variants)}; "
+            f"see {table.where(codes == labels.index(variants[-1]))}. Spell each one way."
+        )
+    return codes, labels
 
 
 def as_event(event: Any) -> str | None:

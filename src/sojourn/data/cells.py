@@ -27,6 +27,7 @@ class Request:
     decimal: str | None
     encoding: str | None
     missing: frozenset[str]  # in any column
+    not_missing: frozenset[str]
     codes: bool
 
     def keeps_text(self, name: str, whole: bool = False) -> bool:
@@ -66,12 +67,23 @@ class Grid:
     notes: list[str] = field(default_factory=list)
     # By line, the number of cells in each row that has fewer than the header.
     short: pd.Series = field(default_factory=lambda: pd.Series(dtype=int))
+    warnings: list[str] = field(default_factory=list)
 
 
 def decimal_mark(columns: Iterable[Iterable[str]]) -> str | None:
     """The decimal mark that a file's cells show, if they show one and no other."""
     shown = set().union(*map(numerals.marks_shown, columns))
     return shown.pop() if len(shown) == 1 else None
+
+
+def sheet_errors(column: Any, request: Request) -> list[int]:
+    """The codes of a column's spreadsheet errors, apart from those the user has spoken for."""
+    joined = "".join(column.texts) if isinstance(column, Words) else ""
+    if not any(sign in joined for sign in numerals.ERROR_SIGNS):
+        return []
+    settled = request.missing | request.not_missing
+    texts = enumerate(tidied(column.texts))
+    return [code for code, text in texts if numerals.is_sheet_error(text) and text not in settled]
 
 
 def typed(name: str, column: Any, request: Request, decimal: str | None) -> Any:

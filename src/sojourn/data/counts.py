@@ -11,7 +11,8 @@ import pandas as pd
 
 from sojourn.data import columns
 from sojourn.data.files import read_table
-from sojourn.data.table import Table, as_frame
+from sojourn.data.labels import is_number
+from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted, quoted
 
@@ -51,7 +52,8 @@ class Counts:
         names = _chosen(table, given)
         _refuse_tabulated(table, names, count is not None)
         self.count, self.frequency = names["count"], names.get("frequency")
-        self.notes = [
+        self.notes = [*origin_of(table.frame).notes]
+        self.notes += [
             f"The column {name!r} is read as the "
             f"{role.replace('or_more', 'mark of an open class')}."
             for role, name in names.items()
@@ -220,4 +222,6 @@ def read_counts(
     """Read `Counts` from a file. Messages then name the file's lines."""
     named = [name for name in (count, frequency, exposure, or_more) if name is not None]
     frame = read_table(path, columns=named, **how)
+    if not named and all(map(is_number, frame.columns)):
+        raise DataError(f"{path} begins with a number, not a header. Name its columns above it.")
     return Counts(frame, count=count, frequency=frequency, exposure=exposure, or_more=or_more)

@@ -19,6 +19,8 @@ _MONTHS = {
 _CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))?\s*([ap]m)?"
 _DATE = re.compile(rf"(.*?)(?:[\st,:]+{_CLOCK})?")
 _PART = re.compile(r"(\d+)(?:st|nd|rd|th)?|([^\W\d_年月日]+)")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")
+_VAGUE = re.compile("[<>≤≥~?]")
 _YEAR = r"((?:19|20)\d\d)"
 _PACKED = {"ymd": rf"{_YEAR}(\d\d)(\d\d)?", "other": rf"(\d\d)(\d\d){_YEAR}"}  # no separators
 _ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
@@ -82,17 +84,20 @@ def _from_iso(texts: Sequence[str]) -> pd.DatetimeIndex:
 
 def _as_iso(text: str, order: str, year_first: bool) -> str:
     """One date in ISO form, or "" if it is none. `order` settles only what the cell leaves open."""
+    text = text.removesuffix(" UTC")
     if _ISO.fullmatch(text) and not text.lower().endswith("m"):
         return text
-    match = _DATE.fullmatch(text.lower()) if len(text) < 50 else None
-    if match is None:
+    match = _DATE.fullmatch(_WEEKDAY.sub("", text.lower())) if len(text) < 50 else None
+    if match is None or _VAGUE.search(text):
         return ""
     parts = [digits or word for digits, word in _PART.findall(match[1])]
     if packed := re.fullmatch(_PACKED["ymd" if order == "ymd" else "other"], match[1]):
         parts = [part or "1" for part in packed.groups()]
     elif quarter := re.fullmatch(r"(\d{4})\W?q([1-4])", match[1]):
         parts = [quarter[1], str(3 * int(quarter[2]) - 2), "1"]
-    if len(parts) == 2 and parts[0] in _MONTHS and len(parts[1]) == 4:
+    elif month_year := re.fullmatch(rf"(\d\d?)[/-]{_YEAR}", match[1]):
+        parts = [month_year[2], month_year[1], "1"]
+    elif len(parts) == 2 and parts[0] in _MONTHS and len(parts[1]) == 4:
         parts.insert(0, "1")
     if len(parts) != 3:
         return ""

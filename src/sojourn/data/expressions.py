@@ -149,6 +149,12 @@ def _checked_columns(node: ast.expr, text: str, depth: int) -> list[str]:
             children = [operand]
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             children = [left, right]
+        case ast.Compare(left, _, others) if any(map(_is_logical, (left, *others))):
+            # Python would take a == 1 | b as a == (1 | b), where R takes (a == 1) | b.
+            raise ModelError(
+                f"In {text[:80]!r}, bracket each comparison, as in (a > 1) & (b == 2). To compare "
+                "the result of & or |, put it in I()."
+            )
         case ast.Compare(left, [op], [right]) if type(op) in _COMPARISONS:
             children = [left, right]
         case ast.Call(ast.Name(name), [argument], []) if name in _ONE_ARGUMENT:
@@ -160,6 +166,10 @@ def _checked_columns(node: ast.expr, text: str, depth: int) -> list[str]:
     if depth > _DEEPEST:
         raise ModelError(f"An expression in a formula may be nested {_DEEPEST} deep at most.")
     return [name for child in children for name in _checked_columns(child, text, depth + 1)]
+
+
+def _is_logical(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
 
 
 def _refusal(text: str) -> ModelError:

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data import numerals, stored
-from sojourn.data.cells import Grid, Request, Words, typed
+from sojourn.data import numerals, ragged, stored
+from sojourn.data.cells import Grid, Request, Words, sheet_errors, typed
 from sojourn.data.delimited import read_delimited
 from sojourn.data.header import Rows, Wanted
 from sojourn.data.labels import label, tidy
 from sojourn.data.strays import strays
 from sojourn.data.table import LINE, Table, origin_of, with_origin
 from sojourn.errors import DataError, ModelError, SojournWarning
-from sojourn.wording import counted
+from sojourn.wording import counted, quoted
 
+SHEET_ERRORS = "Read a spreadsheet's errors as missing"  # how that note starts
 _READERS: dict[str, Callable[[Path, Request], Grid]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], stored.read_workbook),
     **dict.fromkeys([".parquet", ".pq"], stored.read_parquet),
@@ -54,7 +55,7 @@ def read_table(
     `decimal` (`"."` or `","`) and `dates` (`"dmy"`, `"mdy"` or `"ymd"`) settle cells that read two
     ways. `missing` adds codes for a missing value, and `not_missing` keeps words such as `NA` as
     labels. `sheet` is a name, or a number from 1. `codes` ignores a file's value labels.
-    `short_rows` says that a row with too few cells lacks its last ones.
+    `short_rows` says that a row with too few cells lacks its last ones, where that is in doubt.
     """
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected the name of a file, not {type(path).__name__}.")
@@ -71,32 +72,39 @@ def read_table(
         decimal,
         encoding,
         (numerals.MISSING | _words(missing)) - _words(not_missing),
+        _words(not_missing),
         codes,
     )
     grid = _grid(Path(path).expanduser(), request)
     notes = list(grid.notes)
     if above := sum(any(map(str.strip, row)) for row in grid.preamble):
         notes.append(f"Skipped {counted(above, 'line')} of text above the header.")
+    alerts = [*grid.warnings, *_blank_errors(grid, request)]
     frame = _frame(grid, request)
     if frame.index.name == LINE and not frame.empty:
         frame, dropped = _without_strays(frame, grid, request, short_rows)
-        for message in dropped:
-            warnings.warn(message, SojournWarning, stacklevel=2)
-        notes += dropped
+        alerts += dropped
     if len(grid.short) and not short_rows and (short := frame.index.isin(grid.short.index)).any():
-        raise DataError(
-            f"Cannot read {path}. There are fewer cells than in the header at "
-            f"{Table(frame).where(short)}, so values may be cut short or in the wrong columns. "
-            "Restore the cells, or if only empty ones at the end are left off, give "
-            "short_rows=True."
+        if (doubtful := ragged.in_doubt(frame, short)).any():
+            raise DataError(
+                f"Cannot read {path}. There are fewer cells than in the header at "
+                f"{Table(frame).where(doubtful)}, so values may be cut short or in the wrong "
+                "columns. Restore the cells, or if only empty ones at the end are left off, give "
+                "short_rows=True."
+            )
+        alerts.append(
+            f"Took {counted(short.sum(), 'row')} with too few cells to end in empty ones: "
+            f"{Table(frame).where(short)}. If that is right, short_rows=True says so."
         )
+    for message in alerts:
+        warnings.warn(message, SojournWarning, stacklevel=2)
     if frame.empty:
         raise DataError(f"{path} has a header, but no rows below it.")
     return with_origin(
         frame,
         decimal=grid.decimal,
         dates=dates,
-        notes=tuple(notes),
+        notes=(*notes, *alerts),
         preamble=json.dumps(grid.preamble),
     )
 
@@ -104,6 +112,22 @@ def read_table(
 def preamble(frame: pd.DataFrame) -> Rows:
     """The rows above the header of a frame from `read_table`."""
     return json.loads(origin_of(frame).preamble)
+
+
+def _blank_errors(grid: Grid, request: Request) -> list[str]:
+    """Empty the cells such as #REF!, which are neither values nor labels, and say where."""
+    names, found, rows = [], [], np.zeros(len(grid.index), dtype=bool)
+    for name, column in zip(grid.header, grid.columns, strict=True):
+        if codes := sheet_errors(column, request):
+            names.append(tidy(name))
+            rows |= np.isin(column.codes, codes)
+            for code in codes:
+                found.append(tidy(column.texts[code]))
+                column.texts[code] = ""
+    if not names:
+        return []
+    place = Table(pd.DataFrame(index=grid.index)).where(rows)
+    return [f"{SHEET_ERRORS}, {quoted(dict.fromkeys(found))} in {quoted(names)}: {place}."]
 
 
 def _without_strays(

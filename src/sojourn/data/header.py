@@ -23,8 +23,9 @@ def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
         raise DataError("It is empty.")
     options = [(name,) if isinstance(name, str) else name for name in wanted]
     keys = [{folded(str(name)) for name in names} for names in options]
-    # A space is too common in text to be taken for the delimiter unless the names say so.
-    view = max(views, key=lambda view: -1 if view == " " else _regularity(views[view]))
+    # A space is too common in text to be taken for the delimiter unless the names say so,
+    # or it alone splits every row alike.
+    view = max(views, key=lambda view: _regularity(views[view]) - 0.999 * (view == " "))
     if not wanted:
         return view, _likeliest(views[view])
     near = []
@@ -65,7 +66,9 @@ def _likeliest(rows: Rows) -> int:
     counts = [_filled(row) for row in rows]
     most = max(counts)
     fullest = counts.index(most)
-    first = next(i for i, count in enumerate(counts) if 2 * count > most)
+    ample = [i for i, count in enumerate(counts) if 2 * count > most]
+    wide = next(i for i in ample if len(rows[i]) >= most)  # unlike a title with commas in it
+    if counts[wide] == most - 1 and not rows[wide][0].strip():  # above a column of row names
+        return wide
     has_numbers = any(is_number(cell.strip().replace(",", ".")) for cell in rows[fullest])
-    unnamed_index = counts[first] == most - 1 and not rows[first][0].strip()
-    return first if has_numbers or unnamed_index else fullest
+    return ample[0] if has_numbers else fullest

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 # Missing in any column. `None`, `-` and `?` are not here, as they can be states.
-MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".", "<NA>"])
+MISSING = frozenset(["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", ".", "<NA>"])
 # Missing among numbers or dates, in any letter case.
-_NO_VALUE = {word.lower() for word in MISSING} | {"n.a.", "#null!", "nat", "..", "?", "-", "--"}
-_NO_VALUE |= {"\N{EN DASH}", "\N{EM DASH}"}
+_NO_VALUE = {word.lower() for word in MISSING} | {"n.a.", "nat", "..", "?", "-", "--"}
+_NO_VALUE |= {"#n/a", "#null!", "\N{EN DASH}", "\N{EM DASH}"}
 
 MARKS = (".", ",")
 
@@ -27,6 +27,14 @@ _AS_PYTHON = {
     ",": str.maketrans(",", ".", ". '\u2019"),
 }
 _CODE = re.compile(r"[+-]?(0\d+|\d{16,})")
+# Spreadsheets translate their errors. Most end in ! or ?, but #N/A does not in any language.
+_SHEET_ERROR = re.compile(r"#(\S{2,15}[!?]|[^\W\d]/[^\W\d]|NV|GETTING_DATA|##+)|Err:\d{3}")
+ERROR_SIGNS = ("#", "Err:")  # one of which starts every error
+
+
+def is_sheet_error(text: str) -> bool:
+    """Whether a cell is a spreadsheet's error, such as #REF!, and so neither value nor label."""
+    return _SHEET_ERROR.fullmatch(text) is not None
 
 
 def is_no_value(text: str) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.columns import numbers
-from sojourn.data.files import read_table
-from sojourn.data.labels import label, matching
+from sojourn.data.files import SHEET_ERRORS, read_table
+from sojourn.data.labels import is_number, label, matching
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table
+from sojourn.data.table import Table, origin_of
 from sojourn.errors import DataError, SojournWarning
 from sojourn.wording import counted, quoted
 
@@ -25,6 +25,14 @@ _FORMS = (
     "visits use sj.Panel(frame, id=..., time=..., state=...), and for lists of states "
     "sj.sequence_panel(sequences)."
 )
+
+
+class CountPanel(Panel):
+    """Each subject is one cell of a table. Only its last move counts; the rest is history."""
+
+    @property
+    def order(self) -> int:
+        return len(self) // self.n_subjects - 1
 
 
 def sequence_panel(sequences: Any) -> Panel:
@@ -62,10 +70,20 @@ def sequence_panel(sequences: Any) -> Panel:
 def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
     """Counts or probabilities from a file whose first column and header name the states.
 
-    Empty cells are 0 unless other zeros are written out, and totals are left out. `how` takes the
-    options of `read_table`.
+    A square table needs no first column. Empty cells are 0 unless other zeros are written out, and
+    totals are left out. `how` takes the options of `read_table`.
     """
     table = Table(read_table(path, **how))
+    for note in origin_of(table.frame).notes:
+        if note.startswith(SHEET_ERRORS):  # a missing cell would be read as 0
+            raise DataError(f"{path} has errors{note.removeprefix(SHEET_ERRORS)} Correct them.")
+    if all(map(is_number, table.names)) and set(np.diff(np.array(table.names, float))) != {1}:
+        raise DataError(f"{path} begins with numbers, not a header. Name the states above them.")
+    if _is_bare_square(table):
+        message = f"No column names the rows, so they are taken to be {quoted(table.names)}."
+        warnings.warn(message, SojournWarning, stacklevel=2)
+        table.frame.insert(0, "", table.names)
+        table = Table(table.frame)
     corner, *names = table.names
     if not names or (unnamed := table.coded(corner)[0] < 0).all():
         raise DataError(f"{path} should have a column of states, then a column for each state.")
@@ -84,6 +102,16 @@ def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
     return without_totals(pd.DataFrame(np.nan_to_num(cells), rows, columns))
 
 
+def _is_bare_square(table: Table) -> bool:
+    """Whether the first column holds numbers that are not states, nor rise or fall as codes do."""
+    first = [label(cell) for cell in table.frame.iloc[:, 0]]
+    if not (len(first) == len(table.names) > 1 and all(map(is_number, first))):
+        return False
+    steps = np.diff(np.array(first, dtype=float))
+    are_codes = len(first) > 2 and ((steps > 0).all() or (steps == -1).all())
+    return not (are_codes or set(table.names[1:]) <= set(first))
+
+
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
     """Without a last column or row that is named as a total and is one, up to rounding."""
     for _ in range(2):
@@ -91,6 +119,11 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
             cells = frame.to_numpy(dtype=float, na_value=np.nan)
             if np.allclose(cells[:, :-1].sum(axis=1), cells[:, -1], rtol=0.03):
                 frame = frame.iloc[:, :-1]
+            elif (cells[:, -1] >= cells.max(axis=1)).mean() > 0.5:  # unlike a state of that name
+                raise DataError(
+                    f"{frame.columns[-1]!r} is not the sum of the other cells. Correct or remove "
+                    "it, and give anyone else whom it counts a state."
+                )
         frame = frame.T
     return frame
 
@@ -118,7 +151,7 @@ def as_counts(table: Any, otherwise: str = _FORMS) -> pd.DataFrame:
     return pd.DataFrame(counts, rows, columns)
 
 
-def count_panel(table: Any) -> Panel:
+def count_panel(table: Any) -> CountPanel:
     """A subject for each cell of a table of transitions, with its count in the column `COUNT`.
 
     Rows are named by states, or for a higher order by histories such as `a,b`, oldest first.
@@ -142,4 +175,4 @@ def count_panel(table: Any) -> Panel:
         "state": pd.Categorical(visits.ravel(), states),
         COUNT: np.repeat(counts.to_numpy()[rows, columns], length),
     }
-    return Panel(pd.DataFrame(frame))
+    return CountPanel(pd.DataFrame(frame))

@@ -56,6 +56,11 @@ def _library(name: str) -> Iterator[Any]:
     except (SojournError, MemoryError):
         raise
     except Exception as error:  # each library has its own types for a damaged file
+        if "Cell limit exceeded" in str(error):
+            raise DataError(
+                "A sheet spans more than 100 million cells, the limit. Delete any stray cell far "
+                "from the table, or save the sheet as CSV."
+            ) from None
         raise DataError(f"It is damaged, or not what its ending says ({error}).") from None
 
 
@@ -64,7 +69,7 @@ def read_workbook(path: Path, request: Request) -> Grid:
         book = calamine.CalamineWorkbook.from_filelike(file)
         merges = path.suffix.lower() != ".ods"  # calamine cannot see them there
         sheets = {
-            name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=merges), merges)
+            name: book.get_sheet_by_name(name, load_merged_cells=merges)
             for name in _sheets(book.sheet_names, request.sheet)
         }
         hidden = {
@@ -73,8 +78,8 @@ def read_workbook(path: Path, request: Request) -> Grid:
             if sheet.visible != calamine.SheetVisibleEnum.Visible
         }
     heads = {
-        name: [list(map(_written, row)) for row in rows[: limits.PREAMBLE_LINES]]
-        for name, rows in sorted(sheets.items(), key=lambda sheet: sheet[0] in hidden)
+        name: [list(map(_written, row)) for row in _sheet_rows(sheet, limits.PREAMBLE_LINES)]
+        for name, sheet in sorted(sheets.items(), key=lambda sheet: sheet[0] in hidden)
     }
     found = {}
     for name, head in heads.items():
@@ -84,18 +89,19 @@ def read_workbook(path: Path, request: Request) -> Grid:
             continue
     name, at = next(iter(found.items()), None) or find_header(heads, request.columns)
     others = [other for other in found if other != name]
-    notes = [f"Read the sheet {name!r}, not {quoted(others)}. --sheet picks another."] * bool(
-        others
-    )
-    header, body = heads[name][at], sheets[name][at + 1 :]
+    choice = f"Read the sheet {name!r}, not {quoted(others)}. To choose, give sheet=."
+    header, rows = heads[name][at], _sheet_rows(sheets[name])
+    _fill_merged(rows, sheets[name].merged_cell_ranges if merges else [])
+    lines = [i for i in range(at + 1, len(rows)) if rows[i].count("") < len(header)]
+    body = [rows[i] for i in lines]
     typed_in = ({row[i] for row in body if isinstance(row[i], str)} for i in range(len(header)))
     decimal = request.decimal or decimal_mark(typed_in)
     columns = [
         _sheet_column([row[i] for row in body], request.keeps_text(title), decimal)
         for i, title in enumerate(header)
     ]
-    index = pd.RangeIndex(at + 2, at + 2 + len(body), name=LINE)
-    return Grid(header, columns, index, decimal or ".", heads[name][:at], notes)
+    index, warnings = pd.Index(lines, dtype=int, name=LINE) + 1, [choice] * bool(others)
+    return Grid(header, columns, index, decimal or ".", heads[name][:at], warnings=warnings)
 
 
 def _sheets(names: list[str], sheet: str | int | None) -> list[str]:
@@ -107,14 +113,16 @@ def _sheets(names: list[str], sheet: str | int | None) -> list[str]:
     raise DataError(f"There is no sheet {sheet!r}. {choices(str(sheet), names)}")
 
 
-def _sheet_rows(sheet: Any, merges: bool) -> list[list[Any]]:
+def _sheet_rows(sheet: Any, most: int | None = None) -> list[list[Any]]:
+    return sheet.to_python(skip_empty_area=False, nrows=most, preserve_errors=True)
+
+
+def _fill_merged(rows: list[list[Any]], ranges: list[Any]) -> None:
     """A cell merged down several rows, as an id often is, belongs to each of them."""
-    rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
+    for (top, left), (bottom, right) in ranges:
         if left == right and rows and left < len(rows[0]):
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = rows[top][left]
-    return rows
 
 
 def _sheet_column(cells: list[Any], as_text: bool, decimal: str | None) -> Words:
@@ -127,6 +135,8 @@ def _sheet_column(cells: list[Any], as_text: bool, decimal: str | None) -> Words
 
 
 def _written(cell: Any) -> str:
+    """A cell as the same sheet saved as CSV would hold it."""
+    cell = getattr(cell, "value", cell)  # of an error, such as #DIV/0!
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
