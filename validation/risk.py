@@ -147,7 +147,7 @@ def goodness(groups, size, rng):
         events = rng.binomial(size, expit(-1 + 0.8 * x + curve * x**2))
         fit = sj.Logistic("y ~ x", trials="n").fit({"x": x, "y": events, "n": [size] * groups})
         if size > 20 or not curve:
-            test = sj.deviance_test(fit, simulations=59, seed=rng)
+            test = sj.deviance_test(fit, replicates=59, seed=rng)
             outcomes["deviance_test" + ", 0.3 x^2 omitted" * bool(curve), measure] = rejects(test)
     return outcomes
 

@@ -107,7 +107,7 @@ def test_repeating_each_visit_adds_no_evidence_of_association(waves):
     [
         (lambda panel: sj.order_test(panel, 2, against=2), "against should be"),
         (lambda panel: sj.order_test(panel, 5), "No subject has 7 waves"),
-        (lambda panel: sj.order_test(panel, method="exact"), "Unknown method"),
+        (lambda panel: sj.order_test(panel, method="exact"), "method cannot be"),
         (lambda panel: sj.order_test(panel, weights="copies"), "sj.Frequency"),
         (lambda panel: sj.stationarity_test(panel, 1), "periods should be"),
         (lambda panel: sj.homogeneity_test(panel, by="town"), "no column 'town'"),

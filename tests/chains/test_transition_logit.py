@@ -213,7 +213,7 @@ def test_missing_covariates_cost_only_the_transitions_that_read_them(waves):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"covariates_at": "end"}, "'origin' or 'destination'"),
+        ({"covariates_at": "end"}, "'origin' and 'destination'"),
         ({"formula": {"a->z": "~ x"}}, "formula for 'a->z'"),
         ({"formula": "~ state", "covariates_at": "destination"}, "outcome itself"),
         ({"formula": "~ height"}, "no column 'height'"),

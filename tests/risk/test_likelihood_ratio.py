@@ -75,7 +75,9 @@ def test_refusals(frame):
         (fit("x", frame[1:]), fit("x + u"), "different rows"),
         (fit("time"), fit("x + u"), "only the smaller has time"),
         (fit("x"), fit("x + u", cluster="id"), "same cluster"),
-        (fit("I(u ** 3)"), fit("x + I(u ** 2)"), "fits worse"),
+        (fit("I(u ** 3)"), fit("x + u"), r"only the smaller has I\(u \*\* 3\)"),
+        (fit("cr(u, df=3)"), fit("poly(u, 4)"), "only the smaller has cr"),
+        (fit("u"), fit("u + x + time", fixed={"u": 0}), "fits worse"),
     ]:
         with pytest.raises(sj.ModelError, match=message):
             sj.lr_test(small, large)
@@ -103,3 +105,18 @@ def test_models_of_one_panel_can_be_compared_across_families(deaths):
     assert test.pvalue >= exact.pvalue
     with pytest.raises(sj.ModelError, match="no special case"):
         sj.lr_test(chain, rates)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "df"),
+    [
+        ("time", "C(time)", 3),
+        ("I(time >= 2)", "C(time)", 3),
+        ("u", "cr(u, df=4)", 3),
+        ("poly(u, 2)", "bs(u, df=5)", 3),
+        ("I(x + u)", "x + u", 1),
+    ],
+)
+def test_nested_under_other_names(frame, small, large, df):
+    fits = [sj.Logistic(f"state ~ {terms}").fit(frame) for terms in (small, large)]
+    assert sj.lr_test(*fits).df == df

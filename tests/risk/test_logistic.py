@@ -11,6 +11,7 @@ from scipy.special import expit
 from support import numerical_jacobian
 
 import sojourn as sj
+from sojourn.checks.risk.strata import CELLS
 from sojourn.cli import main
 
 TABLE = pd.DataFrame({"x": [0, 1], "y": [10, 20], "n": [100, 80]})
@@ -203,3 +204,26 @@ def test_commands(tmp_path):
     assert tests[0]["pvalue"] == pytest.approx(
         sj.mantel_haenszel(frame, "y", "x", "dose").association.pvalue
     )
+
+
+def test_inputs_that_mantel_haenszel_could_misread():
+    cells = dict(zip(CELLS, [[20, 4], [10, 6], [5, 3], [15, 9]], strict=True))
+    shuffled = pd.DataFrame(cells)[sorted(CELLS)[::-1]].assign(town=["x", "y"])
+    ratio = sj.mantel_haenszel(shuffled).estimates.loc[
+        ("odds ratio", "Mantel-Haenszel"), "estimate"
+    ]
+    assert ratio == pytest.approx((20 * 15 / 50 + 4 * 9 / 22) / (10 * 5 / 50 + 6 * 3 / 22))
+    rows = pd.DataFrame(
+        {"y": [0, 1, 1, 0], "x": [0, 0, 1, 1], "town": ["Ayr", "Ayr", "ayr", "Ayr"]}
+    )
+    with pytest.raises(sj.DataError, match="cross-tabulation"):
+        sj.mantel_haenszel(pd.crosstab(rows["x"], rows["y"]))
+    with pytest.raises(sj.DataError, match="letter case"):
+        sj.mantel_haenszel(rows, "y", "x", "town")
+
+
+def test_results_keep_the_readers_notes(tmp_path):
+    (tmp_path / "a.csv").write_text("Survey\nx,y,n\n0,3,10\n1,6,10\n")
+    frame, note = sj.read_table(tmp_path / "a.csv"), "Skipped 1 line of text above the header."
+    assert note in sj.Logistic("y ~ x", trials="n").fit(frame).sample.notes
+    assert note in sj.mantel_haenszel(frame, "y", "x", trials="n").notes

@@ -107,7 +107,7 @@ def test_goodness_of_fit_only_where_valid():
     fit, values, _ = fitted("esoph-main-effects")
     with pytest.warns(sj.SojournWarning, match=f"{values['cells_expected_below_5']} of 176"):
         sj.deviance_test(fit, method="chi-square")
-    assert sj.deviance_test(fit, simulations=99).method.startswith("simulated")
+    assert sj.deviance_test(fit, replicates=99).method.startswith("simulated")
     individual = fitted("birthwt-logistic")[0]
     assert np.isnan(sj.deviance_test(individual).pvalue)
     assert np.isnan(sj.deviance_test(individual, merge=True).pvalue)

@@ -11,7 +11,7 @@ from sojourn import limits
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.tally import as_frequency
-from sojourn.data.labels import coded
+from sojourn.data.binary import as_groups
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import as_counts
 from sojourn.errors import DataError, ModelError, SojournWarning
@@ -47,7 +47,7 @@ def association_test(
         return contingency.independence(counts, "Test of association", method=method, seed=seed)
     if by is None:
         raise ModelError("Name the column to test the state against, as by='sex'.")
-    factor, levels = coded(data.table.column(by))
+    factor, levels = as_groups(data.table, by)
     if len(levels) * len(data.states) > limits.PARAMETERS:
         raise DataError(f"{by!r} has {len(levels):,} levels. Group its values into a few.")
     usable, notes = (factor >= 0) & (data.codes >= 0), list(data.dropped)

@@ -10,13 +10,14 @@ import pandas as pd
 from sojourn.checks import chains
 from sojourn.checks.association import association_test
 from sojourn.checks.result import TestResult
+from sojourn.checks.summarised import Summarised
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.models.chains.moves import ShortRecords
 from sojourn.summary import Summary
 
 
-class ChainChecks(dict[str, TestResult]):
+class ChainChecks(Summarised, dict[str, TestResult]):
     """Test results by name. `skipped` says why any test could not be made."""
 
     skipped: tuple[str, ...] = ()
@@ -30,12 +31,6 @@ class ChainChecks(dict[str, TestResult]):
         notes = dict.fromkeys([*self.skipped, *(n for test in self.values() for n in test.notes)])
         tables = {"A small p-value is evidence against what is tested": self.table()}
         return Summary("Tests of a Markov chain", tables=tables, notes=list(notes))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def check_chain(

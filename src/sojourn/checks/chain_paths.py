@@ -22,9 +22,7 @@ def by_paths(
     """
     if result.df == 0:
         return result
-    (kinds, histories), size = moves.histories(order), len(moves.states)
-    counts = np.bincount(kinds * size + moves.lagged(0), minlength=len(histories) * size)
-    counts = counts.reshape(-1, size)
+    (kinds, histories, counts), size = moves.tallied(order), len(moves.states)
     memory = Memory.of(histories, counts.sum(axis=1), size)
     chances = np.eye(size)[memory.last]
     chances[: len(counts)] = counts / counts.sum(axis=1, keepdims=True)

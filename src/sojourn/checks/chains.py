@@ -18,6 +18,7 @@ from sojourn.checks import contingency
 from sojourn.checks.result import TestResult
 from sojourn.checks.tally import Tally
 from sojourn.data import columns
+from sojourn.data.binary import as_groups
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.labels import is_number, label
 from sojourn.data.panel import Panel
@@ -195,7 +196,10 @@ def homogeneity_test(
 def _grouped(tally: Tally, *names: str) -> tuple[Tally, np.ndarray]:
     moves, group = tally.moves, np.zeros(len(tally.moves.ends), dtype=np.int64)
     for name in names:
-        codes = columns.groups(moves.table, name)[0]
+        is_text = (
+            moves.table.dtype(name).kind == "O" and moves.table.resolve(name) != moves.panel.id
+        )
+        codes = (as_groups if is_text else columns.groups)(moves.table, name)[0]
         moves = moves.without(codes < 0, f"with a missing value of {name}")
         group = renumbered((group * (codes.max() + 1) + codes)[codes >= 0])
     return replace(tally, moves=moves), group

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import check_choice
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
-from sojourn.wording import choices
 
 Draw = Callable[[int, np.random.Generator], np.ndarray]  # given a number of replicates
 
@@ -125,8 +125,7 @@ def given_probabilities(
 def _tested(name: str, counts: np.ndarray, null: _Null, method: str, seed: Any) -> TestResult:
     from scipy.special import chdtri
 
-    if method not in METHODS:
-        raise ModelError(f"Unknown method {method!r}. {choices(str(method), METHODS)}")
+    check_choice("method", method, METHODS)
     statistic, df = float(_g2(counts, null.expected).sum()), null.df
     pearson = float(((counts - null.expected) ** 2 * _reciprocal(null.expected)).sum())
     pvalue = chi_square_tail(statistic, df)

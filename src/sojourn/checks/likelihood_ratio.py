@@ -10,12 +10,14 @@ import numpy as np
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.design import INTERCEPT
 from sojourn.data.graph import ARROW
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.data.waves import thinned
+from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.estimation.estimate import FREE
 from sojourn.models.fit import Fit
 from sojourn.wording import listed
 
 _NAME = "Likelihood-ratio test"
+_SAMPLED = 5000  # rows in which one design is checked against another
 _NIL = 1e-6  # a statistic below this is rounding
 
 
@@ -109,10 +111,36 @@ def _require_nested(small: Fit, large: Fit) -> None:
     offered = {column for equation in large.equations for column in equation.encoder.columns}
     needed |= set(small.optional_parts)
     offered = {name.casefold() for name in (*offered, *large.optional_parts)}
-    if extra := sorted(name for name in needed if name.casefold() not in offered):
+    extra = sorted(name for name in needed if name.casefold() not in offered)
+    if extra := extra or _beyond_span(small, large, free):
         raise ModelError(
             f"The models are not nested: only the smaller has {listed(extra)}. Compare by AIC."
         )
+
+
+def _beyond_span(small: Fit, large: Fit, free: set[str]) -> list[str]:
+    """The smaller fit's terms that the larger's cannot make, as x and z cannot make log(x)."""
+    offered = {equation.encoder.names: equation.encoder for equation in large.equations}
+    known = {name for names in offered for name in names} | {INTERCEPT}
+    for own in small.equations:
+        pairs = enumerate(zip(own.encoder.names, own.keys, strict=False))
+        new = [i for i, (name, key) in pairs if name not in known and key in free]
+        if not (new and large.source):
+            continue
+        table = large.source.prepared.table
+        table = table.take(thinned(np.arange(len(table)), _SAMPLED))
+        try:
+            wanted = own.encoder.matrix(table)[new].T
+            span = np.vstack([np.ones(len(table)), *(e.matrix(table) for e in offered.values())]).T
+        except DataError:  # the model derives a column, or reads it in only some rows
+            continue
+        span = span / np.maximum(np.linalg.norm(span, axis=0), 1e-300)
+        left = wanted - span @ np.linalg.lstsq(span, wanted)[0]
+        outside = np.linalg.norm(left, axis=0) > 1e-6 * np.linalg.norm(wanted, axis=0)
+        if outside.any():
+            return [own.encoder.names[i] for i in np.array(new)[outside]]
+        known.update(own.encoder.names[i] for i in new)
+    return []
 
 
 def _clustered_like(small: Fit, large: Fit) -> Fit:

@@ -24,25 +24,23 @@ def compare_orders(
     """Log-likelihood, AIC and BIC of the chains of order 0 to `max_order`; lower is better.
 
     All explain the same transitions: those with `max_order` waves before them. `mixtures` adds
-    Raftery's model of each order from 2. A probability estimated at 0 is not counted as a
-    parameter, so that impossible moves cost nothing.
+    Raftery's model of each order from 2. A move that nobody makes costs no parameter; one that
+    only some histories lack does.
     """
     depth = as_order(max_order, "max_order")
     tally = Tally.of(data, depth, None, step, weights)
-    rows = []
+    rows, (moves, copies) = [], tally.moves.weighted(tally.weights)
     for order in range(depth + 1):
-        counts = tally.counts(0, tally.moves.histories(order)[0])[0]
-        chances = counts / counts.sum(axis=1, keepdims=True)
-        seen = counts > 0
-        rows.append(
-            ("chain", order, seen.sum() - len(counts), counts[seen] @ np.log(chances[seen]))
-        )
+        _, histories, counts = moves.tallied(order, copies)
+        chances, seen = counts / counts.sum(axis=1, keepdims=True), counts > 0
+        size = (moves.made[histories[:, -1]] if order else seen).sum() - len(counts)
+        rows.append(("chain", order, size, counts[seen] @ np.log(chances[seen])))
     for order in range(2, depth + 1) if mixtures else ():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SojournWarning)  # weights of 0 are to be expected
             model = MixtureTransition(order, step=step, condition_on=depth)
             fit = model.fit(tally.moves.panel, weights=tally.weights)
-        size = (fit.params > 0).sum() - len(fit.shares.rest)
+        size = order - 1 + np.maximum((moves.made | (fit.matrix > 0)).sum(axis=1) - 1, 0).sum()
         rows.append(("mixture", order, size, fit.loglik if fit.converged else np.nan))
     tally.warn()
     table = pd.DataFrame(rows, columns=["model", "order", "parameters", "loglik"])

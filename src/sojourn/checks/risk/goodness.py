@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.checks.contingency import simulated_pvalue
+from sojourn.arguments import check_choice
+from sojourn.checks.contingency import METHODS, simulated_pvalue
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError, SojournWarning
 from sojourn.estimation.newton import newton
@@ -15,10 +16,8 @@ from sojourn.kernels.logit import logit_chances
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.logistic.likelihood import binomial_likelihood
 from sojourn.models.logistic.outcomes import cross_classified, saturated_logliks
-from sojourn.wording import choices
 
 _NAME = "Deviance goodness of fit"
-_METHODS = ("auto", "chi-square", "simulated")
 _SMALL_SHARE = 0.2  # of expected counts below 5, past which the chi-square is not trusted
 
 
@@ -27,7 +26,7 @@ def deviance_test(
     *,
     merge: bool = False,
     method: str = "auto",
-    simulations: int = 499,
+    replicates: int = 499,
     seed: Any = 0,
 ) -> TestResult:
     """Test a `Logistic` fit against a separate risk for each group.
@@ -40,10 +39,9 @@ def deviance_test(
         raise ModelError(
             "The deviance tests a Logistic fit with no penalty, sampling weights or clusters."
         )
-    if method not in _METHODS:
-        raise ModelError(f"Unknown method {method!r}. {choices(str(method), _METHODS)}")
-    if simulations < 1:
-        raise ModelError("simulations should be positive.")
+    check_choice("method", method, METHODS)
+    if replicates < 1:
+        raise ModelError("replicates should be positive.")
     solution = fit.fitted_from("A test of fit").solution
     design, events, trials = _groups(fit, merge)
     no, yes = logit_chances((solution.working @ design)[None])
@@ -81,9 +79,9 @@ def deviance_test(
     rng, sizes = np.random.default_rng(seed), trials.astype(np.int64)
     draws = [
         _deviance(solution, design, 1.0 * rng.binomial(sizes, yes), trials)
-        for _ in range(simulations)
+        for _ in range(replicates)
     ]
-    details["chi-square p-value"] = pvalue
+    details["chi-square pvalue"] = pvalue
     pvalue, method = simulated_pvalue(deviance, np.array(draws))
     return TestResult(_NAME, deviance, df, pvalue, method, details, notes=tuple(notes))
 

@@ -14,8 +14,8 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.risk.confounding import DESCRIPTIVE, NOT_COLLAPSIBLE
 from sojourn.checks.risk.deviance import rows_of
 from sojourn.checks.summarised import Summarised
-from sojourn.data.binary import as_event
-from sojourn.data.table import Table, as_frame
+from sojourn.data.binary import as_event, as_groups
+from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.estimation.weights import Frequency
 from sojourn.kernels.marginal import odds_ratio_tables
@@ -102,7 +102,7 @@ def mantel_haenszel(
         counts, labels = _tabulated(rows, codes, names)
         facts, notes = (
             {"event": rows.event, "exposed": f"{exposure} = {values[1]}"},
-            [*rows.dropped, *notes],
+            [*origin_of(rows.table.frame).notes, *rows.dropped, *notes],
         )
     a, b, c, d = counts.T
     if not (paired := (a + b) * (c + d) > 0).any():
@@ -131,6 +131,13 @@ def mantel_haenszel(
 
 
 def _as_counts(data: Any) -> np.ndarray:
+    if isinstance(data, pd.DataFrame) and set(CELLS) <= set(data.columns):
+        data = data[list(CELLS)]
+    elif isinstance(data, pd.DataFrame) and data.columns.name is not None:
+        raise DataError(
+            "A cross-tabulation does not say which row is exposed, nor which column has the "
+            "cases. Pass the rows themselves, and name the outcome and the exposure."
+        )
     try:
         counts = np.array(data, dtype=float, ndmin=2)
     except (TypeError, ValueError):
@@ -151,6 +158,8 @@ def _as_counts(data: Any) -> np.ndarray:
 def _tabulated(
     rows: Outcomes, exposed: np.ndarray, names: list[str]
 ) -> tuple[np.ndarray, pd.DataFrame]:
+    for name in names:
+        as_groups(rows.table, name)
     stratum, examples = cross_classified(rows.table, names)
     cell = 2 * stratum + 1 - exposed
     sums = [

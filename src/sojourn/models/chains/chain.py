@@ -9,14 +9,13 @@ import pandas as pd
 
 from sojourn.data.graph import ARROW
 from sojourn.data.sequences import COUNT
-from sojourn.data.waves import as_step
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.weights import Sampling
 from sojourn.models.chains.course import Predictors, Timing
 from sojourn.models.chains.fit import structure
-from sojourn.models.chains.moves import Moves, as_depth, as_moves, as_order, panel_and_weights
+from sojourn.models.chains.moves import Moves, as_depth, panel_and_weights, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Shares
 from sojourn.models.model import Model, Prepared
@@ -87,10 +86,7 @@ class MarkovChain(Model[MarkovChainFit]):
     condition_on: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "transitions", as_moves(self.transitions))
-        object.__setattr__(self, "order", as_order(self.order))
-        object.__setattr__(self, "step", as_step(self.step))
-        as_depth(self.order, self.condition_on)
+        settle(self)
 
     def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MarkovChainFit:
         """Fit to a `Panel`, or to a table of counts with rows = from. See `Model.fit`."""
@@ -112,12 +108,11 @@ class MarkovChain(Model[MarkovChainFit]):
     def prepare_for(self, data: Any, **options: Any) -> Prepared[MarkovChainFit]:
         moves = Moves.of(data, self.transitions, as_depth(self.order, self.condition_on), self.step)
         moves, copies = moves.weighted(options["weights"])
-        kinds, histories = moves.histories(self.order)
+        kinds, histories, counts = moves.tallied(self.order, copies)
         size, last = len(moves.states), histories[:, -1]
-        if len(histories) * size > _MOST_CELLS:
+        if counts.size > _MOST_CELLS:
             raise ModelError(f"There are {len(histories):,} histories. Lower the order.")
         seen = kinds * size + moves.lagged(0)
-        counts = 1.0 * np.bincount(seen, copies, len(histories) * size).reshape(-1, size)
         fields, notes = structure(moves, histories, counts)
 
         # A declared absorbing state has no probabilities, however often it is recorded.
@@ -133,6 +128,9 @@ class MarkovChain(Model[MarkovChainFit]):
         fields["absorbing"][origin[origin != target]] = False  # as `fixed` may add a way out
         if len(shares.active) < len(keys):
             notes.append("Predictions take a move that was never seen to be impossible.")
+
+        possible = (moves.made if moves.declared is None else moves.declared)[last].ravel()[cells]
+        zeros = int(np.delete(possible, shares.active).sum())
 
         record = np.full(counts.size, -1)
         record[cells[shares.active]] = np.arange(len(shares.active))
@@ -158,7 +156,7 @@ class MarkovChain(Model[MarkovChainFit]):
             moves.sample(*notes),
             moves.table,
             moves.subject,
-            partial(MarkovChainFit, timing=timing, **fields),
+            partial(MarkovChainFit.counting, zeros, timing=timing, **fields),
             closed_form=lambda _: _proportions(shares, counts.ravel()[cells]),
             free_values=shares.free_values,
         )

@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError, SojournWarning
+from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.problems import Problem
 from sojourn.models.chains.course import Course, Predictors, Timing
 from sojourn.models.chains.moves import Moves, run_lengths
@@ -42,6 +43,16 @@ class ChainFit(WaveFit):
     memory: Memory
     absorbing: np.ndarray  # a mask of the states with no estimated way out
     unestimated: tuple[Problem, ...] = ()  # for those of them that may well have one
+
+    @classmethod
+    def counting(cls, zeros: int, *, estimate: Estimate, **fields: Any) -> Self:
+        """The fit, with more parameters: moves that some history lacks, though they are possible.
+
+        Such `zeros` raise the likelihood as any estimate does. Uncounted, they would make AIC and
+        likelihood-ratio tests find memory in any short record.
+        """
+        n_params, aic = estimate.n_params + zeros, estimate.aic + 2 * zeros
+        return cls(estimate=replace(estimate, n_params=n_params, aic=aic), **fields)
 
     @abstractmethod
     def chances(self, predictors: Predictors) -> np.ndarray:

@@ -6,24 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.arguments import check_choice
 from sojourn.data.design import missing
 from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, states_of
 from sojourn.data.table import Table
-from sojourn.data.waves import as_step
 from sojourn.errors import DataError, ModelError
 from sojourn.models.chains.course import read_timing
 from sojourn.models.chains.fit import structure
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.chains.logit_likelihood import Origin, logit_likelihood
-from sojourn.models.chains.moves import (
-    Moves,
-    allowed_moves,
-    as_depth,
-    as_moves,
-    as_order,
-    run_lengths,
-)
+from sojourn.models.chains.moves import Moves, allowed_moves, as_depth, run_lengths, settle
 from sojourn.models.equations import as_formulas, formula_columns, formula_for_each
 from sojourn.models.model import Model, Prepared
 from sojourn.saving import saved
@@ -59,14 +52,8 @@ class TransitionLogit(Model[TransitionLogitFit]):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_formulas(self.formula))
-        object.__setattr__(self, "order", as_order(self.order))
-        object.__setattr__(self, "transitions", as_moves(self.transitions))
-        object.__setattr__(self, "step", as_step(self.step))
-        as_depth(self.order, self.condition_on)
-        if self.covariates_at not in ("origin", "destination"):
-            raise ModelError(
-                f"covariates_at should be 'origin' or 'destination', not {self.covariates_at!r}."
-            )
+        settle(self)
+        check_choice("covariates_at", self.covariates_at, ("origin", "destination"))
         if self.shared is not None and parse(self.shared).terms[:1] != ((),):
             raise ModelError("Write shared as in '~ age + sex', without removing the intercept.")
         if self.shared is not None and not parse(self.shared).columns:
@@ -89,10 +76,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
         moves = Moves.of(data, self.transitions, as_depth(self.order, self.condition_on), self.step)
         moves = moves.weighted(options["weights"])[0]
         states, size = moves.states, len(moves.states)
-        possible = moves.declared
-        if possible is None:
-            pairs = moves.lagged(1) * size + moves.lagged(0)
-            possible = np.bincount(pairs, minlength=size**2).reshape(size, size) > 0
+        possible = moves.made if moves.declared is None else moves.declared
         formulas = self._formulas(states, possible)
         readers: dict[str, np.ndarray] = {}  # for each column, the states whose moves read it
         for (origin, _), text in formulas.items():
@@ -100,23 +84,22 @@ class TransitionLogit(Model[TransitionLogitFit]):
                 readers.setdefault(name, np.zeros(size, dtype=bool))[origin] = True
         moves, table, duration = self._usable(moves, readers)
 
-        kinds, histories = moves.histories(self.order)
-        outcomes = moves.lagged(0)
-        counts = np.bincount(kinds * size + outcomes, minlength=len(histories) * size)
-        counts = counts.reshape(-1, size)
-        fields, notes = structure(moves, histories, 1.0 * counts)
+        copies = moves.weighted(options["weights"])[1]
+        kinds, histories, counts = moves.tallied(self.order, copies)
+        fields, notes = structure(moves, histories, counts)
         names = fields["memory"].names(states)
-        origins = []
+        origins, zeros = [], 0
         for name, state, row in zip(names, histories[:, -1].tolist(), counts, strict=False):
             targets = np.flatnonzero(row if moves.declared is None else possible[state]).tolist()
             texts = {j: formulas[state, j] for j in targets if j != state}
             reference = state if row[state] else _reference(name, texts, row)
             texts.pop(reference, None)
             origins.append(Origin(name, reference, texts))
+            zeros += int(np.delete(moves.made[state], [reference, *texts]).sum())
         if not any(origin.formulas for origin in origins):
             raise DataError("Every state is always followed by the same one: nothing is uncertain.")
         likelihood, equations, shared = logit_likelihood(
-            origins, states, self.shared, table, kinds, outcomes, moves.subject
+            origins, states, self.shared, table, kinds, moves.lagged(0), moves.subject
         )
         ahead = self.covariates_at == "destination"
         timing, remarks = read_timing(moves, readers, duration, ahead)
@@ -128,7 +111,8 @@ class TransitionLogit(Model[TransitionLogitFit]):
             table,
             moves.subject,
             partial(
-                TransitionLogitFit,
+                TransitionLogitFit.counting,
+                zeros,
                 timing=timing,
                 references=np.array([origin.reference for origin in origins]),
                 targets=np.array([(h, j) for h, o in enumerate(origins) for j in o.formulas]),

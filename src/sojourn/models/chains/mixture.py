@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.graph import ARROW
-from sojourn.data.waves import as_step
 from sojourn.errors import DataError
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.models.chains.course import Predictors, Timing
 from sojourn.models.chains.fit import structure
-from sojourn.models.chains.moves import Moves, as_depth, as_order
+from sojourn.models.chains.moves import Moves, as_depth, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Shares
 from sojourn.models.model import Model, Prepared
@@ -76,9 +75,7 @@ class MixtureTransition(Model[MixtureTransitionFit]):
     condition_on: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "order", as_order(self.order))
-        object.__setattr__(self, "step", as_step(self.step))
-        as_depth(self.order, self.condition_on)
+        settle(self)
 
     def prepare(self, data: Any) -> Prepared[MixtureTransitionFit]:
         return self.prepare_for(data, equal=None, fixed=None, start=None, weights=None)
@@ -87,9 +84,8 @@ class MixtureTransition(Model[MixtureTransitionFit]):
         moves = Moves.of(data, None, as_depth(self.order, self.condition_on), self.step)
         moves, copies = moves.weighted(options["weights"])
         states, size, order = moves.states, len(moves.states), self.order
-        kinds, histories = moves.histories(order)
+        kinds, histories, counts = moves.tallied(order, copies)
         seen = kinds * size + moves.lagged(0)
-        counts = 1.0 * np.bincount(seen, copies, len(histories) * size).reshape(-1, size)
         fields, notes = structure(moves, histories, counts, backs_off=False)
         if (stuck := fields["absorbing"] & np.isin(np.arange(size), histories[:, -1])).any():
             raise DataError(

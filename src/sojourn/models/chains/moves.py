@@ -9,9 +9,9 @@ import numpy as np
 
 from sojourn.data.graph import ARROW, edges, parse_transitions, reachable, states_of
 from sojourn.data.panel import Panel, as_panel
-from sojourn.data.sequences import COUNT, count_panel
+from sojourn.data.sequences import COUNT, CountPanel, count_panel
 from sojourn.data.table import Table
-from sojourn.data.waves import Waves
+from sojourn.data.waves import Waves, as_step
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.weights import Frequency
 from sojourn.models.sample import Sample, responses
@@ -19,6 +19,7 @@ from sojourn.models.weighting import read_weights
 from sojourn.wording import counted
 
 MOST_ORDER = 50
+_MOST_CELLS = 20_000_000
 
 
 class ShortRecords(DataError):
@@ -36,6 +37,15 @@ def as_order(order: Any, name: str = "order", least: int = 1) -> int:
 def as_depth(order: int, condition_on: Any) -> int:
     """The waves that must come before a transition."""
     return order if condition_on is None else as_order(condition_on, "condition_on", order)
+
+
+def settle(model: Any) -> None:
+    """Check the options that the descriptions of chains share, and store them in one form."""
+    object.__setattr__(model, "order", as_order(model.order))
+    object.__setattr__(model, "step", as_step(model.step))
+    if hasattr(model, "transitions"):
+        object.__setattr__(model, "transitions", as_moves(model.transitions))
+    as_depth(model.order, model.condition_on)
 
 
 def as_moves(transitions: Any) -> tuple[str, ...] | None:
@@ -81,6 +91,7 @@ class Moves:
         """The transitions with `depth` waves before them. What cannot be used is counted."""
         panel = as_panel(data)
         waves = Waves.of(panel, step)
+        depth = max(depth, panel.order) if isinstance(panel, CountPanel) else depth
         states = panel.states if transitions is None else states_of(transitions)
         declared = None if transitions is None else allowed_moves(transitions, states)
         codes, respelled = panel.codes_in(states)
@@ -146,6 +157,21 @@ class Moves:
         example = np.empty(kinds.max() + 1, dtype=np.int64)
         example[kinds] = self.ends
         return kinds, self.codes[example[:, None] - lags].astype(np.int64)
+
+    def tallied(self, order: int, copies: Any = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`histories` of this order, and how often each is followed by each state, as (H, K)."""
+        (kinds, histories), size = self.histories(order), len(self.states)
+        if len(histories) * size > _MOST_CELLS:
+            raise ModelError(f"There are {len(histories):,} histories. Lower the order.")
+        counts = np.bincount(kinds * size + self.lagged(0), copies, len(histories) * size)
+        return kinds, histories, 1.0 * counts.reshape(-1, size)
+
+    @cached_property
+    def made(self) -> np.ndarray:
+        """Whether anyone moves from each state (row) to each."""
+        size = len(self.states)
+        pairs = self.lagged(1) * size + self.lagged(0)
+        return np.bincount(pairs, minlength=size**2).reshape(size, size) > 0
 
     def without(self, unusable: np.ndarray, reason: str) -> "Moves":
         if not unusable.any():

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.data.binary import as_event
 from sojourn.data.formula import parse
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table, as_frame
+from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.models.equations import Designs
@@ -87,7 +87,7 @@ class Logistic(Model[LogisticFit]):
             len(events),
             unit,
             checksum(events, trials),
-            notes * self.case_control,
+            (*origin_of(outcomes.table.frame).notes, *notes * self.case_control),
             outcomes.dropped,
         )
         result = partial(self._result, outcomes, constants)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.arguments import check_choice
 from sojourn.data.binary import as_binary, as_event
 from sojourn.data.formula import parse
 from sojourn.data.panel import Panel, as_panel
@@ -25,7 +26,6 @@ from sojourn.models.marginal.records import FILLS, Records, records_of
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, canonical, checksum
 from sojourn.saving import saved
-from sojourn.wording import choices
 
 _SAMPLED = 2000  # pairs of waves looked at to see how a covariate changes
 _FEW_SUBJECTS = 200
@@ -62,8 +62,7 @@ class MarginalLogit(Model[MarginalFit]):
             raise ModelError(f"order should be 0, 1 or 2, not {self.order!r}.")
         if parse(self.dependence).columns and not self.order:
             raise ModelError("Order 0 has no odds ratio for dependence= to describe. Use order=1.")
-        if self.fill not in FILLS:
-            raise ModelError(f"Unknown fill {self.fill!r}. {choices(str(self.fill), FILLS)}")
+        check_choice("fill", self.fill, FILLS)
         object.__setattr__(self, "order", int(self.order))
         object.__setattr__(self, "random_intercept", bool(self.random_intercept))
         object.__setattr__(self, "event", as_event(self.event))
