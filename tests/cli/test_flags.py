@@ -113,3 +113,30 @@ def test_a_state_that_looks_like_an_argument_keeps_its_name():
     shown = run("chain odd.csv")
     assert "order=2" in shown.stdout
     assert "--order 2" not in shown.output
+
+
+def test_predictions_from_part_way_through_a_bout():
+    record("semi-markov bouts.csv --family weibull --save fit.json")
+    fit = sj.load("fit.json")
+    shown = record(f"predict fit.json --start {fit.states[0]} --times 1 --bout-age 2")
+    expected = fit.predict(times=1, start=fit.states[0], bout_age=2)
+    assert pd.DataFrame(shown)["estimate"].tolist() == pytest.approx(expected["estimate"].tolist())
+
+
+def test_ageing_in_another_unit():
+    frame = sj.demo_panel(200).table.frame.eval("age = age + time").eval("time = 12 * time")
+    model = sj.MultiState(sj.illness_death(recovery=True), "~ age", exact_entry="dead")
+    (fit := model.fit(sj.Panel(frame))).save("fit.json")
+    line = "predict fit.json --start well --per-time 0.0833"
+    expected = fit.life_expectancy([70], start="well", per_time=0.0833)["estimate"].tolist()
+    assert pd.DataFrame(record(f"{line} --ages 70"))["estimate"].tolist() == pytest.approx(expected)
+    rows = pd.DataFrame(
+        record(f"{line} --set age=70 --ageing age --times inf --quantity time-in-state")
+    )
+    assert rows["estimate"][:2].tolist() == pytest.approx(expected[:2], rel=1e-3)
+
+
+def test_a_column_that_is_not_there():
+    waves().rename(columns={"id": "who"}).to_csv("other.csv", index=False)
+    assert "Name the right one with --id." in run("describe other.csv").stderr
+    assert "may be bouts" in run("describe bouts.csv").stderr

@@ -195,3 +195,11 @@ def test_a_profile_that_levels_off_has_no_limit():
         held = model.fit(sj.Panel(frame), fixed={"well->dead:site[8]": 30}, control=NO_RESTARTS)
     assert fit.loglik - held.loglik < 1.92
     assert fit.confint().loc["well->dead:site[8]"].tolist() == [-np.inf, np.inf]
+
+
+def test_a_fit_that_fails_names_the_rare_levels():
+    frame = sj.demo_panel(200).table.frame
+    panel = sj.Panel(frame.assign(site=np.where(frame["id"] <= 3, "tiny", "main")))
+    model = sj.MultiState(sj.illness_death(recovery=True), "~ site + sex", exact_entry="dead")
+    with pytest.warns(sj.SojournWarning, match=r"Few subjects have site\[tiny\] \(3\):"):
+        model.fit(panel, control=sj.Control(max_iterations=1))

@@ -64,7 +64,8 @@ class Comparison(Summarised):
             "Common estimands": self.efficiency,
         }
         facts = {"subjects": self.marginal.n_subjects, "outcomes": self.marginal.n_obs}
-        problems = [p.message for fit in (self.marginal, self.transition) for p in fit.problems]
+        fits = {"marginal": self.marginal, "transition": self.transition}
+        problems = [f"In the {name} model: {p}" for name in fits for p in fits[name].problems]
         return Summary("Marginal against transition model", facts, tables, problems, self.notes)
 
 

@@ -30,7 +30,7 @@ _PYTHON = re.compile(
     rf"|(?<![^\s(])(?:(?P<call>{'|'.join(map(re.escape, _CALLS))})|(?P<name>[a-z_]+)=)"
     rf"(?P<value>{_TEXT}|\[[^]]*]|{{[^}}]*}}|True|False|None|column|(?<=order=)\d|)"
     r"(?(call)\))(?=[\s,:;)]|\.(?!\w)|$)"
-    r"|(?<![^\s(])(?P<python>(?:control=)?sj\.\w+(?:\([^()]*\))?)"
+    r"|(?<![^\s(])(?P<python>(?:control=)?sj\.\w+(?:\([^()]*\))?|[A-Z]\w+\([^()]*=[^()]*\))"
 )
 
 

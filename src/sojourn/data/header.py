@@ -12,6 +12,8 @@ Rows = list[list[str]]
 Wanted = Sequence[str | tuple[str, ...]]  # a tuple stands for any one of its names
 View = TypeVar("View")
 
+_DEFAULT_NAMES = ("id", "time", "state", "start", "stop")
+
 
 def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
     """Which view of a file (a delimiter, or a sheet) holds the table, and its header's row.
@@ -40,8 +42,13 @@ def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
     absent, view, row = min(near, key=lambda miss: len(miss[0]))
     names = options[absent[0]]
     header = [cell.strip()[:60] for cell in views[view][row] if cell.strip()]
+    # These are the defaults of arguments with the same names.
+    remedy = f" Name the right one with {names[0]}=." * (names[0] in _DEFAULT_NAMES)
+    if names[0] == "time" and {"start", "stop"} <= set(map(folded, header)):
+        remedy = " With a start and a stop, these rows may be bouts and not visits."
     raise DataError(
         f"There is no column {' or '.join(map(repr, names))}. {choices(str(names[0]), header)}"
+        + remedy
     )
 
 

@@ -138,3 +138,18 @@ class Covariates:
         return {
             name: coefficients[self.slots[name]] @ design for name, design in self.designs.items()
         }
+
+
+def rare_levels(equations: Sequence[Equation], table: Table, units: np.ndarray) -> list[str]:
+    """The factor levels that under ten subjects have, with their numbers."""
+    factors = (v for equation in equations for v in equation.encoder.variables if v.levels)
+    found = []
+    for name in dict.fromkeys(v.expression.column for v in factors):
+        if name and table.has(name):
+            codes, labels = table.coded(name)
+            pairs = np.unique((units * len(labels) + codes)[codes >= 0])
+            counts = np.bincount(pairs % len(labels), minlength=len(labels)).tolist()
+            found += [
+                f"{name}[{x}] ({n})" for x, n in zip(labels, counts, strict=True) if 0 < n < 10
+            ]
+    return found

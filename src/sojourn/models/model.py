@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -21,7 +21,7 @@ from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution
 from sojourn.estimation.threads import single_threaded_blas
 from sojourn.estimation.weights import Frequency, Sampling, Weighting
-from sojourn.models.equations import Equation
+from sojourn.models.equations import Equation, rare_levels
 from sojourn.models.sample import Sample
 from sojourn.models.weighting import read_weighting
 from sojourn.wording import listed
@@ -147,7 +147,7 @@ class Model(ABC, Generic[Result]):
             estimate = prepared.closed_form(weighting.given)
         fit = prepared.result(
             model=self,
-            estimate=estimate or source.maximum[0],
+            estimate=estimate or _explained(source.maximum[0], prepared),
             equations=prepared.equations,
             sample=sample,
             source=source,
@@ -168,3 +168,14 @@ class Model(ABC, Generic[Result]):
             warnings.warn(message, SojournWarning, stacklevel=2)
         record_weights = likelihood.record_weights(prepared.weighted(weights, None)[0].given)
         return likelihood.evaluate(prepared.working(params), record_weights, 0).loglik
+
+
+def _explained(estimate: Estimate, prepared: Prepared[Any]) -> Estimate:
+    """With the commonest cause of a failure to converge, which only the data can show."""
+    if estimate.converged or not (
+        rare := rare_levels(prepared.equations, prepared.table, prepared.units)
+    ):
+        return estimate
+    *others, last = estimate.problems
+    hint = f" Few subjects have {listed(rare)}: first merge such levels."
+    return replace(estimate, problems=(*others, replace(last, message=last.message + hint)))

@@ -125,8 +125,8 @@ def conclude(
     if len(unlike):
         notes.append(
             f"Individuals differ in {quoted(unlike)}. The tests allow for that, but each has rates "
-            "of its own: compare groups with compare_rates or rate_ancova, and fit models with "
-            "cluster= the id."
+            "of its own: compare groups with compare_rates or rate_ancova, and cluster a model's "
+            "errors by individual."
         )
     if len(changes):
         notes.append("Later tests were made between the changes, so their levels are approximate.")

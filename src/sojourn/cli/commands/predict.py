@@ -41,6 +41,7 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     ),
     options.flag("start", metavar="STATE", help="The starting state, or a column of them."),
     options.flag("start_time", type=float, help="The start on the data's clock, for cuts."),
+    options.flag("bout_age", type=float, help="For a fit to bouts: the time spent in --start."),
     _settings("set", "A covariate's value in every row."),
     options.flag("history", is_flag=True, help="FILE holds visits: go on from each last one."),
     options.flag("baseline", is_flag=True, help="FILE holds visits: start at each first one."),
@@ -50,6 +51,7 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     _settings("value", "Sum over states with these values.", "STATE=NUMBER"),
     options.flag("discount", type=float, help="A continuous discount rate."),
     options.flag("ageing", metavar="COLUMN", help="A covariate that rises with time."),
+    options.flag("per_time", type=float, help="Its rise in one unit of time. Default: 1."),
     options.several(
         "path",
         "NAME=VALUES",
@@ -200,11 +202,17 @@ def _answer(fit: Any, asked: dict[str, Any]) -> Any:
         asked["totals"] = asked.pop("value")
     if "average_by" in asked:
         asked |= {"average": True, "weights": asked.pop("average_by")}
+    if "bout_age" in asked and not isinstance(fit.model, sj.SemiMarkov):
+        raise click.UsageError("--bout-age goes with a fit from `sojourn semi-markov`.")
     if "ages" in asked:
         options.refuse(_NOT_WITH_AGES & set(asked), (), "does not go with --ages")
         return fit.life_expectancy(asked.pop("ages"), age=asked.pop("ageing", "age"), **asked)
     if "times" not in asked or "max_age" in asked:
         raise click.UsageError("Give --times, such as 1,5,10; or --ages, with any --max-age.")
+    if "per_time" in asked:
+        if "ageing" not in asked:
+            raise click.UsageError("--per-time goes with --ageing or --ages.")
+        asked["ageing"] = {asked["ageing"]: asked.pop("per_time")}
     quantity = asked.pop("quantity", "occupancy").replace("-", "_")
     if "scenario" in asked:
         return fit.contrast(quantity, asked.pop("scenario"), asked.pop("reference", {}), **asked)

@@ -149,7 +149,7 @@ def read_timing(
     if varying:
         notes.append(
             f"{quoted(varying)} can change within a subject, but predictions keep the value given "
-            "unless ageing= or path= changes it."
+            "unless they are given a path or ageing for it."
         )
     lasting = tuple(np.flatnonzero(readers[duration]).tolist()) if duration else ()
     fields = {"clocks": clocks, "time": time, "duration": duration, "lasting": lasting}
