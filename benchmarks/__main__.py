@@ -13,7 +13,7 @@ from pathlib import Path
 
 import benchmarks
 from benchmarks.harness import NotComparable, run_r
-from sojourn.estimation.threads import thread_count
+from sojourn.threads import thread_count
 
 
 def main(picked):

@@ -10,7 +10,7 @@ from support import assert_exact_derivatives
 
 import sojourn as sj
 from sojourn.estimation.rows import pool
-from sojourn.estimation.threads import parallel_map
+from sojourn.threads import parallel_map
 
 SURVIVAL = sj.MultiState(["alive->dead"], "~ x", exact_entry="dead")
 ILLNESS = sj.MultiState(sj.illness_death(recovery=True), "~ age + sex", exact_entry="dead")

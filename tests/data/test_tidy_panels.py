@@ -11,6 +11,11 @@ ROWS = 70_000
 LATE = [2**15 - 1, 2**15, 2**15 + 1, ROWS - 1]  # either side of a block's end, and the last
 
 
+@pytest.fixture(autouse=True)
+def _short_blocks(monkeypatch):
+    monkeypatch.setattr("sojourn.data.ordering._SCAN", 2**15)
+
+
 def tidy():
     rows = np.arange(ROWS)
     return pd.DataFrame({"id": 3 * (rows // 7) - 9, "time": rows % 7 / 2, "state": rows % 3 + 1})

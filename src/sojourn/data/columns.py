@@ -9,6 +9,7 @@ from pandas.api import types
 
 from sojourn.data import dates, numerals
 from sojourn.data.labels import integers, label, tidied, tidy
+from sojourn.data.ordering import by_blocks
 from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
@@ -66,7 +67,9 @@ def numbers(table: Table, name: str) -> np.ndarray:
     """Floats, with NaN for missing cells. A cell that is not a finite number is an error."""
     column = table.column(name)
     if (whole := integers(column)) is not None:
-        return whole.astype(float)
+        values = np.empty(len(whole))
+        by_blocks(lambda rows: np.copyto(values[rows], whole[rows]), len(whole))
+        return values
     if column.dtype == object and types.infer_dtype(column) in _NUMERIC_OBJECTS:
         column = column.where(column.notna(), np.nan).astype(float)
     if column.dtype.kind in "iufb":

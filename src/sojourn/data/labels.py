@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from sojourn.data.ordering import by_blocks
+
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _EARLY = 2000  # rows; if they hold a whole run of numbers, it may be all that there are
@@ -72,8 +74,14 @@ def coded(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     if (cells := integers(column)) is not None:
         early = np.unique(cells[:_EARLY]).tolist()
         low, high = early[0], early[-1]
-        if len(early) > high - low and cells.min() == low and cells.max() == high:
-            return (cells - low if low else cells).astype(np.int32), tuple(map(str, early))
+        codes = np.empty(len(cells), dtype=np.int32)
+
+        def is_filled(rows: slice) -> bool:
+            np.subtract(cells[rows], low, out=codes[rows], casting="unsafe")
+            return bool(low <= cells[rows].min() and cells[rows].max() <= high)
+
+        if len(early) > high - low and all(by_blocks(is_filled, len(cells))):
+            return codes, tuple(map(str, early))
     codes, values = distinct(column)
     texts = [label(value) for value in values.tolist()]
     names = dict.fromkeys(filter(None, texts))

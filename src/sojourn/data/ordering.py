@@ -1,10 +1,17 @@
 """Sorting rows by subject and time, in time that grows as the rows do."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
+from sojourn.threads import parallel_map
+
+Result = TypeVar("Result")
+
+ROUNDING = 4e-16  # of a time
+_SCAN = 1 << 16  # rows that are checked together
 _BLOCK = 1 << 15  # rows that are sorted together, within the cache
 
 
@@ -29,18 +36,19 @@ def continuing(subject: np.ndarray) -> np.ndarray:
     return continues
 
 
-def neighbours(
-    values: np.ndarray, continues: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Each row's value, the next row's and `continues`, in blocks that stay in the cache."""
-    for start in range(0, len(values) - 1, _BLOCK):
-        block = values[start : start + _BLOCK + 1]
-        yield block[:-1], block[1:], continues[start : start + len(block) - 1]
+def by_blocks(function: Callable[[slice], Result], n_rows: int) -> list[Result]:
+    """`function` of each run of rows, which stays in the cache through several passes."""
+    starts = range(0, n_rows, _SCAN)
+    return parallel_map(function, [slice(start, min(start + _SCAN, n_rows)) for start in starts])
+
+
+def following(rows: slice) -> slice:
+    return slice(rows.start + 1, rows.stop + 1)
 
 
 def not_later(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Up to rounding."""
-    return np.asarray(after - before <= 4e-16 * np.abs(after))
+    return np.asarray(after - before <= ROUNDING * np.abs(after))
 
 
 def _is_ordered(subject: np.ndarray, times: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
 from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, integers, matching, recoded
-from sojourn.data.ordering import continuing, neighbours, not_later, visit_order
+from sojourn.data.ordering import ROUNDING, by_blocks, continuing, following, not_later, visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
@@ -293,13 +293,16 @@ def _continues_if_tidy(ids: pd.Series, times: np.ndarray) -> np.ndarray | None:
     if (cells := integers(ids)) is None or np.isnan(times[-1]):
         return None
     continues = np.zeros(len(cells), dtype=bool)
-    for (one, next_one, same), (before, after, _) in zip(
-        neighbours(cells, continues), neighbours(times, continues), strict=True
-    ):
-        np.equal(one, next_one, out=same)
-        if ((next_one < one) | np.isnan(before) | same & not_later(before, after)).any():
-            return None
-    return continues
+
+    def is_tidy(rows: slice) -> bool:
+        later, before = following(rows), times[rows]
+        same = np.equal(cells[rows], cells[later], out=continues[rows])
+        # As in `not_later`, but of the block's largest time, which is NaN if any is.
+        rounding = ROUNDING * np.maximum(-before.min(), before.max())
+        stalls = same & (times[later] - before <= rounding)
+        return not (np.isnan(rounding) or stalls.any() or (cells[later] < cells[rows]).any())
+
+    return continues if all(by_blocks(is_tidy, len(cells) - 1)) else None
 
 
 def as_panel(data: Any) -> Panel:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.columns import DAYS_IN
-from sojourn.data.ordering import neighbours
+from sojourn.data.ordering import by_blocks, following
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted
@@ -108,13 +108,15 @@ class Waves:
 
 def _lies_on_grid(panel: Panel, step: float) -> bool:
     """Whether every gap is exactly a whole number of steps, and at least half are one."""
-    single = 0
-    for before, after, continues in neighbours(panel.times, panel.continues):
-        steps = after - before if step == 1 else (after - before) / step
-        if ((steps != np.rint(steps)) & continues).any():
-            return False
-        single += int(np.count_nonzero((steps == 1) & continues))
-    return 2 * single >= len(panel) - panel.n_subjects
+
+    def singles(rows: slice) -> float:
+        steps, continues = panel.times[following(rows)] - panel.times[rows], panel.continues[rows]
+        if step != 1:
+            steps /= step
+        is_off = ((steps != np.rint(steps)) & continues).any()
+        return -np.inf if is_off else int(np.count_nonzero((steps == 1) & continues))
+
+    return 2 * sum(by_blocks(singles, len(panel) - 1)) >= len(panel) - panel.n_subjects
 
 
 def _elapsed(panel: Panel, step: float) -> np.ndarray:

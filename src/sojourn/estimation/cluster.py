@@ -9,7 +9,7 @@ from typing import Any
 from sojourn.data.partitioned import connected
 from sojourn.data.shards import Shards
 from sojourn.errors import SojournWarning
-from sojourn.estimation.threads import single_threaded_blas
+from sojourn.threads import single_threaded_blas
 
 _BATCHES_PER_THREAD = 4
 

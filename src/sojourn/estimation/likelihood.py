@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.deferred import deferrable
 from sojourn.estimation.layout import Layout
-from sojourn.estimation.threads import parallel_map
+from sojourn.threads import parallel_map
 
 _BATCHES = 32  # parts are summed in this many runs, whatever the number of threads
 

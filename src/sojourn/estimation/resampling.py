@@ -17,8 +17,8 @@ from sojourn.estimation.intervals import Probes, interval_from_replicates
 from sojourn.estimation.newton import newton
 from sojourn.estimation.remote import RemoteLikelihood
 from sojourn.estimation.solution import Solution
-from sojourn.estimation.threads import parallel_map, single_threaded_blas
 from sojourn.progress import progress
+from sojourn.threads import parallel_map, single_threaded_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

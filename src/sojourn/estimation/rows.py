@@ -124,17 +124,18 @@ def runs(n_rows: int, most: int = 4096) -> list[slice]:
 def pool(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
     """One row of each kind, and each row's kind; None unless that at least halves the rows."""
     n = len(columns[0])
+    is_key = len(columns) == 1 and columns[0].dtype.kind in "iu"  # which needs no hash or check
     sample = slice(None, None, max(1, n // max(500, 20 * int(np.sqrt(n)))))
     hashes = _hashes([column[sample] for column in columns])
     # With kinds of two rows or more, a sample of m rows expects m^2 / 2n repeats or more.
     if len(hashes) - len(pd.unique(hashes)) < len(hashes) ** 2 / (4 * n):
         return None
-    kinds, distinct = pd.factorize(_hashes(columns))
+    kinds, distinct = pd.factorize(columns[0] if is_key else _hashes(columns))
     if 2 * len(distinct) > n:
         return None
     examples = np.empty(len(distinct), dtype=np.intp)
     examples[kinds] = np.arange(n)
-    exact = all((column[examples][kinds] == column).all() for column in columns)
+    exact = is_key or all((column[examples][kinds] == column).all() for column in columns)
     return (examples, kinds) if exact else None
 
 

@@ -19,13 +19,13 @@ from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.region import Region
 from sojourn.estimation.skew import Skew, loadings, measure, skew_of, stretched
-from sojourn.estimation.threads import single_threaded_blas
 from sojourn.models.boundaries import region_of
 from sojourn.models.equations import Equation
 from sojourn.models.model import Source
 from sojourn.models.sample import Sample
 from sojourn.saving import UNSAVED, write_document
 from sojourn.summary import Summary
+from sojourn.threads import single_threaded_blas
 from sojourn.wording import choices, listed
 
 

@@ -19,11 +19,11 @@ from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution
-from sojourn.estimation.threads import single_threaded_blas
 from sojourn.estimation.weights import Frequency, Sampling, Weighting
 from sojourn.models.equations import Equation, rare_levels
 from sojourn.models.sample import Sample
 from sojourn.models.weighting import read_weighting
+from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from sojourn.estimation.basis import Basis, Spread
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
 from sojourn.estimation.rows import RowKernel, RowPart, Wiring, pool, runs
-from sojourn.estimation.threads import parallel_map
 from sojourn.kernels.logit import LogitRows
 from sojourn.models.equations import Equation
+from sojourn.threads import parallel_map
 
 _PART_ROWS = 16_384
 _FEW_ORIGINS = 8  # which are quicker to pick out than to sort

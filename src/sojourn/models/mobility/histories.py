@@ -17,9 +17,18 @@ from sojourn.kernels.histories import find_movers, number_intervals
 from sojourn.models.mobility.motion import Motion, Spans
 from sojourn.models.multistate.visits import Selection, usable_intervals
 from sojourn.models.sample import Sample, responses
+from sojourn.threads import parallel_map
 from sojourn.wording import counted, listed
 
 _LONGEST_GAP = 10_000  # steps; the cost of an interval grows with its length
+_BLOCK, _MOST_BLOCKS = 2**17, 16
+
+
+class Block(NamedTuple):
+    """Whole records, for one thread: their kept visits, and their subjects with an interval."""
+
+    visits: slice
+    subjects: slice
 
 
 class Kinds(NamedTuple):
@@ -45,6 +54,7 @@ class Histories:
     codes: np.ndarray  # of every visit in the panel
     starts: np.ndarray
     moved: np.ndarray
+    blocks: list[Block]
     notes: tuple[str, ...]
 
     @classmethod
@@ -58,13 +68,20 @@ class Histories:
     ) -> "Histories":
         """The usable intervals. `entry_columns` are needed only at each subject's first visit."""
         usable = usable_intervals(panel, motion.states, motion.allowed, columns)
-        kept, n_subjects = usable.kept, usable.n_subjects
+        kept = usable.kept
         if entry_columns:
-            n_subjects -= _leave_out_unknown(kept, entry_columns)
-        starts, moved = np.empty(n_subjects + 1, np.int64), np.empty(n_subjects + 1, bool)
-        find_movers(kept.continues, kept.of(usable.codes), starts, moved)
+            _leave_out_unknown(kept, entry_columns)
+        blocks, codes = _blocks(kept.continues), kept.of(usable.codes)
+
+        def movers(block: Block) -> tuple[np.ndarray, np.ndarray]:
+            visits, size = block.visits, block.subjects.stop - block.subjects.start + 1
+            starts, moved = np.empty(size, np.int64), np.empty(size, bool)
+            find_movers(kept.continues[visits], codes[visits], starts, moved)
+            return starts[:-1] + visits.start, moved[:-1]
+
+        starts, moved = map(np.concatenate, zip(*parallel_map(movers, blocks), strict=True))
         notes = (*usable.notes, *(waves.notes if waves else ()))
-        return cls(kept, motion, waves, usable.codes, starts[:-1], moved[:-1], notes)
+        return cls(kept, motion, waves, usable.codes, starts, moved, blocks, notes)
 
     @property
     def panel(self) -> Panel:
@@ -116,7 +133,14 @@ class Histories:
             clock, step = self.panel.times, self.waves.step
             if not kept.is_whole:  # gaps are rounded one at a time
                 clock, step = kept.of(self.waves.number).astype(float), 1.0
-            most = number_intervals(kept.continues, kept.of(self.codes), size, clock, step, kinds)
+            codes = kept.of(self.codes)
+
+            def number(own: slice) -> int:
+                return number_intervals(
+                    kept.continues[own], codes[own], size, clock[own], step, kinds[own]
+                )
+
+            most = max(parallel_map(number, [block.visits for block in self.blocks]))
             if most <= _LONGEST_GAP and most * size**2 <= len(kinds):
                 gaps, first, last = np.indices((most + 1, size, size)).reshape(3, -1)
                 return Kinds(Spans(1.0 * gaps, first, last, gaps < 0), 0 * gaps, kinds)
@@ -139,12 +163,24 @@ class Histories:
         )
 
 
-def _leave_out_unknown(kept: Selection, columns: Sequence[str]) -> int:
-    """Leave out the subjects who lack a value at their first visit, and count them."""
+def _blocks(continues: np.ndarray) -> list[Block]:
+    blocks, begin, subjects = [], 0, 0
+    size = max(_BLOCK, len(continues) // _MOST_BLOCKS)
+    while begin < len(continues):
+        end = min(begin + size, len(continues) - 1)
+        end += 1 + int(continues[end:].argmin())
+        count = int(np.count_nonzero(continues[begin : end - 1] > continues[begin + 1 : end]))
+        blocks.append(Block(slice(begin, end), slice(subjects, subjects + count)))
+        begin, subjects = end, subjects + count
+    return blocks
+
+
+def _leave_out_unknown(kept: Selection, columns: Sequence[str]) -> None:
+    """Leave out the subjects who lack a value at their first visit."""
     opens = ~np.roll(kept.continues, 1)
     entry = kept.panel.table.take(kept.visits[opens & kept.continues])
     if not (lacking := missing(entry, columns)).any():
-        return 0
+        return
     names = listed(name for name in columns if missing(entry, [name]).any())
     kept.dropped.append(
         f"Left out {counted(lacking.sum(), 'subject')} with no value of {names} at their first "
@@ -154,7 +190,6 @@ def _leave_out_unknown(kept: Selection, columns: Sequence[str]) -> int:
         raise DataError(kept.dropped[-1])
     # One with a single visit shares another's fate, and has no interval either way.
     kept.visits = kept.visits[~lacking[np.cumsum(opens & kept.continues) - 1]]
-    return int(lacking.sum())
 
 
 def spans_between(

@@ -17,10 +17,11 @@ from sojourn.kernels.histories import tally_intervals
 from sojourn.kernels.logit import LogitRows
 from sojourn.models.equations import Designs
 from sojourn.models.mobility.classes import Joint, Mixing, Records, tally
-from sojourn.models.mobility.histories import Histories, Kinds
+from sojourn.models.mobility.histories import Block, Histories, Kinds
 from sojourn.models.mobility.motion import Motion, Spans, Stepwise
 from sojourn.models.mobility.terms import ClassTerms
 from sojourn.models.records import spread
+from sojourn.threads import parallel_map
 
 _NUMBERS = 2**21  # in the largest array of a part
 
@@ -102,16 +103,14 @@ def mixture_likelihood(
     layout = Layout([*designs.predictors, *(terms.predictors if terms else ())])
     # Sums of random tags tell apart subjects' sets of intervals, but for a chance of 2^-64 or so.
     tags = np.random.default_rng(0).bit_generator.random_raw(n_kinds)
-    alone, sums = np.zeros(n_kinds, np.uint64), np.empty(len(known) + 1, np.uint64)
     tags[0] = 0
-    tally_intervals(kinds.begun, np.append(known, False), tags, alone, sums)
-    alone[0] = 0
+    alone, sums = _counts_and_sums(histories, kinds, known, tags)
 
     pooled = _Parts(layout, motion, kinds.spans, designs, kinds.rows)
     parts, order = pooled.row_parts(np.flatnonzero(alone))
     copies, typical = alone[order].astype(float), alone.astype(float)
     if terms is not None:
-        examples, own = pool([sums[:-1], *terms.columns]) or (np.arange(len(known)),) * 2
+        examples, own = pool([sums, *terms.columns]) or (np.arange(len(known)),) * 2
         counts = _tallied(histories, kinds, examples, known)
         parts += pooled.mixture_parts(terms, counts, examples, known)
         copies = np.append(copies, np.bincount(own))
@@ -139,6 +138,24 @@ def mixture_likelihood(
         can_sample=not known.any(),  # a known mover's record is spread over parts of two kinds
         copies=copies,
     )
+
+
+def _counts_and_sums(
+    histories: Histories, kinds: Kinds, known: np.ndarray, tags: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Known movers' intervals by kind; and each subject's first state, plus tags if not known."""
+    sums = histories.first.astype(np.uint64)
+
+    def count(block: Block) -> np.ndarray:
+        visits, own = block
+        counts, totals = np.zeros(len(tags), np.uint64), np.empty(len(sums[own]) + 1, np.uint64)
+        tally_intervals(kinds.begun[visits], np.append(known[own], False), tags, counts, totals)
+        sums[own] += totals[:-1]
+        return counts
+
+    counts = np.sum(parallel_map(count, histories.blocks), axis=0)
+    counts[0] = 0
+    return counts, sums
 
 
 def _tallied(histories: Histories, kinds: Kinds, subjects: np.ndarray, known: np.ndarray) -> Any:

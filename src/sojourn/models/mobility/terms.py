@@ -19,7 +19,7 @@ EFFECTS, VARIANCE = "stayers", "variance"
 
 @dataclass(frozen=True, eq=False)
 class ClassTerms:
-    """`design(subjects)` is (n, S, coefficients). Subjects who agree in `columns` share it."""
+    """`design(subjects)` is (n, S, coefficients). It depends on the first state and `columns`."""
 
     mixing: Mixing
     predictors: tuple[Predictor, ...]
@@ -71,9 +71,7 @@ def stayer_terms(histories: Histories, formula: str, generalised: bool) -> Class
     shares = np.clip(0.8 * constant / np.maximum(constant + moving, 1), 0.05, 0.8)[holders]
     start = np.append(np.log(shares / (1 - shares)), np.zeros(len(covariates)))
     mixing = stayer_mixing(motion, generalised)
-    return ClassTerms(
-        mixing, tuple(predictors), tuple(equations), [first, *covariates], design, start
-    )
+    return ClassTerms(mixing, tuple(predictors), tuple(equations), [*covariates], design, start)
 
 
 def _with_intercepts(basis: Basis, count: int) -> Basis:

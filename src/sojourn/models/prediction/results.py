@@ -15,11 +15,11 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_slopes
 from sojourn.estimation.resampling import Replicates
 from sojourn.estimation.skew import Skew
-from sojourn.estimation.threads import parallel_map, single_threaded_blas
 from sojourn.models.prediction.blocks import Evaluated
 from sojourn.models.prediction.people import People
 from sojourn.models.prediction.quantities import Measure
 from sojourn.progress import progress
+from sojourn.threads import parallel_map, single_threaded_blas
 
 _CELLS = 2**22  # numbers held for one block
 _ROWS = 1024  # of one process, which keeps its arrays in cache
