@@ -120,3 +120,11 @@ def test_cav_does_not_rule_out_a_rate_of_zero():
     limits = [fit.confint(method=m, params="2->4:Intercept") for m in (None, "profile")]
     np.testing.assert_allclose(*np.exp(limits), rtol=0.01)
     assert limits[0]["lower"].item() == -np.inf
+
+
+def test_a_rate_with_many_terms_is_adjusted_at_their_means():
+    sites = watched().assign(site=lambda f: f["id"] % 20)
+    model = sj.MultiState("a->b", "~ factor(site)", exact_times=True)
+    fit = model.fit(sj.Panel(sites), fixed={"a->b:site*": 0})
+    limits = fit.rates(site=3).loc[0, ["lower", "upper"]].astype(float)
+    np.testing.assert_allclose(limits, cube_root_limits(10, 40), rtol=1e-3)

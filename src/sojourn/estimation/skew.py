@@ -16,7 +16,7 @@ from sojourn.estimation.solution import Solution
 from sojourn.saving import saved
 
 _LEAST = 0.1  # a smaller skew costs about a point of coverage at most, and is ignored
-_WIDEST = 24  # directions examined for one predictor, the least certain first
+_WIDEST = 12  # terms; of a wider predictor only the level is examined, as passes are then slow
 _STEP = 1e-4  # of a difference quotient, in the predictor
 
 
@@ -42,11 +42,14 @@ def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
     moves = (coordinates.directions / layout.scale[:, None]).T @ spread
     found = []
     for predictor, span in zip(layout.predictors, layout.spans, strict=True):
+        own, reach = spread[span], layout.reach[span, None]
+        if len(own) > _WIDEST:
+            own, reach = predictor.basis.mean[None] @ own, np.ones((1, 1))
         # A skew is at most about the error of the predictor in the row that it moves most.
-        if np.linalg.norm(layout.reach[span, None] * spread[span]) < _LEAST:
+        if np.linalg.norm(reach * own) < _LEAST:
             continue
-        _, errors, axes = np.linalg.svd(spread[span], full_matrices=False)
-        axes = axes[errors > 1e-8][:_WIDEST]
+        _, errors, axes = np.linalg.svd(own, full_matrices=False)
+        axes = axes[errors > 1e-8]
         if np.linalg.norm(cubic := _cubic(solution, moves @ axes.T)) > _LEAST:
             rise = np.zeros(layout.size)
             rise[span] = predictor.basis.mean
