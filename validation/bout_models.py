@@ -82,6 +82,14 @@ def unlike_individuals(n_records, rng):
     }
 
 
+def slow_covariate(spread, rng):
+    """`warmth` has no effect. It changes within each record, but more between them."""
+    frame = records(rng, 20, 60, spread=spread).to_frame()
+    frame["warmth"] = rng.normal(size=20)[frame["id"]] + rng.normal(0, 0.5, len(frame))
+    fit = sj.SemiMarkov("weibull", {"a->b": "~ warmth"}).fit(sj.Bouts(frame))
+    return {("Weibull: warmth", "size"): fit.table().loc["a->b:warmth", "pvalue"] <= 0.05}
+
+
 def covers(table, truth):
     return ((table["lower"] <= truth) & (truth <= table["upper"])).mean()
 
@@ -150,6 +158,13 @@ STUDIES = [
     ),
     Study("4 + 4 unlike individuals", partial(unlike_individuals, 8), 1000),
     Study("15 + 15 unlike individuals", partial(unlike_individuals, 30), 600),
+    Study(
+        "A covariate that varies mostly between 20 alike records",
+        partial(slow_covariate, 0.0),
+        1000,
+    ),
+    Study("The same, in records that differ a little", partial(slow_covariate, 0.15), 1000),
+    Study("The same, in records that differ much", partial(slow_covariate, 0.5), 1000),
     Study("Curves, 20 records of about 16 bouts", curves, 600),
     Study("Occupancy, 60 short records", occupancy, 600),
     Study("Occupancy, 10 records in coarse frames", coarse_occupancy, 600),

@@ -129,12 +129,23 @@ def two_phases(rng):
     return interval_outcomes("log rates", fit, logs(rates))
 
 
+def timed_onset(rng):
+    """Every illness has a row of its own, between the visits."""
+    onset, direct, stay = (rng.exponential(1 / rate, 300) for rate in RATES.values())
+    frame = visits(rng, onset, direct, onset + stay)
+    ill = np.flatnonzero((onset < direct) & (onset < frame.groupby("id")["time"].max()))
+    frame = pd.concat([frame, pd.DataFrame({"id": ill, "time": onset[ill], "state": 2})])
+    fit = sj.MultiState(list(RATES), exact_entry=[2, 3]).fit(sj.Panel(frame))
+    return interval_outcomes("log rates", fit, logs(RATES))
+
+
 STUDIES = [
     misclassification(150),
     misclassification(600),
     Study("Misclassification with late entry, 600 subjects", late_entry, 600),
     Study("Hidden normal outcomes, 200 subjects", measurements, 600),
     Study("Censored states and a cut, 300 subjects", censoring_and_cuts, 600),
+    Study("Onset and death both timed, 300 subjects", timed_onset, 600),
     Study("Gompertz rates on the age scale, 300 subjects", gompertz, 400),
     Study("Two phases, 1,000 subjects", two_phases, 400),
 ]

@@ -95,13 +95,14 @@ def weighted(rng):
     return interval_outcomes("log rates and ratio", fit, truth | {"1->2:x": EFFECT})
 
 
-def clustered(n_clinics, rng):
+def clustered(n_clinics, rng, uneven=False):
     """Clinics differ, and are assigned whole to a treatment with no effect."""
-    clinic = np.repeat(np.arange(n_clinics), 30)
+    clinic = np.repeat(np.arange(n_clinics), rng.integers(5, 80, n_clinics) if uneven else 30)
+    treated = clinic % (4 if uneven else 2) == 1
     frailty = np.exp(rng.normal(0, 0.3, n_clinics))[clinic]
     process = sj.ContinuousProcess({name: rate * frailty for name, rate in ILLNESS.items()})
     frame = process.simulate(len(clinic), range(6), start=1, exact_entry=3, seed=rng)
-    panel = sj.Panel(frame.assign(clinic=clinic[frame["id"] - 1], x=clinic[frame["id"] - 1] % 2))
+    panel = sj.Panel(frame.assign(clinic=clinic[frame["id"] - 1], x=1 * treated[frame["id"] - 1]))
     small, large = (
         sj.MultiState(list(ILLNESS), {"1->2": formula}, exact_entry=3).fit(panel, cluster="clinic")
         for formula in ("~ 1", "~ x")
@@ -120,5 +121,6 @@ STUDIES = [
     Study("MultiState, a rare transition with a covariate", rare_in_groups, 1000),
     Study("MultiState, informative sampling weights", weighted, 1000),
     Study("MultiState, 12 clusters", partial(clustered, 12), 1000),
+    Study("MultiState, 5 + 15 clusters of 5 to 80", partial(clustered, 20, uneven=True), 1000),
     Study("MultiState, 40 clusters", partial(clustered, 40), 1000),
 ]

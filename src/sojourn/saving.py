@@ -26,13 +26,14 @@ _CLASSES: dict[str, type] = {}
 Class = TypeVar("Class", bound=type)
 
 
-def _with_no_skews(document: dict[str, Any]) -> dict[str, Any]:
+def _with_unadjusted_limits(document: dict[str, Any]) -> dict[str, Any]:
     document["fit"]["fields"]["skews"] = []
+    document["fit"]["fields"]["estimate"]["fields"]["plain_root"] = None
     return document
 
 
 # MIGRATIONS[v] rewrites a document of version v as one of version v + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _with_no_skews}
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _with_unadjusted_limits}
 
 
 def saved(cls: Class) -> Class:

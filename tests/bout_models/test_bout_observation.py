@@ -114,3 +114,10 @@ def test_errors_are_clustered_where_records_plainly_differ(spread, clusters):
     frame = sj.simulate_bouts({"a->b": pace, "b->a": 1.0}, n_bouts=60, seed=4).to_frame()
     frame["x"] = np.random.default_rng(5).normal(size=len(frame))
     assert sj.SemiMarkov(formula="~ x").fit(sj.Bouts(frame)).estimate.n_clusters == clusters
+
+
+def test_errors_are_clustered_where_a_covariate_goes_by_record():
+    rng = np.random.default_rng(6)
+    frame = sj.simulate_bouts({"a->b": 1.0, "b->a": 1.0}, 20, n_bouts=60, seed=6).to_frame()
+    frame["x"] = rng.normal(size=21)[frame["id"].astype(int)] + rng.normal(size=len(frame))
+    assert sj.SemiMarkov(formula="~ x").fit(sj.Bouts(frame)).estimate.n_clusters == 20

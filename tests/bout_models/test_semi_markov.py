@@ -210,12 +210,12 @@ def test_families_that_are_not_nested_are_refused():
 
 def test_predictions_agree_with_the_markov_model_and_survive_saving(tmp_path):
     fit = sj.SemiMarkov(formula="~ group", kind="proportional", destinations="~ group").fit(
-        simulated()
+        simulated(), cluster=False
     )
     fit.save(tmp_path / "fit.json")
     asked = {"times": [0.5, 3, np.inf], "start": "a", "newdata": {"group": [0, 1]}}
     ours = sj.load(tmp_path / "fit.json").predict("occupancy", **asked)
-    other = sj.SemiMarkov(formula="~ group").fit(simulated())
+    other = sj.SemiMarkov(formula="~ group").fit(simulated(), cluster=False)
     pd.testing.assert_frame_equal(ours, other.predict("occupancy", **asked), atol=1e-4)
     rates = {name: np.exp(other.params[f"{name}:Intercept"]) for name in other.transitions}
     exact = sj.ContinuousProcess(rates).occupancy(asked["times"], "a")

@@ -62,13 +62,25 @@ def test_sampling_weights_give_the_sandwich_at_any_scale(people):
     assert any("sj.Frequency" in note for note in scaled.notes)
 
 
-def test_clustered_errors_and_their_wider_intervals(people):
+def test_clustered_errors(people):
     fit = SURVIVAL.fit(panel_of(people), cluster="ward")
     np.testing.assert_allclose(
         fit.cov, sandwich(people, fit.params, 1.0, people["ward"]), rtol=1e-4
     )
-    critical = (fit.confint()["upper"] - fit.params) / fit.se
-    np.testing.assert_allclose(critical, 2.068658 * np.sqrt(25 / 23), rtol=1e-6)  # t on 23 df
+
+
+@pytest.mark.parametrize("sizes", [(4, 4), (2, 6)])
+def test_limits_allow_for_few_clusters_and_for_their_leverage(sizes):
+    """Every ward is at risk for the same time, so each has an equal share of its arm's rate."""
+    deaths, arm = np.array([3, 7, 4, 6, 2, 9, 5, 1]), np.repeat([0, 1], sizes)
+    ward = np.arange(80) // 10
+    people = {"x": arm[ward], "time": 1.0, "died": np.arange(80) % 10 < deaths[ward], "ward": ward}
+    fit = SURVIVAL.fit(panel_of(pd.DataFrame(people)), cluster="ward").with_limits("wald")
+    plain = np.array([d.var() * len(d) / d.sum() ** 2 for d in np.split(deaths, sizes[:1])])
+    raised = np.maximum((1 - 2 / 8) / (1 - 1 / np.array(sizes)), 1) ** 2
+    assert fit.se.iloc[1] == pytest.approx(np.sqrt(plain.sum()))
+    half = 2.446912 * np.sqrt(8 / 6 * plain @ raised)  # t on 6 df
+    assert fit.confint()["upper"].iloc[1] - fit.params.iloc[1] == pytest.approx(half, rel=1e-5)
 
 
 @pytest.mark.parametrize(

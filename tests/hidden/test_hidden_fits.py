@@ -378,8 +378,8 @@ def test_a_simulated_record_keeps_the_phase_that_it_has_reached():
     frame["state"] = frame["state"].astype(str).str[0]
     alive = frame.query("time == 5 and state == '1'")["id"]
     late = frame["id"].isin(alive[::2])
-    frame = frame[~late | (frame["time"] >= 5)]
+    frame = frame.assign(late=late)[~late | (frame["time"] >= 5)]
     hidden = sj.Misclassified([], origin=0, initial=["1"])
     fit = sj.MultiState("1->2", phases={1: 2}, hidden=hidden).fit(sj.Panel(frame))
-    replica = fit.simulate(sj.Panel(frame[late]), seed=1).table.frame
+    replica = fit.simulate(sj.Panel(frame.query("late")), seed=1).table.frame
     assert (replica.query("time == 6")["state"] == "2").mean() == pytest.approx(0.05, abs=0.03)

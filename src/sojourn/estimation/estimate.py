@@ -56,6 +56,12 @@ class Estimate:
     n_clusters: int | None = None  # None unless errors are robust
     df: int | None = None  # clusters less the coefficients that they must determine
     model_root: np.ndarray | None = None  # with robust errors, the root of the inverse information
+    plain_root: np.ndarray | None = None  # the plain sandwich's, if `root` is wider
+
+    @property
+    def plain(self) -> "Estimate":
+        """With the errors that are reported, which other software gives too."""
+        return self if self.plain_root is None else replace(self, root=self.plain_root)
 
     @property
     def errors(self) -> np.ndarray:
@@ -125,10 +131,10 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     weighting, optimum = solution.weighting, solution.optimum
     root = model_root = coordinates.basis @ solution.spectrum.root
-    excess, n_clusters, df = 0.0, None, None
+    wider, excess, n_clusters, df = None, 0.0, None, None
     notes = cautions(solution) if optimum.converged else ()
     if weighting.robust:
-        root, excess, n_clusters, df, more = sandwich(solution)
+        root, wider, excess, n_clusters, df, more = sandwich(solution)
         notes += more
 
     coefficients = coordinates.coefficients(optimum.u)
@@ -150,7 +156,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         links=layout.links,
         coefficients=coefficients,
         status=tuple(status.tolist()),
-        root=root,
+        root=root if wider is None else wider,
         limits=limits,
         limit_points=rows([coordinates.coefficients(x.u) for x in solution.limits.values()]),
         asymptotes=rows([coordinates.basis @ a.outward for a in solution.asymptotes.values()]),
@@ -166,6 +172,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         n_clusters=n_clusters,
         df=df,
         model_root=model_root * np.sqrt(weighting.scale) if weighting.robust else None,
+        plain_root=None if wider is None else root,
     )
 
 

@@ -1,4 +1,4 @@
-"""Robust errors, and a floor under them where events are too few to show their own spread."""
+"""Robust errors, and their corrections where events or clusters are too few to show a spread."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,14 @@ from sojourn.wording import listed
 
 _FEW_EVENTS = 10.0
 _COLLAPSED = 0.25  # of the model's variance
+_MOST_LEVERED = 200  # clusters and parameters; a parameter can cost a pass over the data
+_MOST_LEVERAGE = 0.75  # Fay and Graubard's bound
+_STEP = 1e-6  # of a difference quotient, in the predictors
 
 
 class Sandwich(NamedTuple):
     root: np.ndarray  # (keys, r): the covariance of the coefficients is root @ root.T
+    wider: np.ndarray | None  # the same, allowing for clusters that dominate an estimate
     excess: float  # Takeuchi's penalty, less the number of parameters
     n_clusters: int
     df: int
@@ -21,11 +25,31 @@ class Sandwich(NamedTuple):
 
 def sandwich(solution: Solution) -> Sandwich:
     likelihood, coordinates = solution.objective.likelihood, solution.objective.coordinates
-    layout, bread = likelihood.layout, solution.spectrum.root
+    bread, notes = solution.spectrum.root, []
+    axes = coordinates.directions @ bread  # on which the information is the identity
     scores, n_clusters = solution.weighting.cluster_scores(likelihood, solution.working)
-    spread = np.asarray(np.linalg.qr(scores @ (coordinates.directions @ bread), mode="r"))
-    model_root = coordinates.basis @ bread
-    root, floored, notes = model_root @ spread.T, [], []
+    scores = scores @ axes
+    root, floored = _root(solution, scores)
+    if floored:
+        notes.append(
+            f"With so few events, the robust errors of {listed(floored)} would be too small. "
+            "They are kept at least as large as the model's own."
+        )
+    widest = max(span.stop - span.start for span in likelihood.layout.spans)
+    if n_clusters <= 2 * widest:
+        notes.append(f"Only {n_clusters} clusters: robust errors are themselves very uncertain.")
+    wider = None
+    if max(n_clusters, axes.shape[1]) <= _MOST_LEVERED and axes.size:
+        wider = _root(solution, _levered(solution, widest / n_clusters))[0]
+    excess, df = float((scores**2).sum()) - bread.shape[1], max(n_clusters - widest, 1)
+    return Sandwich(root, wider, excess, n_clusters, df, tuple(notes))
+
+
+def _root(solution: Solution, scores: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A root of the covariance, and the predictors for which the model's is a floor."""
+    layout = solution.objective.likelihood.layout
+    model_root = solution.objective.coordinates.basis @ solution.spectrum.root
+    root, floored = model_root @ np.asarray(np.linalg.qr(scores, mode="r")).T, []
     # Scores sum to 0 at the estimate, so those of a few events show almost no spread.
     for predictor, keys, events in zip(
         layout.predictors, layout.key_spans, solution.events, strict=True
@@ -35,16 +59,40 @@ def sandwich(solution: Solution) -> Sandwich:
             if least < _COLLAPSED:
                 root = wider
                 floored.append(predictor.name)
-    if floored:
-        notes.append(
-            f"With so few events, the robust errors of {listed(floored)} would be too small. "
-            "They are kept at least as large as the model's own."
-        )
-    widest = max(span.stop - span.start for span in layout.spans)
-    if n_clusters <= 2 * widest:
-        notes.append(f"Only {n_clusters} clusters: robust errors are themselves very uncertain.")
-    excess = float((spread**2).sum()) - bread.shape[1]
-    return Sandwich(root, excess, n_clusters, max(n_clusters - widest, 1), tuple(notes))
+    return root, floored
+
+
+def _levered(solution: Solution, even: float) -> np.ndarray:
+    """The clusters' scores, raised where one has more than an `even` share of the information.
+
+    A cluster with the share h pulls the fit towards itself, and keeps only 1 - h of its score.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    weighting, likelihood = solution.weighting, solution.objective.likelihood
+    directions, bread = solution.objective.coordinates.directions, solution.spectrum.root
+    groups, weights = weighting.groups(likelihood), weighting.weights
+    copies = np.ones(groups.max() + 1)
+    if weights is not None and weighting.are_copied:
+        copies[groups], weights = weights[: len(groups)], 1.0 * (weights > 0)
+
+    def scores_at(move: np.ndarray) -> np.ndarray:
+        working = solution.working + directions @ move
+        return np.asarray(likelihood.grouped_scores(working, groups, weights)[1] @ directions)
+
+    # Blocks of parameters that the information does not link can be moved in the same pass.
+    block = connected_components(solution.optimum.point.information != 0)[1]
+    linked = block[:, None] == block
+    place, scores = np.tril(linked, -1).sum(axis=1), scores_at(np.zeros(len(block)))
+    used = np.flatnonzero(scores.any(axis=1))
+    falls = [(scores - scores_at(_STEP * (place == k)))[used] for k in range(place.max() + 1)]
+    shares = bread.T @ (np.stack(falls, axis=1)[:, place] * linked / _STEP) @ bread
+    leverage, own = np.linalg.eigh(np.nan_to_num(shares + shares.transpose(0, 2, 1)) / 2)
+    factors = np.maximum((1 - even) / (1 - np.minimum(leverage, _MOST_LEVERAGE)), 1.0)
+    raised = np.einsum(
+        "cij,cj->ci", own, factors * np.einsum("cij,ci->cj", own, scores[used] @ bread)
+    )
+    return np.asarray(raised * np.sqrt(copies[used, None]))
 
 
 def _no_narrower(root: np.ndarray, model_root: np.ndarray, keys: slice) -> tuple[np.ndarray, float]:

@@ -45,19 +45,23 @@ class Weighting:
     def weights(self) -> np.ndarray | None:
         return None if self.given is None else self.given * self.scale
 
+    @property
+    def are_copied(self) -> bool:
+        """Whether each copy of a subject is a cluster of its own."""
+        return self.given is not None and self.by_subject and not self.sampling
+
+    def groups(self, likelihood: Likelihood) -> np.ndarray:
+        return np.arange(likelihood.n_units) if self.clusters is None else self.clusters
+
     def cluster_scores(self, likelihood: Likelihood, working: np.ndarray) -> tuple[np.ndarray, int]:
         """Rows whose cross-product is the sandwich's filling, and the number of clusters."""
-        groups = np.arange(likelihood.n_units) if self.clusters is None else self.clusters
-        weights = self.weights
+        groups, weights = self.groups(likelihood), self.weights
         present = likelihood.is_present(len(groups))
         if weights is not None:
             present &= weights[: len(groups)] > 0
         count = len(np.unique(groups[present]))
-        if weights is not None and self.by_subject and not self.sampling:
-            count, weights = (
-                int(weights[: len(groups)][present].sum()),
-                np.sqrt(weights),
-            )  # each copy is a cluster
+        if weights is not None and self.are_copied:
+            count, weights = int(weights[: len(groups)][present].sum()), np.sqrt(weights)
         if count < 2:
             raise DataError("Robust errors need two or more clusters, and the data have one.")
         return likelihood.score_root(

@@ -119,7 +119,7 @@ class Fit:
     @property
     def se(self) -> pd.Series:
         """Standard errors; NaN for a parameter that is fixed, on a boundary or not identified."""
-        return pd.Series(self.estimate.errors * self._slopes, self._index, name="se")
+        return pd.Series(self.estimate.plain.errors * self._slopes, self._index, name="se")
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -128,7 +128,7 @@ class Fit:
         factor = np.select(
             [status == FREE, np.isin(status, (FIXED, DROPPED))], [self._slopes, 0], np.nan
         )
-        root = self.estimate.root * factor[:, None]
+        root = self.estimate.plain.root * factor[:, None]
         return pd.DataFrame(root @ root.T, self._index, self._index)
 
     @property

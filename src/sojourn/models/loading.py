@@ -28,7 +28,13 @@ def _is_whole(fit: Fit) -> bool:
     """Whether all that runs over the parameters has their number, and names them."""
     estimate, size = fit.estimate, len(fit.estimate.keys)
     vectors = (estimate.coefficients, estimate.limits, estimate.links, estimate.status)
-    matrices = (estimate.root.T, estimate.limit_points, estimate.asymptotes, estimate.ridges)
+    matrices = (
+        estimate.root.T,
+        estimate.plain.root.T,
+        estimate.limit_points,
+        estimate.asymptotes,
+        estimate.ridges,
+    )
     explored = () if fit.region is None else vars(fit.region).values()
     return (
         len(set(estimate.keys)) == size

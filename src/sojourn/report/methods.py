@@ -61,6 +61,7 @@ def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
         weighting = f", with the sampling weights “{weights}”" * bool(weights)
     fixed, edge = with_status(FIXED), with_status(LOW, HIGH)
     lost = with_status(UNIDENTIFIED, DROPPED)
+    levered = " that allowed for each cluster's leverage" * (estimate.plain_root is not None)
     return joined(
         f"The model had {counted(fit.n_params, 'free parameter')} and was fitted to {fit.n_obs:,} "
         f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by {criterion}{weighting}.",
@@ -72,8 +73,8 @@ def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
         "Standard errors came from the observed information."
         if estimate.n_clusters is None
         else f"Standard errors were sandwich estimates over {estimate.n_clusters:,} independent "
-        f"clusters, with a small-sample correction and t quantiles on {estimate.df:,} degrees of "
-        "freedom.",
+        f"clusters. Limits had a small-sample correction{levered}, and used t quantiles on "
+        f"{estimate.df:,} degrees of freedom.",
         _limits(fit, has_derived),
         estimate.notes and "Cautions and exceptions are listed under Estimates.",
         edge

@@ -11,6 +11,7 @@ from sojourn.models.weighting import read_weights
 from sojourn.wording import quoted
 
 _LEVEL = 0.002  # of the test that records differ, over all transitions
+_EXCESS = 3.0
 
 
 class Clustering(NamedTuple):
@@ -38,7 +39,7 @@ def default_clustering(
     between = []
     for name, values in covariates.items():
         changes = np.fmax.reduceat(values, opens) > np.fmin.reduceat(values, opens)
-        if 2 * changes[several].sum() < several.sum():
+        if 2 * changes[several].sum() < several.sum() or _goes_by_record(values, opens, copies):
             between.append(name)
     if between:
         why = f"The effects of {quoted(between)} compare records"
@@ -54,6 +55,16 @@ def default_clustering(
         "apply to these records only."
     )
     return Clustering(None, (note,), (note,) * bool(between))
+
+
+def _goes_by_record(values: np.ndarray, opens: np.ndarray, copies: np.ndarray) -> bool:
+    """Whether the records' means of a covariate vary several times as much as chance allows."""
+    weights = copies * ~np.isnan(values)
+    centred = np.nan_to_num(values - np.nan_to_num(values) @ weights / weights.sum())
+    sums, sizes = (np.add.reduceat(x, opens) for x in (centred * weights, weights))
+    share = (sums**2 / np.maximum(sizes, 1)).sum() / (centred**2 @ weights)
+    by_chance = copies[opens] @ (sizes > 0) / weights.sum()
+    return bool(share > min(_EXCESS * by_chance, (1 + by_chance) / 2))
 
 
 def _records_differ(bouts: Bouts, copies: np.ndarray) -> bool:

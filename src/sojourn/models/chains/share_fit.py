@@ -59,7 +59,7 @@ class ShareFit(ChainFit):
 
     @cached_property
     def _root(self) -> np.ndarray:
-        return self.shares.carried(self.estimate.root, self.estimate.coefficients)
+        return self.shares.carried(self.estimate.plain.root, self.estimate.coefficients)
 
     @property
     def _keys(self) -> pd.Index:
@@ -74,9 +74,12 @@ class ShareFit(ChainFit):
     @property
     def se(self) -> pd.Series:
         """Standard errors; NaN for a probability that is fixed, 0 or 1."""
+        return pd.Series(self._errors(self._root), self._keys, name="se")
+
+    def _errors(self, root: np.ndarray) -> np.ndarray:
         errors = np.zeros(len(self.shares.keys))
-        errors[self.shares.active] = np.linalg.norm(self._root, axis=1)
-        return pd.Series(np.where(self._status == FREE, errors, np.nan), self._keys, name="se")
+        errors[self.shares.active] = np.linalg.norm(root, axis=1)
+        return np.where(self._status == FREE, errors, np.nan)
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -99,7 +102,8 @@ class ShareFit(ChainFit):
         keys, z, method = self.shares.keys, self.estimate.critical(level), self._method(method)
         names = [params] if isinstance(params, str) else params
         chosen = slice(None) if names is None else [i for n in names for i in find_keys(n, keys)]
-        p, se = self.params.to_numpy(), self.se.to_numpy()
+        p = self.params.to_numpy()
+        se = self._errors(self.shares.carried(self.estimate.root, self.estimate.coefficients))
         at_edge = np.isin(self._status, (LOW, HIGH))
         with np.errstate(divide="ignore", invalid="ignore"):
             size = np.where(at_edge, self.trials[self.shares.group], p * (1 - p) / se**2)
