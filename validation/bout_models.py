@@ -22,7 +22,7 @@ EXTRAS = {
 }
 
 
-def records(rng, n_records, n_bouts, family="weibull", effect=0.0, spread=0.0, step=0.0):
+def records(rng, n_records, n_bouts, family="weibull", effect=0.0, spread=0.0, step=0.0, one_in=2):
     """Bouts of a alternate with b, or about one time in seven with c. Records stop at random.
 
     `x` changes from bout to bout and has `effect` on a->b. `group` is constant and has none.
@@ -41,7 +41,9 @@ def records(rng, n_records, n_bouts, family="weibull", effect=0.0, spread=0.0, s
         start, stop = (step * np.ceil(times / step) for times in (start, stop))
     ids = np.repeat(np.arange(n_records), stop.shape[1])
     columns = {"state": states, "start": start, "stop": stop, "x": np.repeat(x, 2)}
-    frame = pd.DataFrame({"id": ids, "group": ids % 2} | {k: v.ravel() for k, v in columns.items()})
+    frame = pd.DataFrame(
+        {"id": ids, "group": 1 * (ids % one_in == 1)} | {k: v.ravel() for k, v in columns.items()}
+    )
     return sj.Bouts(frame[frame["stop"] > frame["start"]])
 
 
@@ -66,8 +68,8 @@ def regression(family, n_records, step, rng):
     return outcomes
 
 
-def unlike_individuals(n_records, rng):
-    bouts = leaving_a(records(rng, n_records, 100, spread=0.3))
+def unlike_individuals(n_records, rng, one_in=2):
+    bouts = leaving_a(records(rng, n_records, 100, spread=0.3, one_in=one_in))
     fit, cox = (
         sj.SemiMarkov("weibull", {"a->b": "~ group"}).fit(bouts),
         sj.Cox({"a->b": "~ group"}).fit(bouts),
@@ -158,6 +160,7 @@ STUDIES = [
     ),
     Study("4 + 4 unlike individuals", partial(unlike_individuals, 8), 1000),
     Study("15 + 15 unlike individuals", partial(unlike_individuals, 30), 600),
+    Study("5 + 20 unlike individuals", partial(unlike_individuals, 25, one_in=5), 1000),
     Study(
         "A covariate that varies mostly between 20 alike records",
         partial(slow_covariate, 0.0),
