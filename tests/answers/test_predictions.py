@@ -259,3 +259,17 @@ def test_age_in_years_with_time_in_months(aged_fit, cohort):
     assert_allclose(
         monthly[LIMITS], 12 * aged_fit.life_expectancy([70], **asked)[LIMITS], rtol=1e-3
     )
+
+
+def test_a_scenario_goes_on_from_each_history_while_age_advances(cohort):
+    frame = cohort.table.frame.eval("age = age + time")
+    model = sj.MultiState(
+        sj.illness_death(recovery=True), "~ age + treated", exact_entry="dead", advancing="age"
+    )
+    fit, asked = model.fit(panel := sj.Panel(frame)), {"times": 3, "average": True}
+    last = frame.groupby("id").tail(1)
+    ours = fit.contrast("occupancy", {"treated": 1}, {"treated": 0}, history=panel, **asked)
+    treated, others = (
+        fit.predict(newdata=last.assign(treated=arm), start="state", **asked) for arm in (1, 0)
+    )
+    assert_allclose(ours["estimate"], treated["estimate"] - others["estimate"], atol=1e-6)
