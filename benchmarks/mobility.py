@@ -93,14 +93,16 @@ def memory():
 
 def gapped():
     """EM needs few passes where constant records are nearly all stayers', and many otherwise."""
-    small = [(100_000, n_waves, pace) for pace in (1.0, 0.25) for n_waves in (10, 5)]
-    for n, n_waves, pace in ((1_000_000, 10, 1.0), *small):
-        frame = waves(n, n_waves, missing=0.3, pace=pace)
+    large = [(1_000_000, 10, 1.0, shuffled) for shuffled in (False, True)]
+    small = [(100_000, n_waves, pace, False) for pace in (1.0, 0.25) for n_waves in (10, 5)]
+    for n, n_waves, pace, shuffled in (*large, *small):
+        frame = waves(n, n_waves, missing=0.3, shuffled=shuffled, pace=pace)
         ours, fit = timed(lambda frame=frame: fitted(frame))
         theirs, loglik = timed(lambda frame=frame: em(frame), repeats=3)
         same_optimum(fit.loglik, loglik, 1e-3)
         moving = pace * (1 - MOVERS.diagonal().mean())
         work = f"MoverStayer, {n:,} x {n_waves} waves, 30% missing, {moving:.0%} moves a wave"
+        work += ", shuffled" * shuffled
         yield Result(work, "NumPy EM, no standard errors", ours, theirs, 20)
 
 

@@ -20,12 +20,15 @@ def visit_order(subject: np.ndarray, times: np.ndarray) -> np.ndarray | None:
     if _is_ordered(subject, times):
         return None
     order = _stable_order(subject)
-    subject, times = subject[order], times[order]
+    subject, times = gathered(subject, order), gathered(times, order)
     cuts = np.unique(np.searchsorted(subject, subject[::_BLOCK])).tolist()
-    for block in itertools.starmap(slice, itertools.pairwise([*cuts, len(order)])):
+
+    def sort(block: slice) -> None:
         if not _is_ordered(subject[block], times[block]):
             by_time = np.argsort(times[block])
             order[block] = order[block][by_time[_stable_order(subject[block][by_time])]]
+
+    parallel_map(sort, list(itertools.starmap(slice, itertools.pairwise([*cuts, len(order)]))))
     return order
 
 
@@ -38,8 +41,15 @@ def continuing(subject: np.ndarray) -> np.ndarray:
 
 def by_blocks(function: Callable[[slice], Result], n_rows: int) -> list[Result]:
     """`function` of each run of rows, which stays in the cache through several passes."""
-    starts = range(0, n_rows, _SCAN)
-    return parallel_map(function, [slice(start, min(start + _SCAN, n_rows)) for start in starts])
+    blocks = [slice(start, min(start + _SCAN, n_rows)) for start in range(0, n_rows, _SCAN)]
+    return parallel_map(function, blocks, brief=len(blocks) < 16)
+
+
+def gathered(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """`values[order]`, which for a shuffled table waits mostly on memory."""
+    result = np.empty(len(order), values.dtype)
+    by_blocks(lambda rows: values.take(order[rows], out=result[rows], mode="clip"), len(order))
+    return result
 
 
 def following(rows: slice) -> slice:

@@ -16,7 +16,15 @@ from sojourn.data import wide as wide_layout
 from sojourn.data.files import read_table
 from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, integers, matching, recoded
-from sojourn.data.ordering import ROUNDING, by_blocks, continuing, following, not_later, visit_order
+from sojourn.data.ordering import (
+    ROUNDING,
+    by_blocks,
+    continuing,
+    following,
+    gathered,
+    not_later,
+    visit_order,
+)
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
@@ -82,7 +90,7 @@ class Panel:
         if not len(times):
             raise DataError(f"No row has both {self.id!r} and {self.time!r}.")
         if (order := visit_order(subject, times)) is not None:
-            subject, times = subject[order], times[order]
+            subject, times = gathered(subject, order), gathered(times, order)
             rows = order if rows is None else rows[order]
         table = replace(table, rows=rows)
         if (repeat := (subject[1:] == subject[:-1]) & not_later(times[:-1], times[1:])).any():

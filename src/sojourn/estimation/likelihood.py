@@ -64,6 +64,7 @@ class Likelihood:
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
     copies: np.ndarray | None = None  # each record's number of shares, if that is known already
+    is_brief: bool = False  # whether an evaluation is too quick to share among threads
 
     @cached_property
     def n_units(self) -> int:
@@ -104,7 +105,7 @@ class Likelihood:
         numbers = range(len(self.parts))
         batches = [numbers[begin : begin + step] for begin in numbers[::step]]
         with np.errstate(all="ignore"):
-            return summed(parallel_map(total, batches), size, order)
+            return summed(parallel_map(total, batches, brief=self.is_brief), size, order)
 
     def grouped_scores(
         self, working: np.ndarray, group: np.ndarray, unit_weights: np.ndarray | None = None

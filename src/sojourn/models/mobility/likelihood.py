@@ -137,6 +137,7 @@ def mixture_likelihood(
         concave=concave,
         can_sample=not known.any(),  # a known mover's record is spread over parts of two kinds
         copies=copies,
+        is_brief=isinstance(motion, Stepwise) and len(copies) * layout.size**2 < 2**20,
     )
 
 
