@@ -5,16 +5,6 @@ import pytest
 
 import sojourn as sj
 
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(text):
-        (tmp_path / "a.txt").write_text(text)
-        return tmp_path / "a.txt"
-
-    return save
-
-
 MATRICES = {
     "R's write.table": '"a" "b"\n"a" 30 10\n"b" 5 15\n',
     "the same with tabs": '"a"\t"b"\n"a"\t30\t10\n"b"\t5\t15\n',

@@ -19,12 +19,8 @@ KINDS = {
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read_text(text, **how):
-        (tmp_path / "a.csv").write_text(text)
-        return sj.read_table(tmp_path / "a.csv", **how)
-
-    return read_text
+def read(saved):
+    return lambda text, **how: sj.read_table(saved(text), **how)
 
 
 def test_empty_cells_left_off_the_end(read):

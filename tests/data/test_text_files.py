@@ -31,16 +31,6 @@ COMMAS = SEMICOLONS.replace(".", ",")
 HEADER, BODY = CLEAN.split("\n", 1)
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="visits.csv"):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 def assert_clean(panel):
     assert [str(name) for name in panel.subjects[panel.subject]] == ["1", "1", "2", "2"]
     assert panel.times.tolist() == [0, 1.5, 0, 2.25]

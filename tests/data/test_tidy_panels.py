@@ -13,7 +13,7 @@ LATE = [2**15 - 1, 2**15, 2**15 + 1, ROWS - 1]  # either side of a block's end, 
 
 @pytest.fixture(autouse=True)
 def _short_blocks(monkeypatch):
-    monkeypatch.setattr("sojourn.data.ordering._SCAN", 2**15)
+    monkeypatch.setattr("sojourn.data.blocks._SCAN", 2**15)
 
 
 def tidy():

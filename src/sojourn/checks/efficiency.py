@@ -207,7 +207,7 @@ def _scenarios(panel: Panel, column: str, values: Sequence[Any]) -> list[Table]:
 
 def _contrasts(fit: MarginalFit, panel: Panel, exposures: Any) -> list[tuple[str, list[Any]]]:
     """Each exposure and its values, after the data as they are."""
-    terms, within = terms_of(fit, [""]), np.diff(panel.subject) == 0
+    terms, within = terms_of(fit, [""]), panel.continues[:-1]
     if exposures is None:
         codes = {
             name: pd.factorize(panel.table.column(name))[0]

@@ -8,8 +8,8 @@ import pandas as pd
 from pandas.api import types
 
 from sojourn.data import dates, numerals
+from sojourn.data.blocks import by_blocks
 from sojourn.data.labels import integers, label, tidied, tidy
-from sojourn.data.ordering import by_blocks
 from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices

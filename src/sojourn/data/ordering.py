@@ -1,17 +1,15 @@
 """Sorting rows by subject and time, in time that grows as the rows do."""
 
 import itertools
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
+from sojourn.data.blocks import by_blocks, following, gathered
+from sojourn.data.labels import integers
 from sojourn.threads import parallel_map
 
-Result = TypeVar("Result")
-
-ROUNDING = 4e-16  # of a time
-_SCAN = 1 << 16  # rows that are checked together
+_ROUNDING = 4e-16  # of a time
 _BLOCK = 1 << 15  # rows that are sorted together, within the cache
 
 
@@ -39,26 +37,26 @@ def continuing(subject: np.ndarray) -> np.ndarray:
     return continues
 
 
-def by_blocks(function: Callable[[slice], Result], n_rows: int) -> list[Result]:
-    """`function` of each run of rows, which stays in the cache through several passes."""
-    blocks = [slice(start, min(start + _SCAN, n_rows)) for start in range(0, n_rows, _SCAN)]
-    return parallel_map(function, blocks, brief=len(blocks) < 16)
+def continuing_if_tidy(ids: pd.Series, times: np.ndarray) -> np.ndarray | None:
+    """`continuing`, if the ids are numbers and no row needs to be moved or left out."""
+    if (cells := integers(ids)) is None or np.isnan(times[-1]):
+        return None
+    continues = np.zeros(len(cells), dtype=bool)
 
+    def is_tidy(rows: slice) -> bool:
+        later, before = following(rows), times[rows]
+        same = np.equal(cells[rows], cells[later], out=continues[rows])
+        # As in `not_later`, but of the block's largest time, which is NaN if any is.
+        rounding = _ROUNDING * np.maximum(-before.min(), before.max())
+        stalls = same & (times[later] - before <= rounding)
+        return not (np.isnan(rounding) or stalls.any() or (cells[later] < cells[rows]).any())
 
-def gathered(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """`values[order]`, which for a shuffled table waits mostly on memory."""
-    result = np.empty(len(order), values.dtype)
-    by_blocks(lambda rows: values.take(order[rows], out=result[rows], mode="clip"), len(order))
-    return result
-
-
-def following(rows: slice) -> slice:
-    return slice(rows.start + 1, rows.stop + 1)
+    return continues if all(by_blocks(is_tidy, len(cells) - 1)) else None
 
 
 def not_later(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Up to rounding."""
-    return np.asarray(after - before <= ROUNDING * np.abs(after))
+    return np.asarray(after - before <= _ROUNDING * np.abs(after))
 
 
 def _is_ordered(subject: np.ndarray, times: np.ndarray) -> bool:

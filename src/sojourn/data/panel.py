@@ -13,18 +13,11 @@ import pandas as pd
 from sojourn import limits
 from sojourn.data import columns
 from sojourn.data import wide as wide_layout
+from sojourn.data.blocks import gathered
 from sojourn.data.files import read_table
 from sojourn.data.graph import check_state_names
-from sojourn.data.labels import case_variants, coded, folded, integers, matching, recoded
-from sojourn.data.ordering import (
-    ROUNDING,
-    by_blocks,
-    continuing,
-    following,
-    gathered,
-    not_later,
-    visit_order,
-)
+from sojourn.data.labels import case_variants, coded, folded, matching, recoded
+from sojourn.data.ordering import continuing, continuing_if_tidy, not_later, visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError, SojournWarning
 from sojourn.summary import Summary
@@ -63,7 +56,7 @@ class Panel:
         table = replace(table, id=self.id)
         times, self.time_unit, self.origin = columns.times(table, self.time, time_unit)
         self.dropped: list[str] = []
-        if (continues := _continues_if_tidy(table.column(self.id), times)) is None:
+        if (continues := continuing_if_tidy(table.column(self.id), times)) is None:
             table, times = self._tidied(table, times)
             continues = continuing(self.subject)
         self.table = table.with_columns({self.time: times})
@@ -93,7 +86,7 @@ class Panel:
             subject, times = gathered(subject, order), gathered(times, order)
             rows = order if rows is None else rows[order]
         table = replace(table, rows=rows)
-        if (repeat := (subject[1:] == subject[:-1]) & not_later(times[:-1], times[1:])).any():
+        if (repeat := continuing(subject)[:-1] & not_later(times[:-1], times[1:])).any():
             table, keep = self._without_repeats(table, repeat)
             subject, times = subject[keep], times[keep]
         self.subject = subject
@@ -185,7 +178,7 @@ class Panel:
         # A sample first, so that a continuous column is refused at once.
         sample = table.take(np.arange(min(len(table), 5 * limits.STATES))).column(self.state)
         crowded = len(table) > len(sample) and sample.nunique() > 2 * limits.STATES
-        if crowded or table.rows is None:
+        if crowded or table.rows is None:  # `table.coded` would keep a second copy
             codes, labels = coded(sample if crowded else table.column(self.state))
         else:
             codes, labels = table.coded(self.state)
@@ -294,23 +287,6 @@ def _check_ids(table: Table, subject: np.ndarray, names: pd.Index, times: np.nda
     if joined not in (joined.upper(), joined.lower()) and (alike := case_variants(map(str, texts))):
         message = f"The ids {quoted(alike)} are taken as different subjects. If not, spell alike."
         warnings.warn(message, SojournWarning, stacklevel=3)
-
-
-def _continues_if_tidy(ids: pd.Series, times: np.ndarray) -> np.ndarray | None:
-    """`Panel.continues`, if the ids are numbers and no row needs to be moved or left out."""
-    if (cells := integers(ids)) is None or np.isnan(times[-1]):
-        return None
-    continues = np.zeros(len(cells), dtype=bool)
-
-    def is_tidy(rows: slice) -> bool:
-        later, before = following(rows), times[rows]
-        same = np.equal(cells[rows], cells[later], out=continues[rows])
-        # As in `not_later`, but of the block's largest time, which is NaN if any is.
-        rounding = ROUNDING * np.maximum(-before.min(), before.max())
-        stalls = same & (times[later] - before <= rounding)
-        return not (np.isnan(rounding) or stalls.any() or (cells[later] < cells[rows]).any())
-
-    return continues if all(by_blocks(is_tidy, len(cells) - 1)) else None
 
 
 def as_panel(data: Any) -> Panel:

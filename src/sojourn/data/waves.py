@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.data.blocks import by_blocks, following
 from sojourn.data.columns import DAYS_IN
-from sojourn.data.ordering import by_blocks, following
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import counted

@@ -131,10 +131,10 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     weighting, optimum = solution.weighting, solution.optimum
     root = model_root = coordinates.basis @ solution.spectrum.root
-    wider, excess, n_clusters, df = None, 0.0, None, None
+    plain_root, excess, n_clusters, df = None, 0.0, None, None
     notes = cautions(solution) if optimum.converged else ()
     if weighting.robust:
-        root, wider, excess, n_clusters, df, more = sandwich(solution)
+        root, plain_root, excess, n_clusters, df, more = sandwich(solution)
         notes += more
 
     coefficients = coordinates.coefficients(optimum.u)
@@ -156,7 +156,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         links=layout.links,
         coefficients=coefficients,
         status=tuple(status.tolist()),
-        root=root if wider is None else wider,
+        root=root,
         limits=limits,
         limit_points=rows([coordinates.coefficients(x.u) for x in solution.limits.values()]),
         asymptotes=rows([coordinates.basis @ a.outward for a in solution.asymptotes.values()]),
@@ -172,7 +172,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         n_clusters=n_clusters,
         df=df,
         model_root=model_root * np.sqrt(weighting.scale) if weighting.robust else None,
-        plain_root=None if wider is None else root,
+        plain_root=plain_root,
     )
 
 

@@ -16,7 +16,7 @@ _STEP = 1e-6  # of a difference quotient, in the predictors
 
 class Sandwich(NamedTuple):
     root: np.ndarray  # (keys, r): the covariance of the coefficients is root @ root.T
-    wider: np.ndarray | None  # the same, allowing for clusters that dominate an estimate
+    plain_root: np.ndarray | None  # the same without leverage, if `root` allows for that
     excess: float  # Takeuchi's penalty, less the number of parameters
     n_clusters: int
     df: int
@@ -38,11 +38,11 @@ def sandwich(solution: Solution) -> Sandwich:
     widest = max(span.stop - span.start for span in likelihood.layout.spans)
     if n_clusters <= 2 * widest:
         notes.append(f"Only {n_clusters} clusters: robust errors are themselves very uncertain.")
-    wider = None
+    plain = None
     if max(n_clusters, axes.shape[1]) <= _MOST_LEVERED and axes.size:
-        wider = _root(solution, _levered(solution, widest / n_clusters))[0]
+        plain, root = root, _root(solution, _levered(solution, widest / n_clusters))[0]
     excess, df = float((scores**2).sum()) - bread.shape[1], max(n_clusters - widest, 1)
-    return Sandwich(root, wider, excess, n_clusters, df, tuple(notes))
+    return Sandwich(root, plain, excess, n_clusters, df, tuple(notes))
 
 
 def _root(solution: Solution, scores: np.ndarray) -> tuple[np.ndarray, list[str]]:

@@ -88,7 +88,7 @@ def prepare_partitioned(prepare: Prepare, panel: PartitionedPanel) -> Prepared[A
 
 def _outline(own: Prepared[Any]) -> tuple[Prepared[Any], int, int]:
     """A prepared model without its rows, with its numbers of records and of units."""
-    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None)
+    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None, copies=None)
     outline = replace(
         own, likelihood=likelihood, table=Table(pd.DataFrame()), units=_NOTHING, closed_form=None
     )

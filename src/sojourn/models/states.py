@@ -73,7 +73,7 @@ class StateFit(Fit, ABC):
         panel = None if self.source is None else self.source.data
         if not isinstance(panel, Panel):
             return self.steady
-        table, within = panel.table, np.diff(panel.subject) == 0
+        table, within = panel.table, panel.continues[:-1]
         return tuple(
             name
             for name in self.process_columns

@@ -11,7 +11,7 @@ from sojourn.models.weighting import read_weights
 from sojourn.wording import quoted
 
 _LEVEL = 0.002  # of the test that records differ, over all transitions
-_EXCESS = 3.0
+_EXCESS = 3.0  # times the variance that chance gives to records' means of a covariate
 
 
 class Clustering(NamedTuple):

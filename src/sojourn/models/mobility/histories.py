@@ -112,7 +112,7 @@ class Histories:
     @cached_property
     def begin(self) -> np.ndarray:
         """Where each interval begins in the panel."""
-        return self.kept.positions(np.flatnonzero(self.kept.continues))
+        return self.kept.intervals()[0]
 
     @cached_property
     def spans(self) -> Spans:

@@ -146,7 +146,7 @@ class MultiState(Model[MultiStateFit]):
         """With every state seen and rates that change only at visits, intervals stand alone."""
         formulas, states = space.formulas(self.formula), space.states
         intervals = usable_intervals(panel, states, space.allowed, formula_columns(formulas))
-        begin, end = intervals.begin, intervals.end
+        begin, end = intervals.kept.intervals()
         first, last = intervals.codes[begin], intervals.codes[end]
         gaps = panel.times[end] - panel.times[begin]
         exact = space.mask(self.exact_entry)[last]
@@ -165,7 +165,7 @@ class MultiState(Model[MultiStateFit]):
                 "intervals",
                 responses(gaps, first, last, states, types),
                 (*intervals.notes, *notes, *reread),
-                intervals.dropped,
+                tuple(intervals.kept.dropped),
             ),
             table,
             observed.subject,

@@ -1,9 +1,7 @@
 """A panel checked against a transition graph, and the intervals that remain."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -25,30 +23,13 @@ _TYPES |= {"snapshot": SNAPSHOT, "transition": TRANSITION, "entry": ENTRY}
 GUESSED = "No transitions were given"
 
 
-@dataclass(frozen=True, eq=False)
-class Intervals:
-    """Pairs of consecutive usable visits. `begin` and `end` are positions in the panel."""
+class Intervals(NamedTuple):
+    """Pairs of consecutive usable visits: those that are `kept`."""
 
     kept: "Selection"
     codes: np.ndarray  # of every visit in the panel, in the model's states
     n_subjects: int
     notes: tuple[str, ...]
-
-    @cached_property
-    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.kept.intervals()
-
-    @property
-    def begin(self) -> np.ndarray:
-        return self._ends[0]
-
-    @property
-    def end(self) -> np.ndarray:
-        return self._ends[1]
-
-    @property
-    def dropped(self) -> tuple[str, ...]:
-        return tuple(self.kept.dropped)
 
 
 def pairs_seen(panel: Panel) -> tuple[str, ...]:
@@ -201,7 +182,8 @@ def refuse_inexact(
 ) -> None:
     """An exact transition needs a direct move, and an exact entry a path that ends on one."""
     timed = np.flatnonzero(types)
-    first, last = at.codes[at.begin[timed]], at.codes[at.end[timed]]
+    begin, end = (visits[timed] for visits in at.kept.intervals())
+    first, last = at.codes[begin], at.codes[end]
     direct, entered = allowed | np.eye(len(states), dtype=bool), reachable(allowed) @ allowed
     possible = np.where(types[timed] == ENTRY, entered[first, last], direct[first, last])
     if not possible.all():
@@ -209,7 +191,7 @@ def refuse_inexact(
         origin, destination = states[first[bad]], states[last[bad]]
         raise DataError(
             f"An exactly timed move from {origin!r} to {destination!r} at "
-            f"{panel.table.where([at.begin[timed[bad]], at.end[timed[bad]]])}, which the model "
+            f"{panel.table.where([begin[bad], end[bad]])}, which the model "
             "does not allow. Add the transition, or mark the row as a snapshot."
         )
 

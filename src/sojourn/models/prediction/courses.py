@@ -44,7 +44,7 @@ def growth(name: object, fit: StateFit, given: float | None = None) -> float:
         return rate
     panel = None if fit.source is None else fit.source.data
     if given is None and isinstance(panel, Panel) and panel.table.has(name):
-        within = np.diff(panel.subject) == 0
+        within = panel.continues[:-1]
         gains, gaps = np.diff(numbers(panel.table, name))[within], np.diff(panel.times)[within]
         if not (gains < 0).any() and (found := other_growth(1.0, gains, gaps)):
             raise ModelError(
