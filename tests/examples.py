@@ -143,7 +143,8 @@ def answers(fit):
     numbers = {"loglik": [fit.loglik], "params": fit.params, "se": fit.se, "limits": fit.confint()}
     if hasattr(fit, "process_from"):
         start = "a" if "a" in fit.states else fit.states[0]
-        table = fit.predict("occupancy", times=[1, 3], start=start, newdata={"x": 0.5, "time": 1})
+        person = {"x": 0.5, "time": 1, "g": "u", "age": 70}
+        table = fit.predict("occupancy", times=[1, 3], start=start, newdata=person, start_time=1)
         numbers["occupancy"] = table[["estimate", "lower", "upper"]]
     return {name: np.ravel(values).tolist() for name, values in numbers.items()}
 

@@ -145,5 +145,8 @@ def test_fits_saved_by_each_format_version_open(path):
         np.testing.assert_allclose(ours[name], expected, rtol=1e-5, atol=1e-10)
 
 
-def test_the_current_format_has_a_saved_fit_of_each_model():
-    assert {path.stem for path in SAVED.glob(f"version-{VERSION}/*.json")} == set(EXAMPLES)
+@every_model
+def test_a_new_fit_gives_the_recorded_answers(name):
+    recorded = json.loads((SAVED / f"version-{VERSION}/{name}.answers").read_text())
+    for what, ours in answers(plain(name)).items():
+        np.testing.assert_allclose(ours, recorded[what], rtol=2e-3, atol=1e-6)
