@@ -57,6 +57,8 @@ from .data.panel import read_panel as read_panel
 from .data.partitioned import PartitionedPanel as PartitionedPanel
 from .data.sequences import read_matrix as read_matrix
 from .data.sequences import sequence_panel as sequence_panel
+from .data.weights import Frequency as Frequency
+from .data.weights import Sampling as Sampling
 from .errors import DataError as DataError
 from .errors import ModelError as ModelError
 from .errors import SojournError as SojournError
@@ -64,8 +66,6 @@ from .errors import SojournWarning as SojournWarning
 from .estimation.cluster import on_cluster as on_cluster
 from .estimation.problems import Problem as Problem
 from .estimation.search import Control as Control
-from .estimation.weights import Frequency as Frequency
-from .estimation.weights import Sampling as Sampling
 from .models.bouts.cox import Cox as Cox
 from .models.bouts.curves import aalen_johansen as aalen_johansen
 from .models.bouts.curves import cumulative_incidence as cumulative_incidence

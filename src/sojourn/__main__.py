@@ -16,7 +16,8 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for labels that a terminal lacks
     try:
-        main(prog_name="sojourn")
+        # On Windows, click would take the ~ of a formula for the home folder.
+        main(prog_name="sojourn", windows_expand_args=False)
     finally:
         gc.freeze()  # or the interpreter's exit walks them all again
 

@@ -6,7 +6,6 @@ import importlib
 import json
 import math
 import os
-import secrets
 import types
 import typing
 import zlib
@@ -17,6 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sojourn.errors import SojournError
+from sojourn.notes import Note
+from sojourn.writing import write_atomically
 
 FORMAT = "sojourn-fit"
 VERSION = 2
@@ -85,7 +86,9 @@ def decode(node: Any) -> Any:
         case "map":
             return {decode(key): decode(value) for key, value in node["items"]}
     cls = _CLASSES[node["type"]]
-    fields = {name: decode(node["fields"][name]) for name in _saved_fields(cls)}
+    if cls.__name__ == "Sample":
+        node["fields"]["notes"] += node["fields"].get("dropped", [])
+    fields = {name: decode(node["fields"][name]) for name in _saved_fields(cls) if name != "code"}
     if not all(_conforms(value, _hints(cls)[name]) for name, value in fields.items()):
         raise ValueError("a field of the wrong type")
     value = cls(**fields)
@@ -106,6 +109,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return any(_conforms(value, part) for part in parts)
     if kind is typing.Literal:
         return value in parts
+    if kind is Note:
+        kind = str
     if kind is Any or not isinstance(kind, type):
         return True
     if kind is float:
@@ -122,23 +127,6 @@ def _conforms(value: Any, hint: Any) -> bool:
 
 def _saved_fields(cls: Any) -> list[str]:
     return [f.name for f in dataclasses.fields(cls) if f.init and f.metadata.get("saved", True)]
-
-
-def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
-    """Write a file whole or not at all."""
-    target = Path(path)
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        with partial.open("xb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise SojournError(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def write_document(path: str | os.PathLike[str], fit: Any) -> None:

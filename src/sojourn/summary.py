@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from sojourn.wording import for_reader, sentences
+from sojourn.notes import as_note
 
 _LINE_WIDTH = 100
 
@@ -59,7 +59,7 @@ class Summary(str):
     ) -> "Summary":
         facts = dict(facts or {})
         tables = {name: table for name, table in (tables or {}).items() if len(table)}
-        problems, notes = list(map(for_reader, problems)), list(map(for_reader, notes))
+
         pad = max(map(len, facts), default=0)
         blocks = ["\n".join([title, *(f"  {k:<{pad}}  {fact(v, k)}" for k, v in facts.items())])]
         blocks += [f"{name}\n{_table_text(table)}" for name, table in tables.items()]
@@ -120,16 +120,16 @@ def _table_text(table: pd.DataFrame) -> str:
 
 
 def _said_once(problems: Sequence[str]) -> list[str]:
-    """Problems that differ only in their first sentence share the rest, which is said once."""
+    """A remedy that several problems share is said once."""
     groups: dict[str, list[str]] = {}
-    for opening, *others in map(sentences, problems):
-        groups.setdefault(" ".join(others), []).append(opening)
+    for note in map(as_note, problems):
+        groups.setdefault(note.advice, []).append(note.finding)
     items = []
-    for rest, openings in groups.items():
-        if len(openings) > 1 and rest:
-            items += [*openings, f"For each of the {len(openings)} above: {rest}"]
+    for advice, findings in groups.items():
+        if len(findings) > 1 and advice:
+            items += [*findings, f"For each of the {len(findings)} above: {advice}"]
         else:
-            items += [f"{opening} {rest}".strip() for opening in openings]
+            items += [f"{finding} {advice}".strip() for finding in findings]
     return items
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -92,7 +93,9 @@ def parallel_map(
             failed = True
             raise
 
-    futures = [_pool(spare).submit(work) for _ in range(min(spare, len(items) - 1))]
+    futures = [
+        _pool(spare).submit(copy_context().run, work) for _ in range(min(spare, len(items) - 1))
+    ]
     try:
         work()
     finally:

@@ -1,20 +1,7 @@
 """Small pieces of English shared by messages."""
 
 import difflib
-import re
-from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
-
-# Remedies are written for Python. The command sets this to put them in its flags.
-REWORDING: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
-
-
-def for_reader(message: str) -> str:
-    return REWORDING.get()(message)
-
-
-def sentences(text: str) -> list[str]:
-    return re.split(r"(?<=\.) (?=[A-Z])", " ".join(text.split()))
+from collections.abc import Iterable, Sequence
 
 
 def counted(number: float, noun: str, plural: str | None = None) -> str:

@@ -18,8 +18,9 @@ from click.testing import CliRunner
 
 import sojourn as sj
 from sojourn.cli import main
-from sojourn.cli.messages import in_flags
+from sojourn.cli.messages import as_flag
 from sojourn.cli.options import flags_of
+from sojourn.notes import Note, in_python, option
 from sojourn.summary import Summary
 
 ROOT = click.Context(main)
@@ -160,9 +161,9 @@ def test_help(name):
 def test_a_flag_is_of_one_kind_everywhere():
     kinds = defaultdict(set)
     for command in COMMANDS.values():
-        for option in command.params:
-            if isinstance(option, click.Option):
-                kinds[option.opts[-1]].add((option.is_flag, *option.opts))
+        for parameter in command.params:
+            if isinstance(parameter, click.Option):
+                kinds[parameter.opts[-1]].add((parameter.is_flag, *parameter.opts))
     assert [flag for flag, own in kinds.items() if len(own) > 1] == []
 
 
@@ -212,29 +213,33 @@ def test_limits(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("python", "command"),
+    ("given", "python", "command"),
     [
-        ("with equal= or fixed=. The", "with --equal or --fixed. The"),
-        ("Give time_unit='hours', or order=1.", "Give --time-unit hours, or --order 1."),
-        ("firth=True. cluster=False turns", "--firth. --cluster none turns"),
-        ("advancing=['my age'].", "--advancing 'my age'."),
-        ("advancing={'age': 0.5}.", "--advancing age=0.5."),
-        ("use sj.Frequency('n').", "use --frequency n."),
-        ("pass control=sj.Control(...) with", "pass control=sj.Control(...) (in Python) with"),
-        ("give origin=.", "give origin= (in Python)."),
-        ("use sj.kaplan_meier.", "use sj.kaplan_meier (in Python)."),
-        ("use with_limits('wald').", "use --limits wald."),
-        ("confint(method='profile') is", "--limits profile is"),
-        ("a subject's 'a fixed= b' at age=60, equal=2.5, sex=F", None),
+        (option("equal"), "equal=", "--equal"),
+        (option("time_unit", "hours"), "time_unit='hours'", "--time-unit hours"),
+        (option("firth", True), "firth=True", "--firth"),
+        (option("cluster", False), "cluster=False", "--cluster none"),
+        (option("advancing", ["my age"]), "advancing=['my age']", "--advancing 'my age'"),
+        (option("advancing", {"age": 0.5}), "advancing={'age': 0.5}", "--advancing age=0.5"),
+        (option("frequency", "n", "sj.Frequency('n')"), "sj.Frequency('n')", "--frequency n"),
+        (option("restarts"), "restarts=", "restarts= (in Python)"),
+        (in_python("sj.kaplan_meier"), "sj.kaplan_meier", "sj.kaplan_meier (in Python)"),
     ],
 )
-def test_remedies_are_in_flags(python, command):
+def test_remedies_are_in_flags(given, python, command):
     flags = {k: v for own in COMMANDS.values() for k, v in flags_of(click.Context(own)).items()}
-    assert in_flags(python, flags) == (command or python)
+    assert (f"{given}", as_flag(flags, given)) == (python, command)
 
 
 def test_a_remedy_is_given_once():
-    summary = Summary("Fit", problems=["A fails. Drop it.", "Other.", "B fails. Drop it."])
+    summary = Summary(
+        "Fit",
+        problems=[
+            Note("A fails.", remedy=("Drop it.",)),
+            "Other.",
+            Note("B fails.", remedy=("Drop it.",)),
+        ],
+    )
     assert summary.endswith(
         "A fails.\n  - B fails.\n  - For each of the 2 above: Drop it.\n  - Other."
     )

@@ -72,10 +72,22 @@ def test_names_and_reference_levels():
     assert names == ("Intercept", "g[a]", "g[c]", "k[2]", "k[3]", "x:h[no]", "x:h[yes]")
 
 
-@pytest.mark.parametrize("text", ["k == 1 | z", "z | k == 1", "k > 1 & x < 2", "(z) & k == (1)"])
-def test_comparisons_joined_without_brackets(text):
-    with pytest.raises(sj.ModelError, match="bracket each comparison"):
-        design(f"~ I({text})")
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("k == 1 | z > 0", "(k == 1) | (z > 0)"),
+        ("k > 1 & x < 2 | k == 1", "((k > 1) & (x < 2)) | (k == 1)"),
+        ("!k == 1", "k != 1"),
+        ("k %in% c(1, 3)", "(k == 1) | (k == 3)"),
+        ("-x^2", "0 - x * x"),
+        ("k %% 2 + k %/% 2", "k % 2 + k // 2"),
+        ("ifelse(k > 1, x, 0)", "x * (k > 1)"),
+        ("log(k, 2)", "log2(k)"),
+        ("sin(2 * pi * x)", "sin(2 * 3.141592653589793 * x)"),
+    ],
+)
+def test_operators_mean_what_they_do_in_r(text, meant):
+    np.testing.assert_allclose(design(f"~ I({text})")[1], design(f"~ I({meant})")[1])
 
 
 @pytest.mark.parametrize("text", ["I((k == 1) | (z > 0)) == 0", "0 == I((k == 1) | (z > 0))"])

@@ -1,6 +1,5 @@
 """The chi-square test of state against a factor, for subjects who are seen more than once."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +13,9 @@ from sojourn.checks.tally import as_frequency
 from sojourn.data.binary import as_groups
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import as_counts
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.models.weighting import read_weights
+from sojourn.notes import option, warn
 from sojourn.wording import counted
 
 _FEWEST_SUBJECTS = 10
@@ -46,7 +46,7 @@ def association_test(
         counts = as_counts(data, "Expected a Panel, or a table of counts.").to_numpy()
         return contingency.independence(counts, "Test of association", method=method, seed=seed)
     if by is None:
-        raise ModelError("Name the column to test the state against, as by='sex'.")
+        raise ModelError(f"Name the column to test the state against, as {option('by', 'sex')}.")
     factor, levels = as_groups(data.table, by)
     if len(levels) * len(data.states) > limits.PARAMETERS:
         raise DataError(f"{by!r} has {len(levels):,} levels. Group its values into a few.")
@@ -57,8 +57,7 @@ def association_test(
         if lacking.any():
             rows = counted(lacking.sum(), "row")
             notes.append(f"Left out {rows} with no {name}: {data.table.where(lacking)}.")
-    for message in notes:
-        warnings.warn(message, SojournWarning, stacklevel=2)
+    warn(*notes)
 
     shape = len(levels), len(data.states)
     cells = factor[usable] * shape[1] + data.codes[usable]

@@ -1,6 +1,5 @@
 """All the tests of a chain that its data allow, in one call."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,8 +11,9 @@ from sojourn.checks.association import association_test
 from sojourn.checks.result import TestResult
 from sojourn.checks.summarised import Summarised
 from sojourn.data.panel import Panel
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.models.chains.moves import ShortRecords
+from sojourn.notes import quietly, warn
 from sojourn.summary import Summary
 
 
@@ -62,8 +62,7 @@ def check_chain(
     if matrix is not None:
         tests["matrix"] = partial(chains.matrix_test, data, matrix, **options)
     checks = ChainChecks()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SojournWarning)
+    with quietly() as held:
         for name, test in tests.items():
             try:
                 checks[name] = test()
@@ -71,6 +70,5 @@ def check_chain(
                 if not checks:
                     raise
                 checks.skipped += (f"There is no test of {name}. {reason}",)
-    for warning in {str(w.message): w for w in caught}.values():  # each test drops the same rows
-        warnings.warn(warning.message, stacklevel=2)
+    warn(*dict.fromkeys(held))  # each test drops the same rows
     return checks

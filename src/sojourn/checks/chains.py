@@ -23,8 +23,8 @@ from sojourn.data.graph import ARROW, state_index
 from sojourn.data.labels import is_number, label
 from sojourn.data.panel import Panel
 from sojourn.data.waves import calendar_slack
+from sojourn.data.weights import Frequency
 from sojourn.errors import ModelError
-from sojourn.estimation.weights import Frequency
 from sojourn.models.chains.moves import as_order, renumbered
 from sojourn.processes.discrete import DiscreteProcess, as_matrices
 from sojourn.wording import counted, listed

@@ -1,7 +1,6 @@
 """A table that compares several fits of the same responses."""
 
 import numbers
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from sojourn.checks.likelihood_ratio import require_same_responses
-from sojourn.errors import ModelError, SojournError, SojournWarning
+from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import Groups, map_refits, refit
 from sojourn.estimation.solution import Solution
 from sojourn.models.fit import Fit
+from sojourn.notes import option, warn
 
 _MOST_FOLDS = 1000
 
@@ -55,8 +55,8 @@ def compare(
         try:
             table = table.assign(**_cross_validated(each, folds, seed))
         except SojournError as error:
-            message = f"No cross-validation. {error} Use folds=None to skip it."
-            warnings.warn(message, SojournWarning, stacklevel=2)
+            message = f"No cross-validation. {error} Use {option('folds', None)} to skip it."
+            warn(message)
     table["problems"] = [", ".join(dict.fromkeys(p.kind for p in fit.problems)) for fit in each]
     return table.sort_values("aic", kind="stable", ignore_index=True)
 
@@ -80,7 +80,7 @@ def _cross_validated(fits: list[Fit], folds: int, seed: Any) -> dict[str, np.nda
     )
     if failed := int(np.isnan(values).sum()):
         message = f"{failed} of {values.size} refits failed, so some cv_loglik values are missing."
-        warnings.warn(message, SojournWarning, stacklevel=3)
+        warn(message)
     totals = values.sum(axis=1)
     with np.errstate(invalid="ignore"):
         shortfalls = values[np.nan_to_num(totals, nan=-np.inf).argmax()] - values

@@ -1,6 +1,5 @@
 """The marginal and the transition model on the same outcomes, and for the same estimands."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from sojourn.data.graph import ARROW
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
-from sojourn.errors import DataError, SojournWarning
+from sojourn.errors import DataError
 from sojourn.estimation.links import LINKS
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.models.chains.course import Predictors
@@ -26,6 +25,7 @@ from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.equations import Covariates, formula_columns
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.model import MarginalLogit
+from sojourn.notes import quietly, warn
 from sojourn.processes.marginal import by_row, odds_of
 from sojourn.summary import Summary
 from sojourn.wording import counted
@@ -89,8 +89,7 @@ def compare_marginal(
     """
     model = MarginalLogit(formula, dependence=dependence, event=event, step=step)
     common, step, dropped = _unbroken(as_panel(panel), model)
-    for message in dropped:
-        warnings.warn(message, SojournWarning, stacklevel=2)
+    warn(*dropped)
     options = {"weights": weights, "cluster": common.id if cluster is None else cluster}
     marginal = MarginalLogit(formula, dependence=dependence, event=common.states[1], step=step).fit(
         common, **options
@@ -98,8 +97,7 @@ def compare_marginal(
     moves = [ARROW.join(common.states), ARROW.join(common.states[::-1])]
     transition = TransitionLogit(formula, transitions=moves, step=step).fit(common, **options)
     entered = _with_entry(common, step)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SojournWarning)  # a term in time is constant at entry
+    with quietly():  # a term in time is constant at entry
         entries = [_ENTRY + ARROW + state for state in common.states]
         whole = TransitionLogit(formula, transitions=moves + entries, step=1).fit(
             entered, **options

@@ -1,6 +1,5 @@
 """The likelihood-ratio test between nested fits."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,9 +10,10 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.design import INTERCEPT
 from sojourn.data.graph import ARROW
 from sojourn.data.waves import thinned
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import FREE
 from sojourn.models.fit import Fit
+from sojourn.notes import option, quietly
 from sojourn.wording import listed
 
 _NAME = "Likelihood-ratio test"
@@ -35,8 +35,7 @@ def require_same_responses(first: Fit, second: Fit) -> None:
 def refit(fit: Fit, model: Any = None, **options: Any) -> Any:
     """The fit again on its own data, with another model or options, and without its warnings."""
     source = fit.fitted_from("Refitting")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SojournWarning)
+    with quietly():
         return (model or fit.model).fit(source.data, **source.options | options)
 
 
@@ -151,7 +150,7 @@ def _clustered_like(small: Fit, large: Fit) -> Fit:
         unstated = small.source.options["cluster"] is large.source.options["cluster"] is None
         if unstated and large.source.prepared.cluster:
             return refit(small, cluster=large.source.prepared.cluster)
-    raise ModelError("Fit both models with the same cluster=.")
+    raise ModelError(f"Fit both models with the same {option('cluster')}.")
 
 
 def _design_effect(small: Fit, large: Fit) -> float:
@@ -162,7 +161,7 @@ def _design_effect(small: Fit, large: Fit) -> float:
     """
     estimate, position = large.estimate, {key: i for i, key in enumerate(large.estimate.keys)}
     if estimate.model_root is None or small.estimate.model_root is None:
-        raise ModelError("Fit both models with the same cluster=.")
+        raise ModelError(f"Fit both models with the same {option('cluster')}.")
     null = np.zeros((len(position), small.estimate.model_root.shape[1]))
     for key, moves in zip(small.estimate.keys, small.estimate.model_root, strict=True):
         if key in position:

@@ -14,6 +14,7 @@ from sojourn.estimation.objective import Objective
 from sojourn.estimation.search import Control, search
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood, weights_and_rates
+from sojourn.notes import in_python
 
 
 def mixture_test(fit: ExponentialMixtureFit, *, replicates: int = 199, seed: Any = 0) -> TestResult:
@@ -23,7 +24,9 @@ def mixture_test(fit: ExponentialMixtureFit, *, replicates: int = 199, seed: Any
     data are. Drawing stops early once the p-value is plainly large.
     """
     if not isinstance(fit, ExponentialMixtureFit) or fit.model.components < 2:
-        raise ModelError("Give a fit of sj.ExponentialMixture with two or more components.")
+        raise ModelError(
+            f"Give a fit of {in_python('sj.ExponentialMixture')} with two or more components."
+        )
     source, size = fit.fitted_from("This test"), fit.model.components
     if any(source.options.values()):
         raise ModelError("This test is for a fit with no weights, clusters or constraints.")

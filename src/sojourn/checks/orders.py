@@ -1,16 +1,15 @@
 """Chains of several orders, compared on the same transitions."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn.checks.tally import Tally
-from sojourn.errors import SojournWarning
-from sojourn.estimation.weights import Frequency
+from sojourn.data.weights import Frequency
 from sojourn.models.chains.mixture import MixtureTransition
 from sojourn.models.chains.moves import as_order
+from sojourn.notes import quietly
 
 
 def compare_orders(
@@ -36,8 +35,7 @@ def compare_orders(
         size = (moves.made[histories[:, -1]] if order else seen).sum() - len(counts)
         rows.append(("chain", order, size, counts[seen] @ np.log(chances[seen])))
     for order in range(2, depth + 1) if mixtures else ():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SojournWarning)  # weights of 0 are to be expected
+        with quietly():  # weights of 0 are to be expected
             model = MixtureTransition(order, step=step, condition_on=depth)
             fit = model.fit(tally.moves.panel, weights=tally.weights)
         size = order - 1 + np.maximum((moves.made | (fit.matrix > 0)).sum(axis=1) - 1, 0).sum()

@@ -12,6 +12,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE
 from sojourn.estimation.partial_likelihood import PartialLikelihood
 from sojourn.models.bouts.cox import CoxFit
+from sojourn.notes import in_python
 
 _PURPOSE = "A test of proportional hazards"
 
@@ -73,7 +74,10 @@ def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
     If the fit's errors are clustered, the statistics are divided by their design effects.
     """
     if not isinstance(fit, CoxFit):
-        raise ModelError("Give a fit of sj.Cox. For a Weibull model, compare shapes with lr_test.")
+        raise ModelError(
+            f"Give a fit of {in_python('sj.Cox')}. For a Weibull model, compare shapes with "
+            "lr_test."
+        )
     check_choice("transform", transform, TRANSFORMS)
     trend = _trend(fit, transform)
     rows, everything = [], []

@@ -1,6 +1,5 @@
 """A chain's transitions, counted into the tables that its tests need."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,9 +9,10 @@ import numpy as np
 from sojourn.checks import contingency
 from sojourn.checks.chain_paths import by_paths
 from sojourn.checks.result import TestResult
-from sojourn.errors import DataError, ModelError, SojournWarning
-from sojourn.estimation.weights import Frequency
+from sojourn.data.weights import Frequency
+from sojourn.errors import DataError, ModelError
 from sojourn.models.chains.moves import Moves, as_moves, panel_and_weights, renumbered
+from sojourn.notes import option, warn
 
 _MOST_CELLS = 20_000_000
 _FEW_GROUPS, _SMALL_GROUPS = 10, 0.05
@@ -21,8 +21,9 @@ _FEW_GROUPS, _SMALL_GROUPS = 10, 0.05
 def as_frequency(weights: Any) -> Frequency | None:
     if not isinstance(weights, Frequency | None):
         raise ModelError(
-            "These tests count independent subjects, so weights should be sj.Frequency(column). "
-            "With sampling weights, compare two TransitionLogit fits by lr_test."
+            "These tests count independent subjects, so weights should be "
+            f"{option('frequency', 'COLUMN', 'sj.Frequency(column)')}. With sampling weights, "
+            "compare two TransitionLogit fits by lr_test."
         )
     return weights
 
@@ -100,8 +101,7 @@ class Tally:
         return bool(repeats and n_groups > _FEW_GROUPS and n_groups**1.5 > _SMALL_GROUPS * n)
 
     def warn(self) -> None:
-        for message in self.moves.dropped:
-            warnings.warn(message, SojournWarning, stacklevel=4)
+        warn(*self.moves.dropped)
 
     def reported(self, result: TestResult, *notes: str) -> TestResult:
         self.warn()

@@ -1,7 +1,10 @@
 """The `sojourn` command: parse, call the library, print."""
 
+import errno
 import importlib
+import io
 import pkgutil
+import sys
 from collections import Counter
 from typing import Any
 
@@ -12,7 +15,6 @@ from sojourn.cli import commands, messages
 from sojourn.cli.options import flags_of
 from sojourn.cli.paths import check_outputs
 from sojourn.errors import SojournError
-from sojourn.wording import for_reader
 
 
 class _Commands(click.Group):
@@ -31,7 +33,7 @@ class _Commands(click.Group):
         if command is not None and not ctx.resilient_parsing:
             trial = command.make_context(name, list(rest), ctx, resilient_parsing=True)
             ctx.meta["flags"].update(flags_of(trial))
-            messages.leave_alone(rest)
+
             # Otherwise the last would win in silence.
             for option, uses in Counter(command.make_parser(trial).parse_args(rest[:])[2]).items():
                 if uses > 1 and not (option.multiple or getattr(option, "is_flag", False)):
@@ -45,9 +47,14 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except SojournError as error:
-                raise click.ClickException(for_reader(str(error))) from None
+                raise click.ClickException(str(error)) from None
             except MemoryError:
                 raise click.ClickException("There is not enough memory for this.") from None
+            except OSError as error:  # files that we open ourselves are named by a SojournError
+                if error.errno == errno.EPIPE:
+                    raise
+                sys.stdout = io.StringIO()  # or the exit would try to write the rest again
+                raise click.ClickException(f"Cannot write the results: {error.strerror}.") from None
             except KeyboardInterrupt:
                 click.echo("Interrupted.", err=True)
                 ctx.exit(130)

@@ -2,14 +2,12 @@
 
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 import sojourn as sj
-from sojourn.cli import messages
 from sojourn.cli.options import FREQUENCY, OUTPUT, assignments, column, flag, gathered, several
 
 _OF_THE_FIT = (
@@ -54,9 +52,7 @@ def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
 
 def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
     """Fit with the flags, and save if asked."""
-    if isinstance(data, sj.Panel | sj.Bouts):
-        with suppress(sj.DataError):  # measured, or left for the model to spell
-            messages.leave_alone(data.states)
+
     fit = model.fit(data, **fit_options(fitting))
     if "save" in fitting:
         fit.save(fitting["save"])

@@ -8,13 +8,10 @@ from typing import Any
 
 import click
 
-from sojourn.wording import for_reader
-
-_MESSAGES = ("notes", "message", "text", "reason", "conclusion")
 _OF_A_FIT = ("loglik", "aic", "n_params", "n_subjects", "n_obs", "converged", "params", "se")
 
 
-def plain(value: Any, is_message: bool = False) -> Any:
+def plain(value: Any) -> Any:
     """Results as JSON values. Missing is null, and infinity the text "inf"."""
     import numpy as np
     import pandas as pd
@@ -34,13 +31,12 @@ def plain(value: Any, is_message: bool = False) -> Any:
             for row in value.itertuples(index=False)
         ]
     if isinstance(value, Mapping | pd.Series):
-        return {str(key): plain(item, key in _MESSAGES) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, list | tuple):
-        return [plain(item, is_message) for item in value]
-    if isinstance(value, str) and is_message:
-        return for_reader(value)
+        return [plain(item) for item in value]
+
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -46,7 +46,7 @@ def _check_writable(path: Path, is_folder: bool) -> None:
 def write_table(table: Any, path: Path) -> None:
     """A frame without its index as a CSV file."""
     from sojourn.report.tables import csv_text
-    from sojourn.saving import write_atomically
+    from sojourn.writing import write_atomically
 
     write_atomically(path, csv_text(table))
     click.echo(f"Wrote {counted(len(table), 'row')} to {path}.", err=True)
@@ -66,6 +66,6 @@ def plot_option(what: str) -> Any:
 def save_plot(axes: Any, path: Path) -> None:
     """Save the figure of one or several axes, in the format that the path's ending names."""
     from sojourn.report.figures import Figure
-    from sojourn.saving import write_atomically
+    from sojourn.writing import write_atomically
 
     write_atomically(path, Figure.of("", axes).content(path.suffix[1:].lower()))

@@ -11,6 +11,7 @@ from sojourn.data.bout_layouts import refuse
 from sojourn.data.files import preamble
 from sojourn.data.table import Table, origin_of, with_origin
 from sojourn.errors import DataError
+from sojourn.notes import Note, option
 from sojourn.wording import counted, quoted
 
 OBSERVATION, SUBJECT, BEHAVIOR = LABELS = "Observation id", "Subject", "Behavior"
@@ -53,8 +54,14 @@ def state_events(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
     notes += [f"Left out {counted(points.sum(), 'point event')}."] * bool(points.any())
     if frame["id"].nunique() > subjects.nunique() > 1:
         notes.append(
-            "Some subjects are in several observations. If a name always means one animal, give "
-            f"cluster={SUBJECT!r} to fits and comparisons."
+            Note(
+                "Some subjects are in several observations.",
+                remedy=(
+                    "If a name always means one animal, give ",
+                    option("cluster", SUBJECT),
+                    " to fits and comparisons.",
+                ),
+            )
         )
     return with_origin(events, notes=(*origin_of(frame).notes, *notes))
 

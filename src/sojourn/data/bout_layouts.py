@@ -16,6 +16,7 @@ from sojourn.data.resolution import noise_in
 from sojourn.data.spans import CENSORED, Spans
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
+from sojourn.notes import Note
 from sojourn.wording import counted, quoted
 
 
@@ -193,7 +194,7 @@ def linked(
         rows = rows.take(np.lexsort((rows.stop, rows.start, record)))
     rows, notes = _closed(table, rows, tolerance, noise)
     if (blank := rows.codes < 0).any():
-        notes.append(f"Time with no state is unobserved: {table.where(rows.row[blank])}.")
+        notes.append(Note("Time with no state is unobserved.", where=table.where(rows.row[blank])))
         rows = rows.take(~blank | (rows.stop > rows.start))
     seen = rows.codes >= 0
     follows = rows.touching & seen & np.roll(seen, 1)
@@ -205,8 +206,11 @@ def linked(
         )
     if (alone := instant & ~follows).any():
         notes.append(
-            f"Left out {counted(alone.sum(), 'row')} with no length and no bout before: "
-            f"{table.where(rows.row[alone])}."
+            Note(
+                "Left out {count} with no length and no bout before.",
+                count=alone.sum(),
+                where=table.where(rows.row[alone]),
+            )
         )
     rows = rows._replace(destination=np.where(leads, np.roll(rows.codes, -1), CENSORED))
     rows = rows.take(~instant) if instant.any() else rows

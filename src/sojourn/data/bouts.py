@@ -1,7 +1,6 @@
 """States watched continuously."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,7 +18,8 @@ from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, counting
 from sojourn.data.table import Table, as_frame, origin_of
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
+from sojourn.notes import Note, option, warn
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
@@ -175,12 +175,22 @@ class Bouts:
         if (before := np.flatnonzero(inner & ~self.complete[:-1])).size:
             gaps = self.start[before + 1] - self.stop[before]
             self.notes.append(
-                f"Censored {counted(len(before), 'bout')} before a gap (median "
-                f"{np.median(gaps):.4g}): {self.table.where(before)}. If gaps are not unobserved "
-                "time, close them with tolerance, or name their state with gap_state."
+                Note(
+                    f"Censored {{count}} before a gap (median {np.median(gaps):.4g}).",
+                    count=len(before),
+                    unit="bout",
+                    where=self.table.where(before),
+                    remedy=(
+                        "If gaps are not unobserved time, close them with ",
+                        option("tolerance"),
+                        ", or name their state with ",
+                        option("gap_state"),
+                        ".",
+                    ),
+                )
             )
             if 2 * len(before) > inner.sum() >= 5:
-                warnings.warn(self.notes[-1], SojournWarning, stacklevel=3)
+                warn(self.notes[-1])
 
     def _with(self, spans: Spans, note: str | None = None, **changes: Any) -> "Bouts":
         if not len(spans.record):

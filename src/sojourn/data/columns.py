@@ -12,6 +12,7 @@ from sojourn.data.blocks import by_blocks
 from sojourn.data.labels import integers, label, tidied, tidy
 from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
+from sojourn.notes import option
 from sojourn.wording import choices
 
 DAYS_IN = {
@@ -56,10 +57,11 @@ class _Cells(NamedTuple):
 
     def require(self, good: np.ndarray, kind: str) -> None:
         if not good.all():
-            labelled = self.table.frame.index.name == ROW
+            remedy = _CORRECT
+            if self.table.frame.index.name == ROW:
+                remedy += f" If it is a value label, give {option('codes', True)}."
             raise DataError(
-                f"Column {self.name!r} should hold {kind}, but has {self.example(~good)}. "
-                f"{_CORRECT}{' If it is a value label, give codes=True.' * labelled}"
+                f"Column {self.name!r} should hold {kind}, but has {self.example(~good)}. {remedy}"
             )
 
 
@@ -82,8 +84,8 @@ def numbers(table: Table, name: str) -> np.ndarray:
     if others:
         raise DataError(
             f"Column {name!r} reads two ways: {cells.example(values != others[0])} may have a "
-            "decimal mark or a thousands separator. Give the decimal mark: decimal='.' or "
-            "decimal=','."
+            "decimal mark or a thousands separator. Give the decimal mark: "
+            f"{option('decimal', '.')} or {option('decimal', ',')}."
         )
     return cells.spread(values)
 
@@ -201,7 +203,7 @@ def _dates(cells: _Cells) -> pd.DatetimeIndex:
         raise DataError(
             f"The dates in {cells.name!r} read more than one way, such as "
             f"{cells.example(first != others[0])}. Give the order of day, month and year: "
-            f"{' or '.join(f'dates={order!r}' for order in readings)}."
+            f"{' or '.join(str(option('dates', order)) for order in readings)}."
         )
     if (swapped := dates.swapped(cells.texts, first)).any():
         raise DataError(
@@ -218,7 +220,8 @@ def _clock_times(cells: _Cells, unit: str | None) -> Times:
     if short.any() and unit not in ("hours", "minutes"):
         raise DataError(
             f"Column {cells.name!r} reads two ways: {cells.example(short)} may start with hours "
-            "or minutes. Say which: time_unit='hours' or time_unit='minutes'."
+            f"or minutes. Say which: {option('time_unit', 'hours')} or "
+            f"{option('time_unit', 'minutes')}."
         )
     unit = unit or "seconds"
     seconds[short] /= 60 if unit == "minutes" else 1
@@ -267,3 +270,11 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
     rank[order] = np.arange(len(texts))
     names = values if values.dtype.name != "category" else pd.Index(texts)
     return rank[codes], names.take(order)
+
+
+def row_weights(table: Table) -> np.ndarray:
+    """What each row counts for in a mean. A fit refuses faulty weights, with their lines."""
+    if table.weights is None:
+        return np.ones(len(table))
+    weights = np.fmax(numbers(table, table.weights.column), 0.0)
+    return weights if weights.any() else np.ones(len(table))

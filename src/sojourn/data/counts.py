@@ -14,6 +14,7 @@ from sojourn.data.files import read_table
 from sojourn.data.labels import is_number
 from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
+from sojourn.notes import in_python, left_out, option
 from sojourn.wording import counted, quoted
 
 _USUAL = {
@@ -98,8 +99,7 @@ class Counts:
         empty = ~lacking & ((times == 0) | is_open & (moves == 0))
         for rows, reason in ((lacking, "a missing value"), (empty, "no exposure, or '0 or more'")):
             if rows.any():
-                number = counted(rows.sum(), "row")
-                self.dropped.append(f"Left out {number} with {reason}: {table.where(rows)}.")
+                self.dropped.append(left_out(rows.sum(), f"with {reason}", table.where(rows)))
         keep = ~(lacking | empty) & (copies > 0)
         if not keep.any():
             raise DataError(" ".join(["There are no counts to fit.", *self.dropped]))
@@ -129,7 +129,7 @@ def _frame(data: Any) -> pd.DataFrame:
     if isinstance(data, str) or np.ndim(cells) != 1:
         raise DataError(
             "Expected counts: a flat list, array or Series, a dict from count to frequency, or a "
-            f"frame; not this {type(data).__name__}. For a file, use sj.read_counts."
+            f"frame; not this {type(data).__name__}. For a file, use {in_python('sj.read_counts')}."
         )
     return pd.DataFrame({"count": pd.Series(cells).infer_objects()})
 
@@ -173,8 +173,8 @@ def _refuse_tabulated(table: Table, names: dict[str, str], named: bool) -> None:
         other = people if moves == count else moves
         raise DataError(
             f"This looks like a frequency table, with the number of moves in {moves!r} and of "
-            f"subjects in {people!r}. If so, give count={moves!r} and frequency={people!r} "
-            f"(--count and --frequency). If each row is a subject, remove {other!r}."
+            f"subjects in {people!r}. If so, give {option('count', moves)} and "
+            f"{option('frequency', people)}. If each row is a subject, remove {other!r}."
         )
 
 

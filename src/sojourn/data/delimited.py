@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import itertools
-import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -21,6 +20,7 @@ from sojourn.data.header import Rows, find_header
 from sojourn.data.labels import tidied
 from sojourn.data.table import LINE
 from sojourn.errors import DataError
+from sojourn.notes import foreign_warnings, option
 
 _DELIMITERS = "\t;|,"  # a comma last, as it may be a decimal mark
 # Among more code pages than these, a short file with few accents is often misread.
@@ -106,7 +106,7 @@ def _encoding(data: bytes) -> str:
     if found is None:
         raise DataError(
             "It does not look like text. Give a workbook its usual ending, such as .xlsx; for "
-            "text, name the encoding, as in encoding='utf-8'."
+            f"text, name the encoding, as in {option('encoding', 'utf-8')}."
         )
     return found
 
@@ -135,8 +135,7 @@ def _parsed(
     source: Path | bytes, layout: _Layout, request: Request, as_text: list[int]
 ) -> list[pd.Series]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again
+        with foreign_warnings():  # of columns with mixed types, which are read again
             frame = pd.read_csv(
                 io.BytesIO(source) if isinstance(source, bytes) else source.resolve(),
                 sep=layout.delimiter,

@@ -12,17 +12,19 @@ import numpy as np
 from pandas.api import types
 
 from sojourn import limits
-from sojourn.data.columns import numbers
-from sojourn.data.expressions import FACTORS, LEARNED, Expression, expression
+from sojourn.data.columns import numbers, row_weights
+from sojourn.data.expressions import FACTORS, LEARNED, OFFSET, Expression, expression
 from sojourn.data.formula import Formula, Product, codings, learned_basis
 from sojourn.data.labels import case_variants, folded, label, matching, recoded
 from sojourn.data.table import Table
+from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
 from sojourn.saving import saved
 from sojourn.wording import choices, quoted
 
 INTERCEPT = "Intercept"
 _MEASUREMENT = re.compile(r"[^\w\s]?\s?\d[\d.,:/ -]*\D{0,6}")  # 12%, $1,200, 70 kg, 2020-04-03
+_MOST_REPEATED = 2_000_000
 _FEW_LEVELS = 25  # doses and age bands look the same, but there are not many
 
 
@@ -36,10 +38,11 @@ class Variable:
     levels: tuple[str, ...] | None = None
     state: Mapping[str, Any] = field(default_factory=dict)
     width: int = 1
+    code: str | None = None  # what is computed, if that is not `text`
 
     @property
     def expression(self) -> Expression:
-        return expression(self.text, self.is_code)
+        return expression(self.code or self.text, self.is_code)
 
     @property
     def name(self) -> str:
@@ -80,6 +83,14 @@ class Encoder:
     def columns(self) -> tuple[str, ...]:
         """The columns of data that are needed."""
         return tuple(dict.fromkeys(c for v in self.variables for c in v.expression.columns))
+
+    @property
+    def offsets(self) -> list[str]:
+        """The columns of the design whose coefficient is 1."""
+        return [v.text for v in self.variables if v.is_code and v.text.startswith(f"{OFFSET}(")]
+
+    def without_intercept(self) -> "Encoder":
+        return replace(self, products=self.products[1:], means=self.means[1:])
 
     @cached_property
     def terms(self) -> dict[str, tuple[str, ...]]:
@@ -184,10 +195,28 @@ def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:
     values = _finite(factor, table, learning=True)
     if factor.function not in LEARNED:
         return variable, values[None]
-    basis, state = learned_basis(factor, values, {})
+    state = {} if table.weights is None else _weighted_state(factor, values, table)
+    basis, state = learned_basis(factor, values, state)
     if not np.isfinite(basis).all():
         raise DataError(f"{factor.text} needs more distinct values than the data have.")
     return replace(variable, state=state, width=len(basis)), basis
+
+
+def _weighted_state(factor: Expression, values: np.ndarray, table: Table) -> dict[str, Any]:
+    """Knots, centres and scales as if each row were repeated in proportion to its weight."""
+    weights, order = row_weights(table), np.argsort(values)
+    total = weights.sum() if isinstance(table.weights, Frequency) else len(values)
+    size = int(np.clip(total, 2, _MOST_REPEATED))
+    shares = np.cumsum(weights[order]) / weights.sum()
+    repeated = values[order][np.searchsorted(shares[:-1], (np.arange(size) + 0.5) / size)]
+    repeated[[0, -1]] = values.min(), values.max()
+    state = learned_basis(factor, repeated, {})[1]
+    if factor.function in ("center", "scale"):
+        state["center"] = float(np.average(values, weights=weights))
+    if factor.function == "scale":
+        spread = np.average((values - state["center"]) ** 2, weights=weights)
+        state["scale"] = float(np.sqrt(spread * total / max(total - 1, 1)))
+    return state
 
 
 def _applied(variable: Variable, table: Table) -> np.ndarray:

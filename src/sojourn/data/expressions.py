@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from sojourn.errors import ModelError
+
+OFFSET = "offset"
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -22,8 +24,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: np.power,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
-    ast.BitAnd: lambda a, b: np.minimum(a != 0, b != 0),
-    ast.BitOr: lambda a, b: np.maximum(a != 0, b != 0),
+    ast.Not: lambda a: 1.0 * (a == 0),
 }
 _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.Lt: operator.lt,
@@ -34,18 +35,20 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.NotEq: operator.ne,
 }
 _ONE_ARGUMENT: dict[str, Callable[..., Any]] = {
-    "I": np.positive,
+    **dict.fromkeys(["I", "as.numeric", OFFSET], np.positive),
+    "ceiling": np.ceil,
     **{
         name: getattr(np, name)
         for name in ["log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "floor"]
     },
 }
-_SEVERAL_ARGUMENTS = {"min": np.minimum, "max": np.maximum}
-FACTORS = ("factor", "C")
+_SEVERAL_ARGUMENTS = {"min": np.minimum, "max": np.maximum, "pmin": np.minimum, "pmax": np.maximum}
+FACTORS = ("factor", "C", "as.factor", "relevel")
 # Functions that learn from the data, with their options in positional order.
 LEARNED = {
     "bs": ("df", "knots", "degree", "lower_bound", "upper_bound"),
     "cr": ("df", "knots", "lower_bound", "upper_bound"),
+    "ns": ("df", "knots", "lower_bound", "upper_bound"),
     "cc": ("df", "knots", "lower_bound", "upper_bound"),
     "poly": ("degree", "raw"),
     "center": (),
@@ -53,6 +56,22 @@ LEARNED = {
 }
 _OPTIONS = LEARNED | dict.fromkeys(FACTORS, ("ref", "levels"))
 _DEEPEST = 50
+
+QUOTED = r"""`[^`]*`|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+NAME = r"(?<![\w.])[^\W\d][\w.]*"
+# R's operators. As `and` and `or`, & and | bind more loosely than a comparison, as they do in R.
+_IN_PYTHON = {
+    "^": "**",
+    "%%": "%",
+    "%/%": "//",
+    "%in%": " in ",
+    "&": " and ",
+    "|": " or ",
+    "!": " not ",
+    "TRUE": "True",
+    "FALSE": "False",
+}
+_TOKEN = re.compile(rf"{QUOTED}|{NAME}|%in%|%/%|%%|!=|[\^&|!]")
 
 
 @dataclass(frozen=True)
@@ -85,11 +104,16 @@ class Expression:
                     return _OPERATORS[type(op)](value(operand))
                 case ast.BinOp(left, op, right):
                     return 1.0 * _OPERATORS[type(op)](value(left), value(right))
+                case ast.BoolOp(op, operands):
+                    combine = np.minimum if isinstance(op, ast.And) else np.maximum
+                    return 1.0 * reduce(combine, (value(operand) != 0 for operand in operands))
                 case ast.Compare(ast.Name(name), [op], [ast.Constant(str(text))]):
                     return 1.0 * (equals(name, text) == isinstance(op, ast.Eq))
                 case ast.Compare(left, [op], [right]):
                     a, b = value(left), value(right)
                     return np.where(np.isnan(a + b), np.nan, _COMPARISONS[type(op)](a, b))
+                case ast.Call(ast.Name("ifelse"), [test, yes, no]):
+                    return np.where(value(test) != 0, value(yes), value(no))
                 case ast.Call(ast.Name(name), [argument]):
                     return _ONE_ARGUMENT[name](value(argument))
                 case ast.Call(ast.Name(name), arguments):
@@ -105,19 +129,17 @@ def expression(text: str, is_code: bool) -> Expression:
     """Check and parse one factor of a term: a column's name, or code if `is_code`."""
     if not is_code:
         return Expression(text, ast.Name(text), (text,), None, {})
-    names = {f"_{i}_quoted": name for i, name in enumerate(re.findall("`([^`]*)`", text))}
-    aliases = iter(names)
     try:
-        body = ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), text).strip(), mode="eval").body
-        for node in ast.walk(body):
-            if isinstance(node, ast.Name):
-                node.id = names.get(node.id, node.id)
-            elif isinstance(node, ast.Call) and ast.unparse(node.func).startswith("np."):
-                node.func = ast.Name(ast.unparse(node.func).removeprefix("np."))
+        body = _Rewritten().visit(_tree(text, _IN_PYTHON))
         function, options = None, {}
         match body:
             case ast.Call(ast.Name(name), [first, *rest], keywords) if name in _OPTIONS:
                 function, body, options = name, first, _options(name, rest, keywords)
+        match body:  # as in relevel(factor(x), ref=...)
+            case ast.Call(ast.Name(name), [first, *rest], keywords) if {name, function} <= {
+                *FACTORS
+            }:
+                body, options = first, _options(name, rest, keywords) | options
         columns = tuple(dict.fromkeys(_checked_columns(body, text, 0)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError):
         raise _refusal(text) from None
@@ -126,14 +148,91 @@ def expression(text: str, is_code: bool) -> Expression:
     return Expression(text, body, columns, function, options)
 
 
+def _tree(text: str, operators: Mapping[str, str]) -> ast.expr:
+    """Python would misread a name with a dot or in backticks, so each is put in after parsing."""
+    names: dict[str, str] = {}
+
+    def translated(token: re.Match[str]) -> str:
+        word = token[0]
+        if word[0] != "`" and not (
+            re.fullmatch(NAME, word) and ("." in word or not word.isascii())
+        ):
+            return operators.get(word, word)
+        names[alias := f"_{len(names)}_quoted"] = word
+        return alias
+
+    tree = ast.parse(_TOKEN.sub(translated, text).strip(), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+        elif isinstance(node, ast.keyword):
+            node.arg = names.get(str(node.arg), node.arg)
+    return tree
+
+
+def evenly_spaced(code: str) -> str:
+    """A term's name: the code with Python's spacing, or as typed if it is only R."""
+    try:
+        return code if "^" in code or "%%" in code else ast.unparse(_tree(code, {}))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return code
+
+
+class _Rewritten(ast.NodeTransformer):
+    """Puts other spellings in the few forms that are interpreted."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Name(node.id.strip("`"))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        match node:
+            case ast.Call(ast.Name("c"), items, []):
+                return ast.List(items)
+            case ast.Call(ast.Name("log"), [x, base], []) | ast.Call(
+                ast.Name("log"), [x], [ast.keyword("base", base)]
+            ):
+                logs = (ast.Call(ast.Name("log"), [each], []) for each in (x, base))
+                return ast.BinOp(next(logs), ast.Div(), next(logs))
+            case ast.Call(ast.Name(name) as function, arguments):
+                function.id = name.removeprefix("np.")
+                if function.id in ("sin", "cos"):
+                    node.args = [_WithPi().visit(argument) for argument in arguments]
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        match node:
+            case ast.Compare(left, [ast.In()], [ast.List(items)]):
+                return ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [x]) for x in items])
+        return node
+
+
+class _WithPi(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(np.pi) if node.id == "pi" else node
+
+
 def _options(function: str, rest: list[ast.expr], keywords: list[ast.keyword]) -> dict[str, Any]:
     allowed = _OPTIONS[function]
-    given = dict(zip(allowed, rest, strict=False)) | {str(k.arg): k.value for k in keywords}
+    nodes = dict(zip(allowed, rest, strict=False)) | {str(k.arg): k.value for k in keywords}
+    given = {
+        name: {"T": True, "F": False}[node.id]
+        if isinstance(node, ast.Name) and node.id in ("T", "F")
+        else ast.literal_eval(node)
+        for name, node in nodes.items()
+    }
     if function in ("cr", "cc"):
         given.pop("constraints", None)  # they are always centred
+    if "Boundary.knots" in given:
+        given["lower_bound"], given["upper_bound"] = sorted(given.pop("Boundary.knots"))
+    if isinstance(given.get("ref"), list):  # R's second argument
+        given["levels"] = given.pop("ref")
+    if "knots" in given:
+        given["knots"] = sorted(map(float, np.atleast_1d(given["knots"])))
     if len(rest) > len(allowed) or not set(given) <= set(allowed):
         raise ModelError(f"{function}() takes a column and these options: {', '.join(allowed)}.")
-    return {name: ast.literal_eval(node) for name, node in given.items()}
+    return given
 
 
 def _checked_columns(node: ast.expr, text: str, depth: int) -> list[str]:
@@ -149,15 +248,15 @@ def _checked_columns(node: ast.expr, text: str, depth: int) -> list[str]:
             children = [operand]
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             children = [left, right]
-        case ast.Compare(left, _, others) if any(map(_is_logical, (left, *others))):
-            # Python would take a == 1 | b as a == (1 | b), where R takes (a == 1) | b.
-            raise ModelError(
-                f"In {text[:80]!r}, bracket each comparison, as in (a > 1) & (b == 2). To compare "
-                "the result of & or |, put it in I()."
-            )
+        case ast.BoolOp(_, operands):
+            children = operands
         case ast.Compare(left, [op], [right]) if type(op) in _COMPARISONS:
             children = [left, right]
-        case ast.Call(ast.Name(name), [argument], []) if name in _ONE_ARGUMENT:
+        case ast.Call(ast.Name("ifelse"), [_, _, _] as arguments, []):
+            children = list(arguments)
+        case ast.Call(ast.Name(name), [argument], []) if name in _ONE_ARGUMENT and not (
+            name == OFFSET and depth
+        ):
             children = [argument]
         case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name in _SEVERAL_ARGUMENTS:
             children = list(arguments)
@@ -168,13 +267,10 @@ def _checked_columns(node: ast.expr, text: str, depth: int) -> list[str]:
     return [name for child in children for name in _checked_columns(child, text, depth + 1)]
 
 
-def _is_logical(node: ast.expr) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
-
-
 def _refusal(text: str) -> ModelError:
     return ModelError(
         f"A formula cannot hold {text[:80]!r}. It may use columns, numbers, arithmetic, "
-        f"comparisons, the functions {', '.join([*_ONE_ARGUMENT, *_SEVERAL_ARGUMENTS])} and, "
-        f"outermost, {', '.join(_OPTIONS)}. Put a column name with spaces or signs in `backticks`."
+        f"comparisons, the functions {', '.join([*_ONE_ARGUMENT, *_SEVERAL_ARGUMENTS, 'ifelse'])} "
+        f"and, outermost, {', '.join(_OPTIONS)}. Put a column name with spaces or signs in "
+        "`backticks`."
     )

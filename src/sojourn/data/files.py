@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -18,10 +17,11 @@ from sojourn.data.header import Rows, Wanted
 from sojourn.data.labels import label, tidy
 from sojourn.data.strays import strays
 from sojourn.data.table import LINE, Table, origin_of, with_origin
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
+from sojourn.notes import Note, option, warn
 from sojourn.wording import counted, quoted
 
-SHEET_ERRORS = "Read a spreadsheet's errors as missing"  # how that note starts
+SHEET_ERRORS = "spreadsheet errors"  # a kind of note
 _READERS: dict[str, Callable[[Path, Request], Grid]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], stored.read_workbook),
     **dict.fromkeys([".parquet", ".pq"], stored.read_parquet),
@@ -90,14 +90,13 @@ def read_table(
                 f"Cannot read {path}. There are fewer cells than in the header at "
                 f"{Table(frame).where(doubtful)}, so values may be cut short or in the wrong "
                 "columns. Restore the cells, or if only empty ones at the end are left off, give "
-                "short_rows=True."
+                f"{option('short_rows', True)}."
             )
         alerts.append(
             f"Took {counted(short.sum(), 'row')} with too few cells to end in empty ones: "
-            f"{Table(frame).where(short)}. If that is right, short_rows=True says so."
+            f"{Table(frame).where(short)}. If that is right, {option('short_rows', True)} says so."
         )
-    for message in alerts:
-        warnings.warn(message, SojournWarning, stacklevel=2)
+    warn(*alerts)
     if frame.empty:
         raise DataError(f"{path} has a header, but no rows below it.")
     return with_origin(
@@ -127,7 +126,8 @@ def _blank_errors(grid: Grid, request: Request) -> list[str]:
     if not names:
         return []
     place = Table(pd.DataFrame(index=grid.index)).where(rows)
-    return [f"{SHEET_ERRORS}, {quoted(dict.fromkeys(found))} in {quoted(names)}: {place}."]
+    what = f"{quoted(dict.fromkeys(found))} in {quoted(names)}"
+    return [Note("Read a spreadsheet's errors as missing.", SHEET_ERRORS, where=f"{what}: {place}")]
 
 
 def _without_strays(
@@ -162,8 +162,8 @@ def _grid(path: Path, request: Request) -> Grid:
         return reader(path, request)
     except UnicodeError:
         reason = (
-            "Its text is not in the encoding tried. Name the right one, as in encoding='cp1252', "
-            "or save it as UTF-8."
+            "Its text is not in the encoding tried. Name the right one, as in "
+            f"{option('encoding', 'cp1252')}, or save it as UTF-8."
         )
     except OSError as error:
         reason = f"{error.strerror or error}."

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.data.expressions import Expression, expression
+from sojourn.data.expressions import NAME, OFFSET, QUOTED, Expression, evenly_spaced, expression
 from sojourn.errors import ModelError
 
 # A product of factors: each is an index into the formula's factors, and whether its first level
@@ -59,6 +59,7 @@ def _parsed(text: str) -> Formula:
         return Formula(text, response, (), ((),))
     import formulaic
 
+    right, calls = _without_calls(right)
     try:
         _check_expansion(formulaic.parser.DefaultFormulaParser().get_ast(right))
         parsed = formulaic.Formula(right)
@@ -75,11 +76,33 @@ def _parsed(text: str) -> Formula:
         factors = [(f.expr, f.eval_method.value) for f in term.factors if f.expr != "1"]
         if any(method == "literal" for _, method in factors):
             raise ModelError(f"Put arithmetic inside I(), as in I(2 * x), not {str(term)!r}.")
-        keys = [(code, method == "python") for code, method in factors]
+        keys = [(calls.get(code, code), code in calls or how == "python") for code, how in factors]
+        if len(keys) > 1 and any(
+            is_code and code.startswith(f"{OFFSET}(") for code, is_code in keys
+        ):
+            raise ModelError("An offset cannot be part of an interaction.")
         terms.append(tuple(position.setdefault(key, len(position)) for key in keys))
     if not terms:
         raise ModelError(f"The formula {text!r} has no terms. '~ 1' means no covariates.")
     return Formula(text, response, tuple(expression(*key) for key in position), tuple(terms))
+
+
+def _without_calls(terms: str) -> tuple[str, dict[str, str]]:
+    """The terms with a stand-in for each call, which formulaic would read as Python."""
+    calls: dict[str, str] = {}
+    pieces, done, depth, begin = [], 0, 0, 0
+    for token in re.finditer(rf"{QUOTED}|\{{[^}}]*\}}|{NAME} *\(|[()]|%in%", terms):
+        word = token[0]
+        if word == "%in%" and not depth:  # in R this is an interaction, with no main effect
+            pieces += [terms[done : token.start()], ":"]
+            done = token.end()
+        elif word.endswith("(") and (depth or word != "("):
+            begin, depth = begin if depth else token.start(), depth + 1
+        elif word == ")" and depth and not (depth := depth - 1):
+            code = evenly_spaced(terms[begin : token.end()])
+            pieces += [terms[done:begin], calls.setdefault(code, f"_call_{len(calls)}")]
+            done = token.end()
+    return "".join(pieces) + terms[done:], {name: code for code, name in calls.items()}
 
 
 def _check_expansion(root: Any) -> None:
@@ -151,7 +174,17 @@ def learned_basis(
     from formulaic.transforms import TRANSFORMS
 
     options, state = dict(factor.options), copy.deepcopy(state)
-    if factor.function in ("cr", "cc"):
+    function = factor.function
+    if function == "cc" and not state:
+        _check_cycle(factor, values)
+    if function == "ns":  # the same curves as cr, with the knots that R chooses
+        function, count = "cr", options.pop("df", 1)
+        if "knots" not in options and isinstance(count, int) and 0 < count <= 100:
+            low, high = options.get("lower_bound", -np.inf), options.get("upper_bound", np.inf)
+            inside = values if state else values[(low <= values) & (values <= high)]
+            knots = np.quantile(inside, np.arange(1, count) / count)
+            options["knots"] = np.asarray(state["knots"])[1:-1] if state else knots
+    if function in ("cr", "cc"):
         options["constraints"] = "center"  # otherwise collinear with the intercept
     try:
         if (
@@ -159,7 +192,7 @@ def learned_basis(
             > 100
         ):
             raise ValueError("it may have 100 columns at most")
-        transform: Any = TRANSFORMS[str(factor.function)]
+        transform: Any = TRANSFORMS[str(function)]
         with np.errstate(all="ignore"):
             basis = transform(values, _state=state, **options)
     except Exception as error:  # formulaic's transforms raise many unrelated types
@@ -167,3 +200,14 @@ def learned_basis(
     basis = getattr(basis, "__wrapped__", basis)
     columns = list(basis.values()) if isinstance(basis, dict) else np.atleast_2d(basis.T)
     return np.array(columns, dtype=float), state
+
+
+def _check_cycle(factor: Expression, values: np.ndarray) -> None:
+    """The two ends of a cycle are one point, so the data's own range would join unlike values."""
+    low, high = (factor.options.get(end) for end in ("lower_bound", "upper_bound"))
+    counts_from_one = low == 1 == values.min() and high == values.max() and not (values % 1).any()
+    if low is None or high is None or counts_from_one:
+        raise ModelError(
+            f"Give {factor.text} the two ends of its cycle, which count as one point: for the "
+            "months 1 to 12, lower_bound=0 and upper_bound=12."
+        )

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from sojourn.data.labels import folded, is_number
 from sojourn.errors import DataError
+from sojourn.notes import option
 from sojourn.wording import choices
 
 Rows = list[list[str]]
@@ -43,7 +44,7 @@ def find_header(views: Mapping[View, Rows], wanted: Wanted) -> tuple[View, int]:
     names = options[absent[0]]
     header = [cell.strip()[:60] for cell in views[view][row] if cell.strip()]
     # These are the defaults of arguments with the same names.
-    remedy = f" Name the right one with {names[0]}=." * (names[0] in _DEFAULT_NAMES)
+    remedy = f" Name the right one with {option(names[0])}." if names[0] in _DEFAULT_NAMES else ""
     if names[0] == "time" and {"start", "stop"} <= set(map(folded, header)):
         remedy = " With a start and a stop, these rows may be bouts and not visits."
     raise DataError(

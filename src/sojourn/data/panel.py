@@ -1,7 +1,6 @@
 """States seen at visits."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +18,8 @@ from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
 from sojourn.data.ordering import continuing, continuing_if_tidy, not_later, visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
+from sojourn.notes import left_out, option, warn
 from sojourn.summary import Summary
 from sojourn.wording import counted, listed, quoted
 
@@ -122,7 +122,7 @@ class Panel:
         return cls(long, id=id, time=time, state=state, **options)
 
     def _drop(self, table: Table, rows: np.ndarray, reason: str) -> None:
-        self.dropped.append(f"Left out {counted(rows.sum(), 'row')} {reason}: {table.where(rows)}.")
+        self.dropped.append(left_out(rows.sum(), reason, table.where(rows)))
 
     def _without_repeats(self, table: Table, repeat: np.ndarray) -> tuple[Table, np.ndarray]:
         """Keep one row of each subject and time, preferring one that has a state."""
@@ -168,7 +168,7 @@ class Panel:
         elif columns.are_serial_days(self.times):
             notes.append(
                 f"{self.time!r} looks like a spreadsheet's numbers for dates, so time is in days. "
-                "For years, give time_unit='years'."
+                f"For years, give {option('time_unit', 'years')}."
             )
         return [*notes, *self.dropped]
 
@@ -286,7 +286,7 @@ def _check_ids(table: Table, subject: np.ndarray, names: pd.Index, times: np.nda
     joined = "".join(map(str, texts))
     if joined not in (joined.upper(), joined.lower()) and (alike := case_variants(map(str, texts))):
         message = f"The ids {quoted(alike)} are taken as different subjects. If not, spell alike."
-        warnings.warn(message, SojournWarning, stacklevel=3)
+        warn(message)
 
 
 def as_panel(data: Any) -> Panel:

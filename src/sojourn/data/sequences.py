@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,7 +14,8 @@ from sojourn.data.files import SHEET_ERRORS, read_table
 from sojourn.data.labels import is_number, label, matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, origin_of
-from sojourn.errors import DataError, SojournWarning
+from sojourn.errors import DataError
+from sojourn.notes import as_note, warn
 from sojourn.wording import counted, quoted
 
 COUNT = "count"  # the column of `count_panel` that holds its frequency weights
@@ -74,14 +74,14 @@ def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
     totals are left out. `how` takes the options of `read_table`.
     """
     table = Table(read_table(path, **how))
-    for note in origin_of(table.frame).notes:
-        if note.startswith(SHEET_ERRORS):  # a missing cell would be read as 0
-            raise DataError(f"{path} has errors{note.removeprefix(SHEET_ERRORS)} Correct them.")
+    for note in map(as_note, origin_of(table.frame).notes):
+        if note.kind == SHEET_ERRORS:  # a missing cell would be read as 0
+            raise DataError(f"{path} has errors, {note.where}. Correct them.")
     if all(map(is_number, table.names)) and set(np.diff(np.array(table.names, float))) != {1}:
         raise DataError(f"{path} begins with numbers, not a header. Name the states above them.")
     if _is_bare_square(table):
         message = f"No column names the rows, so they are taken to be {quoted(table.names)}."
-        warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(message)
         table.frame.insert(0, "", table.names)
         table = Table(table.frame)
     corner, *names = table.names
@@ -96,7 +96,7 @@ def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
         if (cells == 0).any():
             raise DataError(f"There is no value for {place}. Fill it in, with 0 if it is none.")
         message = f"Read {counted(empty.sum(), 'empty cell')} as 0: {place}."
-        warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(message)
     rows = [label(name) for name in table.frame.iloc[:, 0]]
     columns = [matching(name, rows) or name for name in names]
     return without_totals(pd.DataFrame(np.nan_to_num(cells), rows, columns))

@@ -19,6 +19,7 @@ from sojourn.data.header import find_header
 from sojourn.data.labels import label, matching
 from sojourn.data.table import LINE, ROW
 from sojourn.errors import DataError, SojournError
+from sojourn.notes import option
 from sojourn.wording import choices, quoted
 
 STATISTICAL = {
@@ -89,7 +90,7 @@ def read_workbook(path: Path, request: Request) -> Grid:
             continue
     name, at = next(iter(found.items()), None) or find_header(heads, request.columns)
     others = [other for other in found if other != name]
-    choice = f"Read the sheet {name!r}, not {quoted(others)}. To choose, give sheet=."
+    choice = f"Read the sheet {name!r}, not {quoted(others)}. To choose, give {option('sheet')}."
     header, rows = heads[name][at], _sheet_rows(sheets[name])
     _fill_merged(rows, sheets[name].merged_cell_ranges if merges else [])
     lines = [i for i in range(at + 1, len(rows)) if rows[i].count("") < len(header)]

@@ -12,6 +12,7 @@ import pandas as pd
 from sojourn.data.dates import ORDERS
 from sojourn.data.labels import coded, in_order, label, matching, recoded
 from sojourn.data.numerals import MARKS, readings
+from sojourn.data.weights import Frequency, Sampling, Weights, as_weights
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices, listed
 
@@ -45,7 +46,7 @@ def with_origin(frame: pd.DataFrame, **changes: Any) -> pd.DataFrame:
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame from pandas, polars, Arrow or a dict of columns."""
     if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=False)
+        frame = data.copy()  # a fit must not change when the caller's arrays do
         for name in data.index.names:  # as after `set_index(["id", "time"])`
             if name not in (None, LINE, ROW) and name not in data.columns:
                 frame[name] = data.index.get_level_values(name)
@@ -72,7 +73,7 @@ def as_frame(data: Any) -> pd.DataFrame:
             return pd.array(column.to_list(), dtype="Int64")  # as floats, long ids would merge
         return column.to_numpy()
 
-    return pd.DataFrame({name: converted(other[name]) for name in other.columns}, copy=False)
+    return pd.DataFrame({name: converted(other[name]) for name in other.columns})
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,7 @@ class Table:
     id: str | None = None
     derived: Mapping[str, np.ndarray] = field(default_factory=dict)
     twins: np.ndarray | None = None
+    weights: Sampling | Frequency | None = None  # for what is learned from these rows
     # Whole columns, and their codes, found once for all the tables that are taken from this one.
     _columns: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)
     _codings: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)
@@ -181,6 +183,9 @@ class Table:
 
     def with_columns(self, columns: Mapping[str, np.ndarray]) -> "Table":
         return replace(self, derived={**self.derived, **columns})
+
+    def weighted(self, weights: Weights) -> "Table":
+        return replace(self, weights=as_weights(weights))
 
     def positions(self) -> np.ndarray:
         """Where these rows are in the frame."""

@@ -13,6 +13,7 @@ from sojourn.data.blocks import by_blocks, following
 from sojourn.data.columns import DAYS_IN
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
+from sojourn.notes import option
 from sojourn.wording import counted
 
 _ROUNDING = 0.02  # of a step: how far times written with few decimals may be off
@@ -234,11 +235,12 @@ def _refuse_uneven(
     usual = f"{'the' if stated else 'the usual'} step is {step_text(step, panel.time_unit)}"
     if (twice := gaps < _STATED * step).any():
         raise DataError(
-            f"Two visits in one wave: {usual}, but {first_of(twice)}. Remove one, or give step=."
+            f"Two visits in one wave: {usual}, but {first_of(twice)}. Remove one, or give "
+            f"{option('step')}."
         )
     remedy = "For visits at any times, use a continuous-time model (MultiState)."
     if off_grid.any():
-        advice = "" if stated else ", give step= to round visits to the nearest wave"
+        advice = "" if stated else f", give {option('step')} to round visits to the nearest wave"
         raise DataError(
             f"Unequal time steps: {usual}, but {first_of(off_grid)}. Correct the times{advice}, "
             f"or number the waves in a column and use that as the time. {remedy}"

@@ -1,6 +1,5 @@
 """Replicates on a Dask cluster, for data that fit in each worker's memory."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,7 +7,7 @@ from typing import Any
 
 from sojourn.data.partitioned import connected
 from sojourn.data.shards import Shards
-from sojourn.errors import SojournWarning
+from sojourn.notes import quietly
 from sojourn.threads import single_threaded_blas
 
 _BATCHES_PER_THREAD = 4
@@ -55,5 +54,5 @@ def map_on_cluster(
 
 @single_threaded_blas()
 def _batch(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    with warnings.catch_warnings(action="ignore", category=SojournWarning):
+    with quietly():
         return [function(item) for item in items]

@@ -6,18 +6,17 @@ its share is the distance that the function moves within the likelihood region, 
 moves along a ridge has no limits at all.
 """
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.errors import SojournWarning
 from sojourn.estimation.estimate import HIGH, LOW, Estimate
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.region import Region
 from sojourn.estimation.skew import Skew, loadings, skew_of, stretched
+from sojourn.notes import warn
 
 STEP = 1e-5  # of a difference quotient, in standard errors
 _EDGES = {"identity": (-np.inf, np.inf), "log": (1e-300, 1e300), "logit": (1e-300, 1 - 1e-15)}
@@ -188,7 +187,7 @@ def _qualified(probed: Probes, plain: Interval, link: str) -> Interval:
     unknown |= lost
     if unknown.any():
         message = "Some results depend on parameters that are not identified, and have no interval."
-        warnings.warn(message, SojournWarning, stacklevel=4)
+        warn(message)
     return Interval(
         value,
         np.where(running | unknown, np.nan, se),

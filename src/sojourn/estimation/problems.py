@@ -8,10 +8,12 @@ import numpy as np
 from sojourn.estimation.layout import Predictor
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.solution import Solution
+from sojourn.notes import Note, Option, as_note, in_python, option
 from sojourn.saving import saved
 from sojourn.wording import counted, listed, quoted
 
 _FEW_EVENTS = 3.0  # per covariate term
+_EQUAL, _FIXED = option("equal"), option("fixed")
 _WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
 
 
@@ -22,7 +24,10 @@ class Problem:
 
     kind: str
     params: tuple[str, ...]
-    message: str
+    message: Note
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", as_note(self.message))
 
     def __str__(self) -> str:
         return self.message
@@ -43,12 +48,18 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
             ridge += idle
         ridge += [layout.keys[k] for k in own if solution.undetermined[k] and k not in running]
     if ridge:
-        message = (
-            f"The data cannot determine {listed(ridge, 12)}: other values fit exactly as well. "
-            "Usually a state or a covariate level has nobody at risk, a covariate is constant "
-            "among those at risk, the event occurs at neither of two levels compared, or only a "
-            "combination of parameters affects what is seen. Remove the terms, or constrain them "
-            "with equal= or fixed=. The other estimates stand."
+        message = Note(
+            f"The data cannot determine {listed(ridge, 12)}: other values fit exactly as well.",
+            remedy=(
+                "Usually a state or a covariate level has nobody at risk, a covariate is "
+                "constant among those at risk, the event occurs at neither of two levels "
+                "compared, or only a combination of parameters affects what is seen. Remove the "
+                "terms, or constrain them with ",
+                _EQUAL,
+                " or ",
+                _FIXED,
+                ". The other estimates stand.",
+            ),
         )
         problems.append(Problem("not_identified", tuple(ridge), message))
     return tuple(problems)
@@ -58,15 +69,19 @@ def _not_converged(solution: Solution) -> Problem:
     layout = solution.objective.likelihood.layout
     moved = np.abs(solution.working - solution.objective.likelihood.start) / layout.scale
     spans = zip(layout.predictors, layout.spans, strict=True)
-    remedy = "Simplify the model, or pass control=sj.Control(...) with more iterations or restarts."
+    control = in_python("control=sj.Control(...)")
+    remedy = "Simplify the model, or pass ", control, " with more iterations or restarts."
     if running := [p.name for p, span in spans if moved[span].max(initial=0.0) > 2 * _WIDE]:
         remedy = (
             f"The coefficients of {listed(running)} are running off, which usually means too few "
-            "events for the terms. Use fewer terms there, or share effects with equal=."
+            "events for the terms. Use fewer terms there, or share effects with ",
+            _EQUAL,
+            ".",
         )
-    message = (
+    message = Note(
         f"The fit did not converge in {counted(solution.optimum.iterations, 'iteration')}, so no "
-        f"estimate or error can be trusted. {remedy}"
+        f"estimate or error can be trusted.",
+        remedy=remedy,
     )
     return Problem("not_converged", layout.keys, message)
 
@@ -100,30 +115,35 @@ def _boundary(
         findings.append(
             f"{subject} is estimated at {'infinity' if end == np.inf else f'{end:g}'} ({bound})"
         )
+    cause: tuple[str | Option, ...]
     if not level_only:
         cause = (
             "For some covariate values the event never happens, or always does "
             "(separation), or it has too few events for its terms. Merge levels, drop the term "
-            "there, or share its effect with equal="
+            "there, or share its effect with ",
+            _EQUAL,
         )
     elif predictor.quantity != "rate":
-        cause = "The data fit best at that extreme. Report the limit, or use the simpler model"
+        cause = ("The data fit best at that extreme. Report the limit, or use the simpler model",)
     elif rises:
         cause = (
             "The move is too fast for the spacing of the observations to measure. Merge the "
-            "states, fix the rate with fixed=, or report the limit"
+            "states, fix the rate with ",
+            _FIXED,
+            ", or report the limit",
         )
     else:
         cause = (
             "The data are explained as well without this move. Remove it from the model, or report "
-            "the limit"
+            "the limit",
         )
-    text = "; ".join(findings[:6]) + f"; and so for {len(findings) - 6} more" * (len(findings) > 6)
-    opening = "On the boundary: " + text
-    unused = f" Its effects ({listed(idle)}) cannot be estimated and are held at 0." * bool(idle)
-    return Problem(
-        "boundary", (*keys, *idle), f"{opening}. {cause}.{unused} The other estimates stand."
-    )
+    if len(findings) > 6:
+        findings[6:] = [f"and so for {len(findings) - 6} more"]
+    text = f"On the boundary: {'; '.join(findings)}."
+    if idle:
+        text += f" Its effects ({listed(idle)}) cannot be estimated and are held at 0."
+    message = Note(text, remedy=(*cause, ". The other estimates stand."))
+    return Problem("boundary", (*keys, *idle), message)
 
 
 def _collinear(solution: Solution) -> Iterator[Problem]:
@@ -150,9 +170,10 @@ def _collinear(solution: Solution) -> Iterator[Problem]:
                 "so their separate effects cannot be estimated"
             )
         remedy = f"{dropped!r} was dropped (held at 0). Remove it from the formula"
-        choice = ", or remove the one that matters least; the others include its effect"
-        choice *= not set(partners) <= {"Intercept"}
-        yield Problem("not_identified", tuple(dict.fromkeys(keys)), f"{cause}. {remedy}{choice}.")
+        if not set(partners) <= {"Intercept"}:
+            remedy += ", or remove the one that matters least; the others include its effect"
+        message = Note(f"{cause}.", remedy=(f"{remedy}.",))
+        yield Problem("not_identified", tuple(dict.fromkeys(keys)), message)
 
 
 def cautions(solution: Solution) -> tuple[str, ...]:
@@ -168,10 +189,17 @@ def cautions(solution: Solution) -> tuple[str, ...]:
             sparse.append(predictor.name)
         if errors[span].max() > _WIDE:
             vague.append(predictor.name)
-    notes = [
-        f"Too few events for the number of terms on {listed(sparse)}: effects there may be "
-        "exaggerated. Use fewer terms there, or share effects with equal=.",
-        f"The data say little about {listed(vague)}, so the limits are rough there. "
-        "confint(method='profile') is more accurate.",
-    ]
-    return tuple(note for note, names in zip(notes, (sparse, vague), strict=True) if names)
+    notes = []
+    if sparse:
+        text = (
+            f"Too few events for the number of terms on {listed(sparse)}: effects there may be "
+            "exaggerated."
+        )
+        notes.append(
+            Note(text, remedy=("Use fewer terms there, or share effects with ", _EQUAL, "."))
+        )
+    if vague:
+        text = f"The data say little about {listed(vague)}, so the limits are rough there."
+        profile = option("limits", "profile", "confint(method='profile')")
+        notes.append(Note(text, remedy=(profile, " is more accurate.")))
+    return tuple(notes)

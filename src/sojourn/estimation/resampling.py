@@ -1,7 +1,6 @@
 """Seeded replicates: draws of the coefficients, the bootstrap, and folds for cross-validation."""
 
 import numbers
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation.cluster import active_client, map_on_cluster
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates
 from sojourn.estimation.newton import newton
 from sojourn.estimation.remote import RemoteLikelihood
 from sojourn.estimation.solution import Solution
+from sojourn.notes import quietly, warn
 from sojourn.progress import progress
 from sojourn.threads import parallel_map, single_threaded_blas
 
@@ -36,8 +36,7 @@ def map_replicates(
     Within `on_cluster`, a function that `travels` is pickled and run there. A replicate's warnings
     are not the user's, and are hidden.
     """
-    with progress(label, "replicates", len(items)) as advance, warnings.catch_warnings():
-        warnings.simplefilter("ignore", SojournWarning)
+    with progress(label, "replicates", len(items)) as advance, quietly():
         if travels and active_client.get() is not None:
             return map_on_cluster(function, items, advance)
 
@@ -82,7 +81,7 @@ def without_failures(results: Sequence[Result | None]) -> list[Result]:
     if 2 * len(kept) <= len(results):
         raise ModelError(f"{message}. The model asks too much of these data; simplify it.")
     if len(kept) < len(results):
-        warnings.warn(f"{message}, and are left out.", SojournWarning, stacklevel=3)
+        warn(f"{message}, and are left out.")
     return kept
 
 
@@ -197,7 +196,7 @@ def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> 
     groups = Groups.of(solution)
     if (total := groups.copies.sum()) < _FEW_GROUPS:
         message = f"With only {total} subjects or clusters, a bootstrap understates uncertainty."
-        warnings.warn(message, SojournWarning, stacklevel=3)
+        warn(message)
     results = map_refits(_resampled, solution, groups, seeds(count, seed), "bootstrap")
     kept = without_failures(results)
     return Replicates(estimate, np.array(kept), "bootstrap", count - len(kept))

@@ -1,24 +1,11 @@
 """Weights that say what they are, and the clusters that errors are robust to."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.errors import DataError
 from sojourn.estimation.likelihood import Likelihood
-
-
-class Sampling(NamedTuple):
-    """A column of sampling weights. Their scale is immaterial, and errors are sandwich errors."""
-
-    column: str
-
-
-class Frequency(NamedTuple):
-    """A column of counts: each subject stands for that many identical, independent subjects."""
-
-    column: str
 
 
 @dataclass(frozen=True, eq=False)

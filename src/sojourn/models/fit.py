@@ -1,7 +1,6 @@
 """The result of fitting any model."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.design import INTERCEPT
-from sojourn.errors import ModelError, SojournError, SojournWarning
+from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate
 from sojourn.estimation.intervals import delta_interval
@@ -23,6 +22,7 @@ from sojourn.models.boundaries import region_of
 from sojourn.models.equations import Equation
 from sojourn.models.model import Source
 from sojourn.models.sample import Sample
+from sojourn.notes import as_note, option, warn
 from sojourn.saving import UNSAVED, write_document
 from sojourn.summary import Summary
 from sojourn.threads import single_threaded_blas
@@ -163,7 +163,7 @@ class Fit:
     @property
     def notes(self) -> list[str]:
         """What was assumed or left out, and cautions that fall short of a problem."""
-        return [*self.sample.notes, *self.sample.dropped, *self.estimate.notes]
+        return [*self.sample.notes, *self.estimate.notes]
 
     @property
     def optional_parts(self) -> tuple[str, ...]:
@@ -240,7 +240,7 @@ class Fit:
                 "there are several. Usually a transition has too few events for its terms; "
                 "simplify it."
             )
-            warnings.warn(message, SojournWarning, stacklevel=3)
+            warn(message)
         return lower.coefficient, upper.coefficient
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
@@ -270,7 +270,7 @@ class Fit:
             key
             for equation in self.equations
             for key, term in zip(equation.keys, equation.encoder.names, strict=True)
-            if term != INTERCEPT
+            if term != INTERCEPT and term not in equation.encoder.offsets
         }
         return np.array([key in effects for key in self.estimate.keys])
 
@@ -312,9 +312,10 @@ class Fit:
         if self.limit_method == "profile":
             return ["The parameters' limits are from the profile likelihood."]
         lopsided = [skew.name for skew in self.skews_in_use]
+        wald = option("limits", "wald", "with_limits('wald')")
         return [
             f"The likelihood is lopsided in {listed(lopsided)}, and limits allow for that. "
-            "For plain Wald limits, use with_limits('wald')."
+            f"For plain Wald limits, use {wald}."
         ] * bool(lopsided)
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
@@ -325,8 +326,8 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it."""
-        counts = tuple(text.partition(": ")[0].rstrip(".") + "." for text in self.sample.dropped)
-        sample = replace(self.sample, dropped=counts)
+        notes = tuple(as_note(note).replace_parts(where="") for note in self.sample.notes)
+        sample = replace(self.sample, notes=notes)
         write_document(path, replace(self, sample=sample, **self.found_from_data()))
 
 

@@ -1,6 +1,5 @@
 """What all models share: one `fit`, with one set of options."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,18 +10,20 @@ import numpy as np
 
 from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.table import Table
+from sojourn.data.weights import Weights
 from sojourn.deferred import deferrable
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
 from sojourn.estimation.estimate import Estimate, maximise
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution
-from sojourn.estimation.weights import Frequency, Sampling, Weighting
+from sojourn.estimation.weights import Weighting
 from sojourn.models.equations import Equation, rare_levels
 from sojourn.models.sample import Sample
 from sojourn.models.weighting import read_weighting
+from sojourn.notes import to_be_heard, warn
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
 
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from sojourn.models.fit import Fit
 
 Result = TypeVar("Result", bound="Fit")
-Weights = str | Sampling | Frequency | None
 
 
 @deferrable("table", "units")
@@ -45,7 +45,7 @@ class Prepared(Generic[Result]):
     units: np.ndarray
     result: Callable[..., Result]  # takes the fields of `Fit`, by name
     cluster: str | None = None  # the column to cluster by unless the user names one
-    warnings: tuple[str, ...] = ()  # assumptions that the user must hear of, not only read
+
     # Given the units' weights, the unconstrained estimate, or None if Newton must find it.
     closed_form: Callable[[np.ndarray | None], Estimate | None] | None = None
     # Takes values by key, and leaves out those that follow from the others.
@@ -55,6 +55,16 @@ class Prepared(Generic[Result]):
         if weights is None and cluster is None:
             return Weighting(), self.sample
         return read_weighting(self.table, self.units, self.sample, weights, cluster)
+
+    def constraints(self, equal: Any, fixed: Any) -> Constraints:
+        """The user's, and a coefficient of 1 for each offset."""
+        layout = self.likelihood.layout
+        offsets = {
+            layout.keys.index(equation.keys[equation.encoder.names.index(name)]): 1.0
+            for equation in self.equations
+            for name in equation.encoder.offsets
+        }
+        return Constraints.read(layout, equal, fixed).holding(offsets)
 
     def working(self, values: Any, otherwise: np.ndarray | None = None) -> np.ndarray:
         """Values by key as working coefficients. Keys left out stay near `otherwise`."""
@@ -134,7 +144,7 @@ class Model(ABC, Generic[Result]):
         weighting, sample = prepared.weighted(
             weights, prepared.cluster if cluster is None else cluster or None
         )
-        constraints = Constraints.read(likelihood.layout, equal, fixed)
+        constraints = prepared.constraints(equal, fixed)
         first = None if start is None else prepared.working(start, likelihood.start)
         source = Source(
             data,
@@ -152,20 +162,14 @@ class Model(ABC, Generic[Result]):
             sample=sample,
             source=source,
         )
-        for message in (
-            *prepared.warnings,
-            *sample.dropped,
-            *(problem.message for problem in fit.problems),
-        ):
-            warnings.warn(message, SojournWarning, stacklevel=3)
+        warn(*to_be_heard(sample.notes), *(problem.message for problem in fit.problems))
         return fit
 
     def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
         """The log-likelihood at `params`, which gives a value for every key, without fitting."""
         prepared = self._prepared(data, equal=None, fixed=None, start=params, weights=weights)
         likelihood = prepared.likelihood
-        for message in prepared.sample.dropped:
-            warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(*prepared.sample.dropped)
         record_weights = likelihood.record_weights(prepared.weighted(weights, None)[0].given)
         return likelihood.evaluate(prepared.working(params), record_weights, 0).loglik
 
@@ -178,4 +182,10 @@ def _explained(estimate: Estimate, prepared: Prepared[Any]) -> Estimate:
         return estimate
     *others, last = estimate.problems
     hint = f" Few subjects have {listed(rare)}: first merge such levels."
-    return replace(estimate, problems=(*others, replace(last, message=last.message + hint)))
+    return replace(
+        estimate,
+        problems=(
+            *others,
+            replace(last, message=last.message.replace_parts(remedy=(*last.message.remedy, hint))),
+        ),
+    )

@@ -1,7 +1,5 @@
 """Any model of panels, prepared on the partitions of a `PartitionedPanel` and joined into one."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,13 +11,14 @@ from sojourn.data.columns import groups
 from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.shards import Shards
 from sojourn.data.table import Table
+from sojourn.data.weights import Weights
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.remote import RemoteLikelihood, RemotePart
 from sojourn.estimation.weights import Weighting
 from sojourn.models.agreement import Prepare, differing_models, prepared_everywhere
-from sojourn.models.model import Prepared, Weights
+from sojourn.models.model import Prepared
 from sojourn.models.sample import Sample, checksum
-from sojourn.wording import counted
+from sojourn.notes import added_up
 
 _NOTHING = np.zeros(0, dtype=int)
 
@@ -101,30 +100,5 @@ def _total(samples: Any) -> Sample:
         sum(sample.n_obs for sample in samples),
         samples[0].unit,
         checksum(np.array([sample.responses for sample in samples])),
-        _added_up(note for sample in samples for note in sample.notes),
-        _added_up(note for sample in samples for note in sample.dropped),
+        added_up(note for sample in samples for note in sample.notes),
     )
-
-
-def _added_up(notes: Iterable[str]) -> tuple[str, ...]:
-    """One of each kind of note, with its count of rows or subjects summed over the partitions."""
-    count = re.compile(r"(\d[\d,]*) (row|subject|pair|transition)s?\b")
-    kinds: dict[str, list[str]] = {}
-    for note in notes:
-        kind = (
-            re.sub(r"s\b", "", count.sub("", note.partition(": ")[0], 1))
-            if count.search(note)
-            else note
-        )
-        kinds.setdefault(kind, []).append(note)
-    merged = []
-    for alike in kinds.values():
-        found = [match for note in alike if (match := count.search(note))]
-        note = max(alike, key=len)
-        if found:
-            total = counted(sum(int(match[1].replace(",", "")) for match in found), found[0][2])
-            note = count.sub(total, note, 1).replace(
-                ": ", ": for example " if len(found) > 1 else ": ", 1
-            )
-        merged.append(note)
-    return tuple(merged)

@@ -12,8 +12,8 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.table import Table
+from sojourn.data.weights import Frequency
 from sojourn.errors import ModelError
-from sojourn.estimation.weights import Frequency
 from sojourn.models.fit import Fit
 from sojourn.models.model import Source
 

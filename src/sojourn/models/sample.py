@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.deferred import deferrable
+from sojourn.notes import LEFT_OUT, Note, as_note
 from sojourn.saving import saved
 
 
@@ -14,14 +15,20 @@ from sojourn.saving import saved
 @deferrable("responses")
 @dataclass(frozen=True)
 class Sample:
-    """`dropped` has a sentence for each kind of row left out: `what and why: where`."""
+    """Counts of what was fitted, and notes on how the rows were read and which were left out."""
 
     n_subjects: int
     n_obs: int
     unit: str  # what n_obs counts, in the plural
     responses: int  # the `checksum` of all that the likelihood explains
     notes: tuple[str, ...] = ()
-    dropped: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", tuple(dict.fromkeys(map(as_note, self.notes))))
+
+    @property
+    def dropped(self) -> tuple[Note, ...]:
+        return tuple(note for note in map(as_note, self.notes) if note.kind == LEFT_OUT)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "responses": self.responses}

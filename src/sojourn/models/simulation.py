@@ -14,6 +14,7 @@ from sojourn.errors import DataError, ModelError
 from sojourn.models.records import MOST_VISITS, fitted_panel, is_among, panel_from
 from sojourn.models.schedules import Continuation
 from sojourn.models.states import StateFit
+from sojourn.notes import option
 from sojourn.processes.process import Process, Schedule, carried_on
 
 
@@ -36,14 +37,19 @@ def simulate(
     rng = np.random.default_rng(seed)
     if times is None:
         if not isinstance(like, Panel | None) or start is not None or newdata is not None:
-            raise ModelError("To simulate new subjects, give times= and start=.")
+            raise ModelError(
+                f"To simulate new subjects, give {option('times')} and {option('start')}."
+            )
         panel = (
             fitted_panel(fit, "Simulating the fitted visits") if like is None else fit.aligned(like)
         )
         return fit.simulator(panel)(rng)
     counted = isinstance(like, numbers.Integral)
     if start is None or not (counted or (like is None and newdata is not None)):
-        raise ModelError("With times=, give start= and either a number of subjects or newdata=.")
+        raise ModelError(
+            f"With {option('times')}, give {option('start')} and either a number of subjects or "
+            f"{option('newdata')}."
+        )
     table = fit.new_rows(newdata)
     n_subjects: Any = like if counted else len(table)
     if n_subjects * np.shape(np.atleast_1d(times))[-1] > MOST_VISITS:

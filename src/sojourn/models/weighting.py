@@ -7,27 +7,30 @@ import numpy as np
 
 from sojourn.data import columns
 from sojourn.data.table import Table
+from sojourn.data.weights import Frequency, Sampling, as_weights
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.weights import Frequency, Sampling, Weighting
+from sojourn.estimation.weights import Weighting
 from sojourn.models.sample import Sample, checksum
+from sojourn.notes import Note, option
+
+WEIGHTS = "weights"  # a kind of note
 
 
 def read_weights(
     table: Table, units: np.ndarray, weights: Any
 ) -> tuple[Sampling | Frequency, np.ndarray]:
     """The kind of weights, and each unit's. Row i of `table` belongs to `units[i]`."""
-    kind = Sampling(weights) if isinstance(weights, str) else weights
-    if not isinstance(kind, Sampling | Frequency):
-        raise ModelError("weights should be sj.Sampling(column) or sj.Frequency(column).")
+    kind = as_weights(weights) or Sampling("")
     values = columns.numbers(table, kind.column)
     if (bad := ~(values >= 0)).any():
         raise DataError(f"The weight {kind.column!r} is missing or negative at {table.where(bad)}.")
     if not values.any():
         raise DataError(f"The weight {kind.column!r} is 0 in every row.")
     if isinstance(kind, Frequency) and (fraction := values != np.round(values)).any():
+        sampling = option("weights", kind.column, f"sj.Sampling({kind.column!r})")
         raise DataError(
             f"Frequency weights are counts, but {kind.column!r} is a fraction at "
-            f"{table.where(fraction)}. For survey weights use sj.Sampling({kind.column!r})."
+            f"{table.where(fraction)}. For survey weights use {sampling}."
         )
     return kind, _by_unit(table, units, kind.column, values)
 
@@ -48,9 +51,17 @@ def read_weighting(
                 "log-likelihood."
             )
             if isinstance(weights, str) and (given == np.round(given)).all():
-                notes[0] += f" If they count identical subjects, use sj.Frequency({kind.column!r})."
+                counts = option("frequency", kind.column, f"sj.Frequency({kind.column!r})")
+                notes[0] = Note(
+                    notes[0], remedy=("If they count identical subjects, use ", counts, ".")
+                )
         else:
-            notes.append(f"Frequency weights {kind.column!r}; each subject counts that many times.")
+            notes.append(
+                Note(
+                    f"Frequency weights {kind.column!r}; each subject counts that many times.",
+                    WEIGHTS,
+                )
+            )
             n_obs = given[units].sum() if len(units) == sample.n_obs else sample.n_obs
             sample = replace(sample, n_subjects=int(given.sum()), n_obs=int(n_obs))
     if cluster is not None:

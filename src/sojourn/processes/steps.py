@@ -3,6 +3,7 @@
 import numpy as np
 
 from sojourn.errors import ModelError
+from sojourn.notes import option
 from sojourn.processes.process import Schedule
 
 _OFF_GRID = 0.01  # of a step
@@ -20,7 +21,8 @@ def whole_steps(times: np.ndarray, step: float, slack: float = _OFF_GRID) -> np.
         raise ModelError(
             f"The chain moves in steps of {step:.6g}, in the time unit of the data, so it has no "
             f"time {time:.6g}. Use a multiple of the step, such as {below:.6g} or "
-            f"{below + step:.6g}. Dates count in years, unless read with another time_unit=."
+            f"{below + step:.6g}. Dates count in years, unless read with another "
+            f"{option('time_unit')}."
         )
     return np.asarray(steps)
 

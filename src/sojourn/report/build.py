@@ -1,14 +1,12 @@
 """From a fit to a report."""
 
 import os
-import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from sojourn import __version__
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.resampling import as_count
 from sojourn.models.bouts.cox import CoxFit
 from sojourn.models.bouts.fit import SemiMarkovFit
@@ -20,6 +18,7 @@ from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.notes import as_note, quietly, warn
 from sojourn.processes.process import as_times
 from sojourn.progress import progress
 from sojourn.report.blocks import (
@@ -122,7 +121,7 @@ def build_report(
     report = Report(title or fit.title, " · ".join(about), sections, files)
     for omitted in report.omitted:
         if omitted.is_fault:
-            warnings.warn(f"{omitted.name}: left out. {omitted.reason}", SojournWarning, 2)
+            warn(f"{omitted.name}: left out. {omitted.reason}")
     if path is not None:
         report.save(path)
     return report
@@ -145,20 +144,18 @@ def _computed(
     gists = set(map(_gist, said))
     with progress("Building the report", "parts") as advance:
         for name, make in parts.items():
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", SojournWarning)
+            with quietly() as held:
                 for block in attempted(name, make):
                     sections[name].append(block)
                     advance()
-            ours = (str(w.message) for w in caught if issubclass(w.category, SojournWarning))
-            if new := tuple(text for text in dict.fromkeys(ours) if _gist(text) not in gists):
+            if new := tuple(note for note in dict.fromkeys(held) if _gist(note) not in gists):
                 sections[name].append(Notes(new))
     return sections
 
 
 def _gist(message: str) -> str:
     """Without the rows that it names, which a check's copy of the data numbers otherwise."""
-    return message.partition(": ")[0] if message.startswith("Left out") else message
+    return as_note(message).replace_parts(where="")
 
 
 def _summary(fit: Fit, found: list[Block]) -> Blocks:
@@ -169,9 +166,9 @@ def _summary(fit: Fit, found: list[Block]) -> Blocks:
     said: set[str] = set()  # many problems share a remedy
     for problem in fit.problems:
         name = _PROBLEMS.get(problem.kind, problem.kind.replace("_", " ").capitalize())
-        first, *rest = re.split(r"(?<=\.) (?=[A-Z])", problem.message)
-        yield Concern(name, " ".join([first, *(text for text in rest if text not in said)]))
-        said.update(rest)
+        note = problem.message
+        yield Concern(name, note.finding if note.advice in said else note)
+        said.add(note.advice)
     if fit.converged and not fit.problems:
         yield Paragraph("The fit converged, and reported no problems.")
     yield from (concerns := [block for block in found if isinstance(block, Concern)])

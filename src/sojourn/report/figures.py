@@ -3,14 +3,13 @@
 import io
 import re
 import sys
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
 import numpy as np
 
-from sojourn.errors import SojournWarning
+from sojourn.notes import foreign_warnings, warn
 
 FORMATS = ("svg", "png", "pdf")
 _LARGEST_SVG = 400_000  # bytes; past this the marks become an image, and only text stays vector
@@ -59,11 +58,9 @@ class Figure:
             return self.svg
         content, is_complete = _saved(self.figure, format)
         if not is_complete:
-            warnings.warn(
+            warn(
                 "No installed font has every character of the labels, so PNG and PDF figures "
-                "show boxes. Install a font such as Noto Sans, or use the SVG files.",
-                SojournWarning,
-                stacklevel=2,
+                "show boxes. Install a font such as Noto Sans, or use the SVG files."
             )
         return content
 
@@ -71,8 +68,7 @@ class Figure:
 def _saved(figure: Any, format: str) -> tuple[bytes, bool]:
     """The file's bytes, and whether the installed fonts had every character."""
     content = io.BytesIO()
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", _NO_GLYPH)
+    with matplotlib.rc_context(_SETTINGS), foreign_warnings() as caught:
         dpi = 300 if format == "png" else 200
         figure.savefig(content, format=format, dpi=dpi, metadata=_UNDATED.get(format))
     return content.getvalue(), not any(re.match(_NO_GLYPH, str(w.message)) for w in caught)

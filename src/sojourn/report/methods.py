@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sojourn.data.weights import Frequency
 from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
-from sojourn.estimation.weights import Frequency
 from sojourn.models.equations import Equation
 from sojourn.models.fit import Fit
 from sojourn.models.records import weight_column

@@ -14,8 +14,8 @@ from sojourn.errors import SojournError
 from sojourn.report.blocks import Block, Concern, Omitted
 from sojourn.report.figures import FORMATS, Figure
 from sojourn.report.tables import Table
-from sojourn.saving import write_atomically
-from sojourn.wording import counted, for_reader
+from sojourn.wording import counted
+from sojourn.writing import write_atomically
 
 MOST_ROWS = 200  # of a table on the page; its files have all
 
@@ -26,7 +26,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["for_reader"] = for_reader
+
 _TEMPLATES.filters["kind"] = lambda block: type(block).__name__
 
 

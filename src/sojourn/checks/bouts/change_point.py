@@ -13,6 +13,7 @@ from sojourn.checks.bouts.series import Series
 from sojourn.checks.result import TestResult
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
+from sojourn.notes import option
 
 _EVIDENCE = {
     "lengths": ("lengths",),
@@ -51,7 +52,10 @@ def change_point(
     check_choice("search", search, ("single", "binary", "pelt"))
     check_probability("alpha", alpha)
     if of != "lengths" and (method == "rank" or search == "pelt"):
-        raise ModelError("method='rank' and search='pelt' are for of='lengths' only.")
+        raise ModelError(
+            f"{option('method', 'rank')} and {option('search', 'pelt')} are for "
+            f"{option('of', 'lengths')} only."
+        )
     if not isinstance(min_segment, numbers.Integral) or min_segment < 1:
         raise ModelError(f"min_segment is a number of bouts, 1 or more, not {min_segment!r}.")
     series = Series.of(bouts, state, id)

@@ -10,6 +10,7 @@ from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.strata import Strata
 from sojourn.errors import DataError
 from sojourn.kernels.shuffles import scan_for_change
+from sojourn.notes import option
 
 _MOST_PENALISED = 100_000  # bouts; pruning fails between changes, so the cost is quadratic
 
@@ -123,8 +124,8 @@ class Scanner:
         bounds = Strata(bouts.subject).bounds
         if np.diff(bounds).max() > _MOST_PENALISED:
             raise DataError(
-                f"search='pelt' takes up to {_MOST_PENALISED:,} bouts of a state in one record. "
-                "Use search='binary'."
+                f"{option('search', 'pelt')} takes up to {_MOST_PENALISED:,} bouts of a state in "
+                f"one record. Use {option('search', 'binary')}."
             )
         places = [
             first + place

@@ -1,6 +1,5 @@
 """Tests of whether a state's lengths are exponential, as a Markov chain requires."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import STATISTICS, Spacings
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts
-from sojourn.errors import SojournWarning
+from sojourn.notes import option, quietly
 
 
 def exponentiality_test(
@@ -46,7 +45,7 @@ def exponentiality_test(
     if not spacings.testable:
         note = (
             "Untested: no individual has two complete bouts whose lengths could differ. For short "
-            "records, use method='weibull_lr'."
+            f"records, use {option('method', 'weibull_lr')}."
         )
         return TestResult(name, np.nan, np.nan, np.nan, "none", notes=(note,))
     statistics, pvalues = spacings.test(list(STATISTICS), plan)
@@ -61,7 +60,9 @@ def exponentiality_test(
     if pooled:
         notes.append("Pooling assumes that individuals are alike, and that few bouts are censored.")
     elif 2 * spacings.strata.freedom < len(series.completed):
-        notes.append("The records are short, so this test is weak. Try method='weibull_lr'.")
+        notes.append(
+            f"The records are short, so this test is weak. Try {option('method', 'weibull_lr')}."
+        )
     how = plan.describe("simulated given " + ("the total" if pooled else "each individual's total"))
     chosen = list(STATISTICS).index(method)
     statistic, pvalue = float(statistics[chosen]), float(pvalues[chosen])
@@ -83,7 +84,7 @@ def weibull_likelihood_ratio(series: Series) -> TestResult:
             "length": np.append(series.length, 0 * each),
         }
         lengths = Bouts(rows, duration="length", resolution=series.resolution)
-        with warnings.catch_warnings(action="ignore", category=SojournWarning):
+        with quietly():
             small, large = (
                 SemiMarkov(family, grid="nearest").fit(lengths)
                 for family in ("exponential", "weibull")

@@ -16,6 +16,7 @@ from sojourn.checks.contingency import quasi_independence
 from sojourn.checks.result import TestResult
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
+from sojourn.notes import option
 
 # Each test, and what its rejection says about a state.
 TESTS: dict[str, tuple[Callable[..., dependence.Dependence], str]] = {
@@ -58,11 +59,13 @@ def sequence_test(
     if not isinstance(lag, numbers.Integral) or lag < 1:
         raise ModelError(f"lag is a whole number, 1 or more, not {lag!r}.")
     if lag != 1 and against != "autocorrelation":
-        raise ModelError("lag is for against='autocorrelation' only.")
+        raise ModelError(f"lag is for {option('against', 'autocorrelation')} only.")
     every = Series.each(bouts, id) if state is None else [Series.of(bouts, state, id)]
     if against == "first_order":
         if state is not None:
-            raise ModelError("against='first_order' is a test of the whole chain: give no state.")
+            raise ModelError(
+                f"{option('against', 'first_order')} is a test of the whole chain: give no state."
+            )
         return _first_order(every, seed)
 
     test, claim = TESTS[against]

@@ -1,7 +1,6 @@
 """How well a family fits counts of moves, and which fits best."""
 
 import itertools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.models.counts.fit import MoveCountsFit
 from sojourn.models.counts.model import MoveCounts, as_counts
+from sojourn.notes import quietly, warn
 from sojourn.processes.counts.families import FAMILIES
 
 _LEAST_EXPECTED = 5.0
@@ -76,12 +76,10 @@ def rank_count_families(
     chosen = [families] if isinstance(families, str | MoveCounts) else list(families)
     if not chosen:
         raise ModelError("Name one or more families.")
-    for message in counts.dropped:
-        warnings.warn(message, SojournWarning, stacklevel=2)
+    warn(*counts.dropped)
     rows = []
     for family in chosen:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SojournWarning)  # they are listed in the table
+        with quietly():  # they are listed in the table
             model = family if isinstance(family, MoveCounts) else MoveCounts(family)
             fit = model.fit(counts, **options)
         test = count_fit_test(fit)

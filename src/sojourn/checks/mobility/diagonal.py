@@ -1,6 +1,5 @@
 """The classic diagnostic: a Markov chain leaves too few people in the state where they began."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +12,12 @@ from sojourn.data.design import missing
 from sojourn.data.graph import reachable
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, thinned
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.model import ContinuousMoverStayer, MoverStayer
 from sojourn.models.states import StateFit
+from sojourn.notes import quietly
 from sojourn.processes.process import Process
 
 FIXED_COLUMNS = ("state", "time", "n", "observed", "lower", "upper")
@@ -105,8 +105,7 @@ def _named(fits: Any) -> dict[str, Any]:
 
 def _plain_markov(panel: Panel) -> Any:
     """A chain if the visits are on a grid of waves, and otherwise a process in continuous time."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SojournWarning)
+    with quietly():
         try:
             return MoverStayer(stayers=None).fit(panel)
         except DataError:

@@ -1,6 +1,5 @@
 """The test that everyone is alike, whose null lies on the boundary."""
 
-import warnings
 from dataclasses import replace
 from math import comb
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.panel import Panel, as_panel
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation.constraints import Constraints, Coordinates
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.newton import newton
@@ -18,13 +17,14 @@ from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.results import RateFrailtyFit
 from sojourn.models.mobility.terms import EFFECTS
 from sojourn.models.records import fitted_panel, rebuilt
+from sojourn.notes import option, quietly
 from sojourn.progress import progress
 
 _NAME = "Test of no stayers"
 _CAUTION = "Rejection shows that people differ or have memory, not that some literally never move."
 _NO_EFFECTS = (
     "The covariates of being a stayer have no meaning under the null, so this is the test of the "
-    "model without them. To include them, give replicates= for a bootstrap."
+    f"model without them. To include them, give {option('replicates')} for a bootstrap."
 )
 _NEAR_NULL = -20.0  # the logit of each share at which scores are taken
 _DIRECTIONS = 4000  # random ones, to find the weights of the chi-square mixture
@@ -50,7 +50,8 @@ def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Any = 
     tied = [key for group in held.equal for key in group] if replicates is None else []
     if max([*held.fixed, *tied], default=-1) >= _n_move_keys(fit):
         raise ModelError(
-            "Test a fit whose shares or variance are free, or for equal shares give replicates=."
+            "Test a fit whose shares or variance are free, or for equal shares give "
+            f"{option('replicates')}."
         )
     panel = as_panel(source.data)
     # Subjects who lack a covariate of being a stayer must be left out of both fits.
@@ -96,8 +97,7 @@ def fit_like(fit: MixtureFit, model: Any, panel: Panel) -> Any:
             "fixed": {keys[i]: value for i, value in held.fixed.items() if i < len(keys)},
             "equal": [group for group in groups if len(group) > 1],
         }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SojournWarning)  # the fit itself gave the same ones
+    with quietly():  # the fit itself gave the same ones
         return model.fit(panel, **options)
 
 

@@ -20,6 +20,7 @@ from sojourn.checks.summarised import Summarised
 from sojourn.errors import ModelError
 from sojourn.models.fit import Fit
 from sojourn.models.risks import RiskFit
+from sojourn.notes import option
 from sojourn.summary import Summary
 from sojourn.wording import listed
 
@@ -104,7 +105,9 @@ def confounding(
     )
     if isinstance(fit, RiskFit) and fit.gives_risks:
         if values is None:
-            notes.append(f"Give values= of {column!r} to separate the two, and for risk ratios.")
+            notes.append(
+                f"Give {option('values')} of {column!r} to separate the two, and for risk ratios."
+            )
         else:
             pair = (standardised_risks(f, column, values=values, level=level) for f in (crude, fit))
             table = _with_standardised(table, _side_by_side(*pair))

@@ -17,6 +17,7 @@ from sojourn.errors import DataError, ModelError
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.models.risks import RiskFit
+from sojourn.notes import option
 from sojourn.wording import choices
 
 _MOST_ROWS = 100_000
@@ -55,7 +56,9 @@ def effect(
         for name in modifiers
     ]
     if not 0 < np.prod([len(axis) for axis in axes], dtype=float) * len(compared) <= _MOST_ROWS:
-        raise ModelError(f"Give between 1 and {_MOST_ROWS:,} combinations of values in at=.")
+        raise ModelError(
+            f"Give between 1 and {_MOST_ROWS:,} combinations of values in {option('at')}."
+        )
     rows = pd.DataFrame(itertools.product(*axes, compared[1:]), columns=[*modifiers, column])
     base = rows.assign(**{column: compared[0]})
     contrasts, labels = [], []
@@ -98,7 +101,9 @@ def compared_values(terms: Sequence[Term], column: str, values: Any) -> list[Any
 def _one_unit(terms: Sequence[Term], column: str) -> list[int]:
     texts = {v.text for term in terms for v in term.variables if column in v.expression.columns}
     if texts != {column}:
-        raise ModelError(f"The effect of {column!r} is not linear. Give the values= to compare.")
+        raise ModelError(
+            f"The effect of {column!r} is not linear. Give the {option('values')} to compare."
+        )
     return [0, 1]
 
 
@@ -108,7 +113,7 @@ def typical_values(
     """A column's levels or few values, or else these percentiles of it in the fitted rows."""
     if levels := compared_values(terms, column, None):
         return levels
-    table = fit.fitted_from(f"Choosing values of {column!r} without at=").prepared.table
+    table = fit.fitted_from(f"Choosing values of {column!r} without {option('at')}").prepared.table
     if _kind(table, column) == "boolean":
         return [False, True]
     if _kind(table, column) != "number":
@@ -205,12 +210,12 @@ def standardised_risks(
     if not isinstance(fit, RiskFit):
         raise ModelError(
             "Standardised risks need a Logistic or MarginalLogit fit. For a model of transitions, "
-            "use predict(..., average=True)."
+            f"use predict(..., {option('average', True)})."
         )
     terms = terms_of(fit, [fit.equations[0].name])
     column = column_of(terms, exposure)
     if not (compared := exposure_values(fit, terms, column, values)):
-        raise ModelError(f"{column!r} is a quantity. Give the values= to compare.")
+        raise ModelError(f"{column!r} is a quantity. Give the {option('values')} to compare.")
     table = None if newdata is None else Table(as_frame(newdata))
     table, weights = fit.population() if table is None else (table, np.ones(len(table)))
     if not len(table):

@@ -1,6 +1,5 @@
 """Goodness of fit of a logistic regression, by its deviance."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from sojourn.arguments import check_choice
 from sojourn.checks.contingency import METHODS, simulated_pvalue
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.solution import Solution
@@ -16,6 +15,7 @@ from sojourn.kernels.logit import logit_chances
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.logistic.likelihood import binomial_likelihood
 from sojourn.models.logistic.outcomes import cross_classified, saturated_logliks
+from sojourn.notes import option, warn
 
 _NAME = "Deviance goodness of fit"
 _SMALL_SHARE = 0.2  # of expected counts below 5, past which the chi-square is not trusted
@@ -60,7 +60,7 @@ def deviance_test(
     elif np.median(trials) < 2:
         notes.append(
             "Most groups are single outcomes, whose deviance depends only on the fitted values. "
-            "Use merge=True if covariates repeat, or test an interaction or a spline."
+            f"Use {option('merge', True)} if covariates repeat, or test an interaction or a spline."
         )
     if len(notes) > merge:
         return TestResult(_NAME, deviance, df, np.nan, "none", details, notes=tuple(notes))
@@ -71,7 +71,7 @@ def deviance_test(
             "p-value is unreliable."
         )
         if method == "chi-square":
-            warnings.warn(notes[-1], SojournWarning, stacklevel=2)
+            warn(notes[-1])
         else:
             method = "simulated"
     if method != "simulated":
@@ -97,7 +97,9 @@ def _groups(fit: LogisticFit, merge: bool) -> tuple[np.ndarray, np.ndarray, np.n
         events, trials = (np.bincount(group, counts[present]) for counts in (events, trials))
         table = table.take(present[examples])
     elif source.solution.weighting.given is not None:
-        raise ModelError("With frequency weights the rows are not the groups. Use merge=True.")
+        raise ModelError(
+            f"With frequency weights the rows are not the groups. Use {option('merge', True)}."
+        )
     basis = source.prepared.likelihood.layout.predictors[0].basis
     return basis.apply(encoder.matrix(table)), events, trials
 

@@ -1,6 +1,5 @@
 """Stratified 2x2 tables: Mantel-Haenszel estimates, and tests of association and homogeneity."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -16,10 +15,11 @@ from sojourn.checks.risk.deviance import rows_of
 from sojourn.checks.summarised import Summarised
 from sojourn.data.binary import as_event, as_groups
 from sojourn.data.table import Table, as_frame, origin_of
-from sojourn.errors import DataError, ModelError, SojournWarning
-from sojourn.estimation.weights import Frequency
+from sojourn.data.weights import Frequency
+from sojourn.errors import DataError, ModelError
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.models.logistic.outcomes import Outcomes, binary_column, cross_classified, whole_counts
+from sojourn.notes import option, warn
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
@@ -90,14 +90,16 @@ def mantel_haenszel(
     else:
         names = [strata] if isinstance(strata, str) else list(strata)
         if not isinstance(weights, Frequency | None):
-            raise ModelError("weights should be sj.Frequency(column). For others, use Logistic.")
+            raise ModelError(
+                f"weights should be {option('frequency', 'COLUMN', 'sj.Frequency(column)')}. For "
+                "others, use Logistic."
+            )
         needed = [exposure, *names, *([weights.column] if weights else [])]
         rows = Outcomes.read(Table(as_frame(data)), outcome, trials, as_event(event), needed)
         if weights:
             copies = whole_counts(rows.table, weights.column)
             rows = replace(rows, events=rows.events * copies, trials=rows.trials * copies)
-        for message in rows.dropped:
-            warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(*rows.dropped)
         codes, values = binary_column(rows.table, exposure, as_event(exposed))
         counts, labels = _tabulated(rows, codes, names)
         facts, notes = (

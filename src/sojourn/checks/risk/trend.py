@@ -18,6 +18,7 @@ from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.models.fit import Fit
 from sojourn.models.logistic.fit import LogisticFit
+from sojourn.notes import option
 from sojourn.wording import listed, quoted
 
 _MOST_LEVELS = 30
@@ -123,8 +124,8 @@ def _in_order(variable: Variable, table: Table, column: str) -> Sequence[Any]:
     if len(levels) == 2:
         return levels
     raise ModelError(
-        f"The levels of {column!r} have no known order: {quoted(levels, 12)}. Give scores= as a "
-        "list of them in order, or map each to a number."
+        f"The levels of {column!r} have no known order: {quoted(levels, 12)}. Give "
+        f"{option('scores')} as a list of them in order, or map each to a number."
     )
 
 

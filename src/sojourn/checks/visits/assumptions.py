@@ -4,7 +4,6 @@ Each adds to the rates a covariate that is known when an interval begins. Under 
 covariate has no effect, however the visits fall, so the likelihood ratio has its usual law.
 """
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +14,13 @@ from sojourn.checks.result import TestResult
 from sojourn.checks.visits.replicas import settled_model
 from sojourn.data.graph import endpoints
 from sojourn.data.panel import Panel
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
 from sojourn.models.equations import formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.models.records import held_in_memory, rebuilt
 from sojourn.models.states import ABSENT
+from sojourn.notes import quietly
 from sojourn.wording import listed
 
 _LARGEST_ERROR = 0.4  # of a log rate, which is about six events; rarer ones spoil the test's size
@@ -92,8 +92,7 @@ def _added(
         formulas[transition] += f" + {column}"
     keys = [f"{t}:{columns[id(covariates[t])]}" for t in tested]
     values = {columns[id(covariates[t])]: covariates[t] for t in tested}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SojournWarning)
+    with quietly():
         larger = settled_model(fit, formula=formulas).fit(
             rebuilt(panel, np.arange(len(panel)), values),
             **fit.fitted_from(name).options,

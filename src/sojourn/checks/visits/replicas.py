@@ -1,6 +1,5 @@
 """Replicas of the real data, simulated from a fit, and bands over them."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,11 +10,12 @@ import numpy as np
 from sojourn.checks.visits.continuous_records import RecordSimulator
 from sojourn.checks.visits.observed import Visits
 from sojourn.data.panel import Panel
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.resampling import map_replicates, seeds
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.records import fitted_panel, is_among, weight_column
 from sojourn.models.states import StateFit
+from sojourn.notes import warn
 
 
 class Replicas:
@@ -42,7 +42,7 @@ class Replicas:
             message = (
                 f"{purpose} simulates independent subjects, so clustering can look like misfit."
             )
-            warnings.warn(message, SojournWarning, stacklevel=3)
+            warn(message)
         # Refits start from the estimates, unless one is on a boundary that they could not leave.
         is_regular = not fit.problems and not source.prepared.likelihood.concave
         self.start = dict(fit.params) if is_regular and not source.prepared.closed_form else None
@@ -76,11 +76,13 @@ def bands(
     replicas.fit.estimate.critical(level)
     each = partial(_summarised, replicas, summary)
     values = np.array(map_replicates(each, seeds(replicates, seed), "simulating"))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # where nobody is followed
-        tails = [(1 - level) / 2, (1 + level) / 2]
-        lower, upper = np.nanquantile(values, tails, axis=0, method="weibull")
-        return np.nanmean(values, axis=0), lower, upper
+    is_known = ~np.isnan(values).all(axis=0)  # elsewhere nobody is followed
+    band = np.full((3, *is_known.shape), np.nan)
+    tails = [(1 - level) / 2, (1 + level) / 2]
+    band[0, is_known] = np.nanmean(values[:, is_known], axis=0)
+    if is_known.any():
+        band[1:, is_known] = np.nanquantile(values[:, is_known], tails, axis=0, method="weibull")
+    return band[0], band[1], band[2]
 
 
 def _summarised(replicas: Any, summary: Callable[[Visits], np.ndarray], seed: int) -> np.ndarray:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sojourn.data.bouts import Bouts
+from sojourn.data.weights import Frequency
 from sojourn.estimation.partial_likelihood import RiskSets
-from sojourn.estimation.weights import Frequency
 from sojourn.models.weighting import read_weights
+from sojourn.notes import CAUTION, REMARK, Note
 from sojourn.wording import quoted
 
 _LEVEL = 0.002  # of the test that records differ, over all transitions
@@ -17,7 +18,6 @@ _EXCESS = 3.0  # times the variance that chance gives to records' means of a cov
 class Clustering(NamedTuple):
     column: str | None = None
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
 
 
 def default_clustering(
@@ -54,7 +54,7 @@ def default_clustering(
         f"{why}. With {count:.0f} records, that cannot be allowed for, so errors and p-values "
         "apply to these records only."
     )
-    return Clustering(None, (note,), (note,) * bool(between))
+    return Clustering(None, (Note(note, CAUTION if between else REMARK),))
 
 
 def _goes_by_record(values: np.ndarray, opens: np.ndarray, copies: np.ndarray) -> bool:

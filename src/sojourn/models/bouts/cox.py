@@ -25,6 +25,7 @@ from sojourn.models.equations import Covariates, Designs, Equation
 from sojourn.models.fit import Fit
 from sojourn.models.model import Model, Prepared
 from sojourn.models.weighting import read_weighting
+from sojourn.notes import in_python
 from sojourn.saving import saved
 from sojourn.wording import choices
 
@@ -101,7 +102,9 @@ class Cox(Model[CoxFit]):
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
         if not columns_of(self.formula):
-            raise ModelError("A Cox model needs a covariate. Without one, use sj.kaplan_meier.")
+            raise ModelError(
+                f"A Cox model needs a covariate. Without one, use {in_python('sj.kaplan_meier')}."
+            )
         check_choice("ties", self.ties, TIES)
         if self.transitions is not None:
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
@@ -116,7 +119,7 @@ class Cox(Model[CoxFit]):
         formulas = {name: text for name, text in formulas.items() if columns_of(text)}
         whole = rows.designs(formulas, "hazard")
         designs, width = _without_intercepts(whole), max(len(e.keys) for e in whole.equations)
-        cluster, notes, warnings = default_clustering(bouts, rows.covariates, width, weights)
+        cluster, notes = default_clustering(bouts, rows.covariates, width, weights)
         sample = rows.sample(" ".join([self.ties, *formulas]), notes)
         own = read_weighting(bouts.table, bouts.record, sample, weights, None)[0].weights
         likelihood = _likelihood(bouts, designs, self.ties == "efron", own)
@@ -128,7 +131,6 @@ class Cox(Model[CoxFit]):
             bouts.record,
             _result,
             cluster,
-            warnings,
         )
 
     def _transitions(self, bouts: Bouts) -> list[str]:
@@ -166,7 +168,7 @@ def _without_intercepts(designs: Designs) -> Designs:
             )
         if not len(bases[predictor.basis].reach):
             raise DataError(f"No covariate of {equation.name} varies, so there is nothing to fit.")
-        encoder = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
+        encoder = encoder.without_intercept()
         equations.append(Equation(equation.name, keys, encoder))
         predictors.append(replace(predictor, keys=keys, basis=bases[predictor.basis]))
     return Designs(tuple(equations), tuple(predictors), tuple(z[1:] for z in designs.matrices))

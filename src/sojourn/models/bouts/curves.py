@@ -1,6 +1,5 @@
 """Curves that assume no family: Kaplan-Meier, cumulative incidence and Aalen-Johansen."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,11 @@ import pandas as pd
 from sojourn.arguments import check_choice, check_probability
 from sojourn.data.bouts import Bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation import aalen_johansen as product_limit
 from sojourn.estimation.aalen_johansen import Stays
 from sojourn.estimation.kaplan_meier import kaplan_meier as survival_curve
+from sojourn.notes import option, warn
 from sojourn.processes.process import as_times
 
 VARIANCES = ("larger", "jackknife", "greenwood")
@@ -135,9 +135,9 @@ def aalen_johansen(
             message = (
                 f"Only {present.sum():,} of {group.n_records:,} records are under observation at "
                 f"the time {origin:g}, and the curves start from their states. Give a later "
-                "since=, or count each record's time from its own beginning."
+                f"{option('since')}, or count each record's time from its own beginning."
             )
-            warnings.warn(message, SojournWarning, stacklevel=4)
+            warn(message)
         if start is not None:
             code = state_index(start, group.states)
             present &= stays.state == code

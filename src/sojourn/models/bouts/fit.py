@@ -17,6 +17,7 @@ from sojourn.models.bouts.likelihood import StateModel
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.fit import Fit
 from sojourn.models.states import History, StateFit
+from sojourn.notes import option
 from sojourn.processes.process import as_times
 from sojourn.processes.semi_markov.duration import Law
 from sojourn.processes.semi_markov.families import FAMILIES
@@ -115,7 +116,7 @@ class SemiMarkovFit(StateFit):
     def history_process(self, panel: Any) -> History:
         raise ModelError(
             "A semi-Markov forecast depends on how long the last bout has lasted. Give that as "
-            "bout_age=, with start= and newdata=."
+            f"{option('bout_age')}, with {option('start')} and {option('newdata')}."
         )
 
     def require_contains(self, smaller: Fit) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sojourn.data.bouts import Bouts
+from sojourn.notes import Note, option
 from sojourn.wording import quoted
 
 # How many steps before the recorded length the true one can lie. It lies within one step of that.
@@ -46,8 +47,11 @@ def rounding_for(bouts: Bouts, choice: str) -> tuple[str, list[str]]:
         ] * bool(unresolved.any())
     how = "to the nearest" if choice == "nearest" else "up to a"
     return choice, [
-        f"Lengths count as rounded {how} step of {step:.6g}, so the log-likelihood is a log "
-        "probability. grid='exact' takes them as exact.",
+        Note(
+            f"Lengths count as rounded {how} step of {step:.6g}, so the log-likelihood is a log "
+            "probability.",
+            remedy=(option("grid", "exact"), " takes them as exact."),
+        ),
         *notes,
     ]
 

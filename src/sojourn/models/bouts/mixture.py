@@ -21,6 +21,7 @@ from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood,
 from sojourn.models.fit import Fit
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, checksum
+from sojourn.notes import option
 from sojourn.saving import saved
 from sojourn.wording import counted
 
@@ -147,7 +148,8 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
         else:
             if self.state is not None or (self.column is None and np.ndim(data) != 1):
                 raise ModelError(
-                    "Give Bouts and state=, a frame and column=, or a list of lengths."
+                    f"Give Bouts and {option('state')}, a frame and {option('column')}, or a list "
+                    "of lengths."
                 )
             table = Table(as_frame(data if self.column else {"length": data}))
             values, step = columns.numbers(table, self.column or "length"), 0.0
@@ -170,7 +172,7 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
 
     def _own(self, bouts: Bouts) -> Bouts:
         if self.state is None:
-            raise ModelError("Say which bouts to fit, with state=.")
+            raise ModelError(f"Say which bouts to fit, with {option('state')}.")
         own = (bouts.codes == state_index(self.state, bouts.states)) & (bouts.age == 0)
         if not own.any():
             raise DataError(f"No bout of {self.state!r} is seen from its beginning.")

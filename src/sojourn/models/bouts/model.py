@@ -1,6 +1,5 @@
 """The description of a semi-Markov regression."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
@@ -16,7 +15,7 @@ from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, endpoints, state_index
 from sojourn.data.labels import label
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.problems import Problem
 from sojourn.models.bouts import grid as grids
@@ -26,6 +25,7 @@ from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
 from sojourn.models.model import Model, Prepared
+from sojourn.notes import option, warn
 from sojourn.processes.semi_markov.families import family_name
 from sojourn.saving import saved
 from sojourn.wording import counted, listed, quoted
@@ -63,7 +63,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         check_choice("kind", self.kind, KINDS)
         check_choice("grid", self.grid, grids.CHOICES)
         if parse(self.destinations).columns and self.kind != "proportional":
-            raise ModelError("A formula for destinations needs kind='proportional'.")
+            raise ModelError(f"A formula for destinations needs {option('kind', 'proportional')}.")
         minimum = _each(self.minimum, partial(as_amount, "minimum", zero=True))
         object.__setattr__(self, "family", _each(self.family, family_name))
         object.__setattr__(self, "minimum", minimum)
@@ -83,9 +83,10 @@ class SemiMarkov(Model[SemiMarkovFit]):
         fit = super().fit(data, **options)
         message = (
             f"The data cannot determine {listed(hidden)}: every bout that ends so lasts one step. "
-            "It is held at 1. Share it with equal=, or use kind='proportional'."
+            f"It is held at 1. Share it with {option('equal')}, or use "
+            f"{option('kind', 'proportional')}."
         )
-        warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(message)
         problems = (*fit.estimate.problems, Problem("not_identified", hidden, message))
         return replace(fit, estimate=replace(fit.estimate, problems=problems))
 
@@ -134,7 +135,6 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 time_unit=bouts.time_unit,
             ),
             clustering.column,
-            clustering.warnings,
         )
 
     def _state_models(self, bouts: Bouts) -> tuple[StateModel, ...]:

@@ -14,7 +14,8 @@ from sojourn.estimation.layout import Predictor
 from sojourn.models.bouts.formulas import columns_of
 from sojourn.models.equations import Designs, Equation
 from sojourn.models.sample import Sample, canonical, checksum
-from sojourn.wording import counted, quoted
+from sojourn.notes import left_out
+from sojourn.wording import quoted
 
 
 class Usable(NamedTuple):
@@ -51,7 +52,7 @@ class Usable(NamedTuple):
             canonical(np.zeros(1, dtype=int), (scheme,)),
         )
         notes = (*bouts.notes, *notes)
-        return Sample(bouts.n_records, int(ends.sum()), "bouts", responses, notes, self.dropped)
+        return Sample(bouts.n_records, int(ends.sum()), "bouts", responses, notes + self.dropped)
 
 
 def usable(data: Any, *formulas: str | Mapping[str, str]) -> Usable:
@@ -70,7 +71,7 @@ def usable(data: Any, *formulas: str | Mapping[str, str]) -> Usable:
         if gaps.all():
             raise DataError(f"No bout has a value for all of {names}.")
         where = bouts.table.where(gaps)
-        dropped.append(f"Left out {counted(gaps.sum(), 'bout')} that lack {names}: {where}.")
+        dropped.append(left_out(gaps.sum(), f"that lack {names}", where, "bout"))
         bouts = bouts.take(~gaps)
     if not bouts.complete.any():
         raise DataError(

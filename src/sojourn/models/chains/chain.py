@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.graph import ARROW
-from sojourn.data.sequences import COUNT
+from sojourn.data.weights import Sampling
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.estimation.weights import Sampling
 from sojourn.models.chains.course import Predictors, Timing
 from sojourn.models.chains.fit import structure
 from sojourn.models.chains.moves import Moves, as_depth, panel_and_weights, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Shares
 from sojourn.models.model import Model, Prepared
+from sojourn.models.weighting import WEIGHTS
+from sojourn.notes import as_note
 from sojourn.saving import saved
 
 _MOST_CELLS = 1_000_000
@@ -94,7 +95,7 @@ class MarkovChain(Model[MarkovChainFit]):
         fit = super().fit(panel, weights=weights, **options)
         if panel is data:
             return fit
-        notes = [note for note in fit.sample.notes if repr(COUNT) not in note]
+        notes = [note for note in fit.sample.notes if as_note(note).kind != WEIGHTS]
         notes.append("From a table of counts: each transition is taken as a subject of its own.")
         return replace(fit, sample=replace(fit.sample, notes=tuple(notes)))
 

@@ -1,6 +1,5 @@
 """What the fits of all chains share: a memory of states, and a process made from it."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
-from sojourn.errors import DataError, SojournWarning
+from sojourn.errors import DataError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.problems import Problem
 from sojourn.models.chains.course import Course, Predictors, Timing
@@ -22,6 +21,7 @@ from sojourn.models.chains.moves import Moves, run_lengths
 from sojourn.models.chains.wave_fit import WaveFit
 from sojourn.models.equations import Covariates
 from sojourn.models.states import History, StateFit
+from sojourn.notes import warn
 from sojourn.processes.discrete import DiscreteProcess, distinct
 from sojourn.processes.durations import DurationProcess
 from sojourn.processes.evolving import EvolvingProcess
@@ -121,7 +121,7 @@ class ChainFit(WaveFit):
                     f"The start of the present stay was not seen at {table.where(unknown)}, so "
                     "its duration is counted from the first wave seen."
                 )
-                warnings.warn(message, SojournWarning, stacklevel=2)
+                warn(message)
         return table, earlier
 
     def _course(
@@ -130,7 +130,7 @@ class ChainFit(WaveFit):
         if earlier is None and self.memory.order > 1 and table.has(PREVIOUS):
             earlier = self._earlier(table)
         for problem in self.unestimated:
-            warnings.warn(problem.message, SojournWarning, stacklevel=1)
+            warn(problem.message)
         if not self.is_stepwise:
             return super().covariates(table)
         return Course(self.process_equations, self.estimate.keys, table, timing, earlier, path)

@@ -124,7 +124,7 @@ def _sharing(
         return {}, {}
     encoder, designs = _learned(text, table, {origin.name: rows for origin, rows in live})
     # Each origin has its own intercept.
-    encoder = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
+    encoder = encoder.without_intercept()
     design = np.concatenate([part[1:] for part in designs.values()], axis=1)
     if not design.any():
         raise DataError(f"Every term of {text!r} is 0 in the rows used.")

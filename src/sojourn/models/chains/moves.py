@@ -12,10 +12,11 @@ from sojourn.data.panel import Panel, as_panel
 from sojourn.data.sequences import COUNT, CountPanel, count_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves, as_step
+from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.weights import Frequency
 from sojourn.models.sample import Sample, responses
 from sojourn.models.weighting import read_weights
+from sojourn.notes import left_out
 from sojourn.wording import counted
 
 MOST_ORDER = 50
@@ -107,12 +108,17 @@ class Moves:
         else:
             broken = np.empty(0, dtype=np.intp)
         if not seen.all():
-            rows = counted((~seen).sum(), "row")
-            dropped.append(f"Left out {rows} with no {panel.state}: {panel.table.where(~seen)}.")
+            dropped.append(
+                left_out((~seen).sum(), f"with no {panel.state}", panel.table.where(~seen))
+            )
         if len(broken):
             dropped.append(
-                f"Left out {counted(len(broken), 'pair')} of visits with a missed wave between: "
-                f"those ending at {panel.table.where(broken)}."
+                left_out(
+                    len(broken),
+                    "of visits with a missed wave between",
+                    f"those ending at {panel.table.where(broken)}",
+                    "pair",
+                )
             )
         ends = np.flatnonzero(linked if depth == 1 else waves.depth(seen) >= depth)
         if not len(ends):
@@ -176,8 +182,9 @@ class Moves:
     def without(self, unusable: np.ndarray, reason: str) -> "Moves":
         if not unusable.any():
             return self
-        how_many = counted(unusable.sum(), "transition")
-        message = f"Left out {how_many} {reason}: those from {self.table.where(unusable)}."
+        message = left_out(
+            unusable.sum(), reason, f"those from {self.table.where(unusable)}", "transition"
+        )
         if unusable.all():
             raise DataError(f"No transition is left. {message}")
         return replace(self, ends=self.ends[~unusable], dropped=(*self.dropped, message))
@@ -201,7 +208,7 @@ class Moves:
         gaps, types = np.full(len(first), self.waves.step, np.float32), np.zeros(len(first), bool)
         explained = responses(gaps, first, last, self.states, types)
         return Sample(
-            n_subjects, len(self.ends), "transitions", explained, self.notes + notes, self.dropped
+            n_subjects, len(self.ends), "transitions", explained, self.notes + notes + self.dropped
         )
 
 

@@ -1,6 +1,5 @@
 """A fit whose parameters are probabilities that sum to 1 in groups."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import FIXED, FREE, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.proportions import score_limits
@@ -17,6 +16,7 @@ from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
 from sojourn.models.equations import Covariates
 from sojourn.models.fit import Fit
+from sojourn.notes import quietly
 
 _NIL = 1e-6  # below this, a probability that runs to its boundary has arrived
 
@@ -138,8 +138,7 @@ class ShareFit(ChainFit):
         tables = [Fit.confint(self, level, method="profile", params=list(own))]
         if rest := keys - own:
             source = self.fitted_from("A profile interval")
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", SojournWarning)
+            with quietly():
                 refit = self.model.fit(source.data, **source.options, start=self.params[list(rest)])
             freed = list(rest & set(refit.estimate.keys))
             tables.append(Fit.confint(refit, level, method="profile", params=freed))

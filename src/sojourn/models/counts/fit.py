@@ -8,6 +8,7 @@ import pandas as pd
 
 from sojourn.errors import ModelError
 from sojourn.models.fit import Fit
+from sojourn.notes import option
 from sojourn.processes.counts.families import MIXTURE
 from sojourn.processes.counts.law import CountLaw
 from sojourn.processes.counts.population import PopulationProcess
@@ -64,7 +65,9 @@ class MoveCountsFit(Fit):
         elif quantity == "occupancy" and per_move is not None and start is not None:
             name, outcomes = "state", np.array(self.process(per_move).states)
         else:
-            raise ModelError("Predict 'counts', or 'occupancy' with per_move= and start=.")
+            raise ModelError(
+                f"Predict 'counts', or 'occupancy' with {option('per_move')} and {option('start')}."
+            )
 
         def chances(coefficients: np.ndarray) -> np.ndarray:
             law = self._law(coefficients)
@@ -81,7 +84,7 @@ class MoveCountsFit(Fit):
         """Counts of `n_subjects` watched for `time`; by default, of those that were fitted."""
         if n_subjects is None:
             if not np.array_equal(time, 1.0):
-                raise ModelError("With time=, give the number of subjects too.")
+                raise ModelError(f"With {option('time')}, give the number of subjects too.")
             counts = self.fitted_from("Simulating the fitted subjects").data
             time = np.repeat(counts.times, counts.copies.astype(np.int64))
             n_subjects = len(time)

@@ -1,6 +1,5 @@
 """The description of a model for counts of moves."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -8,14 +7,15 @@ import numpy as np
 
 from sojourn.data.counts import Counts
 from sojourn.data.labels import matching
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.data.weights import Frequency, Sampling
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation.problems import Problem
-from sojourn.estimation.weights import Frequency, Sampling
 from sojourn.models.counts.fit import MoveCountsFit
 from sojourn.models.counts.likelihood import count_likelihood
 from sojourn.models.counts.moments import moment_estimates, rate_and_excess, underdispersed
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, checksum
+from sojourn.notes import option, quietly, warn
 from sojourn.processes.counts.families import MIXTURE, Family, family_name, family_of
 from sojourn.processes.counts.law import CountLaw
 from sojourn.saving import saved
@@ -48,7 +48,9 @@ class MoveCounts(Model[MoveCountsFit]):
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", family_name(self.family))
         if not isinstance(self.stayers, bool | np.bool_):
-            raise ModelError("stayers is True or False. Set their share with fixed= in fit().")
+            raise ModelError(
+                f"stayers is True or False. Set their share with {option('fixed')} in fit()."
+            )
         family_of(self.family, self.stayers, self.components)
 
     @property
@@ -59,8 +61,7 @@ class MoveCounts(Model[MoveCountsFit]):
         """Fit by maximum likelihood, with the options of every model."""
         counts, weights = as_counts(data, weights)
         if self.family == MIXTURE and not (options.get("fixed") or options.get("equal")):
-            with warnings.catch_warnings():  # this first fit only puts the components in order
-                warnings.simplefilter("ignore", SojournWarning)
+            with quietly():  # this first fit only puts the components in order
                 options["start"] = super().fit(counts, weights=weights, **options).in_order()
         return super().fit(counts, weights=weights, **options)
 
@@ -71,8 +72,7 @@ class MoveCounts(Model[MoveCountsFit]):
     def moments(self, data: Any) -> CountLaw:
         """The law that matches the counts' moments; the variance has divisor n - 1."""
         counts = self._checked(data)
-        for message in counts.dropped:
-            warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(*counts.dropped)
         return CountLaw(self.family, moment_estimates(self.entry, counts))
 
     def _checked(self, data: Any) -> Counts:
@@ -109,7 +109,7 @@ class MoveCounts(Model[MoveCountsFit]):
                     return fit
                 message = underdispersed(fit.law.mean(), None, counts.times, copies)
             if size == 1:
-                note = message.partition(" Use")[0]
+                note = message.finding
                 return replace(fit, sample=replace(sample, notes=(*sample.notes, note)))
             if not (estimate.converged and estimate.problems):
                 return fit
@@ -118,7 +118,7 @@ class MoveCounts(Model[MoveCountsFit]):
             return replace(fit, estimate=replace(estimate, problems=problems))
 
         responses = checksum(counts.moves, counts.is_open)
-        sample = Sample(n, n, "counts", responses, tuple(notes), tuple(counts.dropped))
+        sample = Sample(n, n, "counts", responses, (*notes, *counts.dropped))
         likelihood = count_likelihood(self.entry, counts)
         return Prepared(likelihood, (), sample, counts.table, np.arange(n), result)
 

@@ -8,6 +8,7 @@ from sojourn.data.counts import Counts
 from sojourn.errors import DataError
 from sojourn.estimation.jets import Jet
 from sojourn.estimation.links import LINKS
+from sojourn.notes import Note
 from sojourn.processes.counts.families import Family
 
 
@@ -58,13 +59,16 @@ def moment_estimates(family: Family, counts: Counts) -> dict[str, float]:
     return {key: float(LINKS[link].natural(value)) for (key, link), value in pairs}
 
 
-def underdispersed(rate: float, excess: float | None, times: np.ndarray, copies: np.ndarray) -> str:
+def underdispersed(
+    rate: float, excess: float | None, times: np.ndarray, copies: np.ndarray
+) -> Note:
     spread = "no more than"
     if excess is not None:
         spread = f"{max(1 + excess * (copies @ times**2) / (copies @ times), 0.0):.3g} times"
-    return (
+    return Note(
         f"The counts are under-dispersed: their variance is {spread} their mean, and any "
         "difference between people's rates makes it larger than the mean. The data identify the "
         f"mean rate ({rate:.4g}) and an upper limit on such differences, but no stayers or spread "
-        "of rates. Use the 'poisson' family, the nearest that there is."
+        "of rates.",
+        remedy=("Use the 'poisson' family, the nearest that there is.",),
     )

@@ -13,6 +13,7 @@ from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
 from sojourn.models.fit import Fit
 from sojourn.models.risks import RiskFit
+from sojourn.notes import Note, option
 from sojourn.saving import saved
 from sojourn.summary import Summary
 from sojourn.wording import listed
@@ -91,10 +92,14 @@ class LogisticFit(RiskFit):
 def _separation(problem: Problem) -> Problem:
     return replace(
         problem,
-        message=(
+        message=Note(
             f"Separation on {listed(problem.params)}: some rows' outcomes are predicted "
-            "perfectly, so these have no finite estimate, standard error or Wald test. confint() "
-            "gives their one-sided profile limits, and likelihood-ratio tests still hold. Merge "
-            "levels, drop a term, or ask for Firth's finite estimates with firth=True."
+            "perfectly, so these have no finite estimate, standard error or Wald test.",
+            remedy=(
+                "The table gives their one-sided profile limits, and likelihood-ratio tests "
+                "still hold. Merge levels, drop a term, or ask for Firth's finite estimates with ",
+                option("firth", True),
+                ".",
+            ),
         ),
     )

@@ -19,6 +19,7 @@ from sojourn.models.logistic.likelihood import binomial_likelihood, penalised
 from sojourn.models.logistic.outcomes import Outcomes, log_binomials, saturated_logliks
 from sojourn.models.model import Model, Prepared, Source
 from sojourn.models.sample import Sample, checksum
+from sojourn.notes import option
 from sojourn.saving import saved
 
 _FIRTH_COLUMNS = 200  # the penalty's Hessian takes the cube of this in memory
@@ -54,7 +55,9 @@ class Logistic(Model[LogisticFit]):
         if not isinstance(self.trials, str | None):
             raise ModelError("trials should be the name of a column.")
         if self.trials is not None and self.event is not None:
-            raise ModelError("With trials=, the outcome counts the events. Remove event=.")
+            raise ModelError(
+                f"With {option('trials')}, the outcome counts the events. Remove {option('event')}."
+            )
         object.__setattr__(self, "event", as_event(self.event))
 
     def outcomes(self, table: Table) -> Outcomes:
@@ -65,7 +68,7 @@ class Logistic(Model[LogisticFit]):
         if isinstance(data, Panel):
             raise ModelError(
                 "Logistic takes a data frame of independent rows. For repeated outcomes use "
-                "MarginalLogit, or pass the frame with cluster= naming the subject."
+                f"MarginalLogit, or pass the frame with {option('cluster')} naming the subject."
             )
         outcomes = self.outcomes(Table(as_frame(data)))
         events, trials = outcomes.events, outcomes.trials
@@ -87,8 +90,7 @@ class Logistic(Model[LogisticFit]):
             len(events),
             unit,
             checksum(events, trials),
-            (*origin_of(outcomes.table.frame).notes, *notes * self.case_control),
-            outcomes.dropped,
+            (*origin_of(outcomes.table.frame).notes, *notes * self.case_control, *outcomes.dropped),
         )
         result = partial(self._result, outcomes, constants)
         return Prepared(
@@ -106,7 +108,8 @@ class Logistic(Model[LogisticFit]):
         if self.trials and weighting.sampling and weighting.clusters is None:
             raise ModelError(
                 "With sampling weights each row is one sampled unit, which a group of trials is "
-                "not. Give one row for each person, or name the sampled units with cluster=."
+                "not. Give one row for each person, or name the sampled units with "
+                f"{option('cluster')}."
             )
         weights = np.ones(len(events)) if weighting.given is None else weighting.given
         if not weighting.sampling:

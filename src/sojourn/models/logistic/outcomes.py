@@ -11,7 +11,8 @@ from sojourn.data.columns import numbers
 from sojourn.data.design import missing
 from sojourn.data.table import Table
 from sojourn.errors import DataError
-from sojourn.wording import counted, listed
+from sojourn.notes import left_out, option
+from sojourn.wording import listed
 
 _GLANCE = 2000  # rows looked at first, so that a continuous column is refused at once
 
@@ -41,15 +42,14 @@ class Outcomes:
         if (lost := np.any(list(gaps.values()), axis=0)).any():
             names = listed(name for name, gap in gaps.items() if gap.any())
             dropped.append(
-                f"Left out {counted(lost.sum(), 'row')} with a missing value of {names}: "
-                f"{table.where(lost)}."
+                left_out(lost.sum(), f"with a missing value of {names}", table.where(lost))
             )
             table = table.take(~lost)
         if not len(table):
             raise DataError(" ".join(["No row is usable.", *dropped]))
         if trials is None:
             codes, labels = binary_column(
-                table, outcome, event, " If it counts events, give trials=."
+                table, outcome, event, f" If it counts events, give {option('trials')}."
             )
             return cls(
                 table, 1.0 * codes, np.ones(len(table)), f"{outcome} = {labels[1]}", tuple(dropped)
@@ -63,9 +63,7 @@ class Outcomes:
         if not 0 < events.sum() < sizes.sum():
             raise DataError(f"{'Every' if events.any() else 'No'} trial has the event {outcome!r}.")
         if (empty := sizes == 0).any():
-            dropped.append(
-                f"Left out {counted(empty.sum(), 'row')} with no trials: {table.where(empty)}."
-            )
+            dropped.append(left_out(empty.sum(), "with no trials", table.where(empty)))
             table, events, sizes = table.take(~empty), events[~empty], sizes[~empty]
         return cls(table, events, sizes, f"{outcome} out of {trials}", tuple(dropped))
 

@@ -25,6 +25,7 @@ from sojourn.models.marginal.course import (
 from sojourn.models.marginal.records import Records
 from sojourn.models.risks import RiskFit
 from sojourn.models.states import History
+from sojourn.notes import option
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.marginal import (
     MarginalProcess,
@@ -104,7 +105,7 @@ class MarginalFit(WaveFit, RiskFit):
         if not self._is_chain and len(self.usable_visits(panel)) > panel.n_subjects:
             raise ModelError(
                 "A marginal model predicts from subjects' own records only at order 0 or 1 with "
-                "no random intercept. Give start= and newdata= instead."
+                f"no random intercept. Give {option('start')} and {option('newdata')} instead."
             )
         return super().history_process(panel)
 

@@ -25,6 +25,7 @@ from sojourn.models.marginal.likelihood import marginal_likelihood
 from sojourn.models.marginal.records import FILLS, Records, records_of
 from sojourn.models.model import Model, Prepared
 from sojourn.models.sample import Sample, canonical, checksum
+from sojourn.notes import Note, option
 from sojourn.saving import saved
 
 _SAMPLED = 2000  # pairs of waves looked at to see how a covariate changes
@@ -61,7 +62,10 @@ class MarginalLogit(Model[MarginalFit]):
         if self.order not in (0, 1, 2):
             raise ModelError(f"order should be 0, 1 or 2, not {self.order!r}.")
         if parse(self.dependence).columns and not self.order:
-            raise ModelError("Order 0 has no odds ratio for dependence= to describe. Use order=1.")
+            raise ModelError(
+                f"Order 0 has no odds ratio for {option('dependence')} to describe. Use "
+                f"{option('order', 1)}."
+            )
         check_choice("fill", self.fill, FILLS)
         object.__setattr__(self, "order", int(self.order))
         object.__setattr__(self, "random_intercept", bool(self.random_intercept))
@@ -119,7 +123,9 @@ class MarginalLogit(Model[MarginalFit]):
         return Prepared(
             marginal_likelihood(records, layout, designs, self.order, self.random_intercept),
             tuple(block.equations[0] for block in blocks),
-            Sample(n_subjects, len(subject), "outcomes", responses, records.notes, records.dropped),
+            Sample(
+                n_subjects, len(subject), "outcomes", responses, records.notes + records.dropped
+            ),
             panel.table.take(records.visits),
             subject,
             partial(_result, records, states=states, timing=timing),
@@ -163,7 +169,7 @@ def _result(records: Records, *, estimate: Estimate, **fields: Any) -> MarginalF
                 if changes.all()
                 else "Nobody ever changes state"
             )
-            message = (
+            message = Note(
                 f"{finding}, so psi is {'0' if changes.all() else 'infinite'} and later waves add "
                 "nothing to the first. Fit Logistic to each subject's first row."
             )

@@ -12,6 +12,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves, snapped
 from sojourn.errors import DataError
+from sojourn.notes import left_out, option
 from sojourn.wording import counted, listed
 
 FILLS = ("determined", "previous")
@@ -55,8 +56,9 @@ def records_of(
     if lacking := [name for name, gap in gaps.items() if (gap & usable).any()]:
         lost = np.any([gaps[name] for name in lacking], axis=0) & usable
         dropped.append(
-            f"Left out the {panel.state} in {counted(lost.sum(), 'row')} with a missing value of "
-            f"{listed(lacking)}: {panel.table.where(lost)}."
+            left_out(
+                lost.sum(), f"with a missing value of {listed(lacking)}", panel.table.where(lost)
+            )
         )
         usable &= ~lost
     visits = np.flatnonzero(usable)
@@ -108,7 +110,7 @@ def _with_gaps(
                 f"The model needs {name!r} at a missing wave between two that were seen, and the "
                 f"data do not determine it: see {panel.table.where(np.unique(last_seen[needed]))}, "
                 f"which such a wave follows. Add rows that give {name!r} with an empty "
-                f"{panel.state}, or carry its last value forward with fill='previous'."
+                f"{panel.state}, or carry its last value forward with {option('fill', 'previous')}."
             )
         values, rule = found or (panel.table.column(name).array.take(previous), "its last value")
         columns[panel.table.resolve(name)] = values

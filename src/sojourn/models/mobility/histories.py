@@ -17,8 +17,9 @@ from sojourn.kernels.histories import find_movers, number_intervals
 from sojourn.models.mobility.motion import Motion, Spans
 from sojourn.models.multistate.visits import Selection, usable_intervals
 from sojourn.models.sample import Sample, responses
+from sojourn.notes import left_out
 from sojourn.threads import parallel_map
-from sojourn.wording import counted, listed
+from sojourn.wording import listed
 
 _LONGEST_GAP = 10_000  # steps; the cost of an interval grows with its length
 _BLOCK, _MOST_BLOCKS = 2**17, 16
@@ -159,7 +160,7 @@ class Histories:
 
         every, dropped = (*self.notes, *notes), tuple(self.kept.dropped)
         return Sample(
-            len(self.starts), self.n_intervals, "intervals", later(explained), every, dropped
+            len(self.starts), self.n_intervals, "intervals", later(explained), every + dropped
         )
 
 
@@ -183,8 +184,12 @@ def _leave_out_unknown(kept: Selection, columns: Sequence[str]) -> None:
         return
     names = listed(name for name in columns if missing(entry, [name]).any())
     kept.dropped.append(
-        f"Left out {counted(lacking.sum(), 'subject')} with no value of {names} at their first "
-        f"visit: {entry.where(lacking)}."
+        left_out(
+            lacking.sum(),
+            f"with no value of {names} at their first visit",
+            entry.where(lacking),
+            "subject",
+        )
     )
     if lacking.all():
         raise DataError(kept.dropped[-1])

@@ -1,6 +1,5 @@
 """The descriptions of models with stayers or a rate frailty."""
 
-import warnings
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, as_step
 from sojourn.deferred import later
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
 from sojourn.models.mobility.classes import Frailty
 from sojourn.models.mobility.fit import MixtureFit
@@ -26,7 +25,8 @@ from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
 from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
 from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
 from sojourn.models.model import Model, Prepared
-from sojourn.models.multistate.visits import GUESSED, guess_note, pairs_seen
+from sojourn.models.multistate.visits import guess_note, pairs_seen
+from sojourn.notes import option, warn
 from sojourn.saving import saved
 from sojourn.wording import choices, quoted
 
@@ -60,7 +60,8 @@ class _Mixture(Model[Result]):
         if len(motion.transitions) > limits.RATES:
             raise ModelError(
                 f"The model has {len(motion.transitions):,} transitions; the limit is "
-                f"{limits.RATES}. Merge states, or list the possible moves in transitions=."
+                f"{limits.RATES}. Merge states, or list the possible moves in "
+                f"{option('transitions')}."
             )
         columns = formula_columns(formula_for_each(self.formula, motion.transitions))
         histories = Histories.of(panel, motion, columns, parse(stayers or "1").columns, waves)
@@ -98,7 +99,6 @@ class _Mixture(Model[Result]):
             rows if varies else later(lambda: panel.table.take(histories.begin)),
             later(lambda: panel.subject[histories.begin]),
             partial(result, states=motion.states, motion=motion, time_unit=panel.time_unit),
-            warnings=tuple(note for note in notes if note.startswith(GUESSED)),
         )
 
 
@@ -125,7 +125,9 @@ class _WithStayers(_Mixture[MoverStayerFit]):
         if self.stayers is not None:
             formula = parse(self.stayers)
             if () not in formula.terms:
-                raise ModelError("Keep the intercept in stayers=: each state has one of its own.")
+                raise ModelError(
+                    f"Keep the intercept in {option('stayers')}: each state has one of its own."
+                )
             object.__setattr__(self, "stayers", formula.text)
 
     def prepare(self, data: Any) -> Prepared[MoverStayerFit]:
@@ -180,8 +182,7 @@ class MoverStayer(_WithStayers):
     def goodman(self, data: Any) -> Goodman:
         """Goodman's estimates, which count every constant record as a stayer's."""
         histories = self._histories(data, [])
-        for message in histories.kept.dropped:
-            warnings.warn(message, SojournWarning, stacklevel=2)
+        warn(*histories.kept.dropped)
         return goodman_estimates(histories)
 
     def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, Waves]:
@@ -251,7 +252,9 @@ class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
     def __post_init__(self) -> None:
         self._normalise()
         if self.generalised and self.stayers is None:
-            raise ModelError("The generalised model needs stayers: remove stayers=None.")
+            raise ModelError(
+                f"The generalised model needs stayers: remove {option('stayers', None)}."
+            )
 
 
 @saved

@@ -54,7 +54,7 @@ def stayer_terms(histories: Histories, formula: str, generalised: bool) -> Class
     if parse(formula).columns:
         shared = Designs.of({EFFECTS: formula}, histories.panel.table.take(histories.entries))
         encoder, covariates = shared.equations[0].encoder, shared.matrices[0][1:]
-        effects = replace(encoder, products=encoder.products[1:], means=encoder.means[1:])
+        effects = encoder.without_intercept()
         equations.append(Equation(EFFECTS, shared.equations[0].keys[1:], effects))
         keys = tuple(key for equation in equations for key in equation.keys)
         basis = _with_intercepts(shared.predictors[0].basis, len(holders))

@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.data.graph import as_labels
 from sojourn.data.labels import label
 from sojourn.errors import ModelError
+from sojourn.notes import option
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState
@@ -67,13 +68,17 @@ def phase_counts(phases: Any) -> dict[str, int]:
 
 def check_combination(model: "MultiState") -> None:
     if not is_flag(model.exact_times):
-        raise ModelError("exact_times is True or False. For a column, use observation_type=.")
+        raise ModelError(
+            f"exact_times is True or False. For a column, use {option('observation_type')}."
+        )
     if not isinstance(model.observation_type, str | None):
         raise ModelError("observation_type should be the name of a column.")
     if model.exact_times and model.observation_type is not None:
         raise ModelError("Give exact_times or observation_type, not both.")
     if model.steps is not None and not (model.advancing and is_count(model.steps, 2, MOST_STEPS)):
-        raise ModelError(f"steps is a whole number from 2 to {MOST_STEPS}, and needs advancing=.")
+        raise ModelError(
+            f"steps is a whole number from 2 to {MOST_STEPS}, and needs {option('advancing')}."
+        )
     if model.hidden is not None:
         from sojourn.models.multistate.hidden import HiddenStates
 

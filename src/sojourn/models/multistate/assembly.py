@@ -20,6 +20,7 @@ from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, Records
 from sojourn.models.multistate.steps import BarredMoves, Jumps, Moves
 from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.models.multistate.visits import SNAPSHOT, TRANSITION
+from sojourn.notes import option
 from sojourn.wording import listed
 
 DesignMaker = Callable[[Mapping[str, str], Table], Designs]
@@ -73,7 +74,7 @@ class Assembly:
             hidden = self.records.model.hidden is not None
             timed = (
                 " Every entry to a state in exact_entry needs its own row. If only some are timed, "
-                "mark those with observation_type= instead."
+                f"mark those with {option('observation_type')} instead."
             ) * bool(self.records.timed.any())
             raise DataError(
                 "The model cannot give what is recorded at "

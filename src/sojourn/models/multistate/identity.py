@@ -13,6 +13,7 @@ from sojourn.models.multistate.latent_fit import LatentFit
 from sojourn.models.multistate.measured import Hidden
 from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.space import Space
+from sojourn.notes import Note, option
 
 # The power of each parameter that grows with a distribution's width.
 _WIDTH = {"sd": 1.0, "sdlog": 1.0, "scale": 1.0, "shape": -0.5, "precision": -0.5}
@@ -39,11 +40,15 @@ def _collapsed(fit: Any) -> Iterator[Problem]:
             and not own.distribution.discrete
         }
         for key in (key for key, width in widths.items() if width < 1e-3 * max(widths.values())):
-            message = (
+            message = Note(
                 f"A state has shrunk onto one value of {column!r} ({key} is "
-                f"{fit.params[key]:.3g}), where the likelihood has no maximum. Look for a value "
-                "that repeats, such as a detection limit or a code. Give it a constant state, or "
-                "share the spread with equal=."
+                f"{fit.params[key]:.3g}), where the likelihood has no maximum.",
+                remedy=(
+                    "Look for a value that repeats, such as a detection limit or a code. Give it "
+                    "a constant state, or share the spread with ",
+                    option("equal"),
+                    ".",
+                ),
             )
             yield Problem("degenerate", (key,), message)
 
@@ -53,11 +58,16 @@ def _switched(fit: Any) -> Iterator[Problem]:
     for true in np.flatnonzero(matrix.argmax(axis=1) != np.arange(len(matrix))):
         state, other = fit.states[true], fit.states[matrix[true].argmax()]
         keys = tuple(k for k in fit.estimate.keys if k.startswith(f"error[{state}{ARROW}"))
-        message = (
+        message = Note(
             f"The hidden state {state!r} is read as {other!r} more often than as itself "
             f"({matrix[true].max():.0%} against {matrix[true, true]:.0%}), so it may no longer "
-            "mean what its label says. Mark rows of known state, allow fewer errors, or fix the "
-            "error rates from a validation study with fixed=."
+            "mean what its label says.",
+            remedy=(
+                "Mark rows of known state, allow fewer errors, or fix the error rates from a "
+                "validation study with ",
+                option("fixed"),
+                ".",
+            ),
         )
         yield Problem("label_switching", keys, message)
 
@@ -75,7 +85,7 @@ def _twins(fit: LatentFit) -> Iterator[Problem]:
             continue
         onward, first, second = (float(np.exp(predictors[move][0])) for move in moves)
         if second > first and not (fit.source and fit.source.options["equal"]):
-            message = (
+            message = Note(
                 f"The phases of {space.states[state]!r} can be swapped: rates of "
                 f"{second - first:.4g} for {moves[0]} and {onward + first:.4g} for {moves[2]} give "
                 "the same lengths of stay. Report the stays and predictions, not those two rates."

@@ -68,8 +68,7 @@ def prepare_chains(
         len(rows),
         "intervals" if model.hidden is None else "visits",
         _responses(records, begin, end),
-        (*records.notes, *notes),
-        tuple(records.kept.dropped),
+        (*records.notes, *notes, *records.kept.dropped),
     )
     return Prepared(
         likelihood,

@@ -1,6 +1,5 @@
 """A fit with censored states, phases, or rates that change with time."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +11,7 @@ from sojourn.data import columns
 from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
-from sojourn.errors import ModelError, SojournWarning
+from sojourn.errors import ModelError
 from sojourn.models.equations import Covariates, Equation
 from sojourn.models.multistate.chain import ChainPart
 from sojourn.models.multistate.decoding import Decoder
@@ -26,6 +25,7 @@ from sojourn.models.multistate.rates_in_time import (
 )
 from sojourn.models.multistate.timing import PERIOD, Timing, spelling
 from sojourn.models.states import History
+from sojourn.notes import warn
 from sojourn.processes.phased import PhasedProcess
 from sojourn.processes.piecewise import PiecewiseProcess
 from sojourn.processes.process import Process, draw_states
@@ -147,8 +147,7 @@ class LatentFit(MultiStateFit):
         if panel is None:
             return Decoder(self, as_panel(self.fitted_from("Decoding the fitted visits").data))
         decoder = Decoder(self, self.aligned(as_panel(panel)))
-        for message in decoder.records.kept.dropped:
-            warnings.warn(message, SojournWarning, stacklevel=3)
+        warn(*decoder.records.kept.dropped)
         return decoder
 
     def history_process(self, panel: Panel) -> History:

@@ -26,6 +26,7 @@ from sojourn.models.multistate.evidence import (
 )
 from sojourn.models.multistate.hidden import Censored, HiddenStates, Simulated
 from sojourn.models.multistate.space import Space
+from sojourn.notes import option
 from sojourn.processes.process import draw_states
 from sojourn.saving import saved
 
@@ -59,7 +60,7 @@ class Misclassified(HiddenStates):
         object.__setattr__(self, "formula", as_formulas(self.formula))
         formula_for_each(self.formula, self.errors)
         if not is_flag(self.first_known):
-            raise ModelError("first_known is True or False. For a column, use known=.")
+            raise ModelError(f"first_known is True or False. For a column, use {option('known')}.")
 
     def mistakes(self, space: Space) -> dict[int, dict[int, str]]:
         """For each true state with any, the states it can be recorded as, and those errors."""
@@ -98,8 +99,9 @@ class Misclassified(HiddenStates):
             note = f"Every first visit shows {state!r}, so that is taken as known to be true."
             return replace(self, initial=(state,), first_known=True), [note]
         note = (
-            f"Every first visit shows {state!r}. If that is so by design, pass first_known=True: "
-            "with initial= alone, those rows count as readings and make errors look too rare."
+            f"Every first visit shows {state!r}. If that is so by design, pass "
+            f"{option('first_known', True)}: with {option('initial')} alone, those rows count as "
+            "readings and make errors look too rare."
         )
         return self, [note] * (shown[0] in self.mistakes(space))
 

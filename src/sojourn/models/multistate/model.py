@@ -9,9 +9,10 @@ import numpy as np
 from sojourn.data.graph import as_labels, parse_transitions, states_of
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
+from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.models.equations import Designs, as_formulas, formula_columns
-from sojourn.models.model import Model, Prepared, Weights
+from sojourn.models.model import Model, Prepared
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.fit import MultiStateFit, described
 from sojourn.models.multistate.likelihood import Observed, interval_likelihood
@@ -113,7 +114,7 @@ class MultiState(Model[MultiStateFit]):
             notes.append(guess_note(transitions))
         else:
             states = states_of(transitions)
-        space, warnings = self.space(transitions, states), tuple(notes)
+        space = self.space(transitions, states)
         columns = formula_columns(space.formulas(self.formula))
         if matching(panel.time, columns) and not matching(panel.time, list(self.advancing)):
             notes.append(
@@ -124,8 +125,8 @@ class MultiState(Model[MultiStateFit]):
         if latent or self.timed_states(space).any():
             from sojourn.models.multistate.latent import prepare_chains
 
-            return replace(prepare_chains(self, space, panel, notes), warnings=warnings)
-        return replace(self._prepare_rows(space, panel, notes), warnings=warnings)
+            return prepare_chains(self, space, panel, notes)
+        return self._prepare_rows(space, panel, notes)
 
     def prepare_for(self, data: Any, **options: Any) -> Prepared[MultiStateFit]:
         chooses_steps = self.advancing and self.steps is None
@@ -164,8 +165,7 @@ class MultiState(Model[MultiStateFit]):
                 len(gaps),
                 "intervals",
                 responses(gaps, first, last, states, types),
-                (*intervals.notes, *notes, *reread),
-                tuple(intervals.kept.dropped),
+                (*intervals.notes, *notes, *reread, *intervals.kept.dropped),
             ),
             table,
             observed.subject,

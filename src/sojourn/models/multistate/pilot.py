@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sojourn.estimation.constraints import Constraints, Coordinates
+from sojourn.estimation.constraints import Coordinates
 from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
@@ -35,7 +35,7 @@ def piloted(
     orders = symmetries(settled.model, space, space.formulas(model.formula))
     if not (orders or model.advancing):
         return prepared
-    constraints = Constraints.read(prepared.likelihood.layout, equal, fixed)
+    constraints = prepared.constraints(equal, fixed)
 
     def objective(own: Prepared[Any]) -> Objective:
         likelihood, given = own.likelihood, own.weighted(weights, None)[0].weights

@@ -16,6 +16,7 @@ from sojourn.models.multistate.evidence import Emission, Evidence, read_labels
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.timing import Timing
 from sojourn.models.multistate.visits import SNAPSHOT, Selection, observation_types
+from sojourn.notes import option
 from sojourn.wording import listed
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Records:
             raise DataError(
                 f"A state in exact_entry repeats at {self.panel.table.where(rows)}. Such a row may "
                 "be a visit during one stay or a new entry. Say which, with a column of 'snapshot' "
-                "and 'entry' named in observation_type=."
+                f"and 'entry' named in {option('observation_type')}."
             )
 
     @cached_property

@@ -12,6 +12,7 @@ from sojourn.data.ordering import continuing
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError
+from sojourn.notes import CAUTION, Note, left_out
 from sojourn.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 SNAPSHOT, ENTRY, TRANSITION = 0, 1, 2
 _TYPES = {"1": SNAPSHOT, "2": TRANSITION, "3": ENTRY}
 _TYPES |= {"snapshot": SNAPSHOT, "transition": TRANSITION, "entry": ENTRY}
-GUESSED = "No transitions were given"
 
 
 class Intervals(NamedTuple):
@@ -42,9 +42,10 @@ def pairs_seen(panel: Panel) -> tuple[str, ...]:
 
 def guess_note(transitions: Sequence[str]) -> str:
     """What the user is told when `pairs_seen` stands in for a list of transitions."""
-    return (
-        f"{GUESSED}, so the pairs seen at consecutive visits are used: {listed(transitions, 40)}. "
-        "Leave out any that only happens by way of another state."
+    return Note(
+        "No transitions were given, so the pairs seen at consecutive visits are used: "
+        f"{listed(transitions, 40)}. Leave out any that only happens by way of another state.",
+        CAUTION,
     )
 
 
@@ -85,7 +86,7 @@ class Selection:
     def leave_out(self, unusable: np.ndarray, reason: str) -> None:
         if unusable.any():
             place = self.panel.table.where(self.visits[unusable])
-            self.dropped.append(f"Left out {counted(unusable.sum(), 'row')} {reason}: {place}.")
+            self.dropped.append(left_out(unusable.sum(), reason, place))
             self.visits = self.visits[~unusable]
 
     def pass_over(self, repeats: np.ndarray) -> list[str]:
@@ -93,7 +94,7 @@ class Selection:
         if not repeats.any():
             return []
         self.visits = self.visits[~repeats]
-        return [f"Left out {counted(repeats.sum(), 'row')} that repeat an absorbing state."]
+        return [Note("Left out {count} that repeat an absorbing state.", count=repeats.sum())]
 
     def require(self, columns: Sequence[str], needed: Callable[[np.ndarray], np.ndarray]) -> None:
         """Leave out visits that lack a value. `needed` narrows a mask of such visits."""

@@ -1,6 +1,5 @@
 """Whom a prediction is for: their covariates, where they start, and their weights."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,12 +12,13 @@ from sojourn.data.columns import numbers
 from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
-from sojourn.errors import DataError, ModelError, SojournWarning
+from sojourn.errors import DataError, ModelError
 from sojourn.models.equations import Covariates
 from sojourn.models.prediction.blocks import Block
 from sojourn.models.prediction.courses import Course, covariate, with_values
 from sojourn.models.records import rebuilt, weight_column
 from sojourn.models.states import StateFit, is_stepwise
+from sojourn.notes import option, warn
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess, joined
 from sojourn.processes.process import Process, as_distribution
@@ -156,7 +156,7 @@ def _warn_of_absent(panel: Panel, visits: np.ndarray) -> None:
     if count := panel.n_subjects - len(visits):
         lost = panel.table.where(~np.isin(panel.subject, panel.subject[visits]))
         message = f"Left out {counted(count, 'subject')} with no usable visit: {lost}."
-        warnings.warn(message, SojournWarning, stacklevel=5)
+        warn(message)
 
 
 def _joined(
@@ -197,7 +197,8 @@ def _initial(table: Table, start: Any, states: tuple[str, ...]) -> np.ndarray:
     """From a state, probabilities by state, or the name of a column of states."""
     if start is None:
         raise ModelError(
-            f"Give start=: one of {quoted(states, 12)}, probabilities by state, or a column."
+            f"Give {option('start')}: one of {quoted(states, 12)}, probabilities by state, or a "
+            "column."
         )
     if not isinstance(start, str) or matching(start, states) or not table.has(start):
         return np.broadcast_to(as_distribution(start, states), (len(table), len(states)))

@@ -16,6 +16,7 @@ from sojourn.models.prediction.people import People
 from sojourn.models.prediction.quantities import Measure
 from sojourn.models.prediction.results import Request
 from sojourn.models.states import StateFit, is_stepwise
+from sojourn.notes import option
 from sojourn.processes.process import as_times
 from sojourn.wording import choices
 
@@ -51,11 +52,11 @@ def predict(
     measure = Measure.of(quantity, fit.states, ordered, discount, to, totals)
     people = People.of(fit, newdata, history, start, start_time)
     if weights is not None and not average:
-        raise ModelError("weights apply to an average. Add average=True.")
+        raise ModelError(f"weights apply to an average. Add {option('average', True)}.")
     if (count := (1 if average else len(people)) * len(order) * len(measure.labels)) > MOST_RESULTS:
         raise ModelError(
-            f"That is {count:,} results; the limit is {MOST_RESULTS:,}. Use average=True, or "
-            "fewer rows or times in each call."
+            f"That is {count:,} results; the limit is {MOST_RESULTS:,}. Use "
+            f"{option('average', True)}, or fewer rows or times in each call."
         )
     each = [people.under(scenario) for scenario in scenarios]
     if ageing is not None or path is not None:
@@ -88,7 +89,9 @@ def life_expectancy(
         raise ModelError("Every age should be below max_age, and per_time above 0.")
     ends = [state_index(s, fit.states) for s in as_labels(dead) or fit.absorbing_states]
     if not ends:
-        raise ModelError("The model has no absorbing state. Name the states of death with dead=.")
+        raise ModelError(
+            f"The model has no absorbing state. Name the states of death with {option('dead')}."
+        )
     living = [state for index, state in enumerate(fit.states) if index not in ends]
     total = "total" if "total" not in living else "all states"
     options.setdefault("totals", {state: [state] for state in living} | {total: living})

@@ -1,8 +1,8 @@
 """Matrix functions that stay accurate near 0, and need no eigenvectors."""
 
-import warnings
-
 import numpy as np
+
+from sojourn.notes import foreign_warnings
 
 _SMALL = 0.1  # below this norm a power series is used
 _TERMS = 17
@@ -35,8 +35,7 @@ def log1p(x: np.ndarray) -> np.ndarray:
         return np.full(x.shape, np.nan)
     if np.linalg.norm(x, np.inf) < _SMALL:
         return _series(x, -((-1.0) ** np.arange(1, _TERMS)) / np.arange(1, _TERMS))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a singular matrix; an inversion checks its own result
+    with foreign_warnings():  # of a singular matrix; an inversion checks its own result
         return np.real_if_close(logm(np.eye(len(x)) + x), tol=1e6)
 
 

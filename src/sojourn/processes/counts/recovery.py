@@ -1,20 +1,20 @@
 """The per-move matrix behind an observed transition matrix, or why there is none."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn.data.sequences import without_totals
-from sojourn.errors import DataError, SojournWarning
+from sojourn.errors import DataError
+from sojourn.notes import option, warn
 from sojourn.processes.counts.forms import Form
 from sojourn.processes.discrete import as_matrices
 from sojourn.wording import listed
 
 _ROUNDING = 1e-9
 _PRINTED = 0.03  # how far from 1 a row of rounded shares may sum
-_NEAREST = "Ask for the nearest valid matrix instead, with nearest=True."
+_NEAREST = f"Ask for the nearest valid matrix instead, with {option('nearest', True)}."
 
 
 def observed_matrix(observed: Any) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
@@ -36,7 +36,7 @@ def observed_matrix(observed: Any) -> tuple[np.ndarray, np.ndarray, tuple[str, .
         )
     if 1e-6 < off.max() <= _PRINTED:
         message = "Each row of the observed matrix was divided by its sum, which was not quite 1."
-        warnings.warn(message, SojournWarning, stacklevel=3)
+        warn(message)
     shares = cells / totals[:, None]
     labelled = isinstance(observed, pd.DataFrame)
     stack, states = as_matrices(pd.DataFrame(shares, *observed.axes) if labelled else shares)

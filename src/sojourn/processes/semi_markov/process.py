@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.errors import ModelError
+from sojourn.notes import option
 from sojourn.processes.continuous import ContinuousProcess
 from sojourn.processes.process import Process, Schedule, as_times
 from sojourn.processes.semi_markov import renewal
@@ -145,7 +146,7 @@ class SemiMarkovProcess(Process):
         """The long-run share of time in each state. `start` is needed only if it matters."""
         twin = self._markov_twin()
         if start is None and len(twin.recurrent_classes()) > 1:
-            raise ModelError("The long run depends on the first state. Give start=.")
+            raise ModelError(f"The long run depends on the first state. Give {option('start')}.")
         initial = self.distribution(self.states[0] if start is None else start)
         return self._by_state(twin.long_run_occupancy(initial), "long_run")
 

@@ -8,14 +8,13 @@ Bouts that are recorded in steps have a lattice of their own, which is exact. It
 times; for long ones, each recorded length is first spread evenly over a step.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.errors import SojournWarning
+from sojourn.notes import warn
 from sojourn.processes.semi_markov.exits import Exits
 
 _SETTLED, _ROUGH = 3e-5, 2e-3  # changes on halving the step: enough to stop, and to warn of
@@ -88,7 +87,7 @@ def _extrapolated(
             "Lengths are so regular that some results are only approximate: they may be wrong by "
             f"{change:.1g} or more. Simulate the process instead."
         )
-        warnings.warn(message, SojournWarning, stacklevel=5)
+        warn(message)
     return np.maximum(best, 0.0)
 
 

@@ -9,7 +9,7 @@ from sojourn.checks.influence import influence
 from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.data.panel import Panel
-from sojourn.estimation.weights import Frequency
+from sojourn.data.weights import Frequency
 from sojourn.models.records import fitted_panel, rebuilt
 from sojourn.models.states import ABSENT
 from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn

@@ -63,7 +63,7 @@ class Study(ABC):
                 notes += block.texts
             else:
                 yield block
-        yield Notes(tuple(dict.fromkeys([*notes, *sample.dropped, *sample.notes])))
+        yield Notes(tuple(dict.fromkeys([*notes, *sample.notes])))
 
     def _described(self) -> Blocks:
         if self.observed is None or (summary := self.description()) is None:
@@ -89,8 +89,8 @@ class Study(ABC):
         if 0 < len(fit.ratios()) <= _MOST_EFFECTS:
             caption = f"{fit.ratio_name}. Each is for one unit of its term, given the others."
             yield from drawn(caption, plot_forest, fit)
-        of_data = (*fit.sample.notes, *fit.sample.dropped)
-        yield Notes(tuple(note for note in fit.notes if note not in of_data))
+
+        yield Notes(tuple(note for note in fit.notes if note not in fit.sample.notes))
 
     def predictions(self) -> Iterable[Block]:
         return ()
