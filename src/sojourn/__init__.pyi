@@ -77,7 +77,6 @@ from .models.chains.logit import TransitionLogit as TransitionLogit
 from .models.chains.mixture import MixtureTransition as MixtureTransition
 from .models.counts.model import MoveCounts as MoveCounts
 from .models.example import demo_panel as demo_panel
-from .models.fit import Fit as Fit
 from .models.loading import load as load
 from .models.logistic.model import Logistic as Logistic
 from .models.marginal.example import ageing_cohort as ageing_cohort
@@ -117,5 +116,6 @@ from .report.plots.mobility import plot_diagonal as plot_diagonal
 from .report.plots.predictions import plot_forest as plot_forest
 from .report.plots.predictions import plot_prediction as plot_prediction
 from .report.plots.predictions import plot_stacked as plot_stacked
+from .results.fit import Fit as Fit
 
 __version__: str

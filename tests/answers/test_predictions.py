@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from support import numerical_jacobian
 
 import sojourn as sj
-from sojourn.models.prediction import results
+from sojourn.results.prediction import results
 
 Z = 1.959963984540054
 WOMAN = {"age": 60, "sex": "F", "treated": 1}

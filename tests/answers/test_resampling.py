@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import sojourn as sj
 from sojourn.estimation import resampling
 from sojourn.estimation.resampling import Groups
-from sojourn.models.schedules import Continuation
+from sojourn.results.schedules import Continuation
 
 MODEL = sj.MultiState(sj.illness_death(recovery=True), exact_entry="dead")
 

@@ -9,7 +9,7 @@ import pytest
 from support import assert_exact_derivatives
 
 import sojourn as sj
-from sojourn.estimation.rows import pool
+from sojourn.likelihoods.rows import pool
 from sojourn.threads import parallel_map
 
 SURVIVAL = sj.MultiState(["alive->dead"], "~ x", exact_entry="dead")

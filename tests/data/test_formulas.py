@@ -10,10 +10,11 @@ import pytest
 
 import sojourn as sj
 from sojourn import limits
-from sojourn.data.design import learn, missing
-from sojourn.data.formula import parse
+from sojourn.data.columns import missing
 from sojourn.data.graph import parse_transitions, states_of
 from sojourn.data.table import Table
+from sojourn.formulas.design import learn
+from sojourn.formulas.parsing import parse
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

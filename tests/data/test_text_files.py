@@ -15,10 +15,10 @@ from click.testing import CliRunner
 import sojourn as sj
 from sojourn.cli import main
 from sojourn.data.columns import numbers
-from sojourn.data.design import learn
 from sojourn.data.files import preamble, read_table
-from sojourn.data.formula import parse
 from sojourn.data.table import Table
+from sojourn.formulas.design import learn
+from sojourn.formulas.parsing import parse
 
 CLEAN = """id,time,state,income
 1,0,well,1200.25

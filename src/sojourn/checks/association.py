@@ -14,8 +14,8 @@ from sojourn.data.binary import as_groups
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import as_counts
 from sojourn.errors import DataError, ModelError
-from sojourn.models.weighting import read_weights
 from sojourn.notes import option, warn
+from sojourn.results.weighting import read_weights
 from sojourn.wording import counted
 
 _FEWEST_SUBJECTS = 10

@@ -9,8 +9,8 @@ from sojourn.checks import contingency
 from sojourn.checks.result import TestResult
 from sojourn.kernels.chain import walk_chain
 from sojourn.models.chains.moves import Moves, renumbered
-from sojourn.models.records import spread
 from sojourn.processes.memory import Memory
+from sojourn.results.records import spread
 
 
 def by_paths(

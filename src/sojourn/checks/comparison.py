@@ -11,8 +11,8 @@ from sojourn.checks.likelihood_ratio import require_same_responses
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import Groups, map_refits, refit
 from sojourn.estimation.solution import Solution
-from sojourn.models.fit import Fit
 from sojourn.notes import option, warn
+from sojourn.results.fit import Fit
 
 _MOST_FOLDS = 1000
 

@@ -11,18 +11,18 @@ from sojourn.checks.risk.effects import contrast_name, everyone_at, typical_valu
 from sojourn.checks.risk.terms import column_of, terms_of
 from sojourn.checks.summarised import Summarised
 from sojourn.data.binary import as_binary
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError
 from sojourn.estimation.links import LINKS
+from sojourn.formulas.equations import Covariates, formula_columns
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.models.chains.course import Predictors
 from sojourn.models.chains.logit import TransitionLogit
 from sojourn.models.chains.logit_fit import TransitionLogitFit
-from sojourn.models.equations import Covariates, formula_columns
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.model import MarginalLogit
 from sojourn.notes import quietly, warn

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from sojourn.estimation.estimate import FREE
-from sojourn.models.fit import Fit
-from sojourn.models.records import held_in_memory
+from sojourn.results.fit import Fit
+from sojourn.results.records import held_in_memory
 
 
 def influence(fit: Fit) -> pd.DataFrame:

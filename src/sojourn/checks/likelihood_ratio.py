@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.data.design import INTERCEPT
 from sojourn.data.graph import ARROW
 from sojourn.data.waves import thinned
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import FREE
-from sojourn.models.fit import Fit
+from sojourn.formulas.design import INTERCEPT
 from sojourn.notes import option, quietly
+from sojourn.results.fit import Fit
 from sojourn.wording import listed
 
 _NAME = "Likelihood-ratio test"

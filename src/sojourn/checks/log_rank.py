@@ -12,7 +12,7 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError
-from sojourn.estimation.partial_likelihood import RiskSets
+from sojourn.likelihoods.partial import RiskSets
 
 
 def log_rank_test(

@@ -10,7 +10,7 @@ from sojourn.arguments import check_choice
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE
-from sojourn.estimation.partial_likelihood import PartialLikelihood
+from sojourn.likelihoods.partial import PartialLikelihood
 from sojourn.models.bouts.cox import CoxFit
 from sojourn.notes import in_python
 

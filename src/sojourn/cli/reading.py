@@ -123,7 +123,7 @@ def panel_or_counts(file: Path, reading: dict[str, Any], are_counts: bool) -> An
 
 def data_for(model: Any, file: Path, reading: dict[str, Any], cluster: str | None = None) -> Any:
     """The file as the kind of data that `model` fits."""
-    from sojourn.data.formula import parse
+    from sojourn.formulas.parsing import parse
 
     if isinstance(model, sj.MoveCounts):
         raise sj.ModelError("Counts of moves are tested and compared by `sojourn move-counts`.")

@@ -1,6 +1,7 @@
 """A column as numbers, times or subjects."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -278,3 +279,15 @@ def row_weights(table: Table) -> np.ndarray:
         return np.ones(len(table))
     weights = np.fmax(numbers(table, table.weights.column), 0.0)
     return weights if weights.any() else np.ones(len(table))
+
+
+def missing(table: Table, columns: Iterable[str]) -> np.ndarray:
+    """Which rows lack a value in any of the columns."""
+    gaps = np.zeros(len(table), dtype=bool)
+    for name in columns:
+        dtype = table.dtype(name)
+        if dtype.kind not in "fiubmM":
+            gaps |= table.coded(name)[0] < 0
+        elif dtype.kind not in "iub" or not isinstance(dtype, np.dtype):
+            gaps |= np.asarray(table.column(name).array.isna())
+    return gaps

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.data.design import Encoder, learn
-from sojourn.data.expressions import LEARNED
-from sojourn.data.formula import parse
 from sojourn.data.shards import Shards
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.basis import Basis, Spread
-from sojourn.models.equations import Design, designer
+from sojourn.formulas.design import Encoder, learn
+from sojourn.formulas.expressions import LEARNED
+from sojourn.formulas.parsing import parse
+from sojourn.likelihoods.designs import Design, designer
 
 KNOT_ROWS = 2_000_000  # past this, knots and scalings are learned from evenly spaced rows
 

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn import models
 from sojourn.errors import SojournError
 from sojourn.estimation.links import LINKS
-from sojourn.models.fit import Fit
+from sojourn.results.fit import Fit
 from sojourn.saving import read_document
 
 

@@ -16,9 +16,9 @@ from sojourn.estimation.layout import Layout
 from sojourn.estimation.remote import RemoteLikelihood, RemotePart
 from sojourn.estimation.weights import Weighting
 from sojourn.models.agreement import Prepare, differing_models, prepared_everywhere
-from sojourn.models.model import Prepared
-from sojourn.models.sample import Sample, checksum
 from sojourn.notes import added_up
+from sojourn.results.sample import Sample, checksum
+from sojourn.results.source import Prepared
 
 _NOTHING = np.zeros(0, dtype=int)
 

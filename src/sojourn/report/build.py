@@ -13,7 +13,6 @@ from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.models.chains.fit import ChainFit
 from sojourn.models.counts.fit import MoveCountsFit
-from sojourn.models.fit import Fit
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.mobility.fit import MixtureFit
@@ -39,6 +38,7 @@ from sojourn.report.page import Report, check_page_path
 from sojourn.report.provenance import provenance
 from sojourn.report.studies import bouts, mobility, risks, visits, waves
 from sojourn.report.studies.study import LEVEL, Study
+from sojourn.results.fit import Fit
 from sojourn.summary import Summary
 from sojourn.wording import counted
 

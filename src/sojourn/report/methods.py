@@ -5,10 +5,10 @@ from typing import Any
 
 from sojourn.data.weights import Frequency
 from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
-from sojourn.models.equations import Equation
-from sojourn.models.fit import Fit
-from sojourn.models.records import weight_column
+from sojourn.formulas.equations import Equation
 from sojourn.report.tables import label
+from sojourn.results.fit import Fit
+from sojourn.results.records import weight_column
 from sojourn.wording import counted, listed
 
 _MOST = 30  # names in one sentence

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from sojourn import __version__
-from sojourn.models.fit import Fit
 from sojourn.report.blocks import Blocks, Code, Notes, Paragraph
+from sojourn.results.fit import Fit
 
 _LIBRARIES = ("NumPy", "SciPy", "pandas", "Numba")
 

@@ -11,10 +11,11 @@ from sojourn.checks.bouts.tallies import Quantity, individuals, tally
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
-from sojourn.data.design import INTERCEPT, Encoder, learn, missing
-from sojourn.data.formula import parse
+from sojourn.data.columns import missing
 from sojourn.data.labels import matching
 from sojourn.errors import DataError, ModelError
+from sojourn.formulas.design import INTERCEPT, Encoder, learn
+from sojourn.formulas.parsing import parse
 from sojourn.wording import counted, quoted
 
 

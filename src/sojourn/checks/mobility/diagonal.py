@@ -8,7 +8,7 @@ import pandas as pd
 
 from sojourn.checks.mobility.stayers import fit_like
 from sojourn.data import columns
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import reachable
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, thinned
@@ -16,9 +16,9 @@ from sojourn.errors import DataError, ModelError
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.model import ContinuousMoverStayer, MoverStayer
-from sojourn.models.states import StateFit
 from sojourn.notes import quietly
 from sojourn.processes.process import Process
+from sojourn.results.states import StateFit
 
 FIXED_COLUMNS = ("state", "time", "n", "observed", "lower", "upper")
 _MOST_TIMES, _BANDS, _GRID = 40, 8, 200

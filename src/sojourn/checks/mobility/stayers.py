@@ -16,9 +16,9 @@ from sojourn.estimation.objective import Objective
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.results import RateFrailtyFit
 from sojourn.models.mobility.terms import EFFECTS
-from sojourn.models.records import fitted_panel, rebuilt
 from sojourn.notes import option, quietly
 from sojourn.progress import progress
+from sojourn.results.records import fitted_panel, rebuilt
 
 _NAME = "Test of no stayers"
 _CAUTION = "Rejection shows that people differ or have memory, not that some literally never move."

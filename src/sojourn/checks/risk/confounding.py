@@ -18,9 +18,9 @@ from sojourn.checks.risk.terms import (
 )
 from sojourn.checks.summarised import Summarised
 from sojourn.errors import ModelError
-from sojourn.models.fit import Fit
-from sojourn.models.risks import RiskFit
 from sojourn.notes import option
+from sojourn.results.fit import Fit
+from sojourn.results.risks import RiskFit
 from sojourn.summary import Summary
 from sojourn.wording import listed
 

@@ -20,7 +20,7 @@ from sojourn.checks.risk.terms import (
     without,
 )
 from sojourn.errors import ModelError
-from sojourn.models.fit import Fit
+from sojourn.results.fit import Fit
 from sojourn.wording import listed
 
 

@@ -10,14 +10,14 @@ import pandas as pd
 
 from sojourn.checks.risk.terms import Term, column_of, terms_of
 from sojourn.data.columns import numbers
-from sojourn.data.design import Encoder
 from sojourn.data.labels import is_number, label, matching
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
-from sojourn.models.equations import Covariates, Equation
-from sojourn.models.fit import Fit
-from sojourn.models.risks import RiskFit
+from sojourn.formulas.design import Encoder
+from sojourn.formulas.equations import Covariates, Equation
 from sojourn.notes import option
+from sojourn.results.fit import Fit
+from sojourn.results.risks import RiskFit
 from sojourn.wording import choices
 
 _MOST_ROWS = 100_000

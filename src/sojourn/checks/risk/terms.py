@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sojourn.checks.likelihood_ratio import refit
-from sojourn.data.design import Variable
-from sojourn.data.formula import parse
 from sojourn.data.labels import matching
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.estimate import FIXED
-from sojourn.models.equations import Equation
-from sojourn.models.fit import Fit
+from sojourn.formulas.design import Variable
+from sojourn.formulas.equations import Equation
+from sojourn.formulas.parsing import parse
+from sojourn.results.fit import Fit
 from sojourn.wording import choices
 
 

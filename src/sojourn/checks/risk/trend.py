@@ -12,13 +12,13 @@ from sojourn.checks.result import TestResult
 from sojourn.checks.risk.deviance import nested_test, rows_of
 from sojourn.checks.risk.terms import column_of, keys_of, terms_of, with_term, without
 from sojourn.data.columns import numbers
-from sojourn.data.design import Variable
 from sojourn.data.labels import in_order, is_number, label, matching
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
-from sojourn.models.fit import Fit
+from sojourn.formulas.design import Variable
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.notes import option
+from sojourn.results.fit import Fit
 from sojourn.wording import listed, quoted
 
 _MOST_LEVELS = 30

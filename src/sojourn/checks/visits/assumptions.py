@@ -16,11 +16,11 @@ from sojourn.data.graph import endpoints
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
-from sojourn.models.equations import formula_for_each
+from sojourn.formulas.equations import formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
-from sojourn.models.records import held_in_memory, rebuilt
-from sojourn.models.states import ABSENT
 from sojourn.notes import quietly
+from sojourn.results.records import held_in_memory, rebuilt
+from sojourn.results.states import ABSENT
 from sojourn.wording import listed
 
 _LARGEST_ERROR = 0.4  # of a log rate, which is about six events; rarer ones spoil the test's size

@@ -13,8 +13,8 @@ from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import as_count
-from sojourn.models.fit import Fit
-from sojourn.models.records import held_in_memory
+from sojourn.results.fit import Fit
+from sojourn.results.records import held_in_memory
 from sojourn.summary import Summary
 from sojourn.wording import choices
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from sojourn.checks.visits.observed import Visits
 from sojourn.data.bouts import Bouts
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
 from sojourn.models.bouts.fit import SemiMarkovFit
-from sojourn.models.records import is_among
-from sojourn.models.schedules import Continuation
 from sojourn.processes.semi_markov.paths import Paths
+from sojourn.results.records import is_among
+from sojourn.results.schedules import Continuation
 
 
 class RecordSimulator:

@@ -7,8 +7,8 @@ import numpy as np
 from sojourn.data.columns import numbers
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
-from sojourn.models.records import is_among
-from sojourn.models.states import StateFit
+from sojourn.results.records import is_among
+from sojourn.results.states import StateFit
 
 
 @dataclass(frozen=True, eq=False)

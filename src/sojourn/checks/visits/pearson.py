@@ -14,10 +14,10 @@ from sojourn.data.panel import Panel
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import map_replicates, seeds, without_failures
 from sojourn.estimation.search import Control
-from sojourn.models.records import is_among
-from sojourn.models.states import StateFit
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess
+from sojourn.results.records import is_among
+from sojourn.results.states import StateFit
 
 _SIMULATED = 4  # panels that stand in for expected counts which have no formula
 _MOST_GROUPS = 20

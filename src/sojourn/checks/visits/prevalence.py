@@ -10,7 +10,7 @@ from sojourn.checks.visits.observed import Visits
 from sojourn.checks.visits.replicas import Replicas, bands, replicas_of, time_grid
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.kaplan_meier import kaplan_meier
-from sojourn.models.states import StateFit
+from sojourn.results.states import StateFit
 
 _FOLLOWED = 0.95  # by default, time runs until this share of the records has ended
 _ROUNDING = 1e-12

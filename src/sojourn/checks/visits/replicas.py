@@ -13,9 +13,9 @@ from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import map_replicates, seeds
 from sojourn.models.bouts.fit import SemiMarkovFit
-from sojourn.models.records import fitted_panel, is_among, weight_column
-from sojourn.models.states import StateFit
 from sojourn.notes import warn
+from sojourn.results.records import fitted_panel, is_among, weight_column
+from sojourn.results.states import StateFit
 
 
 class Replicas:

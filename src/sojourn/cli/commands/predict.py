@@ -105,8 +105,8 @@ def command(
       sojourn predict fit.json people.csv --start well --times 5 \\
         --bootstrap 1000 --data visits.csv
     """
-    from sojourn.models.risks import RiskFit
-    from sojourn.models.states import StateFit
+    from sojourn.results.risks import RiskFit
+    from sojourn.results.states import StateFit
     from sojourn.summary import Summary
 
     fit = sj.load(saved)
@@ -175,7 +175,7 @@ def _rows(
     """The covariates in FILE, with those of --set."""
     from sojourn.data.labels import matching
     from sojourn.data.table import Table
-    from sojourn.models.prediction.courses import with_values
+    from sojourn.results.prediction.courses import with_values
     from sojourn.wording import choices
 
     values = {}

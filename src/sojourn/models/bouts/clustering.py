@@ -6,9 +6,9 @@ import numpy as np
 
 from sojourn.data.bouts import Bouts
 from sojourn.data.weights import Frequency
-from sojourn.estimation.partial_likelihood import RiskSets
-from sojourn.models.weighting import read_weights
+from sojourn.likelihoods.partial import RiskSets
 from sojourn.notes import CAUTION, REMARK, Note
+from sojourn.results.weighting import read_weights
 from sojourn.wording import quoted
 
 _LEVEL = 0.002  # of the test that records differ, over all transitions

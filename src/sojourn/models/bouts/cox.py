@@ -9,7 +9,6 @@ import pandas as pd
 
 from sojourn.arguments import check_choice
 from sojourn.data.bouts import Bouts
-from sojourn.data.design import INTERCEPT
 from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
@@ -17,15 +16,18 @@ from sojourn.estimation.basis import Basis
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.estimation.partial_likelihood import PartialLikelihood, RiskSets
+from sojourn.formulas.design import INTERCEPT
+from sojourn.formulas.equations import Covariates, Equation
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.partial import PartialLikelihood, RiskSets
 from sojourn.models.bouts.clustering import default_clustering
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
 from sojourn.models.bouts.rows import usable
-from sojourn.models.equations import Covariates, Designs, Equation
-from sojourn.models.fit import Fit
-from sojourn.models.model import Model, Prepared
-from sojourn.models.weighting import read_weighting
+from sojourn.models.model import Model
 from sojourn.notes import in_python
+from sojourn.results.fit import Fit
+from sojourn.results.source import Prepared
+from sojourn.results.weighting import read_weighting
 from sojourn.saving import saved
 from sojourn.wording import choices
 

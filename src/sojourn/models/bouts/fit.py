@@ -9,14 +9,12 @@ import pandas as pd
 
 from sojourn.arguments import as_amount
 from sojourn.data.bouts import Bouts
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import edges
 from sojourn.errors import ModelError
+from sojourn.formulas.equations import Covariates, Equation
 from sojourn.models.bouts.grid import ROUNDINGS
 from sojourn.models.bouts.likelihood import StateModel
-from sojourn.models.equations import Covariates, Equation
-from sojourn.models.fit import Fit
-from sojourn.models.states import History, StateFit
 from sojourn.notes import option
 from sojourn.processes.process import as_times
 from sojourn.processes.semi_markov.duration import Law
@@ -24,6 +22,8 @@ from sojourn.processes.semi_markov.families import FAMILIES
 from sojourn.processes.semi_markov.process import SemiMarkovProcess
 from sojourn.processes.semi_markov.renewal import jumps_and_means
 from sojourn.processes.semi_markov.simulation import simulate_bouts, simulate_like
+from sojourn.results.fit import Fit
+from sojourn.results.states import History, StateFit
 from sojourn.saving import saved
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, endpoints
 from sojourn.data.labels import label
-from sojourn.models.equations import as_formulas, formula_columns, formula_for_each
+from sojourn.formulas.equations import as_formulas, formula_columns, formula_for_each
+from sojourn.formulas.parsing import parse
 
 
 def as_bout_formulas(formula: Any) -> str | dict[str, str]:

@@ -12,10 +12,10 @@ from sojourn.data.graph import ARROW
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.estimation.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
 from sojourn.models.bouts.grid import Ages
 from sojourn.models.bouts.kernels import Destinations, ExactExit, GridExits
-from sojourn.models.equations import Designs
 from sojourn.processes.semi_markov.families import FAMILIES, Family
 from sojourn.saving import saved
 

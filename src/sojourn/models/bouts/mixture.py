@@ -18,10 +18,11 @@ from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
 from sojourn.models.bouts.grid import ages_of, loses_bouts
 from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood, weights_and_rates
-from sojourn.models.fit import Fit
-from sojourn.models.model import Model, Prepared
-from sojourn.models.sample import Sample, checksum
+from sojourn.models.model import Model
 from sojourn.notes import option
+from sojourn.results.fit import Fit
+from sojourn.results.sample import Sample, checksum
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 from sojourn.wording import counted
 

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.estimation.rows import RowPart, Wiring, pool, runs
+from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
 
 
 class Lengths(NamedTuple):

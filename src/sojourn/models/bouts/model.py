@@ -12,21 +12,22 @@ from sojourn import limits
 from sojourn.arguments import as_amount, check_choice
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
-from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, endpoints, state_index
 from sojourn.data.labels import label
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.problems import Problem
+from sojourn.formulas.parsing import parse
 from sojourn.models.bouts import grid as grids
 from sojourn.models.bouts.clustering import default_clustering
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
-from sojourn.models.model import Model, Prepared
+from sojourn.models.model import Model
 from sojourn.notes import option, warn
 from sojourn.processes.semi_markov.families import family_name
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 from sojourn.wording import counted, listed, quoted
 

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sojourn.data.bouts import Bouts, as_bouts
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import endpoints
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.estimation.layout import Predictor
+from sojourn.formulas.equations import Equation
+from sojourn.likelihoods.designs import Designs
 from sojourn.models.bouts.formulas import columns_of
-from sojourn.models.equations import Designs, Equation
-from sojourn.models.sample import Sample, canonical, checksum
 from sojourn.notes import left_out
+from sojourn.results.sample import Sample, canonical, checksum
 from sojourn.wording import quoted
 
 

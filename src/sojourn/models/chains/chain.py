@@ -17,9 +17,10 @@ from sojourn.models.chains.fit import structure
 from sojourn.models.chains.moves import Moves, as_depth, panel_and_weights, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Shares
-from sojourn.models.model import Model, Prepared
-from sojourn.models.weighting import WEIGHTS
+from sojourn.models.model import Model
 from sojourn.notes import as_note
+from sojourn.results.source import Prepared
+from sojourn.results.weighting import WEIGHTS
 from sojourn.saving import saved
 
 _MOST_CELLS = 1_000_000

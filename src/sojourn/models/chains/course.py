@@ -13,8 +13,8 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import snapped, thinned
 from sojourn.errors import DataError
+from sojourn.formulas.equations import Covariates, Equation
 from sojourn.models.chains.moves import Moves
-from sojourn.models.equations import Covariates, Equation
 from sojourn.saving import saved
 from sojourn.wording import listed, quoted
 

@@ -16,17 +16,17 @@ from sojourn.data.waves import Waves
 from sojourn.errors import DataError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.problems import Problem
+from sojourn.formulas.equations import Covariates
 from sojourn.models.chains.course import Course, Predictors, Timing
 from sojourn.models.chains.moves import Moves, run_lengths
 from sojourn.models.chains.wave_fit import WaveFit
-from sojourn.models.equations import Covariates
-from sojourn.models.states import History, StateFit
 from sojourn.notes import warn
 from sojourn.processes.discrete import DiscreteProcess, distinct
 from sojourn.processes.durations import DurationProcess
 from sojourn.processes.evolving import EvolvingProcess
 from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process
+from sojourn.results.states import History, StateFit
 from sojourn.wording import counted, quoted
 
 PREVIOUS = "previous_states"  # the optional covariate that gives the history before the start

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from sojourn.arguments import check_choice
-from sojourn.data.design import missing
-from sojourn.data.formula import parse
+from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, states_of
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
+from sojourn.formulas.equations import as_formulas, formula_columns, formula_for_each
+from sojourn.formulas.parsing import parse
 from sojourn.models.chains.course import read_timing
 from sojourn.models.chains.fit import structure
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.chains.logit_likelihood import Origin, logit_likelihood
 from sojourn.models.chains.moves import Moves, allowed_moves, as_depth, run_lengths, settle
-from sojourn.models.equations import as_formulas, formula_columns, formula_for_each
-from sojourn.models.model import Model, Prepared
+from sojourn.models.model import Model
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 from sojourn.wording import listed
 

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.data.design import Encoder, learn
-from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis, Spread
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
-from sojourn.estimation.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.formulas.design import Encoder, learn
+from sojourn.formulas.equations import Equation
+from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import LogitRows
-from sojourn.models.equations import Equation
+from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
 from sojourn.threads import parallel_map
 
 _PART_ROWS = 16_384

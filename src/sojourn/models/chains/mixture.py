@@ -15,8 +15,9 @@ from sojourn.models.chains.fit import structure
 from sojourn.models.chains.moves import Moves, as_depth, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Shares
-from sojourn.models.model import Model, Prepared
+from sojourn.models.model import Model
 from sojourn.processes.memory import Memory
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 from sojourn.wording import quoted
 

@@ -14,9 +14,9 @@ from sojourn.data.table import Table
 from sojourn.data.waves import Waves, as_step
 from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
-from sojourn.models.sample import Sample, responses
-from sojourn.models.weighting import read_weights
 from sojourn.notes import left_out
+from sojourn.results.sample import Sample, responses
+from sojourn.results.weighting import read_weights
 from sojourn.wording import counted
 
 MOST_ORDER = 50

@@ -12,11 +12,11 @@ from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import FIXED, FREE, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.proportions import score_limits
+from sojourn.formulas.equations import Covariates
 from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
-from sojourn.models.equations import Covariates
-from sojourn.models.fit import Fit
 from sojourn.notes import quietly
+from sojourn.results.fit import Fit
 
 _NIL = 1e-6  # below this, a probability that runs to its boundary has arrived
 

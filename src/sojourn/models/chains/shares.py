@@ -17,7 +17,7 @@ from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives
 from sojourn.estimation.links import LINKS
-from sojourn.estimation.rows import runs
+from sojourn.likelihoods.rows import runs
 from sojourn.saving import saved
 from sojourn.wording import listed
 

@@ -13,7 +13,7 @@ from sojourn.data.table import Table, as_frame
 from sojourn.data.waves import on_clock
 from sojourn.errors import DataError
 from sojourn.models.chains.course import Timing
-from sojourn.models.states import StateFit
+from sojourn.results.states import StateFit
 
 Draw = Callable[[np.random.Generator], Panel]
 

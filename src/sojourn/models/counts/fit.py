@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from sojourn.errors import ModelError
-from sojourn.models.fit import Fit
 from sojourn.notes import option
 from sojourn.processes.counts.families import MIXTURE
 from sojourn.processes.counts.law import CountLaw
 from sojourn.processes.counts.population import PopulationProcess
 from sojourn.processes.process import as_times
+from sojourn.results.fit import Fit
 from sojourn.saving import saved
 
 _CELLS = 2**19  # probabilities computed at a time

@@ -8,7 +8,7 @@ from sojourn.data.counts import Counts
 from sojourn.estimation.jets import Jet
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives, Likelihood
-from sojourn.estimation.rows import pool, runs
+from sojourn.likelihoods.rows import pool, runs
 from sojourn.models.counts.moments import freed, rate_and_excess
 from sojourn.processes.counts.families import Family
 

@@ -13,11 +13,12 @@ from sojourn.estimation.problems import Problem
 from sojourn.models.counts.fit import MoveCountsFit
 from sojourn.models.counts.likelihood import count_likelihood
 from sojourn.models.counts.moments import moment_estimates, rate_and_excess, underdispersed
-from sojourn.models.model import Model, Prepared
-from sojourn.models.sample import Sample, checksum
+from sojourn.models.model import Model
 from sojourn.notes import option, quietly, warn
 from sojourn.processes.counts.families import MIXTURE, Family, family_name, family_of
 from sojourn.processes.counts.law import CountLaw
+from sojourn.results.sample import Sample, checksum
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 
 

@@ -12,9 +12,9 @@ from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FREE, Estimate
 from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.newton import newton
-from sojourn.models.fit import Fit
 from sojourn.models.logistic.fit import LogisticFit
-from sojourn.models.model import Source
+from sojourn.results.fit import Fit
+from sojourn.results.source import Source
 from sojourn.saving import saved
 
 _NOTE = (

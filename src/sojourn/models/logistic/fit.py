@@ -11,9 +11,9 @@ from sojourn.errors import ModelError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
-from sojourn.models.fit import Fit
-from sojourn.models.risks import RiskFit
 from sojourn.notes import Note, option
+from sojourn.results.fit import Fit
+from sojourn.results.risks import RiskFit
 from sojourn.saving import saved
 from sojourn.summary import Summary
 from sojourn.wording import listed

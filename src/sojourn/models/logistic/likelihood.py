@@ -7,8 +7,8 @@ import numpy as np
 
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood
-from sojourn.estimation.rows import RowPart, Wiring, pool, runs
 from sojourn.kernels.logit import LogitRows, logit_chances
+from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
 
 
 def binomial_likelihood(

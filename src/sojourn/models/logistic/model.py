@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from sojourn.data.binary import as_event
-from sojourn.data.formula import parse
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
-from sojourn.models.equations import Designs
+from sojourn.formulas.parsing import parse
+from sojourn.likelihoods.designs import Designs
 from sojourn.models.logistic.firth import FirthFit
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.logistic.likelihood import binomial_likelihood, penalised
 from sojourn.models.logistic.outcomes import Outcomes, log_binomials, saturated_logliks
-from sojourn.models.model import Model, Prepared, Source
-from sojourn.models.sample import Sample, checksum
+from sojourn.models.model import Model
 from sojourn.notes import option
+from sojourn.results.sample import Sample, checksum
+from sojourn.results.source import Prepared, Source
 from sojourn.saving import saved
 
 _FIRTH_COLUMNS = 200  # the penalty's Hessian takes the cube of this in memory

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.binary import as_binary
-from sojourn.data.columns import numbers
-from sojourn.data.design import missing
+from sojourn.data.columns import missing, numbers
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.notes import left_out, option

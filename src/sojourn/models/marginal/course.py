@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.table import Table
+from sojourn.formulas.equations import Equation
 from sojourn.models.chains.course import Course, Predictors, Timing
-from sojourn.models.equations import Equation
 
 LOG_PSI, LOG_PSI2, LOG_VAR = "log_psi", "log_psi2", "log_var"
 

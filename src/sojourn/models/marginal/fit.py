@@ -12,9 +12,9 @@ from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.links import LINKS
+from sojourn.formulas.equations import Covariates
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.models.chains.wave_fit import Draw, WaveFit
-from sojourn.models.equations import Covariates
 from sojourn.models.marginal.course import (
     LOG_PSI,
     LOG_PSI2,
@@ -23,8 +23,6 @@ from sojourn.models.marginal.course import (
     WavePredictors,
 )
 from sojourn.models.marginal.records import Records
-from sojourn.models.risks import RiskFit
-from sojourn.models.states import History
 from sojourn.notes import option
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.marginal import (
@@ -35,6 +33,8 @@ from sojourn.processes.marginal import (
     odds_of,
 )
 from sojourn.processes.process import Process
+from sojourn.results.risks import RiskFit
+from sojourn.results.states import History
 from sojourn.saving import saved
 
 _MEANINGS = {

@@ -9,8 +9,8 @@ import numpy as np
 
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood
-from sojourn.estimation.rows import pool
 from sojourn.kernels.marginal import LOCALS, Histories, subject_logliks
+from sojourn.likelihoods.rows import pool
 from sojourn.models.marginal.records import Records
 
 _WAVES = 8192  # in a part; an eighth as many with a random intercept

@@ -8,7 +8,6 @@ import numpy as np
 
 from sojourn.arguments import check_choice
 from sojourn.data.binary import as_binary, as_event
-from sojourn.data.formula import parse
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, as_step, thinned
 from sojourn.errors import DataError, ModelError
@@ -16,16 +15,19 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.search import Control
+from sojourn.formulas.equations import Equation, formula_columns
+from sojourn.formulas.parsing import parse
+from sojourn.likelihoods.designs import Designs
 from sojourn.models.chains.course import Timing, read_timing
 from sojourn.models.chains.moves import Moves
-from sojourn.models.equations import Designs, Equation, formula_columns
 from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.likelihood import marginal_likelihood
 from sojourn.models.marginal.records import FILLS, Records, records_of
-from sojourn.models.model import Model, Prepared
-from sojourn.models.sample import Sample, canonical, checksum
+from sojourn.models.model import Model
 from sojourn.notes import Note, option
+from sojourn.results.sample import Sample, canonical, checksum
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 
 _SAMPLED = 2000  # pairs of waves looked at to see how a covariate changes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves, snapped

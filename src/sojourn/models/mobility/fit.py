@@ -10,14 +10,14 @@ import pandas as pd
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
-from sojourn.models.equations import Covariates, Equation
-from sojourn.models.fit import Fit
+from sojourn.formulas.equations import Covariates, Equation
 from sojourn.models.mobility.classes import Classes, Frailty, Mixing
 from sojourn.models.mobility.motion import Motion, Stepwise
 from sojourn.models.mobility.posterior import Posterior
-from sojourn.models.model import Source
-from sojourn.models.states import History, StateFit
 from sojourn.processes.mixture import MixtureProcess
+from sojourn.results.fit import Fit
+from sojourn.results.source import Source
+from sojourn.results.states import History, StateFit
 from sojourn.wording import choices
 
 _ROWS = 50_000  # of one group of a mixture

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.panel import Panel
 from sojourn.data.waves import Waves
 from sojourn.deferred import later
 from sojourn.errors import DataError
-from sojourn.estimation.rows import pool
 from sojourn.kernels.histories import find_movers, number_intervals
+from sojourn.likelihoods.rows import pool
 from sojourn.models.mobility.motion import Motion, Spans
 from sojourn.models.multistate.visits import Selection, usable_intervals
-from sojourn.models.sample import Sample, responses
 from sojourn.notes import left_out
+from sojourn.results.sample import Sample, responses
 from sojourn.threads import parallel_map
 from sojourn.wording import listed
 

@@ -12,15 +12,15 @@ import numpy as np
 from sojourn.deferred import later
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
-from sojourn.estimation.rows import RowPart, Wiring, pool, runs
 from sojourn.kernels.histories import tally_intervals
 from sojourn.kernels.logit import LogitRows
-from sojourn.models.equations import Designs
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
 from sojourn.models.mobility.classes import Joint, Mixing, Records, tally
 from sojourn.models.mobility.histories import Block, Histories, Kinds
 from sojourn.models.mobility.motion import Motion, Spans, Stepwise
 from sojourn.models.mobility.terms import ClassTerms
-from sojourn.models.records import spread
+from sojourn.results.records import spread
 from sojourn.threads import parallel_map
 
 _NUMBERS = 2**21  # in the largest array of a part

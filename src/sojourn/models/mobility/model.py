@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sojourn import limits
-from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import Waves, as_step
 from sojourn.deferred import later
 from sojourn.errors import DataError, ModelError
-from sojourn.models.equations import Designs, as_formulas, formula_columns, formula_for_each
+from sojourn.formulas.equations import as_formulas, formula_columns, formula_for_each
+from sojourn.formulas.parsing import parse
+from sojourn.likelihoods.designs import Designs
 from sojourn.models.mobility.classes import Frailty
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.frailties import FRAILTIES
@@ -24,9 +25,10 @@ from sojourn.models.mobility.likelihood import mixture_likelihood
 from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
 from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
 from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
-from sojourn.models.model import Model, Prepared
+from sojourn.models.model import Model
 from sojourn.models.multistate.visits import guess_note, pairs_seen
 from sojourn.notes import option, warn
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 from sojourn.wording import choices, quoted
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.data.graph import edges
-from sojourn.estimation.rows import RowKernel
 from sojourn.kernels.panel import Ends, Graph, interval_logliks
 from sojourn.kernels.steps import step_logliks
-from sojourn.models.multistate.likelihood import crude_rates
+from sojourn.likelihoods.continuous import crude_rates
+from sojourn.likelihoods.rows import RowKernel
 from sojourn.processes.continuous import ContinuousProcess
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.process import Process

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import reachable
 from sojourn.data.panel import Panel
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError
-from sojourn.estimation.rows import pool, runs
-from sojourn.models.equations import Covariates, Equation
+from sojourn.formulas.equations import Covariates, Equation
+from sojourn.likelihoods.rows import pool, runs
 from sojourn.models.mobility.classes import HORIZON, Classes, Records, tally
 from sojourn.models.mobility.histories import spans_between
 from sojourn.models.mobility.motion import Stepwise

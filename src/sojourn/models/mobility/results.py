@@ -9,7 +9,7 @@ import pandas as pd
 
 from sojourn.data.panel import Panel
 from sojourn.estimation.links import LINKS
-from sojourn.models.equations import Covariates
+from sojourn.formulas.equations import Covariates
 from sojourn.models.mobility.classes import HORIZON, Frailty, Stayers
 from sojourn.models.mobility.fit import MixtureFit, at_means
 from sojourn.models.mobility.frailties import FRAILTIES, nodes

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sojourn.data.design import INTERCEPT
-from sojourn.data.formula import parse
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Predictor
-from sojourn.models.equations import Designs, Equation
+from sojourn.formulas.design import INTERCEPT
+from sojourn.formulas.equations import Equation
+from sojourn.formulas.parsing import parse
+from sojourn.likelihoods.designs import Designs
 from sojourn.models.mobility.classes import Frailty, Mixing, Stayers
 from sojourn.models.mobility.histories import Histories
 from sojourn.models.mobility.motion import Motion

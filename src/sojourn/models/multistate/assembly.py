@@ -11,13 +11,14 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
-from sojourn.estimation.rows import RowPart, Wiring
-from sojourn.models.equations import Designs, Equation
+from sojourn.formulas.equations import Equation
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.hidden import ChainPart, Term, coefficient_slots
+from sojourn.likelihoods.rows import RowPart, Wiring
+from sojourn.likelihoods.steps import BarredMoves, Jumps, Moves
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
-from sojourn.models.multistate.chain import ChainPart, Term, coefficient_slots
 from sojourn.models.multistate.evidence import Emission, Parameter
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, Records
-from sojourn.models.multistate.steps import BarredMoves, Jumps, Moves
 from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.models.multistate.visits import SNAPSHOT, TRANSITION
 from sojourn.notes import option

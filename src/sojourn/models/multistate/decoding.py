@@ -13,11 +13,12 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Predictor
-from sojourn.models.equations import Designs, Equation
+from sojourn.formulas.equations import Equation
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.hidden import ChainPart
 from sojourn.models.multistate.assembly import Assembly
-from sojourn.models.multistate.chain import ChainPart
 from sojourn.models.multistate.records import read_records
-from sojourn.models.records import rebuilt
+from sojourn.results.records import rebuilt
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.latent_fit import LatentFit

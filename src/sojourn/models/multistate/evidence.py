@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.data.panel import Panel
-from sojourn.estimation.rows import RowKernel
 from sojourn.kernels.logit import LogitRows
+from sojourn.likelihoods.rows import RowKernel
 from sojourn.models.multistate.space import Space
 
 

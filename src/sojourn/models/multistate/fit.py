@@ -11,11 +11,11 @@ import pandas as pd
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import on_clock
-from sojourn.models.equations import Covariates
+from sojourn.formulas.equations import Covariates
 from sojourn.models.multistate.space import Space
-from sojourn.models.states import UNKNOWN, StateFit
 from sojourn.processes.continuous import ContinuousProcess
 from sojourn.processes.process import Process
+from sojourn.results.states import UNKNOWN, StateFit
 from sojourn.saving import saved
 
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from sojourn.data.formula import parse
 from sojourn.data.graph import as_labels, state_index
 from sojourn.data.labels import label
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
+from sojourn.formulas.parsing import parse
 from sojourn.models.multistate.arguments import is_real
 from sojourn.models.multistate.evidence import Emission, Evidence, Parameter, category_rows
 from sojourn.models.multistate.space import Space

@@ -11,13 +11,13 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
+from sojourn.formulas.equations import Covariates
 from sojourn.kernels.logit import logit_chances
-from sojourn.models.equations import Covariates
 from sojourn.models.multistate.hidden import Simulated
 from sojourn.models.multistate.latent_fit import LatentFit
 from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.records import read_records
-from sojourn.models.states import ABSENT, UNKNOWN
+from sojourn.results.states import ABSENT, UNKNOWN
 from sojourn.saving import saved
 from sojourn.wording import choices
 

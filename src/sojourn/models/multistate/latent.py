@@ -7,17 +7,17 @@ import numpy as np
 
 from sojourn.data.panel import Panel
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.models.model import Prepared
+from sojourn.likelihoods.continuous import aliasing
 from sojourn.models.multistate.assembly import Assembly
 from sojourn.models.multistate.fit import described
 from sojourn.models.multistate.hidden_fit import HiddenFit
 from sojourn.models.multistate.identity import label_problems, with_findings
 from sojourn.models.multistate.latent_fit import LatentFit
-from sojourn.models.multistate.likelihood import aliasing
 from sojourn.models.multistate.records import Records, read_records
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.starts import Starts
-from sojourn.models.sample import Sample, checksum, responses
+from sojourn.results.sample import Sample, checksum, responses
+from sojourn.results.source import Prepared
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState

@@ -12,8 +12,8 @@ from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
-from sojourn.models.equations import Covariates, Equation
-from sojourn.models.multistate.chain import ChainPart
+from sojourn.formulas.equations import Covariates, Equation
+from sojourn.likelihoods.hidden import ChainPart
 from sojourn.models.multistate.decoding import Decoder
 from sojourn.models.multistate.evidence import label_sets
 from sojourn.models.multistate.fit import MultiStateFit
@@ -24,12 +24,12 @@ from sojourn.models.multistate.rates_in_time import (
     by_period,
 )
 from sojourn.models.multistate.timing import PERIOD, Timing, spelling
-from sojourn.models.states import History
 from sojourn.notes import warn
 from sojourn.processes.phased import PhasedProcess
 from sojourn.processes.piecewise import PiecewiseProcess
 from sojourn.processes.process import Process, draw_states
 from sojourn.processes.smooth import SmoothProcess
+from sojourn.results.states import History
 from sojourn.saving import saved
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sojourn import limits
 from sojourn.data import columns
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
 from sojourn.data.labels import coded, is_number, label, matching, recoded
 from sojourn.data.panel import Panel

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.rows import RowKernel
+from sojourn.formulas.equations import as_formulas, formula_for_each
+from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import logit_chances
-from sojourn.models.equations import as_formulas, formula_for_each
+from sojourn.likelihoods.rows import RowKernel
 from sojourn.models.multistate.arguments import is_flag
 from sojourn.models.multistate.evidence import (
     Emission,

@@ -11,11 +11,12 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
-from sojourn.models.equations import Designs, as_formulas, formula_columns
-from sojourn.models.model import Model, Prepared
+from sojourn.formulas.equations import as_formulas, formula_columns
+from sojourn.likelihoods.continuous import Observed, interval_likelihood
+from sojourn.likelihoods.designs import Designs
+from sojourn.models.model import Model
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.fit import MultiStateFit, described
-from sojourn.models.multistate.likelihood import Observed, interval_likelihood
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.visits import (
     guess_note,
@@ -24,7 +25,8 @@ from sojourn.models.multistate.visits import (
     refuse_inexact,
     usable_intervals,
 )
-from sojourn.models.sample import Sample, responses
+from sojourn.results.sample import Sample, responses
+from sojourn.results.source import Prepared
 from sojourn.saving import saved
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from sojourn.data import columns
-from sojourn.data.formula import parse
 from sojourn.data.graph import ARROW, as_labels
 from sojourn.data.labels import is_number, label, matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.rows import RowKernel
+from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import logit_chances
+from sojourn.likelihoods.rows import RowKernel
 from sojourn.models.multistate.arguments import is_count, is_real
 from sojourn.models.multistate.evidence import Emission, Parameter, category_rows
 from sojourn.processes.process import draw_states

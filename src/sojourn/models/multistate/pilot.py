@@ -12,10 +12,10 @@ from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.search import Control, search
-from sojourn.models.model import Prepared
 from sojourn.models.multistate.arguments import MOST_STEPS
 from sojourn.models.multistate.identity import renamed, symmetries, with_findings
 from sojourn.models.multistate.latent import Settled
+from sojourn.results.source import Prepared
 from sojourn.wording import quoted
 
 if TYPE_CHECKING:

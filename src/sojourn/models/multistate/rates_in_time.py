@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.data import columns
 from sojourn.data.table import Table
-from sojourn.models.equations import Covariates, Equation
+from sojourn.formulas.equations import Covariates, Equation
 from sojourn.models.multistate.timing import PERIOD, Timing
 
 _TINY = 1e-300  # keeps a logarithm of time finite at time 0

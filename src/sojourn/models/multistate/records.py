@@ -11,7 +11,7 @@ from sojourn.data.graph import reachable
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError
-from sojourn.models.equations import formula_columns
+from sojourn.formulas.equations import formula_columns
 from sojourn.models.multistate.evidence import Emission, Evidence, read_labels
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.timing import Timing

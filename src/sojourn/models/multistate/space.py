@@ -10,8 +10,8 @@ import numpy as np
 from sojourn import limits
 from sojourn.data.graph import ARROW, edges, endpoints, state_index
 from sojourn.errors import ModelError
+from sojourn.formulas.equations import formula_for_each
 from sojourn.kernels.panel import Graph
-from sojourn.models.equations import formula_for_each
 
 
 class Space:

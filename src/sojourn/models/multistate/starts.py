@@ -8,8 +8,8 @@ import numpy as np
 from sojourn.data.graph import edges
 from sojourn.estimation.layout import Layout
 from sojourn.kernels.panel import Graph
+from sojourn.likelihoods.continuous import crude_rates
 from sojourn.models.multistate.assembly import Assembly
-from sojourn.models.multistate.likelihood import crude_rates
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import columns
-from sojourn.data.formula import parse
 from sojourn.data.labels import matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.models.equations import Equation, formula_columns
+from sojourn.formulas.equations import Equation, formula_columns
+from sojourn.formulas.parsing import parse
 
 PERIOD = "period"
 _STEEP = re.compile(r"log(2|10)?\(|sqrt\(|\*\*")  # terms that may be infinitely steep at 0

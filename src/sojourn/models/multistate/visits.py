@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, reachable
 from sojourn.data.labels import coded
 from sojourn.data.ordering import continuing

@@ -11,9 +11,7 @@ from sojourn.checks.bouts.procedure import check_bouts
 from sojourn.checks.mixture import mixture_test
 from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.data.bouts import Bouts
-from sojourn.data.columns import numbers
-from sojourn.data.design import missing
-from sojourn.models.records import weight_column
+from sojourn.data.columns import missing, numbers
 from sojourn.report.blocks import Block, Blocks, Concern, Method, attempted, drawn, laid_out
 from sojourn.report.methods import joined, named, regressions
 from sojourn.report.plots.bout_checks import plot_log_survivor, plot_rates, plot_timeline
@@ -21,6 +19,7 @@ from sojourn.report.plots.bout_models import plot_mixture
 from sojourn.report.studies.forecasts import default_times, forecasts, saved_times
 from sojourn.report.studies.panels import against_simulations
 from sojourn.report.studies.study import LEVEL, Study
+from sojourn.results.records import weight_column
 from sojourn.summary import Summary, cell
 from sojourn.wording import listed
 

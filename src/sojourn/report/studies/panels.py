@@ -10,14 +10,14 @@ from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.data.panel import Panel
 from sojourn.data.weights import Frequency
-from sojourn.models.records import fitted_panel, rebuilt
-from sojourn.models.states import ABSENT
 from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn
 from sojourn.report.methods import joined
 from sojourn.report.plots import fit_checks, style
 from sojourn.report.studies.forecasts import default_times, forecasts, sampled, saved_times
 from sojourn.report.studies.study import Study, judged
 from sojourn.report.tables import Table
+from sojourn.results.records import fitted_panel, rebuilt
+from sojourn.results.states import ABSENT
 from sojourn.summary import Summary
 from sojourn.wording import listed
 

@@ -10,8 +10,8 @@ from sojourn.data.table import Table
 from sojourn.data.weights import Frequency, Sampling, as_weights
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.weights import Weighting
-from sojourn.models.sample import Sample, checksum
 from sojourn.notes import Note, option
+from sojourn.results.sample import Sample, checksum
 
 WEIGHTS = "weights"  # a kind of note
 

@@ -14,12 +14,12 @@ import numpy as np
 
 from sojourn.estimation.layout import Predictor
 from sojourn.estimation.likelihood import Derivatives
-from sojourn.estimation.rows import RowPart, Wiring
 from sojourn.kernels import recursion
 from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.lanes import WIDTH
 from sojourn.kernels.panel import Ends
-from sojourn.models.multistate.steps import Jumps, Moves
+from sojourn.likelihoods.rows import RowPart, Wiring
+from sojourn.likelihoods.steps import Jumps, Moves
 
 
 class Term(NamedTuple):

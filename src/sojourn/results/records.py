@@ -14,8 +14,8 @@ from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.table import Table
 from sojourn.data.weights import Frequency
 from sojourn.errors import ModelError
-from sojourn.models.fit import Fit
-from sojourn.models.model import Source
+from sojourn.results.fit import Fit
+from sojourn.results.source import Source
 
 MOST_VISITS = 100_000_000
 

@@ -15,10 +15,10 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_slopes
 from sojourn.estimation.resampling import Replicates
 from sojourn.estimation.skew import Skew
-from sojourn.models.prediction.blocks import Evaluated
-from sojourn.models.prediction.people import People
-from sojourn.models.prediction.quantities import Measure
 from sojourn.progress import progress
+from sojourn.results.prediction.blocks import Evaluated
+from sojourn.results.prediction.people import People
+from sojourn.results.prediction.quantities import Measure
 from sojourn.threads import parallel_map, single_threaded_blas
 
 _CELLS = 2**22  # numbers held for one block

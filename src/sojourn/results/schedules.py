@@ -8,7 +8,7 @@ follow-up to the right, as the Kaplan-Meier estimate does.
 
 import numpy as np
 
-from sojourn.models.records import spread
+from sojourn.results.records import spread
 
 _DONORS_IN_A_BIN, _MOST_BINS = 40, 400
 _MOST_DONORS = 500  # in succession, for one subject

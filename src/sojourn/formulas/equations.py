@@ -1,19 +1,16 @@
 """From formulas to linear predictors: for the fit, and again for new rows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sojourn.data.design import Encoder, learn
-from sojourn.data.formula import parse
 from sojourn.data.graph import parse_transitions
 from sojourn.data.table import Table
-from sojourn.errors import DataError, ModelError
-from sojourn.estimation.basis import Basis
-from sojourn.estimation.layout import Predictor
+from sojourn.errors import ModelError
+from sojourn.formulas.design import Encoder
+from sojourn.formulas.parsing import parse
 from sojourn.saving import saved
 from sojourn.wording import choices
 
@@ -59,58 +56,6 @@ def formula_columns(formulas: Sequence[str] | Mapping[str, str]) -> tuple[str, .
     return tuple(
         dict.fromkeys(name for text in dict.fromkeys(texts) for name in parse(text).columns)
     )
-
-
-Design = tuple[Encoder, Basis, np.ndarray]
-
-
-def _learned(formulas: Mapping[str, str], table: Table) -> list[Design]:
-    designs = []
-    for text in formulas.values():
-        encoder, design = learn(parse(text), table)
-        if not design.any():
-            raise DataError(f"Every term of {text!r} is 0 in the rows used.")
-        designs.append((encoder, *Basis.of(design)))
-    return designs
-
-
-# What makes a design for each distinct formula. On one partition of larger data it is replaced
-# by a function that uses the levels, knots and centring agreed over all of them.
-designer: ContextVar[Callable[[Mapping[str, str], Table], list[Design]]] = ContextVar(
-    "designer", default=_learned
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Designs:
-    """Equations with their predictors, and the whitened design (columns, rows) of each basis.
-
-    `matrices` is in the order of first use, which is the order that `Wiring` expects.
-    """
-
-    equations: tuple[Equation, ...]
-    predictors: tuple[Predictor, ...]
-    matrices: tuple[np.ndarray, ...]
-
-    @classmethod
-    def of(cls, formulas: Mapping[str, str], table: Table, quantity: str = "rate") -> "Designs":
-        """Keys are `name:term`, or just `term` for the name "". Equal formulas share a design."""
-        first_use = {text: name for name, text in reversed([*formulas.items()])}
-        wanted = {first_use[text]: text for text in formulas.values()}
-        shared = dict(zip(wanted.values(), designer.get()(wanted, table), strict=True))
-        equations, predictors = [], []
-        for name, text in formulas.items():
-            encoder, basis, _ = shared[text]
-            keys = tuple(f"{name}:{term}" if name else term for term in encoder.names)
-            equations.append(Equation(name, keys, encoder))
-            predictors.append(Predictor(name or "the outcome", keys, basis, quantity=quantity))
-        return cls(tuple(equations), tuple(predictors), tuple(z for _, _, z in shared.values()))
-
-    def take(self, rows: np.ndarray | slice) -> list[np.ndarray]:
-        """Some rows of each design, contiguous, as a part needs them."""
-        if isinstance(rows, slice):
-            return [np.ascontiguousarray(matrix[:, rows]) for matrix in self.matrices]
-        return [matrix.take(rows, axis=1) for matrix in self.matrices]
 
 
 class Covariates:

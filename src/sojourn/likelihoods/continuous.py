@@ -9,10 +9,10 @@ import numpy as np
 
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.estimation.rows import RowPart, Wiring, pool, runs
 from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.panel import Ends, Graph, interval_logliks
-from sojourn.models.equations import Designs
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
 from sojourn.models.multistate.visits import ENTRY, TRANSITION
 
 

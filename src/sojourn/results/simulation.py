@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from sojourn.data import columns
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.models.records import MOST_VISITS, fitted_panel, is_among, panel_from
-from sojourn.models.schedules import Continuation
-from sojourn.models.states import StateFit
 from sojourn.notes import option
 from sojourn.processes.process import Process, Schedule, carried_on
+from sojourn.results.records import MOST_VISITS, fitted_panel, is_among, panel_from
+from sojourn.results.schedules import Continuation
+from sojourn.results.states import StateFit
 
 
 def simulate(

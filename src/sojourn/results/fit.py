@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from sojourn.data.design import INTERCEPT
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate
@@ -18,11 +17,12 @@ from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.region import Region
 from sojourn.estimation.skew import Skew, loadings, measure, skew_of, stretched
-from sojourn.models.boundaries import region_of
-from sojourn.models.equations import Equation
-from sojourn.models.model import Source
-from sojourn.models.sample import Sample
+from sojourn.formulas.design import INTERCEPT
+from sojourn.formulas.equations import Equation
 from sojourn.notes import as_note, option, warn
+from sojourn.results.boundaries import region_of
+from sojourn.results.sample import Sample
+from sojourn.results.source import Source
 from sojourn.saving import UNSAVED, write_document
 from sojourn.summary import Summary
 from sojourn.threads import single_threaded_blas

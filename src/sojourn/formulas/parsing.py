@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.data.expressions import NAME, OFFSET, QUOTED, Expression, evenly_spaced, expression
 from sojourn.errors import ModelError
+from sojourn.formulas.expressions import NAME, OFFSET, QUOTED, Expression, evenly_spaced, expression
 
 # A product of factors: each is an index into the formula's factors, and whether its first level
 # is left out. The intercept is the empty product.

@@ -13,7 +13,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import ModelError
 from sojourn.models.multistate.timing import other_growth
-from sojourn.models.states import StateFit
+from sojourn.results.states import StateFit
 from sojourn.wording import choices
 
 MOST_PIECES = 4096

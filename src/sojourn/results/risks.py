@@ -9,8 +9,8 @@ import pandas as pd
 
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError
-from sojourn.models.equations import Covariates
-from sojourn.models.fit import Fit
+from sojourn.formulas.equations import Covariates
+from sojourn.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -11,13 +11,13 @@ from sojourn.data.columns import numbers
 from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
-from sojourn.models.prediction.courses import MOST_PIECES, covariate, growth, with_values
-from sojourn.models.prediction.people import People
-from sojourn.models.prediction.quantities import Measure
-from sojourn.models.prediction.results import Request
-from sojourn.models.states import StateFit, is_stepwise
 from sojourn.notes import option
 from sojourn.processes.process import as_times
+from sojourn.results.prediction.courses import MOST_PIECES, covariate, growth, with_values
+from sojourn.results.prediction.people import People
+from sojourn.results.prediction.quantities import Measure
+from sojourn.results.prediction.results import Request
+from sojourn.results.states import StateFit, is_stepwise
 from sojourn.wording import choices
 
 MOST_RESULTS = 50_000_000

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple, Protocol, TypeGuard
 import numpy as np
 import pandas as pd
 
-from sojourn.data.columns import numbers
-from sojourn.data.design import missing
+from sojourn.data.columns import missing, numbers
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.resampling import Replicates, bootstrap, draws
-from sojourn.models.equations import Covariates, Equation
-from sojourn.models.fit import Fit
+from sojourn.formulas.equations import Covariates, Equation
 from sojourn.processes.process import Process
+from sojourn.results.fit import Fit
 from sojourn.wording import choices
 
 ABSENT, UNKNOWN = -1, -2  # a visit with no outcome; one whose outcome names no single state
@@ -255,7 +254,7 @@ class StateFit(Fit, ABC):
         interval, level: "delta", "draws", "bootstrap", None, or the result of `draws` or
             `bootstrap`, which take a size and a seed.
         """
-        from sojourn.models.prediction.questions import predict
+        from sojourn.results.prediction.questions import predict
 
         return predict(self, quantity, **options)
 
@@ -267,7 +266,7 @@ class StateFit(Fit, ABC):
         Each sets covariates for every row, as in `{"treated": 1}`; `{}` leaves them as they are.
         The options are those of `predict`. With `average`, the two averages are compared.
         """
-        from sojourn.models.prediction.questions import predict
+        from sojourn.results.prediction.questions import predict
 
         return predict(self, quantity, (scenario, reference), ratio, **options)
 
@@ -281,7 +280,7 @@ class StateFit(Fit, ABC):
 
         Other options, `start` among them, are those of `predict`. Results are in units of time.
         """
-        from sojourn.models.prediction.questions import life_expectancy
+        from sojourn.results.prediction.questions import life_expectancy
 
         return life_expectancy(self, ages, **options)
 
@@ -295,12 +294,12 @@ class StateFit(Fit, ABC):
 
     def simulator(self, panel: Panel) -> Callable[[np.random.Generator], Panel]:
         """A function that draws panels like this one, for checks that need many."""
-        from sojourn.models.simulation import Simulator
+        from sojourn.results.simulation import Simulator
 
         return Simulator(self, panel).draw
 
     def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
-        """Simulated visits from the fitted model. See `sojourn.models.simulation.simulate`."""
-        from sojourn.models.simulation import simulate
+        """Simulated visits from the fitted model. See `sojourn.results.simulation.simulate`."""
+        from sojourn.results.simulation import simulate
 
         return simulate(self, like, **options)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from sojourn.data.design import missing
+from sojourn.data.columns import missing
 from sojourn.data.table import Table
 from sojourn.estimation.estimate import HIGH, LOW
 from sojourn.estimation.region import Region, Rows, explore
-from sojourn.models.equations import Covariates, Equation
+from sojourn.formulas.equations import Covariates, Equation
 
 if TYPE_CHECKING:
-    from sojourn.models.fit import Fit
+    from sojourn.results.fit import Fit
 
 _MOST_ROWS = 20_000_000
 

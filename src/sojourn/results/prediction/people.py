@@ -13,16 +13,16 @@ from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.models.equations import Covariates
-from sojourn.models.prediction.blocks import Block
-from sojourn.models.prediction.courses import Course, covariate, with_values
-from sojourn.models.records import rebuilt, weight_column
-from sojourn.models.states import StateFit, is_stepwise
+from sojourn.formulas.equations import Covariates
 from sojourn.notes import option, warn
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess, joined
 from sojourn.processes.process import Process, as_distribution
 from sojourn.processes.smooth import SmoothProcess
+from sojourn.results.prediction.blocks import Block
+from sojourn.results.prediction.courses import Course, covariate, with_values
+from sojourn.results.records import rebuilt, weight_column
+from sojourn.results.states import StateFit, is_stepwise
 from sojourn.wording import counted, quoted
 
 

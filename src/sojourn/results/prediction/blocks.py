@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.estimation.intervals import STEP
-from sojourn.models.equations import Covariates
-from sojourn.models.states import StateFit
+from sojourn.formulas.equations import Covariates
 from sojourn.processes.piecewise import joined
 from sojourn.processes.process import Process
+from sojourn.results.states import StateFit
 
 Function = Callable[[Process, np.ndarray], np.ndarray]
 History = Callable[[np.ndarray], tuple[Process, np.ndarray]]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,13 @@ import numpy as np
 from pandas.api import types
 
 from sojourn import limits
-from sojourn.data.columns import numbers, row_weights
-from sojourn.data.expressions import FACTORS, LEARNED, OFFSET, Expression, expression
-from sojourn.data.formula import Formula, Product, codings, learned_basis
+from sojourn.data.columns import missing, numbers, row_weights
 from sojourn.data.labels import case_variants, folded, label, matching, recoded
 from sojourn.data.table import Table
 from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
+from sojourn.formulas.expressions import FACTORS, LEARNED, OFFSET, Expression, expression
+from sojourn.formulas.parsing import Formula, Product, codings, learned_basis
 from sojourn.saving import saved
 from sojourn.wording import choices, quoted
 
@@ -170,18 +170,6 @@ def learn(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray]:
         raise ModelError(f"{formula.text!r} gives two terms one name. Remove or rename one.")
     design = encoder._assembled([values for _, values in pairs], len(table))
     return replace(encoder, means=tuple(design.mean(axis=1).tolist())), design
-
-
-def missing(table: Table, columns: Iterable[str]) -> np.ndarray:
-    """Which rows lack a value in any of the columns."""
-    gaps = np.zeros(len(table), dtype=bool)
-    for name in columns:
-        dtype = table.dtype(name)
-        if dtype.kind not in "fiubmM":
-            gaps |= table.coded(name)[0] < 0
-        elif dtype.kind not in "iub" or not isinstance(dtype, np.dtype):
-            gaps |= np.asarray(table.column(name).array.isna())
-    return gaps
 
 
 def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:

@@ -1,0 +1,1 @@
+"""Formulas: parsing, the allow-list, equations, and how covariates move with time."""

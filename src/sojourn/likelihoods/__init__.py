@@ -1,0 +1,1 @@
+"""Likelihoods from parts: steps, and the ways in which they combine."""

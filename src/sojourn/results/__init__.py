@@ -1,0 +1,1 @@
+"""What a fit is and answers: estimates, predictions, simulation and the saved file."""

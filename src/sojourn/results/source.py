@@ -1,0 +1,94 @@
+"""What a fit is made from: a model applied to data, and the maximum of its likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from sojourn.data.table import Table
+from sojourn.data.weights import Weights
+from sojourn.deferred import deferrable
+from sojourn.errors import ModelError
+from sojourn.estimation.constraints import Constraints, coefficients_by_key
+from sojourn.estimation.estimate import Estimate
+from sojourn.estimation.layout import Layout
+from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.solution import Solution
+from sojourn.estimation.weights import Weighting
+from sojourn.formulas.equations import Equation
+from sojourn.results.sample import Sample
+from sojourn.results.weighting import read_weighting
+from sojourn.wording import listed
+
+if TYPE_CHECKING:
+    from sojourn.results.fit import Fit
+
+Result = TypeVar("Result", bound="Fit")
+
+
+@deferrable("table", "units")
+@dataclass(frozen=True, eq=False)
+class Prepared(Generic[Result]):
+    """A model applied to data. Row i of `table` belongs to unit `units[i]` of the likelihood."""
+
+    likelihood: Likelihood
+    equations: tuple[Equation, ...]
+    sample: Sample
+    table: Table  # where weights and clusters are read
+    units: np.ndarray
+    result: Callable[..., Result]  # takes the fields of `Fit`, by name
+    cluster: str | None = None  # the column to cluster by unless the user names one
+
+    # Given the units' weights, the unconstrained estimate, or None if Newton must find it.
+    closed_form: Callable[[np.ndarray | None], Estimate | None] | None = None
+    # Takes values by key, and leaves out those that follow from the others.
+    free_values: Callable[[Any], Any] | None = None
+
+    def weighted(self, weights: Weights, cluster: str | None) -> tuple[Weighting, Sample]:
+        if weights is None and cluster is None:
+            return Weighting(), self.sample
+        return read_weighting(self.table, self.units, self.sample, weights, cluster)
+
+    def constraints(self, equal: Any, fixed: Any) -> Constraints:
+        """The user's, and a coefficient of 1 for each offset."""
+        layout = self.likelihood.layout
+        offsets = {
+            layout.keys.index(equation.keys[equation.encoder.names.index(name)]): 1.0
+            for equation in self.equations
+            for name in equation.encoder.offsets
+        }
+        return Constraints.read(layout, equal, fixed).holding(offsets)
+
+    def working(self, values: Any, otherwise: np.ndarray | None = None) -> np.ndarray:
+        """Values by key as working coefficients. Keys left out stay near `otherwise`."""
+        layout: Layout = self.likelihood.layout
+        values = self.free_values(values) if self.free_values else values
+        given = coefficients_by_key(values, layout.keys, layout.links)
+        working = layout.to_working[:, list(given)] @ np.array(list(given.values()))
+        if absent := [index for index in range(len(layout.keys)) if index not in given]:
+            if otherwise is None:
+                raise ModelError(f"A value is needed for {listed(layout.keys[i] for i in absent)}.")
+            free = layout.to_working[:, absent]
+            working += free @ np.linalg.lstsq(free, otherwise - working)[0]
+        return working
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What a fit was made from. It stays in memory and is never saved."""
+
+    data: Any
+    options: dict[str, Any]  # as given to `fit`
+    prepared: Prepared[Any]
+    _maximise: Callable[[], tuple[Estimate, Solution]]
+
+    @cached_property
+    def maximum(self) -> tuple[Estimate, Solution]:
+        """Found on first use, which a fit with a closed form may never come to."""
+        return self._maximise()
+
+    @property
+    def solution(self) -> Solution:
+        return self.maximum[1]
