@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import sojourn as sj
-from sojourn.saving import VERSION
+from sojourn.results.saving import VERSION
 
 SAVED = Path(__file__).parent / "saved"
 N = 240

@@ -1,7 +1,7 @@
 """Refusing a mistaken argument before any work is done."""
 
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,3 +29,22 @@ def check_choice(name: str, value: object, known: Collection[str]) -> None:
 def check_probability(name: str, value: float) -> None:
     if not (isinstance(value, numbers.Real) and 0 < value < 1):
         raise ModelError(f"{name} should lie between 0 and 1, not {value!r}.")
+
+
+def is_real(value: Any) -> bool:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_number and bool(abs(value) < 1e300)
+
+
+def is_count(value: Any, least: int, most: int) -> bool:
+    return isinstance(value, numbers.Integral) and is_real(value) and least <= int(value) <= most
+
+
+def is_flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+Seed = int | np.random.Generator | None
+
+Labels = str | int | Iterable[str | int] | None  # one state or several
+Start = str | int | Mapping[Any, float] | None

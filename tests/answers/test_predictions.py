@@ -155,7 +155,7 @@ def test_a_path_multiplies_its_pieces(cohort_fit):
 
 @pytest.mark.parametrize("max_age", [85, np.inf])
 def test_life_expectancy_solves_the_forward_equation(aged_fit, max_age):
-    lag, c = aged_fit.covariate_lag("age"), aged_fit.params.to_numpy()
+    lag, c = aged_fit.clock.lag, aged_fit.params.to_numpy()
 
     def forward(age, y):
         return [*(y[:3] @ generator(c, age - lag, "F", 1)), *y[:2]]
@@ -228,8 +228,7 @@ def test_a_saved_fit_predicts_alike(aged_fit, tmp_path):
         ({"weights": "age"}, "average=True"),
         ({"weights": [-1], "average": True}, "not be negative"),
         ({"ageing": "height"}, "no covariate 'height'"),
-        ({"ageing": "age", "times": 1e6}, "units of the data"),
-        ({"ageing": {"age": -1}, "times": np.inf}, "never absorbed"),
+        ({"ageing": {"age": -1}, "times": np.inf}, "not everyone is absorbed"),
         ({"path": {"time": [1, 2], "treated": [0, 1]}}, "start at 0"),
         ({"interval": "exact"}, "no interval"),
         ({"level": 95}, "between 0 and 1"),
@@ -251,11 +250,7 @@ def test_a_subject_with_no_state_is_not_dropped_in_silence(argument):
 def test_age_in_years_with_time_in_months(aged_fit, cohort):
     months = cohort.table.frame.eval("age = age + time").eval("time = 12 * time")
     fit, asked = aged_fit.model.fit(sj.Panel(months)), {"start": "well", "newdata": WOMAN}
-    with pytest.raises(sj.ModelError, match=r"grows by 0\.08333"):
-        fit.life_expectancy([70], **asked)
-    with pytest.raises(sj.ModelError, match=r"grows by 0\.08333"):
-        fit.predict("occupancy", times=60, ageing="age", **asked)
-    monthly = fit.life_expectancy([70], per_time=1 / 12, **asked)
+    monthly = fit.life_expectancy([70], **asked)
     assert_allclose(
         monthly[LIMITS], 12 * aged_fit.life_expectancy([70], **asked)[LIMITS], rtol=1e-3
     )

@@ -9,7 +9,6 @@ from scipy.linalg import expm, null_space
 
 import sojourn as sj
 from sojourn.processes import paths
-from sojourn.processes.piecewise import joined
 
 INF = np.array([np.inf])
 
@@ -92,9 +91,6 @@ def test_pieces_multiply_in_order():
     assert_allclose(process.time_in_state(start=0, discount=0.5), stays, rtol=1e-7)
     assert process.expected_visits(start=0)["4"] == pytest.approx(1)
     assert process.piece_at(2) is second
-    nested = joined([process, process.starting_at(-2)], np.array([3.0]))
-    expected = matrix(3) @ expm(q1) @ expm(q2)
-    assert_allclose(nested.transition_matrix(5), expected, atol=1e-12)
 
 
 def test_each_row_can_have_its_own_cuts():

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import sojourn as sj
 from sojourn.estimation import resampling
 from sojourn.estimation.resampling import Groups
-from sojourn.results.schedules import Continuation
+from sojourn.results.schedules import Donors
 
 MODEL = sj.MultiState(sj.illness_death(recovery=True), exact_entry="dead")
 
@@ -78,7 +78,7 @@ def test_the_dead_go_on_with_the_visits_that_they_would_have_had():
         for end, death in zip(ends, deaths, strict=True)
     ]
     subject, times = np.repeat(np.arange(n), list(map(len, records))), np.concatenate(records)
-    rows, drawn = Continuation(subject, times, times % 1 > 0, times % 1 > 0).draw(rng)
+    rows, drawn, _ = Donors(subject, times, times % 1 > 0, times % 1 > 0).continued(rng)
     assert set(np.diff(drawn)[np.diff(subject[rows]) == 0]) == {1.0}
     imputed = pd.Series(drawn).groupby(subject[rows]).max()
     assert (imputed[deaths < ends] > deaths[deaths < ends]).all()

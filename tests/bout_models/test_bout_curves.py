@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from support import assert_exact_derivatives, reference, shared
 
 import sojourn as sj
+from sojourn.results.source import Options
 
 
 def test_prothr_aalen_johansen():
@@ -86,7 +87,9 @@ def test_a_lumped_state_is_found_to_be_a_mixture(resolution, tmp_path):
     rates = {"on->fast": 0.6, "on->slow": 0.4, "fast->on": 2.0, "slow->on": 0.1}
     bouts = sj.simulate_bouts(rates, 10, duration=300, resolution=resolution, seed=2)
     bouts = bouts.lump({"off": ["fast", "slow"]})
-    assert_exact_derivatives(sj.ExponentialMixture(3, state="off").prepare(bouts).likelihood)
+    assert_exact_derivatives(
+        sj.ExponentialMixture(3, state="off").prepare(bouts, Options()).likelihood
+    )
     fit = sj.ExponentialMixture(state="off").fit(bouts)
     assert_allclose(fit.rates, [2.0, 0.1], rtol=0.25)
     assert sj.mixture_test(fit, replicates=19).pvalue == 0.05

@@ -108,12 +108,12 @@ def test_clustered_records_count_as_one_individual():
         assert test(bouts).pvalue != pytest.approx(test(joined).pvalue)
 
 
-@pytest.mark.parametrize(("spread", "clusters"), [(0, None), (0.7, 20)])
-def test_errors_are_clustered_where_records_plainly_differ(spread, clusters):
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_errors_are_clustered_where_states_recur_however_alike_the_records(spread):
     pace = np.random.default_rng(4).lognormal(0, spread, 20)
     frame = sj.simulate_bouts({"a->b": pace, "b->a": 1.0}, n_bouts=60, seed=4).to_frame()
     frame["x"] = np.random.default_rng(5).normal(size=len(frame))
-    assert sj.SemiMarkov(formula="~ x").fit(sj.Bouts(frame)).estimate.n_clusters == clusters
+    assert sj.SemiMarkov(formula="~ x").fit(sj.Bouts(frame)).estimate.n_clusters == 20
 
 
 def test_errors_are_clustered_where_a_covariate_goes_by_record():

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from support import assert_exact_derivatives, reference, shared
 
 import sojourn as sj
+from sojourn.results.source import Options
 
 
 @pytest.mark.parametrize("name", ["asthma-cox", "sleep-cox"])
@@ -68,7 +69,7 @@ def tied(seed=0):
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 def test_derivatives_and_late_entry(ties):
     model, pieces = sj.Cox("~ x + pen", ties=ties), tied().split([5, 11.03])
-    assert_exact_derivatives(model.prepare(pieces).likelihood)
+    assert_exact_derivatives(model.prepare(pieces, Options()).likelihood)
     whole, split = model.fit(tied()), model.fit(pieces)
     assert split.loglik == pytest.approx(whole.loglik)
     assert_allclose(split.se, whole.se, rtol=1e-6)

@@ -8,6 +8,7 @@ from support import assert_exact_derivatives, reference, shared
 
 import sojourn as sj
 from sojourn.processes.semi_markov.families import FAMILIES
+from sojourn.results.source import Options
 
 
 def case(name):
@@ -66,11 +67,11 @@ def test_asthma_shared_effect():
 
 def test_therapy_proportional():
     bouts, _, values = case("therapy-proportional-weibull")
-    fit = sj.SemiMarkov("weibull", kind="proportional", grid="exact").fit(bouts)
+    fit = sj.SemiMarkov("weibull", kind="proportional", grid="exact").fit(bouts, cluster=False)
     assert_matches(fit, values)
     chances = fit.jump_probabilities().set_index("transition")["estimate"]
     assert chances.to_dict() == pytest.approx(values["probabilities"], abs=1e-6)
-    test = sj.lr_test(fit, sj.SemiMarkov("weibull", grid="exact").fit(bouts))
+    test = sj.lr_test(fit, sj.SemiMarkov("weibull", grid="exact").fit(bouts, cluster=False))
     assert (test.statistic, test.df) == pytest.approx((values["lr"], 3), abs=1e-5)
     assert test.pvalue == pytest.approx(0.003583, rel=1e-3)
 
@@ -116,7 +117,7 @@ def test_by_hand():
 def test_derivatives_are_exact(family, kind, resolution):
     bouts = simulated(n_records=4, n_bouts=20, resolution=resolution).split(3.33)
     model = sj.SemiMarkov(family, "~ group", kind=kind)
-    assert_exact_derivatives(model.prepare(bouts).likelihood)
+    assert_exact_derivatives(model.prepare(bouts, Options()).likelihood)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,9 @@ def test_frames_do_not_bias_the_shape(shape):
         "b->a": sj.Duration("fixed", length=5.01),
     }
     seen = sj.simulate_bouts(laws, n_bouts=20_000, resolution=0.1, seed=1)
-    bouts = sj.Bouts(seen.take(seen.codes == 0).to_frame().assign(id=lambda f: f.index // 2))
+    bouts = sj.Bouts(
+        seen.take(seen.codes == 0).to_frame().assign(id=lambda f: f.index // 2), origin="start"
+    )
     assert sj.SemiMarkov("weibull").fit(bouts).params["a->b:shape"] == pytest.approx(
         shape, rel=0.03
     )
@@ -154,7 +157,8 @@ def test_the_time_unit_changes_only_intercepts(family, factor):
     same = ~fit.params.index.str.endswith("Intercept")
     assert_allclose(again.params[same], fit.params[same], atol=1e-5)
     assert_allclose(again.se[same], fit.se[same], rtol=1e-3)
-    assert again.estimate.notes == fit.estimate.notes == ()
+    assert_allclose(again.confint()[same], fit.confint()[same], atol=1e-3)
+    assert again.problems == fit.problems == []
 
 
 @pytest.mark.parametrize("resolution", [0.0, 0.1])
@@ -187,19 +191,21 @@ def test_frequency_weights_equal_repeated_records(model):
         pd.testing.assert_frame_equal(*tables, rtol=1e-4)
 
 
-def test_errors_are_clustered_only_for_covariates_between_records():
-    bouts = simulated().split(15)
-    assert sj.SemiMarkov("weibull", "~ group").fit(bouts).estimate.n_clusters == 12
-    assert sj.SemiMarkov("weibull", "~ period").fit(bouts).estimate.n_clusters is None
-    with pytest.warns(sj.SojournWarning, match="With 2 records"):
-        assert sj.SemiMarkov(formula="~ group").fit(simulated(n_records=2)).estimate.df is None
+@pytest.mark.parametrize("formula", ["~ 1", "~ group", "~ period"])
+def test_errors_are_clustered_whatever_the_formula(formula):
+    model, bouts = sj.SemiMarkov("weibull", formula), simulated().split(15)
+    assert model.fit(bouts).estimate.n_clusters == 12
+    assert model.fit(bouts, cluster=False).estimate.n_clusters is None
 
 
-def test_missing_covariates_are_reported():
-    frame = simulated().to_frame().astype({"group": float})
+def test_a_missing_covariate_keeps_its_last_value_and_costs_only_the_bouts_before_its_first():
+    frame, model = simulated().to_frame().astype({"group": float}), sj.SemiMarkov(formula="~ group")
+    whole = model.fit(sj.Bouts(frame))
     frame.loc[3, "group"] = np.nan
-    with pytest.warns(sj.SojournWarning, match="1 bout that lack 'group': row 3"):
-        assert sj.SemiMarkov(formula="~ group").fit(sj.Bouts(frame)).n_obs == 479
+    assert model.fit(sj.Bouts(frame)).loglik == pytest.approx(whole.loglik)
+    frame.loc[0, "group"] = np.nan
+    with pytest.warns(sj.SojournWarning, match="1 bout that lack 'group': row 0"):
+        assert model.fit(sj.Bouts(frame)).n_obs == 479
 
 
 def test_families_that_are_not_nested_are_refused():

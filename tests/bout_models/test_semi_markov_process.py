@@ -8,6 +8,7 @@ from support import reference
 
 import sojourn as sj
 from sojourn import Duration
+from sojourn.processes.process import Schedule
 
 
 def test_asthma_occupancy():
@@ -76,7 +77,7 @@ def test_simulation_agrees_with_the_renewal_equation():
     expected = process.occupancy(times, "a").to_numpy()
     assert_allclose(seen, expected[0], atol=0.012)
     rng = np.random.default_rng(1)
-    schedule = process.schedule(20_000, [0, *times], "a", rng)
+    schedule = Schedule.of(20_000, [0, *times], process.distribution("a"), 1, rng)
     states = process.sample(schedule, rng, process.mask("d"))[1].reshape(-1, 4)[:, 1:]
     states[states < 0] = process.states.index("d")
     assert_allclose((states[..., None] == np.arange(4)).mean(axis=0), expected, atol=0.012)

@@ -140,7 +140,7 @@ def test_published_chi_square():
 def test_transition_regression(name):
     model, panel, values, tolerance = load("transition-" + name)
     logit = sj.TransitionLogit(
-        model["formula"], order=model["order"], transitions=model.get("allowed")
+        model["formula"], order=model["order"], transitions=model.get("allowed"), gaps="drop"
     )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

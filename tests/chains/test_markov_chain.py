@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from support import assert_exact_derivatives
 
 import sojourn as sj
+from sojourn.results.source import Options
 
 COUNTS = pd.DataFrame([[30, 10, 5], [6, 20, 4], [2, 8, 15]], list("abc"), list("abc"))
 
@@ -12,7 +13,7 @@ COUNTS = pd.DataFrame([[30, 10, 5], [6, 20, 4], [2, 8, 15]], list("abc"), list("
 def test_ragged_sequences_with_a_gap_by_hand():
     panel = sj.sequence_panel([list("aabba"), ["b", None, "a", "b"], ["a"]])
     with pytest.warns(sj.SojournWarning, match="Left out 1 (row|pair)") as caught:
-        fit = sj.MarkovChain().fit(panel)
+        fit = sj.MarkovChain(gaps="drop").fit(panel)
     assert len(caught) == 2
     assert fit.transition_counts().to_numpy().tolist() == [[1, 2], [1, 1]]
     assert_allclose(fit.params, [1 / 3, 2 / 3, 1 / 2, 1 / 2])
@@ -41,7 +42,7 @@ def test_the_closed_form_is_what_newton_finds():
 
 @pytest.mark.parametrize("model", [sj.MarkovChain(order=2), sj.MixtureTransition(3)])
 def test_derivatives(waves, model):
-    assert_exact_derivatives(model.prepare(sj.Panel(waves)).likelihood)
+    assert_exact_derivatives(model.prepare(sj.Panel(waves), Options()).likelihood)
 
 
 def test_fixed_and_equal_act_on_the_probabilities():

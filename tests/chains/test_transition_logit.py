@@ -9,6 +9,7 @@ from support import assert_exact_derivatives, numerical_jacobian
 
 import sojourn as sj
 from sojourn.kernels.logit import LogitRows
+from sojourn.results.source import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out .* unknown duration")
 
@@ -50,7 +51,7 @@ def test_the_kernel_takes_groups_and_extreme_predictors():
     ],
 )
 def test_derivatives(waves, model):
-    assert_exact_derivatives(model.prepare(sj.Panel(waves)).likelihood)
+    assert_exact_derivatives(model.prepare(sj.Panel(waves), Options()).likelihood)
 
 
 def test_without_covariates_it_is_the_chain(waves):
@@ -93,9 +94,11 @@ def test_duration_is_unknown_in_a_first_run_and_after_a_gap():
         (False, [2, 3, 4, 5, 10, 11, 12]),
         (True, [0, 1, 2, 3, 4, 5, 10, 11, 12]),
     ):
-        prepared = sj.TransitionLogit("~ duration", known_start=known_start).prepare(panel)
+        prepared = sj.TransitionLogit("~ duration", known_start=known_start).prepare(
+            panel, Options()
+        )
         assert prepared.table.positions().tolist() == origins
-    only_b = sj.TransitionLogit({"b->a": "~ duration"}).prepare(panel)
+    only_b = sj.TransitionLogit({"b->a": "~ duration"}).prepare(panel, Options())
     assert only_b.table.positions().tolist() == [0, 1, 2, 3, 4, 5, 10, 11, 12]
     assert only_b.equations[1].encoder.means == (1.0, 2.0)
 
@@ -189,7 +192,7 @@ def test_a_lifetime_with_ageing_is_the_life_table():
     fit = sj.TransitionLogit("~ age").fit(sj.Panel(frame), fixed={"alive->dead:age": 0.1})
     surviving = 1 / (1 + np.exp(fit.params.iloc[0] + 0.1 * np.arange(3, 200)))
     found = fit.life_expectancy([3], start="alive")
-    assert found["estimate"][0] == pytest.approx(1 + surviving.cumprod().sum())
+    assert found["estimate"][0] == pytest.approx(0.5 + surviving.cumprod().sum())
 
 
 def test_where_nobody_stays_the_odds_are_against_another_move():
@@ -206,7 +209,9 @@ def test_missing_covariates_cost_only_the_transitions_that_read_them(waves):
     ).sum()
     origin = frame["state"][0]
     model = sj.TransitionLogit({f"{origin}->{'b' if origin == 'a' else 'a'}": "~ x"})
-    with pytest.warns(sj.SojournWarning, match=r"missing value of x: those from row.*subject 0"):
+    with pytest.warns(
+        sj.SojournWarning, match=r"missing value of x, and none before: those from row.*subject 0"
+    ):
         assert model.fit(sj.Panel(frame)).n_obs == 1250 - reading
 
 
@@ -244,7 +249,7 @@ def test_what_advances_is_judged_from_every_wave(model, n_subjects):
     subject, time = np.divmod(np.arange(3 * n_subjects), 3)
     state = np.random.default_rng(0).integers(2, size=len(time))
     frame = pd.DataFrame({"id": subject, "time": time, "state": state, "bent": (time - 1) ** 2})
-    assert not model("~ bent").fit(sj.Panel(frame)).timing.clocks
+    assert not model("~ bent").fit(sj.Panel(frame)).clock.advancing
 
 
 @pytest.mark.filterwarnings("ignore:.*does not vary")  # just after a move, at order 2

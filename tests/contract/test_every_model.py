@@ -10,7 +10,7 @@ from examples import EXAMPLES, SAVED, answers
 
 import sojourn as sj
 from sojourn.models.model import Model
-from sojourn.saving import VERSION
+from sojourn.results.saving import VERSION
 
 every_model = pytest.mark.parametrize("name", EXAMPLES)
 

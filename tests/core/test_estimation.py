@@ -6,10 +6,12 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import stdtrit
 from support import assert_exact_derivatives
 
 import sojourn as sj
 from sojourn.likelihoods.rows import pool
+from sojourn.results.source import Options
 from sojourn.threads import parallel_map
 
 SURVIVAL = sj.MultiState(["alive->dead"], "~ x", exact_entry="dead")
@@ -77,9 +79,14 @@ def test_limits_allow_for_few_clusters_and_for_their_leverage(sizes):
     people = {"x": arm[ward], "time": 1.0, "died": np.arange(80) % 10 < deaths[ward], "ward": ward}
     fit = SURVIVAL.fit(panel_of(pd.DataFrame(people)), cluster="ward").with_limits("wald")
     plain = np.array([d.var() * len(d) / d.sum() ** 2 for d in np.split(deaths, sizes[:1])])
-    raised = np.maximum((1 - 2 / 8) / (1 - 1 / np.array(sizes)), 1) ** 2
+    n = np.array(sizes)
+    totals = np.array([d.sum() for d in np.split(deaths, sizes[:1])])
+    # Deleting one of n wards moves its arm's log rate n / (n - 1) times as far as its score says.
+    variance = (plain @ (n / (n - 1)) ** 2) * (1 / totals).sum() / (n / (n - 1) / totals).sum()
+    shares = n / (n - 1) / totals
+    df = shares.sum() ** 2 / (shares**2 / (n - 1)).sum()
     assert fit.se.iloc[1] == pytest.approx(np.sqrt(plain.sum()))
-    half = 2.446912 * np.sqrt(8 / 6 * plain @ raised)  # t on 6 df
+    half = stdtrit(df, 0.975) * np.sqrt(variance)
     assert fit.confint()["upper"].iloc[1] - fit.params.iloc[1] == pytest.approx(half, rel=1e-5)
 
 
@@ -131,7 +138,7 @@ def test_profile_limits_lose_the_right_likelihood():
 def test_derivatives_with_a_formula_for_each_transition():
     formulas = {"well->ill": "~ age * sex", "ill->dead": "~ 0 + sex", "ill->well": "~ age * sex"}
     model = sj.MultiState(ILLNESS.transitions, formulas, exact_entry="dead")
-    assert_exact_derivatives(model.prepare(sj.demo_panel(100)).likelihood)
+    assert_exact_derivatives(model.prepare(sj.demo_panel(100), Options()).likelihood)
 
 
 def test_any_thread_count_gives_the_same_bits(monkeypatch):

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import sojourn as sj
 from sojourn.cli import main
 from sojourn.estimation.remote import RemoteLikelihood
+from sojourn.results.source import Options
 
 distributed = pytest.importorskip("distributed")
 dd = pytest.importorskip("dask.dataframe")
@@ -61,7 +62,7 @@ def test_levels_and_knots_are_agreed(panel, frame):
     model = sj.MultiState(TRANSITIONS, formulas | {"ill->dead": "~ factor(w)"}, exact_entry="dead")
     assert_same(model.fit(panel), model.fit(sj.Panel(frame)))
     sparse = sj.MultiState(TRANSITIONS, {"well->ill": "~ site"})
-    start = dict.fromkeys(sparse.prepare(sj.Panel(frame)).likelihood.layout.keys, -1.0)
+    start = dict.fromkeys(sparse.prepare(sj.Panel(frame), Options()).likelihood.layout.keys, -1.0)
     assert sparse.loglik(panel, start) == pytest.approx(
         sparse.loglik(sj.Panel(frame), start), abs=1e-8
     )

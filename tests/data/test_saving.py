@@ -4,13 +4,12 @@ import copy
 import json
 import random
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import sojourn as sj
-from sojourn import saving
+from sojourn.results import saving
 
 PERSON = {"age": [61.5], "sex": ["M"]}
 
@@ -34,7 +33,7 @@ def occupancy(fit):
 
 def rewrite(path, document):
     """Save a changed document with a checksum to match, so that the later checks are reached."""
-    path.write_text(json.dumps(document | {"checksum": saving.checksum(document["fit"])}))
+    path.write_text(json.dumps(document | {"checksum": saving.body_checksum(document["fit"])}))
 
 
 def test_a_loaded_fit_answers_as_the_first_did(fit, path):
@@ -65,14 +64,11 @@ def test_other_files(tmp_path, content):
         sj.load(tmp_path / "other")
 
 
-def test_a_saved_file_imports_only_our_modules(path, monkeypatch):
-    imported, load = [], sj.load
-    monkeypatch.setattr(saving, "importlib", SimpleNamespace(import_module=imported.append))
-    document = json.loads(path.read_text().replace("MultiStateFit", "Popen"))
-    rewrite(path, document | {"modules": {"Popen": "subprocess"}})
+@pytest.mark.parametrize("name", ["Popen", "read_panel", "Panel", "load", "__class__"])
+def test_a_saved_file_can_name_only_a_model(path, name):
+    rewrite(path, json.loads(path.read_text().replace("MultiState", name)))
     with pytest.raises(sj.SojournError, match="damaged"):
-        load(path)
-    assert {name.split(".")[0] for name in imported} == {"sojourn"}
+        sj.load(path)
 
 
 def test_a_saved_file_runs_no_code(path):

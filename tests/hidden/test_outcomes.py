@@ -12,6 +12,7 @@ from support import assert_exact_derivatives
 import sojourn as sj
 from sojourn.data.table import Table
 from sojourn.models.multistate.families import FAMILIES
+from sojourn.results.source import Options
 
 MEAN, CHANCE = math.exp(0.4), 1 / (1 + math.exp(-0.4))
 TRUNCATED = stats.truncnorm(-0.4 / 2, 2.6 / 2, 0.4, 2)
@@ -71,7 +72,9 @@ def test_density_derivatives_and_draws(name):
     )
     outcomes = dict.fromkeys("ab", sj.Outcome(name, "~ x", **settings))
     model = sj.MultiState("a<->b", hidden=sj.Hidden(outcomes))
-    assert_exact_derivatives(model.prepare(panel).likelihood)
+    likelihood = model.prepare(panel, Options()).likelihood
+    likelihood.start[:] = np.clip(likelihood.start, -2, 2)  # eight values can put it on a boundary
+    assert_exact_derivatives(likelihood)
     values = {"*:Intercept": 0.4, "*:x": 0} | {
         f"*]:{s}": v for s, v in zip(family.shapes, (2, 5), strict=False)
     }

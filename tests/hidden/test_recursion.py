@@ -11,6 +11,7 @@ from scipy.linalg import expm
 from support import assert_exact_derivatives
 
 import sojourn as sj
+from sojourn.results.source import Options
 
 RATES = {"a->b": 0.4, "b->a": 0.3, "a->c": 0.1, "b->c": 0.5}
 VISITS = pd.DataFrame(
@@ -51,7 +52,7 @@ def generator(rates):
 
 
 def values_for(model, panel, seed=0):
-    keys = model.prepare(panel).likelihood.layout.keys
+    keys = model.prepare(panel, Options()).likelihood.layout.keys
     return dict(zip(keys, np.random.default_rng(seed).normal(-0.4, 0.5, len(keys)), strict=True))
 
 
@@ -120,17 +121,20 @@ def test_every_feature_at_once_agrees_with_a_sum_over_all_paths():
     ],
 )
 def test_derivatives_are_exact(model):
-    assert_exact_derivatives(model.prepare(sj.Panel(VISITS)).likelihood)
+
+    assert_exact_derivatives(model.prepare(sj.Panel(VISITS), Options()).likelihood)
 
 
 def test_derivatives_are_exact_for_exact_times_and_for_very_fast_rates():
     seen = sj.Panel(VISITS.replace({"state": {"alive": "a"}}).assign(how=lambda f: f.how % 3 + 1))
     assert_exact_derivatives(
-        sj.MultiState(list(RATES), "~ x", observation_type="how").prepare(seen).likelihood
+        sj.MultiState(list(RATES), "~ x", observation_type="how")
+        .prepare(seen, Options())
+        .likelihood
     )
     prepared = sj.MultiState(
         list(RATES), hidden=sj.Misclassified("a<->b"), censored="alive"
-    ).prepare(sj.Panel(VISITS))
+    ).prepare(sj.Panel(VISITS), Options())
     prepared.likelihood.start[:2] = np.log([300.0, 200.0])
     assert_exact_derivatives(prepared.likelihood)
 
@@ -148,8 +152,11 @@ def test_misclassification_by_hand():
     np.testing.assert_allclose(predicted["estimate"], [2 / 11, 9 / 11, 1 / 11, 10 / 11])
 
 
-def test_a_censored_first_visit_gives_each_of_its_states_weight_one():
-    model, p = sj.MultiState(list(RATES), censored="alive"), expm(2 * generator(RATES))
+def test_a_censored_first_visit_can_give_each_of_its_states_weight_one_as_in_msm():
+    model, p = (
+        sj.MultiState(list(RATES), censored="alive", initial=False),
+        expm(2 * generator(RATES)),
+    )
     loglik = model.loglik(visits([0, 2], ["alive", "b"]), intercepts(RATES))
     assert loglik == pytest.approx(np.log(p[0, 1] + p[1, 1]))
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from support import assert_exact_derivatives
 
 import sojourn as sj
+from sojourn.results.source import Options
 
 RATES = {"well->ill": 0.3, "ill->well": 0.5, "well->dead": 0.05, "ill->dead": 0.4}
 MODEL = sj.MultiState(list(RATES), exact_entry=["ill", "dead"], observation_type="type")
@@ -55,7 +56,7 @@ def test_rates_are_recovered_from_records_and_from_their_replicas():
 
 
 def test_derivatives():
-    assert_exact_derivatives(MODEL.prepare(registry(20, 1)).likelihood)
+    assert_exact_derivatives(MODEL.prepare(registry(20, 1), Options()).likelihood)
 
 
 def test_a_repeat_that_may_be_a_new_entry_is_refused():

@@ -11,6 +11,7 @@ from support import assert_exact_derivatives
 
 import sojourn as sj
 from sojourn.cli import main
+from sojourn.results.source import Options
 
 TRUTH = {"Intercept": -0.4, "x": 0.7, "g": 0.5, "log_psi": 1.3, "log_psi:g": -1.9, "log_psi2": 0.8}
 MODELS = [(order, random) for order in range(3) for random in (False, True)]
@@ -69,14 +70,16 @@ def test_likelihood_equals_enumeration(order, random):
         mixed = quad(lambda v: given(v) * np.exp(-(v**2) / 2), -7, 7)[0] if random else None
         total += np.log(mixed / np.sqrt(2 * np.pi) if random else given(0.0))
     model, panel = model_of(order, random), sj.Panel(frame)
-    values = {key: TRUTH.get(key, 0.0) for key in model.prepare(panel).likelihood.layout.keys}
+    values = {
+        key: TRUTH.get(key, 0.0) for key in model.prepare(panel, Options()).likelihood.layout.keys
+    }
     assert model.loglik(panel, values) == pytest.approx(total, abs=1e-7)
 
 
 @pytest.mark.parametrize(("order", "random"), MODELS)
 def test_derivatives(order, random):
     assert_exact_derivatives(
-        model_of(order, random).prepare(sj.Panel(waves(40, 7, 0.4))).likelihood
+        model_of(order, random).prepare(sj.Panel(waves(40, 7, 0.4)), Options()).likelihood
     )
 
 
@@ -150,14 +153,12 @@ def test_covariates_of_absent_waves():
     assert any("'x' takes its last value" in note for note in fit.notes)
 
 
-def test_a_missing_covariate_costs_its_outcome():
-    frame = waves(missing=0)
-    lacking = frame.assign(g=frame["g"].mask(frame.index == 2))
-    with pytest.warns(sj.SojournWarning, match="missing value of g: row 2"):
-        fit = sj.MarginalLogit("~ g").fit(sj.Panel(lacking))
-    assert fit.loglik == pytest.approx(
-        sj.MarginalLogit("~ g").fit(sj.Panel(frame.drop(index=2))).loglik
-    )
+def test_a_missing_covariate_costs_only_the_outcomes_before_its_first_value():
+    frame, model = waves(missing=0), sj.MarginalLogit("~ g")
+    lacking = frame.assign(g=frame["g"].mask(frame.index.isin([0, 2])))
+    with pytest.warns(sj.SojournWarning, match="missing value of g, and none before: row 0"):
+        fit = model.fit(sj.Panel(lacking))
+    assert fit.loglik == pytest.approx(model.fit(sj.Panel(frame.drop(index=0))).loglik)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_models_that_cannot_be_fitted():
 
 def fixed_at(order, random, panel):
     model = model_of(order, random)
-    keys = model.prepare(panel).likelihood.layout.keys
+    keys = model.prepare(panel, Options()).likelihood.layout.keys
     return model.fit(panel, fixed={key: TRUTH.get(key, 0.0) for key in keys})
 
 
@@ -271,7 +272,7 @@ def test_save_then_load(tmp_path):
     fit = model_of(2, True).fit(sj.Panel(waves(200, seed=4)))
     fit.save(tmp_path / "fit.json")
     loaded = sj.load(tmp_path / "fit.json")
-    assert loaded.summary() == fit.summary()
+    assert loaded.summary() == fit.without_data().summary()
     pd.testing.assert_frame_equal(loaded.risk({"x": 0, "g": 1}), fit.risk({"x": 0, "g": 1}))
 
 
@@ -294,7 +295,7 @@ def test_comparison_uses_the_same_outcomes():
 def test_comparison_shows_a_wrong_model():
     table = sj.compare_marginal(sj.ageing_cohort(3000), "~ sex").efficiency
     # Prevalence rises in this cohort, which a marginal model with no term in time cannot follow.
-    assert table.query("contrast == 'overall'")["agree"].tolist() == [True, False, False]
+    assert not table.query("contrast == 'overall'")["agree"].iloc[1:].any()
 
 
 def test_command(tmp_path):

@@ -10,6 +10,7 @@ from scipy.integrate import quad_vec
 from support import assert_exact_derivatives
 
 import sojourn as sj
+from sojourn.results.source import Options
 
 PARAMS = {
     "poisson": {"mean": 1.5},
@@ -71,7 +72,9 @@ def test_a_law_agrees_with_itself(family, stayers):
     times = rng.uniform(0.5, 2, 40)
     moves = law.sample(40, times, seed=rng)
     frame = {"moves": [*moves, 3, 45], "exposure": [*times, 1, 1], "or_more": [0] * 40 + [1, 1]}
-    assert_exact_derivatives(sj.MoveCounts(family, stayers=stayers).prepare(frame).likelihood)
+    assert_exact_derivatives(
+        sj.MoveCounts(family, stayers=stayers).prepare(frame, Options()).likelihood
+    )
 
 
 @pytest.mark.parametrize("family", PARAMS)

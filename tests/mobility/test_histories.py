@@ -62,17 +62,9 @@ def test_each_subject_counts_once(n, step, stray, unseen):
     assert weighted == pytest.approx(each @ (1 + each.index % 3))
 
 
-def test_records_divided_among_threads(monkeypatch):
-    monkeypatch.setattr("sojourn.models.mobility.histories._BLOCK", 1)
-    monkeypatch.setattr("sojourn.models.mobility.histories._MOST_BLOCKS", 500)
-    frame = untidy(4, 300, 0)
-    loglik = sj.MoverStayer(step=1).loglik(sj.Panel(frame), PARAMS)
-    assert loglik == pytest.approx(by_subject(frame).sum())
-
-
 def test_subjects_without_a_covariate_of_staying_are_left_out():
     frame = untidy(1, 300, 0)
-    with pytest.warns(sj.SojournWarning, match="no value of z"):
+    with pytest.warns(sj.SojournWarning, match="missing value of z, and none before"):
         loglik = sj.MoverStayer(stayers="~ z", step=1).loglik(
             sj.Panel(frame), PARAMS | {"stayers:z": 0.8}
         )

@@ -13,7 +13,9 @@ from support import assert_exact_derivatives
 
 import sojourn as sj
 from sojourn.estimation.jets import exp
+from sojourn.formulas.path import Predictors
 from sojourn.models.mobility.frailties import FRAILTIES, nodes
+from sojourn.results.source import Options
 
 MOVERS = np.array([[0.7, 0.2, 0.1], [0.15, 0.6, 0.25], [0.2, 0.2, 0.6]])
 ALL, ILLNESS = sj.all_transitions(["a", "b", "c"]), "a<->b,a->c,b->c"
@@ -142,13 +144,13 @@ def test_nodes_reproduce_the_mixed_poisson_probabilities(family, variance):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_derivatives(name):
-    assert_exact_derivatives(MODELS[name].prepare(sj.Panel(waves(40))).likelihood)
+    assert_exact_derivatives(MODELS[name].prepare(sj.Panel(waves(40)), Options()).likelihood)
 
 
 def test_derivatives_where_steps_are_split_by_origin():
     frame = waves(300).pipe(lambda f: f.assign(x=np.sin(np.arange(len(f)))))
     model = sj.MoverStayer({"a->b": "~ x", "c->a": "~ x + z"})
-    assert_exact_derivatives(model.prepare(sj.Panel(frame)).likelihood)
+    assert_exact_derivatives(model.prepare(sj.Panel(frame), Options()).likelihood)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -187,7 +189,7 @@ def test_intervals_under_a_frailty_allow_for_its_variance():
     row = fit.predict(times=[4], start="a").iloc[0]
 
     def staying(coefficients):
-        process = fit.process_from(fit.mean_covariates.predictors(coefficients))
+        process = fit.process_from(Predictors(fit.held_still(), coefficients[None]))
         return process.occupancies(np.eye(3)[0], np.array([4.0]))[0, :, 0]
 
     direct = fit.derived(staying, {}, "logit").iloc[0]
@@ -210,7 +212,7 @@ def test_with_everyone_alike_the_model_is_multistate():
 
 def test_the_bootstrap_and_subjects_who_lack_a_covariate():
     frame = waves(120).assign(z=lambda f: f["z"].where((f["id"] > 4) & (f["time"] == 0)))
-    with pytest.warns(sj.SojournWarning, match="Left out 5 subjects with no value of z"):
+    with pytest.warns(sj.SojournWarning, match="missing value of z, and none before"):
         fit = sj.MoverStayer(stayers="~ z").fit(sj.Panel(frame))
     kept = sj.Panel(frame.query("id > 4"))
     plain, booted = sj.stayers_test(sj.MoverStayer().fit(kept)), sj.stayers_test(fit, replicates=9)

@@ -48,7 +48,7 @@ def test_an_added_transition_is_on_the_boundary():
 
 def test_the_design_effect_is_that_of_the_tested_term(frame, tmp_path):
     small, large = (sj.Logistic(f"state ~ {t}").fit(frame, cluster="id") for t in ("x", "x + u"))
-    ratio = (large.se["u"] / sj.Logistic("state ~ x + u").fit(frame).se["u"]) ** 2
+    ratio = (large.estimate.errors[-1] / sj.Logistic("state ~ x + u").fit(frame).se["u"]) ** 2
     assert sj.lr_test(small, large).details["design effect"] == pytest.approx(ratio)
     for name, fit in (("small", small), ("large", large)):
         fit.save(tmp_path / name)
@@ -77,7 +77,7 @@ def test_refusals(frame):
         (fit("x"), fit("x + u", cluster="id"), "same cluster"),
         (fit("I(u ** 3)"), fit("x + u"), r"only the smaller has I\(u \*\* 3\)"),
         (fit("cr(u, df=3)"), fit("poly(u, 4)"), "only the smaller has cr"),
-        (fit("u"), fit("u + x + time", fixed={"u": 0}), "fits worse"),
+        (fit("u"), fit("u + x + time", fixed={"u": 0}), "the larger holds u"),
     ]:
         with pytest.raises(sj.ModelError, match=message):
             sj.lr_test(small, large)

@@ -13,6 +13,7 @@ from support import numerical_jacobian
 import sojourn as sj
 from sojourn.checks.risk.strata import CELLS
 from sojourn.cli import main
+from sojourn.results.source import Options
 
 TABLE = pd.DataFrame({"x": [0, 1], "y": [10, 20], "n": [100, 80]})
 
@@ -43,7 +44,7 @@ def test_firth_adds_a_half_to_each_cell_of_a_saturated_table():
 
 
 def test_firth_derivatives():
-    likelihood = sj.Logistic("y ~ x + z", firth=True).prepare(people(30)).likelihood
+    likelihood = sj.Logistic("y ~ x + z", firth=True).prepare(people(30), Options()).likelihood
     at, weights = np.array([0.3, -0.8, 0.5]), likelihood.record_weights(1.0 + np.arange(30) % 3)
     _, gradient, hessian, _ = likelihood.evaluate(at, weights, 2)
     slopes = numerical_jacobian(lambda x: likelihood.evaluate(x, weights, 0).loglik, at)

@@ -5,7 +5,6 @@ import pytest
 from scipy.linalg import expm
 from support import numerical_jacobian
 
-from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.panel import Ends, Graph, interval_logliks, transition_matrices
 
 
@@ -83,10 +82,3 @@ def test_matrices_and_their_integrals(discount):
         block = expm(gap * np.block([[q - discount * eye, eye], [0 * eye, 0 * eye]]))
         np.testing.assert_allclose(matrices[..., row], expm(q * gap), atol=1e-12)
         np.testing.assert_allclose(integrals[..., row], block[: len(q), len(q) :], atol=1e-12)
-
-
-def test_the_vector_exponential_agrees_with_numpy():
-    x = np.random.default_rng(0).uniform(-708, 709, (3, 1001))
-    np.testing.assert_allclose(exponentiate(x.copy()), np.exp(x), rtol=5e-16)
-    extremes = exponentiate(np.array([np.nan, -np.inf, -1e300, 0.0, 1e300, np.inf]))
-    np.testing.assert_array_equal(extremes, [np.nan, 0.0, 0.0, 1.0, np.inf, np.inf])

@@ -4,9 +4,8 @@ import re
 
 import numba
 import numpy as np
-import pytest
 
-from sojourn.kernels import exponential, linear, panel
+from sojourn.kernels import linear, panel
 
 
 def packed_operations(kernel, *arguments):
@@ -29,12 +28,6 @@ def test_the_panel_kernel():
 ROWS = np.ones((1, 8))
 
 
-@pytest.mark.parametrize(
-    ("kernel", "arguments"),
-    [
-        (exponential._exponentiate, (np.ones(8),)),
-        (linear.weighted_products, (ROWS, np.array([0]), ROWS[0], ROWS, ROWS, True)),
-    ],
-)
-def test_the_loops_around_it(kernel, arguments):
-    assert packed_operations(kernel, *arguments) > 2
+def test_the_products_around_it():
+    arguments = ROWS, np.array([0]), ROWS[0], ROWS, ROWS, True
+    assert packed_operations(linear.weighted_products, *arguments) > 2

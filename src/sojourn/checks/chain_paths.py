@@ -7,10 +7,10 @@ import numpy as np
 
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult
+from sojourn.data.spans import spread
 from sojourn.kernels.chain import walk_chain
 from sojourn.models.chains.moves import Moves, renumbered
 from sojourn.processes.memory import Memory
-from sojourn.results.records import spread
 
 
 def by_paths(

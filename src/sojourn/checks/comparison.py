@@ -39,7 +39,7 @@ def compare(
         raise ModelError(f"folds should be a whole number from 2 to {_MOST_FOLDS:,}, or None.")
     for fit in each[1:]:
         require_same_responses(each[0], fit)
-    aic, bic = np.array([[fit.aic, _bic(fit)] for fit in each]).T
+    aic, bic = np.array([[fit.aic, fit.bic] for fit in each]).T
     table = pd.DataFrame(
         {
             "model": [str(name) for name in fits],
@@ -59,11 +59,6 @@ def compare(
             warn(message)
     table["problems"] = [", ".join(dict.fromkeys(p.kind for p in fit.problems)) for fit in each]
     return table.sort_values("aic", kind="stable", ignore_index=True)
-
-
-def _bic(fit: Fit) -> float:
-    is_likelihood = abs(fit.aic + 2 * fit.loglik - 2 * fit.n_params) < 1e-6 * (1 + abs(fit.aic))
-    return float(fit.n_params * np.log(fit.n_obs) - 2 * fit.loglik) if is_likelihood else np.nan
 
 
 def _cross_validated(fits: list[Fit], folds: int, seed: Any) -> dict[str, np.ndarray]:

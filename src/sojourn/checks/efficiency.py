@@ -17,19 +17,22 @@ from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
 from sojourn.errors import DataError
+from sojourn.estimation.intervals import STEP
 from sojourn.estimation.links import LINKS
 from sojourn.formulas.equations import Covariates, formula_columns
+from sojourn.formulas.path import Predictors
 from sojourn.kernels.marginal import odds_ratio_tables
-from sojourn.models.chains.course import Predictors
 from sojourn.models.chains.logit import TransitionLogit
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.model import MarginalLogit
 from sojourn.notes import quietly, warn
 from sojourn.processes.marginal import by_row, odds_of
+from sojourn.results.fit import Fit
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
+_ROUNDING = 1e-4  # of a log odds; saturated models agree to within this
 _ENTRY = "(entry)"  # a state before everyone's first wave, so that a move from it is that wave
 _WAVE = "(wave)"
 _NOTES = (
@@ -37,8 +40,8 @@ _NOTES = (
     "onset or recovery. They estimate different things, so their variances are not compared.",
     "For AIC and prevalence, the transition model also has a logistic model of the first wave.",
     "Estimands are log odds, or log odds ratios, of chances averaged over the subjects' waves. "
-    "variance_ratio is marginal over transition. Where the estimates do not agree (their 95% "
-    "intervals do not meet), one model is wrong, and a smaller variance is no gain.",
+    "variance_ratio is marginal over transition. Where the estimates do not agree (by a 5% "
+    "test of their difference), one model is wrong, and a smaller variance is no gain.",
 )
 
 # Given the coefficients: the prevalence at each wave, and the chance of leaving each state at each
@@ -184,19 +187,30 @@ def _efficiency(
         moves = [
             _transition_chances(whole, t, position) for t in _scenarios(entered, column, values)
         ]
-        own = marginal.derived(_estimands(margins, shares, position == 0), labels)
-        other = whole.derived(_estimands(moves, shares, position == 0), labels)
+        first, second = (_estimands(chances, shares, position == 0) for chances in (margins, moves))
+        own, other = marginal.derived(first, labels), whole.derived(second, labels)
+        error = np.linalg.norm(_influences(marginal, first) - _influences(whole, second), axis=0)
+        apart = (own["estimate"] - other["estimate"]).abs()
         columns = {
             "marginal": own["estimate"],
             "marginal_se": own["se"],
             "transition": other["estimate"],
             "transition_se": other["se"],
             "variance_ratio": (own["se"] / other["se"]) ** 2,
-            # However the two are correlated, a gap between the intervals is significant.
-            "agree": ~((own["lower"] > other["upper"]) | (own["upper"] < other["lower"])),
+            "agree": ~(apart > marginal.estimate.critical(0.95) * error + _ROUNDING),
         }
         tables.append(pd.DataFrame(labels | columns))
     return pd.concat(tables, ignore_index=True)
+
+
+def _influences(fit: Fit, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """What each cluster adds to each result. Both fits are of the same data, so these pair up."""
+    solution, at = fit.fitted_from("A comparison").solution, fit.estimate.coefficients
+    coordinates, bread = solution.objective.coordinates, solution.spectrum.root
+    scores = solution.weighting.scores(solution.objective.likelihood, solution.working)
+    with np.errstate(all="ignore"):
+        moved = np.array([function(at + STEP * axis) for axis in (coordinates.basis @ bread).T])
+        return np.asarray(scores @ (coordinates.directions @ bread) @ (moved - function(at)) / STEP)
 
 
 def _scenarios(panel: Panel, column: str, values: Sequence[Any]) -> list[Table]:
@@ -238,14 +252,15 @@ def _marginal_chances(fit: MarginalFit, table: Table, position: np.ndarray) -> C
 def _transition_chances(fit: TransitionLogitFit, entered: Table, position: np.ndarray) -> Chances:
     # Entry rows shift each wave down by one for every subject so far; its origin is one above.
     origins = np.arange(len(position)) + np.cumsum(position == 0) - 1
-    at, later = Covariates(fit.equations, fit.estimate.keys, entered.take(origins)), position > 0
+    at, later = fit.path(entered.take(origins), growth={}), position > 0
+    rows, none = np.arange(len(at)), np.zeros(len(at), dtype=int)
     first, *rest = np.split(
         np.argsort(position, kind="stable"), np.cumsum(np.bincount(position))[:-1]
     )
     no, yes, entry = np.argsort(fit.memory.last)
 
     def chances(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        moves = fit.chances(Predictors(at.predictors(coefficients)))
+        moves = fit.chances(Predictors(at, coefficients[None]), rows, none, none + 1)
         onset, recovery, prevalence = moves[:, no, 1], moves[:, yes, 0], np.empty(len(position))
         prevalence[first] = moves[first, entry, 1]
         for waves in rest:

@@ -1,6 +1,7 @@
 """The likelihood-ratio test between nested fits."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,8 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.graph import ARROW
 from sojourn.data.waves import thinned
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.estimate import FREE
+from sojourn.estimation.estimate import FIXED, FREE
+from sojourn.estimation.variance import Variance
 from sojourn.formulas.design import INTERCEPT
 from sojourn.notes import option, quietly
 from sojourn.results.fit import Fit
@@ -68,10 +70,14 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
         )
     statistic, method, details = max(statistic, 0.0), "chi-square", {}
     tail: Callable[[float, float], float] = chi_square_tail
-    if large.estimate.n_clusters:
-        effect = _design_effect(small, large)
+    if (variance := large.estimate.variance) is not None:
+        effects, residual = _design_effects(small, large, variance)
+        if np.isnan(effect := float(effects.mean())):
+            note = "Only one cluster informs what is tested, so there is no p-value."
+            return TestResult(_NAME, statistic, df, np.nan, "none", notes=(note,))
         details = {"unadjusted statistic": statistic, "design effect": effect}
-        statistic, method, tail = statistic / effect, "Rao-Scott F", partial(_robust_tail, large)
+        statistic, method = statistic / effect, "Rao-Scott F"
+        tail = partial(_robust_tail, effect**2 / np.mean(effects**2), residual)
     known = {part.casefold() for part in small.optional_parts}
     added = [part for part in large.optional_parts if part.casefold() not in known]
     if not (added := [part for part in added if known or ARROW not in part]):  # a chain lists none
@@ -93,12 +99,13 @@ def _maximum(fit: Fit) -> float:
 
 def _require_nested(small: Fit, large: Fit) -> None:
     """Refuse where the smaller fit has a column or a part that the larger lacks."""
-    if small.is_in_discrete_time != large.is_in_discrete_time:
+    if (small.clock.step is None) != (large.clock.step is None):
         raise ModelError(
             "A model in discrete time is no special case of one in continuous time, nor the "
             "reverse. Compare by AIC."
         )
-    large.require_contains(small)
+    if fault := large.lacks(small) or _constrained(small, large):
+        raise ModelError(f"The models are not nested: {fault}. Compare by AIC.")
     statuses = zip(small.estimate.keys, small.estimate.status, strict=True)
     free = {key for key, status in statuses if status == FREE}
     needed = {
@@ -117,28 +124,64 @@ def _require_nested(small: Fit, large: Fit) -> None:
         )
 
 
+def _constrained(small: Fit, large: Fit) -> str | None:
+    """A value that only the larger fit holds, or values that only it ties."""
+    own, other = small.estimate, large.estimate
+    place = {key: index for index, key in enumerate(own.keys)}
+    shared = []
+    for index, key in enumerate(other.keys):
+        status = own.status[place[key]] if key in place else None
+        if other.status[index] == FIXED and status is not None:
+            if status != FIXED or not np.isclose(
+                own.coefficients[place[key]], other.coefficients[index]
+            ):
+                return f"the larger holds {key} at a value that the smaller does not"
+        elif other.status[index] == status == FREE:
+            shared.append((place[key], index))
+    rows = np.array(shared, dtype=int).reshape(-1, 2).T
+    roots = own.model_root, other.model_root
+    moves, allowed = (root[at] for root, at in zip(roots, rows, strict=True))
+    ties: dict[bytes, int] = {}
+    for index, row in enumerate(allowed):
+        first = ties.setdefault(row.astype(np.float32).tobytes(), index)
+        if row.any() and not np.allclose(moves[first], moves[index], rtol=1e-5, atol=1e-12):
+            tied = listed(other.keys[key] for key in rows[1][[first, index]])
+            return f"only the larger makes {tied} equal"
+    return None
+
+
 def _beyond_span(small: Fit, large: Fit, free: set[str]) -> list[str]:
-    """The smaller fit's terms that the larger's cannot make, as x and z cannot make log(x)."""
-    offered = {equation.encoder.names: equation.encoder for equation in large.equations}
-    known = {name for names in offered for name in names} | {INTERCEPT}
+    """The smaller fit's terms that the larger's cannot make, as x and z cannot make log(x).
+
+    An equation is held against its namesake, and any that the smaller lacks, such as shared terms.
+    """
+    names = {equation.name.casefold() for equation in small.equations}
     for own in small.equations:
+        alike = [e for e in large.equations if e.name.casefold() == own.name.casefold()]
+        added = [
+            e for e in large.equations if e.name.casefold() not in names and ARROW not in e.name
+        ]
+        encoders = [e.encoder for e in ([*alike, *added] if alike else large.equations)]
+        offered = {encoder.names: encoder for encoder in encoders}
+        known = {name for names in offered for name in names} | {INTERCEPT}
         pairs = enumerate(zip(own.encoder.names, own.keys, strict=False))
-        new = [i for i, (name, key) in pairs if name not in known and key in free]
-        if not (new and large.source):
+        if not (new := [i for i, (name, key) in pairs if name not in known and key in free]):
             continue
-        table = large.source.prepared.table
-        table = table.take(thinned(np.arange(len(table)), _SAMPLED))
-        try:
-            wanted = own.encoder.matrix(table)[new].T
-            span = np.vstack([np.ones(len(table)), *(e.matrix(table) for e in offered.values())]).T
-        except DataError:  # the model derives a column, or reads it in only some rows
-            continue
-        span = span / np.maximum(np.linalg.norm(span, axis=0), 1e-300)
-        left = wanted - span @ np.linalg.lstsq(span, wanted)[0]
-        outside = np.linalg.norm(left, axis=0) > 1e-6 * np.linalg.norm(wanted, axis=0)
+        read = {column.casefold() for encoder in encoders for column in encoder.columns}
+        outside = np.full(len(new), not {c.casefold() for c in own.encoder.columns} <= read)
+        if large.source:
+            table = large.source.prepared.table
+            table = table.take(thinned(np.arange(len(table)), _SAMPLED))
+            with suppress(DataError):  # the model derives a column, or reads it in only some rows
+                wanted = own.encoder.matrix(table)[new].T
+                span = np.vstack(
+                    [np.ones(len(table)), *(e.matrix(table) for e in offered.values())]
+                ).T
+                span = span / np.maximum(np.linalg.norm(span, axis=0), 1e-300)
+                left = wanted - span @ np.linalg.lstsq(span, wanted)[0]
+                outside = np.linalg.norm(left, axis=0) > 1e-6 * np.linalg.norm(wanted, axis=0)
         if outside.any():
-            return [own.encoder.names[i] for i in np.array(new)[outside]]
-        known.update(own.encoder.names[i] for i in new)
+            return [own.keys[i] for i in np.array(new)[outside]]
     return []
 
 
@@ -153,15 +196,14 @@ def _clustered_like(small: Fit, large: Fit) -> Fit:
     raise ModelError(f"Fit both models with the same {option('cluster')}.")
 
 
-def _design_effect(small: Fit, large: Fit) -> float:
-    """The larger fit's mean ratio of robust to model-based variance, in the directions tested.
+def _design_effects(small: Fit, large: Fit, variance: Variance) -> tuple[np.ndarray, float]:
+    """Ratios of robust to model-based variance in the directions tested, and their df.
 
     Where the smaller fit has keys of its own, as a score does against a factor, those directions
     are all that the shared keys do not span.
     """
     estimate, position = large.estimate, {key: i for i, key in enumerate(large.estimate.keys)}
-    if estimate.model_root is None or small.estimate.model_root is None:
-        raise ModelError(f"Fit both models with the same {option('cluster')}.")
+
     null = np.zeros((len(position), small.estimate.model_root.shape[1]))
     for key, moves in zip(small.estimate.keys, small.estimate.model_root, strict=True):
         if key in position:
@@ -177,15 +219,20 @@ def _design_effect(small: Fit, large: Fit) -> float:
     tested = axes[:, int((sizes > 1e-4).sum()) :]
     # Tested parameters on a boundary have no variance, so the others must stand for them.
     tested = tested if tested.size else axes
-    effect = float(((tested.T @ robust) ** 2).sum()) / max(tested.shape[1], 1)
-    if not effect > 1e-8:
+    slopes = robust.T @ tested
+    if (rule := variance.jackknife) is None:
+        covariance, df = slopes.T @ slopes * variance.n_clusters / variance.df, float(variance.df)
+    elif rule.rests_on_one(slopes @ (rule.lone @ slopes).T).any():  # their most lonely blend
+        return np.full(1, np.nan), np.nan
+    else:
+        covariance, df = rule.joint(slopes)
+    if not np.trace(covariance) > 1e-8:
         raise ModelError("The design effect cannot be estimated from so few clusters.")
-    return effect
+    return np.linalg.eigvalsh(covariance), df
 
 
-def _robust_tail(fit: Fit, statistic: float, df: float) -> float:
-    """The F tail that matches the small-sample correction of the fit's intervals."""
+def _robust_tail(evenness: float, residual: float, statistic: float, df: float) -> float:
+    """Unequal design effects leave only a share, `evenness`, of the degrees of freedom."""
     from scipy.special import fdtrc
 
-    clusters, residual = fit.estimate.n_clusters or 0, fit.estimate.df or 0
-    return float(fdtrc(df, residual, statistic / df * residual / clusters))
+    return float(fdtrc(df * evenness, residual, statistic / df))

@@ -9,7 +9,7 @@ from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.replicates import Replicates
 from sojourn.checks.bouts.tallies import Quantity, individuals
 from sojourn.checks.result import TestResult, chi_square_tail
-from sojourn.data.bouts import Bouts, grouped
+from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError
 from sojourn.likelihoods.partial import RiskSets
@@ -31,8 +31,8 @@ def log_rank_test(
     replicates. The p-value then comes from the shuffles of `compare_rates`, with each bout's
     expected events as its exposure.
     """
-    bouts, groups, labels = grouped(bouts, by)
-    source = state_index(state, bouts.states)
+    source = state_index(state, as_bouts(bouts).states)
+    bouts, groups, labels = grouped(aged_bouts(bouts, [source]), by)
     target = None if to is None else state_index(to, bouts.states)
     rows = np.flatnonzero(bouts.codes == source)
     rows = rows[np.argsort(bouts.watched_age[rows])]

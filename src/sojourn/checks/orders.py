@@ -36,8 +36,8 @@ def compare_orders(
         rows.append(("chain", order, size, counts[seen] @ np.log(chances[seen])))
     for order in range(2, depth + 1) if mixtures else ():
         with quietly():  # weights of 0 are to be expected
-            model = MixtureTransition(order, step=step, condition_on=depth)
-            fit = model.fit(tally.moves.panel, weights=tally.weights)
+            model = MixtureTransition(order, step=step, condition_on=depth, gaps="drop")
+            fit = model.fit(tally.moves.kept.source, weights=tally.weights)
         size = order - 1 + np.maximum((moves.made | (fit.matrix > 0)).sum(axis=1) - 1, 0).sum()
         rows.append(("mixture", order, size, fit.loglik if fit.converged else np.nan))
     tally.warn()

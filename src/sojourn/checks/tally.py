@@ -11,8 +11,8 @@ from sojourn.checks.chain_paths import by_paths
 from sojourn.checks.result import TestResult
 from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
-from sojourn.models.chains.moves import Moves, as_moves, panel_and_weights, renumbered
-from sojourn.notes import option, warn
+from sojourn.models.chains.moves import Moves, as_moves, panel_and_weights, read_waves, renumbered
+from sojourn.notes import option, to_be_heard, warn
 
 _MOST_CELLS = 20_000_000
 _FEW_GROUPS, _SMALL_GROUPS = 10, 0.05
@@ -38,9 +38,8 @@ class Tally:
     @classmethod
     def of(cls, data: Any, depth: int, transitions: Any, step: Any, weights: Any) -> "Tally":
         panel, weights = panel_and_weights(data, as_frequency(weights))
-        return cls(
-            Moves.of(panel, as_moves(transitions), depth, step).weighted(weights)[0], weights
-        )
+        moves = Moves.of(*read_waves(panel, as_moves(transitions), step), depth, sums=False)
+        return cls(moves.weighted(weights)[0], weights)
 
     def counts(self, strata: Any, rows: np.ndarray) -> np.ndarray:
         """Tables (strata, rows, next state)."""
@@ -101,10 +100,8 @@ class Tally:
         return bool(repeats and n_groups > _FEW_GROUPS and n_groups**1.5 > _SMALL_GROUPS * n)
 
     def warn(self) -> None:
-        warn(*self.moves.dropped)
+        warn(*to_be_heard(self.moves.notes))
 
     def reported(self, result: TestResult, *notes: str) -> TestResult:
         self.warn()
-        return replace(
-            result, notes=(*notes, *result.notes, *self.moves.notes, *self.moves.dropped)
-        )
+        return replace(result, notes=(*notes, *result.notes, *self.moves.notes))

@@ -31,9 +31,8 @@ _scheme = gathered(
     options.EXACT_ENTRY,
     switch("exact_times", "Every change is recorded as it happens."),
     column("observation_type", "By row: 1 snapshot, 2 transition, 3 entry."),
-    several(
-        "censored", "CODE=STATES", "A code for a set of states: 'alive=well,ill'.", options.groups
-    ),
+    options.CENSORED,
+    options.FOLLOWED_UNTIL,
     several("cuts", "TIMES", "Times at which the rates change.", options.number_list),
     several(
         "advancing",
@@ -53,6 +52,7 @@ _misclassified = gathered(
         "True first states: 'a=0.9,b=0.1' to fix their chances, or 'a,b' to estimate them.",
         _names_or_values(click.FLOAT),
     ),
+    flag("initial_formula", metavar="FORMULA", help="Covariates of those. Default: the rates'."),
     column("known", "1 on the rows that have no error."),
     switch("first_known", "First visits have no error."),
 )
@@ -77,7 +77,11 @@ def multistate(command: Command) -> Command:
     ) -> Any:
         if formula != "~ 1":
             scheme["formula"] = formula
-        if misclassified:
+        if "censored" in scheme and set(misclassified) <= {"initial", "initial_formula"}:
+            scheme |= misclassified
+            if scheme.get("initial") == ["none"]:
+                scheme["initial"] = False
+        elif misclassified:
             scheme["misclassified"] = {
                 name.removeprefix("error_"): value for name, value in misclassified.items()
             }

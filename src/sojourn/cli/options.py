@@ -18,6 +18,9 @@ seed = click.option(
 )
 
 
+NONE = object()  # from a callback: an empty list that was asked for, and so is not a default
+
+
 def gathered(name: str, *options: tuple[str, Any]) -> Callable[[Command], Command]:
     """Add click options, and pass the command those that were given as one dict, `name`.
 
@@ -28,7 +31,11 @@ def gathered(name: str, *options: tuple[str, Any]) -> Callable[[Command], Comman
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> Any:
             values = {key: arguments.pop(key) for key, _ in options}
-            given = {k: v for k, v in values.items() if v or type(v) in (int, float, str)}
+            given: dict[str, object] = {
+                k: [] if v is NONE else v
+                for k, v in values.items()
+                if v or type(v) in (int, float, str)
+            }
             return command(**arguments, **{name: given})
 
         for _, option in reversed(options):
@@ -113,8 +120,34 @@ def transitions(help: str = "Allowed moves, as in 'a->b,b->c' or 'a<->b'.") -> t
     return flag("transitions", metavar="MOVES", help=f"{help} Default: those seen.")
 
 
+def number_or_column(context: Any, parameter: Any, value: str | None) -> Any:
+    try:
+        return value if value is None else float(value)
+    except ValueError:
+        return value
+
+
+def _states_or_none(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
+    states = comma_list(context, parameter, values)
+    return NONE if states == ["none"] else states
+
+
 STEP = flag("step", type=float, help="The time between waves. Default: the commonest gap.")
-EXACT_ENTRY = several("exact_entry", "STATES", "States, such as death, whose entry time is exact.")
+EXACT_ENTRY = several(
+    "exact_entry",
+    "STATES",
+    "States, such as death, whose entry time is exact; or 'none'.",
+    _states_or_none,
+)
+FOLLOWED_UNTIL = flag(
+    "followed_until",
+    metavar="TIME",
+    callback=number_or_column,
+    help="How long survivors are known to have lived: a time or a column.",
+)
+CENSORED = several(
+    "censored", "CODE=STATES", "A code for a set of states: 'alive=well,ill'.", groups
+)
 FREQUENCY = column("frequency", "Counts of identical subjects.")
 EVENT = flag("event", metavar="VALUE", help="The outcome to model. Default: 1, yes or the last.")
 BINARY_OUTCOME = (
@@ -127,4 +160,8 @@ chain = gathered(
     transitions("The moves allowed in one step, as in 'a->b,b->c' or 'a<->b'."),
     flag("order", type=int, help="How many past states the next depends on."),
     STEP,
+    flag("gaps", type=click.Choice(["sum", "drop"]), help="Sum over missed waves, or drop them."),
+    EXACT_ENTRY,
+    CENSORED,
+    FOLLOWED_UNTIL,
 )

@@ -13,6 +13,7 @@ from sojourn.cli.options import (
     flag,
     gathered,
     groups,
+    number_or_column,
     refuse,
     several,
     switch,
@@ -22,13 +23,6 @@ from sojourn.cli.options import (
 def _waves(context: Any, parameter: Any, value: str | None) -> Any:
     """`a,b,c` is a list; one word is a stem or a range."""
     return comma_list(context, parameter, value) if value and "," in value else value
-
-
-def _number_or_column(context: Any, parameter: Any, value: str | None) -> Any:
-    try:
-        return value if value is None else float(value)
-    except ValueError:
-        return value
 
 
 # The arguments of `read_table`, `read_panel` and `read_bouts`.
@@ -71,9 +65,15 @@ _BOUTS = (  # a BORIS export needs none of the columns
     column("stop", "When each bout stops.  [default: stop]"),
     column("duration", "Each bout's length, in place of --stop."),
     column("time", "When each state begins, or the time of each epoch."),
-    flag("end", metavar="TIME", callback=_number_or_column, help="With --time: the record's end."),
+    flag("end", metavar="TIME", callback=number_or_column, help="With --time: the record's end."),
     flag("epoch", type=float, metavar="LENGTH", help="Each row is one epoch of this length."),
     flag("resolution", type=float, metavar="STEP", help="The time step; 0 for exact times."),
+    flag(
+        "origin",
+        metavar="TIME",
+        callback=number_or_column,
+        help="When first stays began: a time or a column.",
+    ),
     flag("tolerance", type=float, metavar="TIME", help="Close gaps and overlaps up to this."),
     several("unobserved", "STATES", "Codes that mean out of sight."),
     flag("gap_state", metavar="STATE", help="What went on in gaps.  [default: unobserved]"),
@@ -142,6 +142,8 @@ def data_for(model: Any, file: Path, reading: dict[str, Any], cluster: str | Non
 
 def as_fitted(fit: Any, reading: dict[str, Any]) -> dict[str, Any]:
     """`reading`, with the columns that the fit remembers for any that no flag names."""
-    fields = {"id": "subject", "time": "time", "state": "outcome"}
+    fields = {"id": "subject", "state": "outcome"}
     known = {flag: getattr(fit, field, None) for flag, field in fields.items()}
+    if isinstance(fit.model, sj.MultiState) or fit.clock.step:
+        known["time"] = fit.clock.time
     return {flag: name for flag, name in known.items() if isinstance(name, str)} | reading

@@ -51,6 +51,7 @@ class Timing(NamedTuple):
     unit: str | None
     origin: pd.Timestamp | None
     notes: tuple[str, ...] = ()
+    is_calendar: bool = False  # dates or times of day, whose 0 means nothing
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ class TimeColumns:
         values, unit, origin = _clocks(table, self.names, unit)
         notes: tuple[str, ...] = ()
         clock = self.names.get("start", self.time)
+        is_calendar = origin is not None
         if clock and unit and origin is None and _is_time_of_day(table.column(clock)):
+            is_calendar = True
             values, notes = _past_midnight(values, record, 1 / columns.DAYS_IN[unit])
         length = values.get("duration", self.epoch)
         start = values.get("start", values.get("time"))
@@ -105,7 +108,7 @@ class TimeColumns:
             stop = start + length
         else:
             stop = self._next_times(table, record, start, values.get("end", self.end))
-        return Timing(start, stop, unit, origin, notes)
+        return Timing(start, stop, unit, origin, notes, is_calendar)
 
     def _next_times(self, table: Table, record: np.ndarray, time: np.ndarray, end: Any) -> Any:
         order = np.lexsort((time, record))

@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.arguments import as_amount
+from sojourn.arguments import as_amount, is_real
 from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
 from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
+from sojourn.data.clock import Clock
+from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
 from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
-from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, counting
+from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, begin_unseen, counting
 from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
-from sojourn.notes import Note, option, warn
+from sojourn.notes import Note, left_out, option, to_be_heard, warn
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
@@ -38,6 +40,9 @@ class Bouts:
     `tolerance` are closed; longer gaps are unobserved, unless `gap_state` names what went on in
     them. States that are blank or in `unobserved` are always unobserved. `resolution` is the step
     of the recording: by default it is found from the lengths, and 0 takes times as exact.
+    `origin`, a time or a column, is when each record's first stay began, if that was before the
+    record did; see `by_age` for the default.
+
 
     These arrays have an entry for each bout, in order of record and time:
 
@@ -73,6 +78,7 @@ class Bouts:
         unobserved: Any = (),
         gap_state: Any = None,
         time_unit: str | None = None,
+        origin: float | str | None = None,
     ) -> None:
         layout = TimeColumns(start, stop, duration, time, epoch, end)
         table = Table(as_frame(frame))
@@ -112,6 +118,111 @@ class Bouts:
         self._set_resolution(spans, layout.epoch if resolution is None else resolution)
         self._hold(spans)
         self._report_gaps()
+        self._date_first_stays(origin, timing.is_calendar)
+
+    def _date_first_stays(self, origin: float | str | None, is_calendar: bool) -> None:
+        """By record: when it begins, and when its first stay did, or NaN if that is unknown."""
+        opens = np.flatnonzero(np.diff(self.record, prepend=-1))
+        starts, first_rows = self.start[opens], self.table.take(opens)
+        if origin is None:
+            can_be_entered = np.isin(self.codes[opens], self.destination)
+            entered = np.where(can_be_entered, np.nan, 0.0)
+            entered = np.where(begin_unseen(starts, is_calendar), entered, starts)
+        else:
+            if isinstance(origin, str):
+                entered = self.clock.times_in(first_rows, origin)
+            elif is_real(origin):
+                entered = np.full(len(opens), float(origin))
+            else:
+                raise ModelError(f"origin should be a time or a column, not {origin!r}.")
+            late = entered > starts + self.noise
+            refuse(first_rows, late, "The origin is after the record begins", "Correct it.")
+        self._begins, self._entered = np.full((2, len(self.records)), np.nan)
+        self._begins[self.record[opens]], self._entered[self.record[opens]] = starts, entered
+
+    @property
+    def clock(self) -> Clock:
+        origin = None if self.origin is None else self.origin.isoformat()
+        span = float(self.start.min()), float(self.stop.max())
+        return Clock((*self.time_columns, "time")[0], self.time_unit, origin, span=span)
+
+    def by_age(self, among: np.ndarray | None = None) -> "Bouts":
+        """The bouts for a method that uses their ages, in the states `among` or in all.
+
+        Without `origin`, a record that begins after 0 and not with the others may begin during a
+        stay. In a state that nothing enters, that stay began at 0; in another, it is left out.
+        """
+        spans, begins = self._spans, self._begins[self.record]
+        first = np.abs(spans.start - spans.age - begins) <= 2 * self.noise
+        if among is not None:
+            first &= among[self.codes]
+        earlier = np.where(first, np.maximum(begins - self._entered[self.record], 0.0), 0.0)
+        if not earlier.any():
+            return self
+        bouts, unknown, late = self, np.isnan(earlier), earlier > 0
+        if late.any():
+            step = self.resolution
+            on_grid = step and grids.on_grid(earlier[late], step, step / 8).all()
+            note = Note(
+                "{count} began before the record did, and count from their entry to it.",
+                count=len(np.unique(self.record[late])),
+                unit="first stay",
+            )
+            aged = spans._replace(age=spans.age + np.nan_to_num(earlier))
+            bouts = self._with(aged, note, resolution=step if on_grid else 0.0)
+        if not unknown.any():
+            return bouts
+        note = left_out(
+            len(np.unique(self.record[unknown])),
+            "of unknown age, in records that begin late",
+            self.table.where(unknown),
+            "first stay",
+        ).replace_parts(
+            remedy=(
+                "Say when they began with ",
+                option("origin"),
+                " in Bouts, or fit Cox with ",
+                option("clock", "forward"),
+                ".",
+            )
+        )
+        if unknown.all():
+            raise DataError(note)
+        return bouts._with(bouts._spans.take(~unknown), note)
+
+    def on_clock(self) -> tuple[np.ndarray, np.ndarray]:
+        """When each bout is at risk, with times that differ only by rounding error made equal."""
+        stop = self.stop - (self.length - self.exposure)
+        times, back = np.unique([self.start, stop], return_inverse=True)
+        apart = np.diff(times, prepend=-np.inf) > self.noise
+        start, stop = times[apart][np.cumsum(apart) - 1][back].reshape(2, -1)
+        return start, stop
+
+    @property
+    def recurring(self) -> str | None:
+        """The id, if there are several records and a state recurs in one: what to cluster by."""
+        stays = (self.record * len(self.states) + self.codes)[~self.resumes]
+        recurs = self.n_records > 1 and not pd.Index(stays).is_unique
+        return self.id if recurs else None
+
+    def carried(self, covariates: Iterable[str]) -> "Bouts":
+        """With each record's last known value of these covariates wherever one is missing."""
+        source, names = self._source, [name for name in covariates if name not in self._periods]
+        if not (gapped := [name for name in names if missing(source, [name]).any()]):
+            return self
+        spans, filled, notes = self._spans.cut(self._joins), {}, []
+        for name in gapped:
+            absent, rows = missing(source, [name])[spans.row], np.arange(len(source))
+            latest = np.maximum.accumulate(np.where(absent, 0, np.arange(len(absent))))
+            found = absent & ~absent[latest] & (spans.record[latest] == spans.record)
+            if found.any():
+                rows[spans.row[found]] = spans.row[latest[found]]
+                filled[source.resolve(name)] = source.column(name).array.take(rows)
+                text = f"The last known {name!r} holds in {{count}} where it is missing."
+                notes.append(Note(text, count=int(found.sum())))
+        other = self._with(self._spans, _source=source.with_columns(filled))
+        other.notes += notes
+        return other
 
     def _set_resolution(self, spans: Spans, given: float | None) -> None:
         self.noise = max(grids.noise_in(spans.start), grids.noise_in(spans.stop))
@@ -347,6 +458,15 @@ class Bouts:
         """The transitions seen, as `from->to`."""
         pairs = np.argwhere(self.transition_counts().to_numpy())
         return tuple(self.states[a] + ARROW + self.states[b] for a, b in pairs)
+
+
+def aged_bouts(data: Any, states: Iterable[int] | None = None) -> Bouts:
+    """`Bouts.by_age`, with a warning of any that are left out."""
+    bouts = as_bouts(data)
+    among = None if states is None else np.isin(np.arange(len(bouts.states)), list(states))
+    aged = bouts.by_age(among)
+    warn(*to_be_heard(aged.notes[len(bouts.notes) :]))
+    return aged
 
 
 def as_bouts(data: Any) -> Bouts:

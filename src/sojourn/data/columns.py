@@ -291,3 +291,15 @@ def missing(table: Table, columns: Iterable[str]) -> np.ndarray:
         elif dtype.kind not in "iub" or not isinstance(dtype, np.dtype):
             gaps |= np.asarray(table.column(name).array.isna())
     return gaps
+
+
+def is_numeric(table: Table, name: str) -> bool:
+    return table.dtype(name).kind in "iuf"
+
+
+def comparable(table: Table, name: str) -> np.ndarray:
+    """A column as numbers, or as codes if it holds labels; NaN where it is missing."""
+    if table.dtype(name).kind in "iufb":
+        return numbers(table, name)
+    codes = table.coded(name)[0]
+    return np.where(codes < 0, np.nan, codes)

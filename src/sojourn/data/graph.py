@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -139,3 +139,10 @@ def all_transitions(states: Any) -> list[str]:
     names = as_labels(states)
     _check_count(len(names))
     return [a + ARROW + b for a, b in itertools.permutations(names, 2)]
+
+
+def censoring_codes(censored: Any) -> dict[str, tuple[str, ...]]:
+    """Each code's states. None at all stands for every state that can be left."""
+    if not isinstance(censored, Mapping):
+        return dict.fromkeys(as_labels(censored), ())
+    return {label(code): as_labels(states) for code, states in censored.items()}

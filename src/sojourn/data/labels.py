@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ def tidied(texts: list[str]) -> list[str]:
     return list(map(str.strip, texts))
 
 
+@lru_cache(maxsize=4096)
 def folded(text: str) -> str:
     """Equal for texts that differ only in padding, letter case or the width of letters."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold()

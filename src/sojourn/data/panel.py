@@ -1,5 +1,6 @@
 """States seen at visits."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -148,6 +149,25 @@ class Panel:
         twins = table.positions()[[rows[first[extra]], rows[extra]]]
         return replace(table.take(keep), twins=twins), keep
 
+    def take(self, visits: np.ndarray) -> "Panel":
+        """Some visits, by their positions in order. Subjects and states keep their codes."""
+        other = self.with_table(self.table.take(visits))
+        other.subjects, other.subject = self.subjects, self.subject[visits]
+        other.times, other.continues = self.times[visits], continuing(other.subject)
+        if "_coded" in vars(self):
+            other._coded = self.codes[visits], self.labels
+        return other
+
+    def with_table(self, table: Table) -> "Panel":
+        other = copy.copy(self)
+        other.table = table
+        return other
+
+    def with_times(self, times: np.ndarray) -> "Panel":
+        other = self.with_table(self.table.with_columns({self.time: times}))
+        other.times = times
+        return other
+
     def __len__(self) -> int:
         return len(self.times)
 
@@ -229,11 +249,11 @@ class Panel:
         changed = [f"{a!r} as {b!r}" for a, b in zip(self.labels, meant, strict=True) if a != b]
         return codes, [f"Read the states {listed(changed)}."] * bool(changed)
 
-    def pair_counts(self, first: int | None = None) -> np.ndarray:
-        """`transition_counts` as an array, in all the visits or in the `first` so many."""
-        codes, continues, size = self.codes[:first], self.continues[:first], len(self.labels)
+    def pair_counts(self) -> np.ndarray:
+        """`transition_counts` as an array."""
+        codes, continues, size = self.codes, self.continues, len(self.labels)
         if not (seen := codes >= 0).all():
-            codes, continues = codes[seen], continuing(self.subject[:first][seen])
+            codes, continues = codes[seen], continuing(self.subject[seen])
         pairs = (codes[:-1] * size + codes[1:] + 1) * continues[:-1]
         return np.bincount(pairs, minlength=size * size + 1)[1:].reshape(size, size)
 

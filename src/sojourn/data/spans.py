@@ -75,3 +75,16 @@ class Spans(NamedTuple):
 def counting(counts: np.ndarray) -> np.ndarray:
     """0, 1, ... up to each count in turn."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths laid end to end: each item's run, and its place in that run."""
+    return np.repeat(np.arange(len(lengths)), lengths), counting(lengths)
+
+
+def begin_unseen(starts: np.ndarray, is_calendar: bool) -> np.ndarray:
+    """Which records begin after 0 and not with all the others, and so perhaps during a stay.
+
+    Dates and times of day have no 0 that means anything.
+    """
+    return (starts > 0) & (np.ptp(starts) > 1e-9 * np.abs(starts).max()) & (not is_calendar)

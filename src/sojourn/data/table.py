@@ -182,7 +182,12 @@ class Table:
         )
 
     def with_columns(self, columns: Mapping[str, np.ndarray]) -> "Table":
-        return replace(self, derived={**self.derived, **columns})
+        """With these columns added, or in place of those that the names match."""
+        named = {
+            name if name in self.derived else matching(name, self.names) or name: values
+            for name, values in columns.items()
+        }
+        return replace(self, derived={**self.derived, **named})
 
     def weighted(self, weights: Weights) -> "Table":
         return replace(self, weights=as_weights(weights))
@@ -204,3 +209,19 @@ class Table:
             return text
         subjects = dict.fromkeys(map(label, self._whole(self.id).take(shown).dropna()))
         return text + f" (subject{'s' * (len(subjects) > 1)} {listed(subjects)})" * bool(subjects)
+
+
+def new_rows(newdata: object) -> Table:
+    """Rows to predict for. None is one empty row, which serves a model without covariates."""
+    if isinstance(newdata, Table):
+        table = newdata
+    elif newdata is None or (isinstance(newdata, dict) and not newdata):
+        table = Table(pd.DataFrame(index=[0]))
+    else:
+        table = Table(as_frame(newdata))
+    if not len(table):
+        raise DataError("newdata has no rows.")
+    return table
+
+
+Rows = pd.DataFrame | Mapping[str, Any] | Table  # or a polars or Arrow frame

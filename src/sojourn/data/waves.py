@@ -1,13 +1,11 @@
 """A panel as whole-number steps, for models in discrete time."""
 
-import copy
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sojourn.data.blocks import by_blocks, following
 from sojourn.data.columns import DAYS_IN
@@ -34,6 +32,7 @@ class Waves:
     panel: Panel
     step: float
     notes: tuple[str, ...] = ()
+    numbered: np.ndarray | None = None  # `number`, if that does not follow from the times
 
     @classmethod
     def of(
@@ -71,6 +70,8 @@ class Waves:
     @cached_property
     def number(self) -> np.ndarray:
         """The wave of each visit, those with no state included. The earliest is 0."""
+        if self.numbered is not None:
+            return self.numbered
         elapsed = _elapsed(self.panel, self.step)
         if ((number := elapsed.astype(np.int64)) == elapsed).all():
             return number
@@ -128,25 +129,6 @@ def _elapsed(panel: Panel, step: float) -> np.ndarray:
 
 def _step_notes(panel: Panel, step: float) -> tuple[str, ...]:
     return (f"One step is {step_text(step, panel.time_unit)}.",) * (step != 1)
-
-
-def on_clock(panel: Panel, unit: str | None, date: str | None) -> Panel:
-    """The panel with times in `unit` since `date`. Each counts dates from its own earliest."""
-    if not (unit and panel.time_unit):
-        return panel
-    origin, days = panel.origin, 0.0
-    if date is not None and panel.origin is not None:
-        origin = pd.Timestamp(date)
-        if (origin.tz is None) != (panel.origin.tz is None):
-            origin = origin.tz_localize(panel.origin.tz)
-        days = (panel.origin - origin) / pd.Timedelta(days=1)
-    if not days and unit == panel.time_unit:
-        return panel
-    moved = copy.copy(panel)
-    moved.times = (panel.times * DAYS_IN[panel.time_unit] + days) / DAYS_IN[unit]
-    moved.table = panel.table.with_columns({panel.time: moved.times})
-    moved.time_unit, moved.origin = unit, origin
-    return moved
 
 
 def calendar_slack(panel: Panel, step: float) -> float:

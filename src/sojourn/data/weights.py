@@ -1,17 +1,17 @@
 """Weights that say what they are."""
 
-from typing import NamedTuple
+import msgspec
 
 from sojourn.errors import ModelError
 
 
-class Sampling(NamedTuple):
+class Sampling(msgspec.Struct, frozen=True, tag="sampling"):
     """A column of sampling weights. Their scale is immaterial, and errors are sandwich errors."""
 
     column: str
 
 
-class Frequency(NamedTuple):
+class Frequency(msgspec.Struct, frozen=True, tag="frequency"):
     """A column of counts: each subject stands for that many identical, independent subjects."""
 
     column: str

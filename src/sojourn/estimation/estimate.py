@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sojourn.arguments import check_probability
 from sojourn.estimation.constraints import Constraints, Coordinates
+from sojourn.estimation.jackknife import Jackknife
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem, cautions, diagnose
-from sojourn.estimation.sandwich import sandwich
 from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution, solve
+from sojourn.estimation.variance import Variance, sandwich
 from sojourn.estimation.weights import Weighting
 from sojourn.progress import progress
-from sojourn.saving import saved
 
 FREE, FIXED, DROPPED, UNIDENTIFIED, LOW, HIGH = (
     "free",
@@ -29,7 +29,6 @@ FREE, FIXED, DROPPED, UNIDENTIFIED, LOW, HIGH = (
 )
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Everything is on the scale of the coefficients; `links` say how each is reported.
@@ -53,20 +52,37 @@ class Estimate:
     iterations: int
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
-    n_clusters: int | None = None  # None unless errors are robust
-    df: int | None = None  # clusters less the coefficients that they must determine
-    model_root: np.ndarray | None = None  # with robust errors, the root of the inverse information
-    plain_root: np.ndarray | None = None  # the plain sandwich's, if `root` is wider
+    variance: Variance | None = None  # None unless errors are robust
 
     @property
-    def plain(self) -> "Estimate":
-        """With the errors that are reported, which other software gives too."""
-        return self if self.plain_root is None else replace(self, root=self.plain_root)
+    def n_clusters(self) -> int | None:
+        return None if self.variance is None else self.variance.n_clusters
+
+    @property
+    def model_root(self) -> np.ndarray:
+        """The root of the inverse information."""
+        return self.root if self.variance is None else self.variance.model_root
+
+    @property
+    def plain_root(self) -> np.ndarray:
+        """The root of the covariance that is reported, which other software gives too."""
+        plain = None if self.variance is None else self.variance.plain_root
+        return self.root if plain is None else plain
+
+    @property
+    def jackknife(self) -> Jackknife | None:
+        return None if self.variance is None else self.variance.jackknife
 
     @property
     def errors(self) -> np.ndarray:
-        """Standard errors of the coefficients; NaN for any that is not free."""
-        return np.where(np.array(self.status) == FREE, np.linalg.norm(self.root, axis=1), np.nan)
+        """The coefficients' errors for limits and tests; NaN for any that has none."""
+        rule = self.jackknife
+        errors = rule.errors(self.root.T) if rule else np.linalg.norm(self.root, axis=1)
+        return np.where(np.array(self.status) == FREE, errors, np.nan)
+
+    @property
+    def key_df(self) -> np.ndarray | None:
+        return self.jackknife.key_df if self.jackknife else None
 
     @property
     def direct_limit_points(self) -> np.ndarray:
@@ -85,26 +101,36 @@ class Estimate:
             pairs = zip(self.links, coefficients, strict=True)
             return np.array([LINKS[link].natural(value) for link, value in pairs], dtype=float)
 
-    def critical(self, level: float) -> float:
-        """How many standard errors a two-sided interval spans each way.
-
-        Sandwich errors are too small with few clusters. With m of them and p coefficients, the
-        variance is taken m / (m - p) times larger, and referred to t on m - p degrees of freedom.
-        """
-        check_probability("level", level)
-        if self.df is None or self.n_clusters is None:
-            return NormalDist().inv_cdf(0.5 + level / 2)
+    def critical(self, level: float, df: np.ndarray | None = None) -> np.ndarray:
+        """How many errors a two-sided interval spans each way. `df` is the jackknife's."""
+        if self.variance is None:
+            return np.asarray(normal_point(level))
         from scipy.special import stdtrit
 
-        return float(stdtrit(self.df, 0.5 + level / 2) * np.sqrt(self.n_clusters / self.df))
+        check_probability("level", level)
+        own, factor = self._reference(self.variance, df)
+        return np.asarray(stdtrit(own, 0.5 + level / 2) * factor)
 
-    def pvalues(self, z: Any) -> np.ndarray:
+    def pvalues(self, z: ArrayLike, df: np.ndarray | None = None) -> np.ndarray:
         """Two-sided p-values for estimates over their errors, to match `critical`."""
         from scipy.special import ndtr, stdtr
 
-        if self.df is None or self.n_clusters is None:
+        if self.variance is None:
             return np.asarray(2 * ndtr(-np.abs(z)))
-        return np.asarray(2 * stdtr(self.df, -np.abs(z) * np.sqrt(self.df / self.n_clusters)))
+        own, factor = self._reference(self.variance, df)
+        return np.asarray(2 * stdtr(own, -np.abs(z) / factor))
+
+    @staticmethod
+    def _reference(variance: Variance, df: np.ndarray | None) -> tuple[np.ndarray | float, float]:
+        """With no jackknife, m clusters and p terms give t on m - p and a factor m / (m - p)."""
+        if variance.jackknife is None:
+            return variance.df, np.sqrt(variance.n_clusters / variance.df)
+        return variance.jackknife.least_df if df is None else df, 1.0
+
+
+def normal_point(level: float) -> float:
+    check_probability("level", level)
+    return NormalDist().inv_cdf(0.5 + level / 2)
 
 
 def maximise(
@@ -130,12 +156,11 @@ def maximise(
 def _summarised(solution: Solution, n_params: int) -> Estimate:
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     weighting, optimum = solution.weighting, solution.optimum
-    root = model_root = coordinates.basis @ solution.spectrum.root
-    plain_root, excess, n_clusters, df = None, 0.0, None, None
-    notes = cautions(solution) if optimum.converged else ()
+    root, variance, excess = coordinates.basis @ solution.spectrum.root, None, 0.0
+    notes, problems = cautions(solution) if optimum.converged else (), diagnose(solution)
     if weighting.robust:
-        root, plain_root, excess, n_clusters, df, more = sandwich(solution)
-        notes += more
+        root, variance, excess, more, lone = sandwich(solution)
+        notes, problems = notes + more, lone + problems
 
     coefficients = coordinates.coefficients(optimum.u)
     status = np.where(solution.undetermined, UNIDENTIFIED, FREE).astype(object)
@@ -167,12 +192,9 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         aic=2 * (n_params + excess * weighting.sampling - optimum.loglik),
         converged=optimum.converged,
         iterations=optimum.iterations,
-        problems=diagnose(solution),
+        problems=problems,
         notes=notes,
-        n_clusters=n_clusters,
-        df=df,
-        model_root=model_root * np.sqrt(weighting.scale) if weighting.robust else None,
-        plain_root=plain_root,
+        variance=variance,
     )
 
 

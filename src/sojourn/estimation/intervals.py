@@ -7,12 +7,11 @@ moves along a ridge has no limits at all.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.estimation.estimate import HIGH, LOW, Estimate
+from sojourn.estimation.estimate import HIGH, LOW, Estimate, normal_point
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.region import Region
 from sojourn.estimation.skew import Skew, loadings, skew_of, stretched
@@ -22,7 +21,7 @@ STEP = 1e-5  # of a difference quotient, in standard errors
 _EDGES = {"identity": (-np.inf, np.inf), "log": (1e-300, 1e300), "logit": (1e-300, 1 - 1e-15)}
 _RANGES = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
 _FAR = 7.0  # on the scale of the link: a factor of 1,000
-_Z_95 = 1.959963984540054
+Z_95 = 1.959963984540054
 
 
 class Interval(NamedTuple):
@@ -30,6 +29,7 @@ class Interval(NamedTuple):
     se: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    df: np.ndarray | None = None  # with few clusters
 
 
 class Probes(NamedTuple):
@@ -94,14 +94,21 @@ def interval_from_slopes(
 
     Limits are symmetric on the scale of `link`, unless that is a log or logit with a skew.
     """
-    scale, value, z = LINKS[link], probed.centre[0], estimate.critical(level)
+    scale, value, df = LINKS[link], probed.centre[0], None
     skews = () if link == "identity" else skews
     rows = loadings(skews, estimate.root.shape[1])
     variance, along = np.zeros(value.shape), np.zeros((len(rows), *value.shape))
     with np.errstate(all="ignore"):
+        if rule := estimate.jackknife:
+            slopes = stacked = np.array(list(slopes))
         for slope, column in zip(slopes, rows.T, strict=False):
             variance += slope * slope
             along += np.multiply.outer(column, slope)
+        if rule:
+            flat = np.nan_to_num(stacked.reshape(len(stacked), -1), posinf=0, neginf=0)
+            variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
+            df = rule.df(flat).reshape(value.shape)
+        z = estimate.critical(level, df)
         middle, se = _freed(value, link), np.where(np.isfinite(value), np.sqrt(variance), np.nan)
         error = np.where(_at_edge(value, link), 0.0, se / scale.slope(value))
         skew = skew_of(skews, along / scale.slope(value), error) if skews else np.zeros(1)
@@ -111,7 +118,7 @@ def interval_from_slopes(
             distance = np.hypot(half, np.nan_to_num(_freed(reached, link) - middle))
             limit = np.where(distance == 0, value, scale.natural(middle + sign * distance))
             limits.append(np.where(np.isinf(reached), reached, limit))
-        return _qualified(probed, Interval(value, se, *limits), link)
+        return _qualified(probed, Interval(value, se, limits[0], limits[1], df), link)
 
 
 def interval_from_replicates(
@@ -119,7 +126,7 @@ def interval_from_replicates(
 ) -> Interval:
     """Percentile limits from a function's values at the probes and at resampled coefficients."""
     scale, value = LINKS[link], probed.centre[0]
-    widening = estimate.critical(level) / _normal_point(estimate, level)  # for few clusters
+    widening = estimate.critical(level) / normal_point(level)  # for few clusters
     rank = max(round((len(replicates) + 1) * (1 - level) / 2), 1)
     ends = np.sort(replicates, axis=0)[[rank - 1, -rank]]
     with np.errstate(all="ignore"):
@@ -134,10 +141,6 @@ def interval_from_replicates(
             limit = value + sign * np.hypot(end - value, reached - value)
             limits.append(np.clip(np.where(reached == value, end, limit), *_RANGES[link]))
         return _qualified(probed, Interval(value, replicates.std(axis=0), *limits), link)
-
-
-def _normal_point(estimate: Estimate, level: float) -> float:
-    return replace(estimate, df=None).critical(level)
 
 
 def _freed(values: np.ndarray, link: str) -> np.ndarray:
@@ -155,7 +158,7 @@ def _reach(
     """The lowest and highest values at the limits of the boundaries that are involved."""
     lowest = highest = value = probed.centre[0]
     # Near a boundary the log-likelihood is linear in the rate, so other levels follow from 95%.
-    factor = (_normal_point(estimate, level) / _Z_95) ** 2
+    factor = (normal_point(level) / Z_95) ** 2
     for at_limit, direct in zip(probed.limits, probed.direct, strict=True):
         involved = np.abs(_freed(direct, link) - _freed(value, link)) > 1e-4
         if level != 0.95:
@@ -167,7 +170,7 @@ def _reach(
 
 def _qualified(probed: Probes, plain: Interval, link: str) -> Interval:
     """Send values that run with a boundary to their limit, and blank those on a ridge."""
-    value, se, lower, upper = plain
+    value, se, lower, upper, df = plain
     middle = _freed(value, link)
     _, _, direct, further, unbounded, ridges = (_freed(kind, link) - middle for kind in probed)
     running, lost = np.zeros(value.shape, dtype=bool), (np.abs(unbounded) > 1e-3).any(axis=0)
@@ -183,6 +186,13 @@ def _qualified(probed: Probes, plain: Interval, link: str) -> Interval:
             arrived = (ahead < 0.1) | (behind > _FAR)
         value, running = np.where(runs & arrived & ~lost, end, value), running | runs
     lower, upper = limits
+    if link == "log":  # a rate with a slope can vanish everywhere along no single direction
+        gone = (direct > 3 * _FAR).any(axis=0) & np.isfinite(upper) & ~lost
+        value, lower, running = (
+            np.where(gone, 0.0, value),
+            np.where(gone, 0.0, lower),
+            running | gone,
+        )
     unknown = (np.abs(ridges) > 1e-6).any(axis=0) & ~(running | _at_edge(plain.estimate, link))
     unknown |= lost
     if unknown.any():
@@ -193,4 +203,5 @@ def _qualified(probed: Probes, plain: Interval, link: str) -> Interval:
         np.where(running | unknown, np.nan, se),
         np.where(unknown, np.nan, np.minimum(lower, value)),
         np.where(unknown, np.nan, np.maximum(upper, value)),
+        df,
     )

@@ -7,15 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from sojourn.deferred import deferrable
 from sojourn.estimation.layout import Layout
 from sojourn.threads import parallel_map
 
 _BATCHES = 32  # parts are summed in this many runs, whatever the number of threads
-
-# glibc returns freed memory to the system, and faulting it in again can cost a third of a pass.
-# Once it has seen one large block freed, it keeps that much. The block is never touched.
-np.empty(30 << 20, np.uint8)
 
 
 class Derivatives(NamedTuple):
@@ -44,7 +39,6 @@ class Part(Protocol):
         """Each record's log-likelihood (size) and gradient (size, all working coefficients)."""
 
 
-@deferrable("units", "records")
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """Parts, whose records belong to independent units (subjects).
@@ -63,8 +57,6 @@ class Likelihood:
     can_sample: bool = True  # whether every few parts have much the same optimum as all
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
-    copies: np.ndarray | None = None  # each record's number of shares, if that is known already
-    is_brief: bool = False  # whether an evaluation is too quick to share among threads
 
     @cached_property
     def n_units(self) -> int:
@@ -82,9 +74,7 @@ class Likelihood:
     def record_weights(self, unit_weights: np.ndarray | None = None) -> list[np.ndarray]:
         """The weights to evaluate each part with."""
         shares = None if unit_weights is None else unit_weights[self.units]
-        if shares is None and self.copies is not None:
-            shares = self.copies
-        elif self.records is not None:
+        if self.records is not None:
             shares = np.bincount(self.records, shares, self.bounds[-1]).astype(float)
         if shares is None:
             ones = np.ones(max(part.size for part in self.parts))
@@ -105,7 +95,7 @@ class Likelihood:
         numbers = range(len(self.parts))
         batches = [numbers[begin : begin + step] for begin in numbers[::step]]
         with np.errstate(all="ignore"):
-            return summed(parallel_map(total, batches, brief=self.is_brief), size, order)
+            return summed(parallel_map(total, batches), size, order)
 
     def grouped_scores(
         self, working: np.ndarray, group: np.ndarray, unit_weights: np.ndarray | None = None

@@ -9,7 +9,6 @@ from sojourn.estimation.layout import Predictor
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.solution import Solution
 from sojourn.notes import Note, Option, as_note, in_python, option
-from sojourn.saving import saved
 from sojourn.wording import counted, listed, quoted
 
 _FEW_EVENTS = 3.0  # per covariate term
@@ -17,7 +16,6 @@ _EQUAL, _FIXED = option("equal"), option("fixed")
 _WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
 
 
-@saved
 @dataclass(frozen=True)
 class Problem:
     """`kind` is `boundary`, `not_identified`, `not_converged`, or one particular to a model."""

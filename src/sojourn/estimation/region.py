@@ -14,14 +14,12 @@ import numpy as np
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective, Point
 from sojourn.estimation.solution import LOSS_95, Solution
-from sojourn.saving import saved
 
 _ROWS_A_SIDE = 8  # explored for one predictor, towards each end
 _UNDERFLOW = 60.0  # times the way that a predictor has gone, which is 15 or more
 _FARTHEST = 15.0  # past its starting value, for a predictor that nothing holds back
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Region:
     """Coefficients as rows."""
@@ -32,14 +30,14 @@ class Region:
     vanishing: np.ndarray  # a step after which all that runs to 0 is exactly 0; none if none does
 
 
-class Rows(NamedTuple):
+class DesignRows(NamedTuple):
     """A predictor's design."""
 
     slots: np.ndarray  # its keys' positions
     design: np.ndarray  # (slots, rows)
 
 
-def explore(solution: Solution, designs: Iterable[Rows]) -> Region:
+def explore(solution: Solution, designs: Iterable[DesignRows]) -> Region:
     """For the predictors that have a coefficient on a boundary."""
     coordinates, flat = solution.objective.coordinates, solution.spectrum.flat
     centre = solution.optimum.u

@@ -13,14 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sojourn.estimation.solution import Solution
-from sojourn.saving import saved
 
 _LEAST = 0.1  # a smaller skew costs about a point of coverage at most, and is ignored
 _WIDEST = 12  # terms; of a wider predictor only the level is examined, as passes are then slow
 _STEP = 1e-4  # of a difference quotient, in the predictor
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Skew:
     """One predictor's. Vectors are combinations of the columns of the covariance's root."""

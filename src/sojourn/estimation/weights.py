@@ -1,11 +1,13 @@
 """Weights that say what they are, and the clusters that errors are robust to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sojourn.errors import DataError
 from sojourn.estimation.likelihood import Likelihood
+from sojourn.wording import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +18,7 @@ class Weighting:
     sampling: bool = False
     clusters: np.ndarray | None = None
     by_subject: bool = False  # the clusters are the subjects themselves
+    labels: Sequence[object] = ()  # of the clusters, for messages
 
     @property
     def robust(self) -> bool:
@@ -39,6 +42,20 @@ class Weighting:
 
     def groups(self, likelihood: Likelihood) -> np.ndarray:
         return np.arange(likelihood.n_units) if self.clusters is None else self.clusters
+
+    def named(self, codes: np.ndarray) -> str:
+        return (
+            f"cluster {listed(str(self.labels[code]) for code in codes)}"
+            if len(self.labels) and len(codes)
+            else ""
+        )
+
+    def scores(self, likelihood: Likelihood, working: np.ndarray) -> np.ndarray:
+        """A row for each cluster, or else each unit. Copies of one count as independent."""
+        weights = self.weights
+        if weights is not None and (self.are_copied or not self.robust):
+            weights = np.sqrt(weights)
+        return likelihood.grouped_scores(working, self.groups(likelihood), weights)[1]
 
     def cluster_scores(self, likelihood: Likelihood, working: np.ndarray) -> tuple[np.ndarray, int]:
         """Rows whose cross-product is the sandwich's filling, and the number of clusters."""

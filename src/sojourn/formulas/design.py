@@ -19,7 +19,6 @@ from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.expressions import FACTORS, LEARNED, OFFSET, Expression, expression
 from sojourn.formulas.parsing import Formula, Product, codings, learned_basis
-from sojourn.saving import saved
 from sojourn.wording import choices, quoted
 
 INTERCEPT = "Intercept"
@@ -28,7 +27,6 @@ _MOST_REPEATED = 2_000_000
 _FEW_LEVELS = 25  # doses and age bands look the same, but there are not many
 
 
-@saved
 @dataclass(frozen=True)
 class Variable:
     """One factor of a term, with what was learned from the data: levels, or a basis's state."""
@@ -60,7 +58,6 @@ class Variable:
         return int(reduced and len(self.levels or ()) > 1)
 
 
-@saved
 @dataclass(frozen=True)
 class Encoder:
     """Turns rows into the design matrix that a model was fitted with."""

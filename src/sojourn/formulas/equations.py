@@ -1,21 +1,22 @@
 """From formulas to linear predictors: for the fit, and again for new rows."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sojourn.data.graph import parse_transitions
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.formulas.design import Encoder
+from sojourn.formulas.expressions import FACTORS
 from sojourn.formulas.parsing import parse
-from sojourn.saving import saved
 from sojourn.wording import choices
 
 
-@saved
 @dataclass(frozen=True)
 class Equation:
     """A predictor as a fit remembers it. The default encoder is an intercept alone."""
@@ -59,30 +60,51 @@ def formula_columns(formulas: Sequence[str] | Mapping[str, str]) -> tuple[str, .
 
 
 class Covariates:
-    """New rows encoded for some equations, or the fitted rows' means if `table` is None."""
+    """Rows encoded for some equations: each one's design, and where its coefficients are."""
 
-    def __init__(
-        self, equations: Sequence[Equation], keys: Sequence[str], table: Table | None
-    ) -> None:
+    def __init__(self, equations: Sequence[Equation], keys: Sequence[str], table: Table) -> None:
         position = {key: index for index, key in enumerate(keys)}
-        self.table, self.n_rows = table, 1 if table is None else len(table)
         self.slots = {e.name: np.array([position[key] for key in e.keys]) for e in equations}
         self.designs: dict[str, np.ndarray] = {}
         made: dict[tuple[object, ...], np.ndarray] = {}
         for equation in equations:
             encoder = equation.encoder
-            identity = (encoder.names, encoder.means)
-            if identity not in made:
-                made[identity] = (
-                    np.array(encoder.means)[:, None] if table is None else encoder.matrix(table)
-                )
+            if (identity := (encoder.names, encoder.means)) not in made:
+                made[identity] = encoder.matrix(table)
             self.designs[equation.name] = made[identity]
+
+    @classmethod
+    def at_means(
+        cls, equations: Sequence[Equation], keys: Sequence[str], periods: np.ndarray | None
+    ) -> "Covariates":
+        """The designs' means, in each of any `periods`. Formats 1 and 2 kept no typical subject."""
+        made = cls([Equation(e.name, e.keys) for e in equations], keys, Table(pd.DataFrame()))
+        for e in equations:
+            means = dict(zip(e.encoder.names, e.encoder.means, strict=True))
+            rows = [e.encoder.means] if periods is None else [_in_period(means, k) for k in periods]
+            made.designs[e.name] = np.transpose(rows)
+        return made
 
     def predictors(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
         """Each equation's value in each row."""
         return {
             name: coefficients[self.slots[name]] @ design for name, design in self.designs.items()
         }
+
+
+def _in_period(means: Mapping[str, float], period: int) -> list[float]:
+    """A term that holds the period takes its mean within that period, or else 0."""
+    own = f"period[{period + 1}]"
+    others = [mean for name, mean in means.items() if re.fullmatch(r"period\[\d+]", name)]
+    share = means.get(own, 1 - sum(others))
+    return [
+        mean / share * (own in name.split(":")) if "period[" in name else mean
+        for name, mean in means.items()
+    ]
+
+
+def columns_read(equations: Iterable[Equation]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for e in equations for name in e.encoder.columns))
 
 
 def rare_levels(equations: Sequence[Equation], table: Table, units: np.ndarray) -> list[str]:
@@ -98,3 +120,9 @@ def rare_levels(equations: Sequence[Equation], table: Table, units: np.ndarray) 
                 f"{name}[{x}] ({n})" for x, n in zip(labels, counts, strict=True) if 0 < n < 10
             ]
     return found
+
+
+def factor_columns(formulas: Iterable[str]) -> set[str]:
+    """The columns that some formula wraps in `factor`."""
+    factors = (factor for text in formulas for factor in parse(text).factors)
+    return {name for factor in factors if factor.function in FACTORS for name in factor.columns}

@@ -89,6 +89,12 @@ class Expression:
         """The column's name, if the body is nothing more."""
         return self.body.id if isinstance(self.body, ast.Name) else None
 
+    @property
+    def written(self) -> str:
+        """As it would stand in a formula."""
+        is_name = self.column == self.text
+        return f"`{self.text}`" if is_name and not self.text.isidentifier() else self.text
+
     def evaluate(
         self, numbers: Callable[[str], np.ndarray], equals: Callable[[str, str], np.ndarray]
     ) -> Any:
@@ -225,7 +231,7 @@ def _options(function: str, rest: list[ast.expr], keywords: list[ast.keyword]) -
     if function in ("cr", "cc"):
         given.pop("constraints", None)  # they are always centred
     if "Boundary.knots" in given:
-        given["lower_bound"], given["upper_bound"] = sorted(given.pop("Boundary.knots"))
+        given["lower_bound"], given["upper_bound"] = np.sort(given.pop("Boundary.knots")).tolist()
     if isinstance(given.get("ref"), list):  # R's second argument
         given["levels"] = given.pop("ref")
     if "knots" in given:

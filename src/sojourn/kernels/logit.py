@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from sojourn.kernels.compile import kernel
-from sojourn.kernels.exponential import exponentiate
 
 _ATANH = 2 / np.arange(33, 0, -2)
 
@@ -43,7 +42,7 @@ class LogitRows:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if len(predictors) == 1:
             loglik, slopes = np.abs(predictors[0]), np.empty(predictors.shape)
-            odds = exponentiate(-loglik)
+            odds = np.exp(-loglik)
             _binomial(predictors[0], self.events[0], self._others, loglik, slopes[0], odds)
             return loglik, slopes, odds[None]
         # Measured from the likeliest outcome, no exponential overflows and no large terms cancel.
@@ -52,7 +51,7 @@ class LogitRows:
         predictors += base
         loglik = np.einsum("jn,jn->n", self.events, predictors)
         loglik += self._others * base
-        odds, total = exponentiate(predictors), exponentiate(base)
+        odds, total = np.exp(predictors), np.exp(base)
         total += odds.sum(axis=0)
         loglik -= self._for_all_trials(np.log(total))
         if order == 0:

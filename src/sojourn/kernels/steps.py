@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.kernels.compile import kernel
+from sojourn.kernels.panel import Ends
 
 
 def step_logliks(
@@ -15,19 +16,20 @@ def step_logliks(
     target: np.ndarray,
     logits: np.ndarray,
     steps: np.ndarray,
-    ends: tuple[np.ndarray, np.ndarray],
+    ends: Ends,
     order: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For `logits` (P, n): each interval's log-likelihood, gradient and packed Hessian."""
-    (P, n), K = logits.shape, int(max(source.max(), target.max(), *map(np.max, ends))) + 1
+    (P, n), K = logits.shape, ends.table.shape[1]
     source, target, steps, first, last = (
-        np.ascontiguousarray(x, dtype=np.uint64) for x in (source, target, steps, *ends)
+        np.ascontiguousarray(x, dtype=np.uint64)
+        for x in (source, target, steps, ends.first, ends.last)
     )
     odds, depth = np.exp(np.ascontiguousarray(logits.T)), int(steps.max()) + 1
     pairs = P * (P + 1) // 2
     results = np.empty(n), np.empty((P * (order > 0), n)), np.empty((pairs * (order > 1), n))
     work = np.empty((3, depth, K)), np.empty((depth, P)), np.empty((P, P))
-    _fill(source, target, odds, steps, first, last, *work, *results)
+    _fill(source, target, odds, steps, first, last, ends.table, *work, *results)
     return results
 
 
@@ -39,6 +41,7 @@ def _fill(
     steps: Any,
     first: Any,
     last: Any,
+    table: Any,
     vectors: Any,
     pull: Any,
     second: Any,
@@ -52,7 +55,7 @@ def _fill(
     for row in range(len(odds)):
         move, d = odds[row], np.int64(steps[row])
         for r in range(K):
-            stay[r], v[0, r], g[d, r], dv[0, r] = 1.0, r == first[row], r == last[row], 0.0
+            stay[r], v[0, r], g[d, r], dv[0, r] = 1.0, r == first[row], table[last[row], r], 0.0
         for p in range(P):
             stay[source[p]] += move[p]
         for r in range(K):
@@ -66,7 +69,7 @@ def _fill(
             for p in range(P):
                 v[k + 1, target[p]] += v[k, source[p]] * move[p]
                 g[back, source[p]] += move[p] * g[back + 1, target[p]]
-        f = v[d, last[row]]
+        f = g[0, first[row]]
         loglik[row] = np.log(f)
         for p in range(len(gradient)):
             total = 0.0

@@ -9,11 +9,11 @@ import numpy as np
 
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.panel import Ends, Graph, interval_logliks
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
-from sojourn.models.multistate.visits import ENTRY, TRANSITION
+
+SNAPSHOT, ENTRY, TRANSITION = 0, 1, 2  # how an interval's end was observed
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +25,15 @@ class Observed:
     first: np.ndarray
     last: np.ndarray
     types: np.ndarray
+    sets: np.ndarray  # the states that each code in `first` and `last` stands for
 
 
 def interval_likelihood(graph: Graph, observed: Observed, designs: Designs) -> Likelihood:
     layout = Layout(designs.predictors)
-    wiring, each_state = Wiring(layout), np.eye(len(graph.incoming_end))
+    wiring, each_state = Wiring(layout), 1.0 * observed.sets
     gaps, first, last = observed.gaps, observed.first, observed.last
-    start = layout.flat_start(np.log(crude_rates(graph, gaps, first, last)))
+    seen = np.where(last < len(graph.incoming_end), last, first)
+    start = layout.flat_start(np.log(crude_rates(graph, gaps, first, seen)))
     covariates = (row for matrix in designs.matrices for row in matrix)
     pooled = pool([gaps, first, last, observed.types, *covariates])
     examples, kinds = pooled or (np.arange(len(gaps), dtype=np.int32), None)
@@ -44,7 +46,12 @@ def interval_likelihood(graph: Graph, observed: Observed, designs: Designs) -> L
         for run in runs(len(members), most) if len(members) else ():
             members[run] = members[run][np.argsort(gaps[examples[members[run]]])]
             rows = examples[members[run]]
-            ends = Ends(each_state, first[rows], last[rows], observed.types[rows] == ENTRY)
+            ends = Ends(
+                each_state,
+                first[rows].astype(np.int32),
+                last[rows].astype(np.int32),
+                observed.types[rows] == ENTRY,
+            )
             kernel = partial(function, graph, gaps[rows], ends)
             parts.append(RowPart(wiring, designs.take(rows), kernel))
     return Likelihood(
@@ -61,7 +68,7 @@ def _kernel(
     graph: Graph, gaps: np.ndarray, ends: Ends, log_rates: np.ndarray, order: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     ends = ends._replace(entered=ends.entered.astype(float))  # kept as flags, which are smaller
-    return interval_logliks(graph, exponentiate(log_rates), gaps, ends, order)
+    return interval_logliks(graph, np.exp(log_rates), gaps, ends, order)
 
 
 def _watched(

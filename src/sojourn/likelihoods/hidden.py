@@ -15,11 +15,10 @@ import numpy as np
 from sojourn.estimation.layout import Predictor
 from sojourn.estimation.likelihood import Derivatives
 from sojourn.kernels import recursion
-from sojourn.kernels.exponential import exponentiate
 from sojourn.kernels.lanes import WIDTH
 from sojourn.kernels.panel import Ends
 from sojourn.likelihoods.rows import RowPart, Wiring
-from sojourn.likelihoods.steps import Jumps, Moves
+from sojourn.likelihoods.steps import Step
 
 
 class Term(NamedTuple):
@@ -34,7 +33,7 @@ class Term(NamedTuple):
 class _Pass(NamedTuple):
     """What the forward recursion was given, and what it leaves."""
 
-    rates: np.ndarray
+    predictors: np.ndarray
     matrices: np.ndarray
     logs: np.ndarray
     outcomes: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
@@ -50,7 +49,7 @@ class ChainPart:
     wiring: Wiring  # of the rates, which come first in the layout
     slots: np.ndarray
     designs: Sequence[np.ndarray]  # by step
-    kinds: Sequence[tuple[slice, Moves | Jumps]]
+    kinds: Sequence[tuple[slice, Step]]
     step: np.ndarray  # by node: the step that leads to it, or -1 if it opens a chain
     fixed_logs: np.ndarray  # (K, nodes): the part of each state's log weight with no parameters
     terms: Sequence[Term]
@@ -145,8 +144,8 @@ class ChainPart:
         return np.argsort(self.step)[self.size :].astype(np.int32)
 
     def _forward(self, working: np.ndarray, order: int) -> _Pass:
-        rates = exponentiate(self.wiring.predictors(working, self.designs))
-        matrices = _joined([kind.matrices(rates[:, span]) for span, kind in self.kinds])
+        predictors = self.wiring.predictors(working, self.designs)
+        matrices = _joined([kind.matrices(predictors[:, span]) for span, kind in self.kinds])
         logs, outcomes = self.fixed_logs.copy(), []
         for rows, nodes, states, _ in self.terms:
             outcomes.append(rows.kernel(rows.wiring.predictors(working, rows.designs), order))
@@ -156,7 +155,7 @@ class ChainPart:
         loglik = np.empty(len(alpha))
         recursion.forward(matrices, self.step, logs, alpha, ratio, loglik)
         loglik[np.isnan(logs.max(axis=0))] = -np.inf
-        return _Pass(rates, matrices, logs, outcomes, alpha, ratio, loglik)
+        return _Pass(predictors, matrices, logs, outcomes, alpha, ratio, loglik)
 
     def _backward(self, done: _Pass) -> np.ndarray:
         beta = np.empty_like(done.alpha)
@@ -173,7 +172,7 @@ class ChainPart:
         for span, kind in self.kinds:
             node = self._node[span]
             ends = Ends(table, node - 1, node + len(beta), np.zeros(len(node)))
-            results.append(kind.derivatives(done.rates[:, span], ends, order))
+            results.append(kind.derivatives(done.predictors[:, span], ends, order))
         return [_joined(pieces) for pieces in zip(*results, strict=True)]
 
     @cached_property

@@ -11,7 +11,6 @@ import numpy as np
 
 from sojourn.data.spans import counting
 from sojourn.estimation.likelihood import Derivatives
-from sojourn.kernels.exponential import exponentiate
 
 
 class RiskSets(NamedTuple):
@@ -83,7 +82,7 @@ class PartialLikelihood:
     def _terms(self, working: np.ndarray, weights: np.ndarray) -> _Terms:
         eta = working[self.span] @ self.design
         eta -= eta.max()
-        risk, events = exponentiate(eta.copy()), self.sets.events
+        risk, events = np.exp(eta), self.sets.events
         weighted = np.empty((len(self.design) + 1, self.size))
         np.multiply(weights, risk, out=weighted[0])
         np.multiply(weighted[0], self.design, out=weighted[1:])
@@ -151,6 +150,30 @@ class PartialLikelihood:
         gradients[self.span] = self._residuals(terms, np.ones(len(self.sets.ages)))
         logliks[self.sets.events] = terms.loglik / (self.weights[self.sets.events].sum() or 1.0)
         return logliks, gradients.T
+
+    def by_cluster(
+        self, working: np.ndarray, cluster: np.ndarray, weights: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Scores, and information with covariates centred and not. An intercept comes first."""
+        terms = self._terms(working, self.weights)
+        expected = self._expected(terms)
+        martingale = np.bincount(self.sets.events, minlength=self.size) - expected
+        residuals = [martingale, *self._residuals(terms, np.ones(len(self.sets.ages)))]
+        scores = np.transpose([np.bincount(cluster, weights * row, size) for row in residuals])
+        x = np.vstack([np.ones(self.size), self.design])
+        means = np.vstack([np.zeros(len(terms.at)), terms.means])
+        towards = [self._expected(terms, mean) for mean in means]
+        centred, raw = np.empty((2, size, len(x), len(x)))
+        for i, j in zip(*np.triu_indices(len(x)), strict=True):
+            whole = x[i] * x[j] * expected
+            less = (
+                x[i] * towards[j] + x[j] * towards[i] - self._expected(terms, means[i] * means[j])
+            )
+            raw[:, i, j] = raw[:, j, i] = np.bincount(cluster, weights * whole, size)
+            centred[:, i, j] = centred[:, j, i] = np.bincount(
+                cluster, weights * (whole - less), size
+            )
+        return scores, centred, raw
 
     def cumulative_hazard(self, working: np.ndarray, at: np.ndarray) -> np.ndarray:
         """At each event age, for one row `at` of the design."""

@@ -1,12 +1,13 @@
-"""The three things that can happen between two nodes of a chain.
+"""What can happen between two nodes of a chain.
 
-Each kind holds some steps. Given their rates (P, n) it gives their matrices (K, K, n) and, given
-the vectors a and b at their ends too, the derivatives of `log a'Tb` in the log rates, with the
-tangents that `kernels.panel.interval_tangents` describes.
+Each kind holds some steps. Given their predictors (P, n) it gives their matrices (K, K, n) and,
+given the vectors a and b at their ends too, the derivatives of `log a'Tb` in the predictors, with
+the tangents that `kernels.panel.interval_tangents` describes.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -19,37 +20,44 @@ from sojourn.kernels.panel import (
 )
 
 
+class Step(Protocol):
+    def matrices(self, predictors: np.ndarray) -> np.ndarray: ...
+
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+        """The gradients; and for `order` 2, the packed Hessians and the tangents."""
+
+
 @dataclass(frozen=True, eq=False)
-class Moves:
+class ContinuousStep:
     """Time passes, and any path may be taken: `T = exp(Q t)`."""
 
     graph: Graph
     gaps: np.ndarray
 
-    def matrices(self, rates: np.ndarray) -> np.ndarray:
-        return transition_matrices(self.graph, rates, self.gaps)[0]
+    def matrices(self, predictors: np.ndarray) -> np.ndarray:
+        return transition_matrices(self.graph, np.exp(predictors), self.gaps)[0]
 
-    def derivatives(self, rates: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
         if order < 2:
-            return interval_logliks(self.graph, rates, self.gaps, ends, order)[1:2]
-        return interval_tangents(self.graph, rates, self.gaps, ends)
+            return interval_logliks(self.graph, np.exp(predictors), self.gaps, ends, order)[1:2]
+        return interval_tangents(self.graph, np.exp(predictors), self.gaps, ends)
 
 
 @dataclass(frozen=True, eq=False)
-class BarredMoves(Moves):
+class BarredStep(ContinuousStep):
     """Time passes, and some moves are not made. They lead to one extra state, of weight 0."""
 
-    def matrices(self, rates: np.ndarray) -> np.ndarray:
-        return super().matrices(rates)[:-1, :-1]
+    def matrices(self, predictors: np.ndarray) -> np.ndarray:
+        return super().matrices(predictors)[:-1, :-1]
 
-    def derivatives(self, rates: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
         padded = ends._replace(table=np.pad(ends.table, ((0, 0), (0, 1))))
-        results = super().derivatives(rates, padded, order)
+        results = super().derivatives(predictors, padded, order)
         return (*results[:2], *(tangents[:, :, :-1] for tangents in results[2:]))
 
 
 @dataclass(frozen=True, eq=False)
-class Jumps:
+class JumpStep:
     """An instant at which a state is entered: T holds the rates, and `optional` on its diagonal."""
 
     source: np.ndarray
@@ -62,14 +70,14 @@ class Jumps:
     def _pairs(self) -> tuple[np.ndarray, ...]:
         return np.tril_indices(len(self.source))
 
-    def matrices(self, rates: np.ndarray) -> np.ndarray:
+    def matrices(self, predictors: np.ndarray) -> np.ndarray:
         matrices = np.eye(self.n_states)[:, :, None] * self.optional
-        matrices[self.source, self.target] = rates * self.visible[:, None]
+        matrices[self.source, self.target] = np.exp(predictors) * self.visible[:, None]
         return matrices
 
-    def derivatives(self, rates: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
         """As the recursion scales them, `a'Tb` is 1."""
-        rates = rates * self.visible[:, None]
+        rates = np.exp(predictors) * self.visible[:, None]
         after = ends.table[ends.last].T[self.target]
         flows = ends.table[ends.first].T[self.source] * rates
         shares = flows * after
@@ -82,3 +90,45 @@ class Jumps:
         tangents[0, each, self.target] = flows
         tangents[1, each, self.source] = rates * after
         return shares, hessian, tangents
+
+
+@dataclass(frozen=True, eq=False)
+class DiscreteStep:
+    """One wave passes. Each move has log odds against the `reference` of its origin.
+
+    Those are `mixing @ predictors`.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    reference: np.ndarray  # by state
+    mixing: np.ndarray
+
+    def matrices(self, predictors: np.ndarray) -> np.ndarray:
+        size = len(self.reference)
+        logits = np.full((size, size, predictors.shape[1]), -np.inf)
+        logits[np.arange(size), self.reference] = 0.0
+        logits[self.source, self.target] = self.mixing @ predictors
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+        """As the recursion scales them, `a'Tb` is 1."""
+        source, target, pulled = self.source, self.target, self.mixing.T
+        matrices, after = self.matrices(predictors), ends.table[ends.last].T
+        chances, before = matrices[source, target], ends.table[ends.first].T[source]
+        gains = chances * (after[target] - np.einsum("rsn,sn->rn", matrices, after)[source])
+        slopes = before * gains
+        if order < 2:
+            return (pulled @ slopes,)
+        each = np.arange(len(source))
+        rivals = (source[:, None] == source)[..., None] * slopes[:, None] * chances
+        hessian = -slopes[:, None] * slopes - rivals - rivals.swapaxes(0, 1)
+        hessian[each, each] += slopes
+        hessian = pulled @ np.tensordot(pulled, hessian, 1)
+        tangents = np.zeros((2, len(source), *matrices.shape[1:]))
+        tangents[0] = -(before * chances)[:, None] * matrices[source]
+        tangents[0, each, target] += before * chances
+        tangents[1, each, source] = gains
+        tangents = np.array([np.tensordot(pulled, own, 1) for own in tangents])
+        return pulled @ slopes, hessian[np.tril_indices(len(pulled))], tangents

@@ -58,7 +58,7 @@ def prepared_everywhere(prepare: Prepare, panels: Shards, n_rows: int) -> Shards
 def differing_models() -> ModelError:
     return ModelError(
         "The partitions lead to different models, as some lack a state or a move that others have. "
-        "Name the transitions, or use fewer partitions."
+        "Name the transitions and any exact entries, or use fewer partitions."
     )
 
 

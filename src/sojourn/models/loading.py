@@ -1,27 +1,79 @@
 """Opening a saved fit."""
 
+import dataclasses
+import json
 import os
-import pkgutil
-from typing import Any
+from pathlib import Path
+from typing import Any, get_type_hints
 
+import msgspec
 import numpy as np
 
-from sojourn import models
+import sojourn
 from sojourn.errors import SojournError
 from sojourn.estimation.links import LINKS
+from sojourn.models.migrations import MIGRATIONS
 from sojourn.results.fit import Fit
-from sojourn.saving import read_document
+from sojourn.results.saving import FORMAT, IN_MEMORY, VERSION, Document, body_checksum, decoded
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The fit that `save` wrote to `path`. Nothing in the file is run."""
-    modules = pkgutil.walk_packages(models.__path__, models.__name__ + ".")
-    fit = read_document(path, [module.name for module in modules])
-    if not isinstance(fit, Fit):
-        raise SojournError(f"{path} holds no fit.")
+    """Open a saved fit, of this format or any earlier one. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path
+        A file that `Fit.save` wrote.
+
+    Returns
+    -------
+    Fit
+        Of the model's own kind. It answers as the fresh fit did, but holds no data.
+    """
+    try:
+        fit = _built(_body(path))
+    except OSError as error:
+        raise SojournError(f"Cannot read {path}: {error.strerror}.") from None
+    except (*_CONTRADICTIONS, msgspec.ValidationError, RecursionError, SyntaxError):
+        raise SojournError(f"{path} is not a fit saved by sojourn, or it is damaged.") from None
     if not (_is_whole(fit) and _can_be_shown(fit)):
         raise SojournError(f"{path} is damaged: its parts do not belong to one fit.")
     return fit
+
+
+_CONTRADICTIONS = ValueError, TypeError, LookupError, AttributeError, ArithmeticError
+
+
+def _body(path: str | os.PathLike[str]) -> dict[str, object]:
+    document = msgspec.convert(json.loads(Path(path).read_bytes()), Document)
+    if document.format != FORMAT:
+        raise ValueError("another format")
+    if document.version > VERSION:
+        raise SojournError(f"{path} was saved by a newer sojourn. Upgrade sojourn to open it.")
+    if document.checksum != body_checksum(document.fit):
+        raise SojournError(f"{path} has changed since it was saved. Fit and save it again.")
+    body = document.fit
+    for version in range(document.version, VERSION):
+        body = MIGRATIONS[version](body)
+    return body
+
+
+def _described(name: str) -> type:
+    """A public class that only describes a model."""
+    found = getattr(sojourn, name) if name in dir(sojourn) else None
+    if not (isinstance(found, type) and found.__module__.startswith(f"{__package__}.")):
+        raise ValueError("not a model")
+    return found
+
+
+def _built(body: dict[str, object]) -> Fit:
+    parts: dict[str, Any] = {name: decoded(part, _described) for name, part in body.items()}
+    result: type[Fit] = parts["model"].result
+    hints = get_type_hints(result)
+    names = {field.name for field in dataclasses.fields(result)} - set(IN_MEMORY)
+    if not set(parts) <= names:
+        raise ValueError("an unknown part")
+    return result(**{name: msgspec.convert(part, hints[name]) for name, part in parts.items()})
 
 
 def _is_whole(fit: Fit) -> bool:
@@ -30,18 +82,21 @@ def _is_whole(fit: Fit) -> bool:
     vectors = (estimate.coefficients, estimate.limits, estimate.links, estimate.status)
     matrices = (
         estimate.root.T,
-        estimate.plain.root.T,
+        estimate.plain_root.T,
         estimate.limit_points,
         estimate.asymptotes,
         estimate.ridges,
     )
-    explored = () if fit.region is None else vars(fit.region).values()
+    region, skews = fit.findings.region, fit.findings.skews
+    explored = () if region is None else vars(region).values()
     return (
         len(set(estimate.keys)) == size
         and all(np.shape(vector) == (size,) for vector in vectors)
         and all(matrix.shape[1:] == (size,) for matrix in (*matrices, *explored))
-        and (fit.region is None or len(fit.region.extremes) == len(fit.region.direct))
-        and all(len(skew.level) == estimate.root.shape[1] for skew in fit.skews)
+        and (region is None or len(region.extremes) == len(region.direct))
+        and all(len(skew.level) == estimate.root.shape[1] for skew in skews)
+        and all(skew.is_consistent for skew in skews)
+        and all(equation.encoder.is_consistent for equation in fit.equations)
         and set(estimate.links) <= set(LINKS)
         and all(set(equation.keys) <= set(estimate.keys) for equation in fit.equations)
         and all(len(equation.keys) == equation.encoder.width for equation in fit.equations)
@@ -52,6 +107,6 @@ def _can_be_shown(fit: Fit) -> bool:
     """The summary reads all that a model adds to a fit, so it meets any contradiction there."""
     try:
         fit.summary()
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except _CONTRADICTIONS:
         return False
     return True

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.weights import Weights
@@ -12,35 +12,32 @@ from sojourn.estimation.estimate import Estimate, maximise
 from sojourn.estimation.search import Control
 from sojourn.formulas.equations import rare_levels
 from sojourn.notes import to_be_heard, warn
-from sojourn.results.source import Prepared, Source
+from sojourn.results.fit import Fit
+from sojourn.results.source import Options, Prepared, Source
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
 
-if TYPE_CHECKING:
-    from sojourn.results.fit import Fit
-
-Result = TypeVar("Result", bound="Fit")
+Result = TypeVar("Result", bound=Fit)
 
 
 class Model(ABC, Generic[Result]):
     """A frozen description with no data in it."""
 
     @abstractmethod
-    def prepare(self, data: Any) -> Prepared[Result]:
+    def prepare(self, data: Any, options: Options) -> Prepared[Result]:
         """Check the data against the model and build its likelihood."""
 
-    def prepare_for(
-        self, data: Any, *, equal: Any, fixed: Any, start: Any, weights: Any
-    ) -> Prepared[Result]:
-        """`prepare`, for a model whose likelihood depends on the options of the fit."""
-        return self.prepare(data)
+    @property
+    @abstractmethod
+    def result(self) -> type[Result]:
+        """The class of its fits."""
 
-    def _prepared(self, data: Any, **options: Any) -> Prepared[Result]:
+    def _prepared(self, data: Any, options: Options) -> Prepared[Result]:
         if not isinstance(data, PartitionedPanel):
-            return self.prepare_for(data, **options)
+            return self.prepare(data, options)
         from sojourn.models.partitioned import prepare_partitioned
 
-        return prepare_partitioned(partial(self.prepare_for, **options), data)
+        return prepare_partitioned(partial(self.prepare, options=options), data)
 
     @single_threaded_blas()
     def fit(
@@ -62,7 +59,7 @@ class Model(ABC, Generic[Result]):
         that errors are robust to; False turns off any clustering that a model does by default.
         Weights and clusters are constant within a subject.
         """
-        prepared = self._prepared(data, equal=equal, fixed=fixed, start=start, weights=weights)
+        prepared = self._prepared(data, Options(equal, fixed, start, weights, control or Control()))
         likelihood = prepared.likelihood
         weighting, sample = prepared.weighted(
             weights, prepared.cluster if cluster is None else cluster or None
@@ -83,6 +80,7 @@ class Model(ABC, Generic[Result]):
             estimate=estimate or _explained(source.maximum[0], prepared),
             equations=prepared.equations,
             sample=sample,
+            clock=prepared.clock,
             source=source,
         )
         warn(*to_be_heard(sample.notes), *(problem.message for problem in fit.problems))
@@ -90,7 +88,7 @@ class Model(ABC, Generic[Result]):
 
     def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
         """The log-likelihood at `params`, which gives a value for every key, without fitting."""
-        prepared = self._prepared(data, equal=None, fixed=None, start=params, weights=weights)
+        prepared = self._prepared(data, Options(start=params, weights=weights))
         likelihood = prepared.likelihood
         warn(*prepared.sample.dropped)
         record_weights = likelihood.record_weights(prepared.weighted(weights, None)[0].given)
@@ -99,8 +97,10 @@ class Model(ABC, Generic[Result]):
 
 def _explained(estimate: Estimate, prepared: Prepared[Any]) -> Estimate:
     """With the commonest cause of a failure to converge, which only the data can show."""
-    if estimate.converged or not (
-        rare := rare_levels(prepared.equations, prepared.table, prepared.units)
+    if (
+        estimate.converged
+        or not len(prepared.units)
+        or not (rare := rare_levels(prepared.equations, prepared.table, prepared.units))
     ):
         return estimate
     *others, last = estimate.problems

@@ -11,16 +11,19 @@ from sojourn.data.columns import groups
 from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.shards import Shards
 from sojourn.data.table import Table
+from sojourn.data.waves import thinned
 from sojourn.data.weights import Weights
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.remote import RemoteLikelihood, RemotePart
 from sojourn.estimation.weights import Weighting
+from sojourn.formulas.equations import columns_read
 from sojourn.models.agreement import Prepare, differing_models, prepared_everywhere
 from sojourn.notes import added_up
 from sojourn.results.sample import Sample, checksum
 from sojourn.results.source import Prepared
 
 _NOTHING = np.zeros(0, dtype=int)
+_TYPICAL_ROWS = 200_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +61,7 @@ def prepare_partitioned(prepare: Prepare, panel: PartitionedPanel) -> Prepared[A
     shards = prepared_everywhere(prepare, panel.shards, panel.n_rows)
     outlines, sizes, n_units = zip(*shards.gather(_outline), strict=True)
     first, likelihoods = outlines[0], [outline.likelihood for outline in outlines]
-    if any(own.layout.keys != first.likelihood.layout.keys for own in likelihoods):
+    if len({(o.likelihood.layout.keys, o.decided, *o.clock.advancing) for o in outlines}) > 1:
         raise differing_models()
     layout = Layout(first.likelihood.layout.predictors)
     layout.reach = np.max([own.layout.reach for own in likelihoods], axis=0)
@@ -81,15 +84,39 @@ def prepare_partitioned(prepare: Prepare, panel: PartitionedPanel) -> Prepared[A
     fields = vars(first) | {
         "likelihood": likelihood,
         "sample": _total([o.sample for o in outlines]),
+        "table": _some_rows(shards, first, panel.n_rows),
+        "clock": replace(
+            first.clock,
+            span=(min(o.clock.span[0] for o in outlines), max(o.clock.span[1] for o in outlines)),
+            lag=float(np.average([o.clock.lag for o in outlines], weights=sizes)),
+        ),
     }
     return _Joined(**fields, shards=shards)
 
 
+def _some_rows(shards: Shards, outline: Prepared[Any], n_rows: int) -> Table:
+    """The covariates of enough rows to find a typical subject."""
+    weights, share = outline.table.weights, min(_TYPICAL_ROWS / n_rows, 1.0)
+    names = [*columns_read(outline.equations), *([weights.column] if weights else [])]
+    frames = shards.gather(partial(_rows_of, names, share))
+    return Table(pd.concat(frames, ignore_index=True), weights=weights)
+
+
+def _rows_of(names: list[str], share: float, own: Prepared[Any]) -> pd.DataFrame:
+    rows = np.arange(len(own.table))
+    table = own.table.take(rows if share == 1 else thinned(rows, int(share * len(rows)) + 1))
+    return pd.DataFrame({name: table.column(name).array for name in names if table.has(name)})
+
+
 def _outline(own: Prepared[Any]) -> tuple[Prepared[Any], int, int]:
     """A prepared model without its rows, with its numbers of records and of units."""
-    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None, copies=None)
+    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None)
     outline = replace(
-        own, likelihood=likelihood, table=Table(pd.DataFrame()), units=_NOTHING, closed_form=None
+        own,
+        likelihood=likelihood,
+        table=Table(pd.DataFrame(), weights=own.table.weights),
+        units=_NOTHING,
+        closed_form=None,
     )
     return outline, own.likelihood.bounds[-1], int(own.units.max()) + 1
 
@@ -101,4 +128,5 @@ def _total(samples: Any) -> Sample:
         samples[0].unit,
         checksum(np.array([sample.responses for sample in samples])),
         added_up(note for sample in samples for note in sample.notes),
+        samples[0].weights,
     )

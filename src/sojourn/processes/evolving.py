@@ -79,6 +79,13 @@ class EvolvingProcess(Process):
         chances = np.where(self.absorbing[last, None], stays, self.chances(rows, waves, durations))
         return np.broadcast_to(chances, (len(rows), *stays.shape))
 
+    def simplest(self) -> "DiscreteProcess | EvolvingProcess":
+        """A plain chain, which can answer more, where the next move depends on the state alone."""
+        if self.memory.order > 1 or not self.is_constant or self.reads_ahead:
+            return self
+        by_state = distinct(self.constant_chances)[:, np.argsort(self.memory.last)]
+        return DiscreteProcess(by_state, self.states, step=self.step).for_rows(self.rows)
+
     def history_chain(self) -> DiscreteProcess:
         """The same process as an ordinary chain, whose states are the histories."""
         size = len(self.memory.last)
@@ -192,7 +199,8 @@ class EvolvingProcess(Process):
                 return _Wave(ended, now.stays + ended * np.where(ended > 0, rest, 0), now.entries)
         raise ModelError(
             "The chances change with time or duration, and not everyone is absorbed within "
-            f"{_MOST_LIFE:,} waves, so there is no answer for all time. Give a finite time."
+            f"{_MOST_LIFE:,} waves, so there is no answer for all time. Give a finite time or a "
+            "maximum age."
         )
 
     def sample(

@@ -7,12 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from sojourn.errors import ModelError
-from sojourn.saving import saved
 
 _MOST_HISTORIES = 250_000
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Memory:
     """`histories` (H, order) are the last states, oldest first, and `counts` how often seen.

@@ -1,6 +1,7 @@
 """A population of classes, each of which follows its own process for good."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,11 @@ class MixtureProcess(Process):
 
     def entries(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
         return self._summed(initial, lambda group, share: group.entries(share, times))
+
+    def starting_at(self, time: Any) -> "MixtureProcess":
+        times = np.broadcast_to(time, self.n_rows)
+        groups = [group.starting_at(np.resize(times, group.n_rows)) for group in self.groups]
+        return MixtureProcess(groups, self.weights, self.absorbing, self.nodes)
 
     def stopped_at(self, targets: np.ndarray) -> "MixtureProcess":
         groups = [group.stopped_at(targets) for group in self.groups]

@@ -120,25 +120,3 @@ class PiecewiseProcess(Process):
                 endless = np.isinf(gaps[0, k])
                 yield index, self.pieces[k], begins[:, k], None if endless else gaps[:, k]
             clock = time
-
-
-def joined(processes: Sequence[Process], cuts: np.ndarray) -> PiecewiseProcess:
-    """Processes that take over from each other at `cuts`. Each may have cuts of its own."""
-    edges = np.concatenate([[-np.inf], cuts, [np.inf]])
-    pieces: list[MarkovProcess] = []
-    ends = []
-    for process, begin, end in zip(processes, edges, edges[1:], strict=False):
-        if isinstance(process, MarkovProcess):
-            process = PiecewiseProcess([process], [])
-        if not isinstance(process, PiecewiseProcess):
-            raise ModelError(
-                "Covariates can change during a prediction only where the future depends on the "
-                "present state alone, and no covariate is advancing. That is not so in this model."
-            )
-        own = np.clip(np.pad(process.cuts, ((0, 0), (0, 1)), constant_values=np.inf), begin, end)
-        with np.errstate(invalid="ignore"):
-            used = np.flatnonzero((np.diff(own, prepend=begin) > 0).any(axis=0))
-        pieces += [process.pieces[k] for k in used]
-        ends += list(own.T[used])
-    inner = np.column_stack(np.broadcast_arrays(*ends))[:, :-1]
-    return PiecewiseProcess(pieces, inner)

@@ -18,6 +18,22 @@ class Schedule(NamedTuple):
     row: np.ndarray  # the row of the process in force from each visit on
     states: np.ndarray  # read only at each subject's first visit
 
+    @classmethod
+    def of(
+        cls, n_subjects: int, times: Any, start: np.ndarray, n_rows: int, rng: np.random.Generator
+    ) -> "Schedule":
+        """Visits for subjects who take the rows in turn, and draw a first state from `start`."""
+        grid = np.asarray(times, dtype=float)
+        if n_subjects < 1 or grid.ndim not in (1, 2) or grid.shape[:-1] not in ((), (n_subjects,)):
+            raise ModelError("Give one or more subjects, and one list of times or one for each.")
+        if not grid.size or not np.isfinite(grid).all() or (np.diff(grid) <= 0).any():
+            raise ModelError("Visit times should be finite and increasing.")
+        n_visits = grid.shape[-1]
+        subject = np.repeat(np.arange(n_subjects), n_visits)
+        first = rng.choice(len(start), n_subjects, p=start)
+        grid = np.broadcast_to(grid, (n_subjects, n_visits)).flatten()
+        return cls(subject, grid, subject % n_rows, first[subject])
+
     @property
     def opens(self) -> np.ndarray:
         return np.diff(self.subject, prepend=-1) != 0
@@ -113,28 +129,13 @@ class Process(ABC):
         `times` is one list for everyone, or an array with a row for each subject.
         """
         rng = np.random.default_rng(seed)
-        schedule = self.schedule(n_subjects, times, start, rng)
+        schedule = Schedule.of(n_subjects, times, self.distribution(start), self.n_rows, rng)
         times, states = self.sample(schedule, rng, self.mask(exact_entry))
         seen = states >= 0
         labels = pd.Categorical.from_codes(states[seen], pd.Index(self.states))
         return pd.DataFrame(
             {"id": schedule.subject[seen] + 1, "time": times[seen], "state": labels}
         )
-
-    def schedule(
-        self, n_subjects: int, times: Any, start: Any, rng: np.random.Generator
-    ) -> Schedule:
-        """Visits for subjects who share the one row, or who take the rows in turn."""
-        grid = np.asarray(times, dtype=float)
-        if n_subjects < 1 or grid.ndim not in (1, 2) or grid.shape[:-1] not in ((), (n_subjects,)):
-            raise ModelError("Give one or more subjects, and one list of times or one for each.")
-        if not grid.size or not np.isfinite(grid).all() or (np.diff(grid) <= 0).any():
-            raise ModelError("Visit times should be finite and increasing.")
-        n_visits = grid.shape[-1]
-        subject = np.repeat(np.arange(n_subjects), n_visits)
-        first = rng.choice(len(self.states), n_subjects, p=self.distribution(start))
-        grid = np.broadcast_to(grid, (n_subjects, n_visits)).flatten()
-        return Schedule(subject, grid, subject % self.n_rows, first[subject])
 
     def distribution(self, start: Any) -> np.ndarray:
         """A state, or probabilities by state, as a vector."""

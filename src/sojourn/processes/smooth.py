@@ -8,6 +8,7 @@ import numpy as np
 
 from sojourn.data.graph import edges
 from sojourn.errors import ModelError
+from sojourn.notes import option
 from sojourn.processes.continuous import ContinuousProcess
 from sojourn.processes.piecewise import PiecewiseProcess
 from sojourn.processes.process import Process, Schedule
@@ -31,7 +32,7 @@ class SmoothProcess(Process):
     states: tuple[str, ...]
     rates: Callable[[np.ndarray, np.ndarray], np.ndarray]
     origins: np.ndarray  # by row: where this process's time 0 lies on the clock of `rates`
-    cuts: tuple[float, ...] = ()
+    cuts: np.ndarray  # (1 or rows, jumps), on that clock
     stopped: Any = False  # a mask of states that are made absorbing
 
     def __repr__(self) -> str:
@@ -109,23 +110,30 @@ class SmoothProcess(Process):
     def _end(self, initial: np.ndarray, discount: float) -> float:
         """A time by which nearly everyone is absorbed. It is a power of 2, so it seldom moves."""
         trials = np.tile(2.0 ** np.arange(-30, 40), (self.n_rows, 1))
-        loads = np.maximum(self._rates(self._rows, trials).sum(axis=0), discount) * trials
+        rates = self._rates(self._rows, trials)
+        loads = np.maximum(rates.sum(axis=0), discount) * trials
+        source = edges(self.transitions, self.states)[0]
+        moving = (rates > 0).any(axis=2).T @ (source[:, None] == np.arange(len(self.states)))
+        if not moving.any():  # such as the stayers of a mixture
+            return 0.0
         for horizon in trials[0, (loads.max(axis=0) > 8).argmax() :][:24].tolist():
             grid = np.tile(np.linspace(0.0, horizon, 9), (self.n_rows, 1))
             rough = self._pieces(self._rows, grid, 1e-2, 0.8)
-            left = rough.occupancies(initial, np.array([horizon]))[..., self._can_leave]
+            left = rough.occupancies(initial, np.array([horizon]))[:, 0] * moving
             if left.max(initial=0.0) * np.exp(-discount * horizon) < _GONE:
                 return float(horizon)
         raise ModelError(
             "The rates change with time, and not everyone is absorbed in the end, so there is no "
-            "answer for all time. Give a finite time."
+            "answer for all time. Give a finite time or a maximum age, or hold the covariates "
+            f"still with {option('ageing', False)}."
         )
 
     def _pieces(
         self, rows: np.ndarray, grid: np.ndarray, floor: float, change: float = _CHANGE
     ) -> PiecewiseProcess:
         """Pieces that span each row's `grid`. A change in hazard below `floor` is let be."""
-        cuts = np.clip(self.cuts - self.origins[rows, None], grid[:, :1], grid[:, -1:])
+        cuts = self.cuts[rows % len(self.cuts)] - self.origins[rows, None]
+        cuts = np.clip(cuts, grid[:, :1], grid[:, -1:])
         grid = np.sort(np.column_stack([grid, cuts]), axis=1)
         begins, gaps = grid[:, :-1], np.diff(grid, axis=1)
         done: list[list[np.ndarray]] = []

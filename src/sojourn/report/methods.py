@@ -5,6 +5,7 @@ from typing import Any
 
 from sojourn.data.weights import Frequency
 from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
+from sojourn.estimation.variance import Variance
 from sojourn.formulas.equations import Equation
 from sojourn.report.tables import label
 from sojourn.results.fit import Fit
@@ -61,7 +62,6 @@ def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
         weighting = f", with the sampling weights “{weights}”" * bool(weights)
     fixed, edge = with_status(FIXED), with_status(LOW, HIGH)
     lost = with_status(UNIDENTIFIED, DROPPED)
-    levered = " that allowed for each cluster's leverage" * (estimate.plain_root is not None)
     return joined(
         f"The model had {counted(fit.n_params, 'free parameter')} and was fitted to {fit.n_obs:,} "
         f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by {criterion}{weighting}.",
@@ -70,11 +70,7 @@ def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
         fit.sample.dropped and "Some rows were left out, as listed under Data.",
         equal and f"Parameters were constrained to be equal within {_groups(equal)}.",
         fixed and f"Values were held fixed for {named(fixed)}.",
-        "Standard errors came from the observed information."
-        if estimate.n_clusters is None
-        else f"Standard errors were sandwich estimates over {estimate.n_clusters:,} independent "
-        f"clusters. Limits had a small-sample correction{levered}, and used t quantiles on "
-        f"{estimate.df:,} degrees of freedom.",
+        _errors(estimate.variance),
         _limits(fit, has_derived),
         estimate.notes and "Cautions and exceptions are listed under Estimates.",
         edge
@@ -104,3 +100,28 @@ def _groups(equal: Any) -> str:
     if all(isinstance(key, str) and "*" not in key for key in groups):
         groups = [groups]
     return "; and within ".join(named([g] if isinstance(g, str) else g) for g in groups)
+
+
+def followed(until: float | str | None) -> str:
+    if until is None:
+        return ""
+    when = f"the time in “{until}”" if isinstance(until, str) else f"time {until:g}"
+    return f"Survivors were taken to be alive, in an unknown state, until {when}."
+
+
+def _errors(variance: Variance | None) -> str:
+    if variance is None:
+        return "Standard errors came from the observed information."
+    opening = (
+        f"Standard errors were sandwich estimates over {variance.n_clusters:,} independent "
+        "clusters."
+    )
+    if variance.jackknife is None:
+        return (
+            f"{opening} Limits had a small-sample correction, and used t quantiles on "
+            f"{variance.df:,} degrees of freedom."
+        )
+    return (
+        f"{opening} Limits and tests came from the rescaled one-step jackknife over clusters "
+        "(CR3), with Satterthwaite's degrees of freedom."
+    )

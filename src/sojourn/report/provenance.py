@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sojourn import __version__
+from sojourn.data.weights import Frequency, Sampling
 from sojourn.report.blocks import Blocks, Code, Notes, Paragraph
 from sojourn.results.fit import Fit
 
@@ -58,9 +59,11 @@ def _written(value: Any) -> str:
             for field in dataclasses.fields(value)
             if field.init
             and (setting := getattr(value, field.name)) != field.default
-            and setting not in ((), {})
+            and (setting not in ((), {}) or field.name == "exact_entry")
         }
         return f"sj.{type(value).__name__}({_arguments(own)})"
+    if isinstance(value, Sampling | Frequency):
+        return f"sj.{type(value).__name__}(column={value.column!r})"
     if hasattr(value, "_asdict"):
         return f"sj.{type(value).__name__}({_arguments(value._asdict())})"
     if hasattr(value, "items"):

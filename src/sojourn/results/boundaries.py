@@ -1,37 +1,34 @@
 """The likelihood region of a fit with a boundary, along the rows that it was fitted to."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from sojourn.data.columns import missing
 from sojourn.data.table import Table
-from sojourn.estimation.estimate import HIGH, LOW
-from sojourn.estimation.region import Region, Rows, explore
+from sojourn.estimation.estimate import HIGH, LOW, Estimate
+from sojourn.estimation.region import DesignRows, Region, explore
 from sojourn.formulas.equations import Covariates, Equation
-
-if TYPE_CHECKING:
-    from sojourn.results.fit import Fit
+from sojourn.results.source import Source
 
 _MOST_ROWS = 20_000_000
 
 
-def region_of(fit: "Fit") -> Region | None:
+def region_of(estimate: Estimate, equations: Sequence[Equation], source: Source) -> Region | None:
     """None without a boundary, or without the rows; only the profile limits then serve."""
-    estimate, source = fit.estimate, fit.source
-    if source is None or not len(estimate.asymptotes):
+    if not len(estimate.asymptotes):
         return None
     on_edge = np.flatnonzero(np.isin(estimate.status, (LOW, HIGH)))
     loose, designs = {estimate.keys[slot]: slot for slot in on_edge}, []
-    for equation in fit.equations:
+    for equation in equations:
         if loose.keys() & equation.keys:
             loose = {key: slot for key, slot in loose.items() if key not in equation.keys}
             if (rows := _fitted_rows(equation, source.prepared.table)) is None:
                 return None
             own = Covariates([equation], estimate.keys, rows)
-            designs.append(Rows(own.slots[equation.name], own.designs[equation.name]))
-    designs += [Rows(np.array([slot]), np.ones((1, 1))) for slot in loose.values()]
+            designs.append(DesignRows(own.slots[equation.name], own.designs[equation.name]))
+    designs += [DesignRows(np.array([slot]), np.ones((1, 1))) for slot in loose.values()]
     return explore(source.solution, designs)
 
 

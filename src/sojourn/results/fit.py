@@ -1,36 +1,56 @@
 """The result of fitting any model."""
 
+import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
+from sojourn.arguments import Seed
+from sojourn.data.clock import Clock
+from sojourn.data.labels import matching
+from sojourn.data.table import Table, new_rows
+from sojourn.data.weights import Sampling
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.constraints import find_keys
-from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate
+from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate, normal_point
 from sojourn.estimation.intervals import delta_interval
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.region import Region
+from sojourn.estimation.resampling import Replicates, bootstrap, draws
 from sojourn.estimation.skew import Skew, loadings, measure, skew_of, stretched
 from sojourn.formulas.design import INTERCEPT
-from sojourn.formulas.equations import Equation
+from sojourn.formulas.equations import Equation, columns_read
+from sojourn.formulas.path import PERIOD
+from sojourn.formulas.typical import Typical, typical_subject
 from sojourn.notes import as_note, option, warn
 from sojourn.results.boundaries import region_of
 from sojourn.results.sample import Sample
+from sojourn.results.saving import IN_MEMORY, write_fit
 from sojourn.results.source import Source
-from sojourn.saving import UNSAVED, write_document
 from sojourn.summary import Summary
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import choices, listed
 
 
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What is worked out from the data only when it is first needed, and must outlast them."""
+
+    region: Region | None = None
+    skews: tuple[Skew, ...] = ()
+    typical: Typical | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit:
+class Fit(ABC):
     """Estimates for raw covariates in the user's units, with their uncertainty and `problems`.
 
     A parameter on a boundary has no standard error. `params` holds the finite value at which the
@@ -41,10 +61,10 @@ class Fit:
     estimate: Estimate
     equations: tuple[Equation, ...]
     sample: Sample
-    source: Source | None = field(default=None, metadata=UNSAVED)
-    region: Region | None = None  # `explored_region`, in a fit that no longer has its data
-    skews: tuple[Skew, ...] = ()  # `measured_skews`, likewise
-    limit_method: str | None = field(default=None, metadata=UNSAVED)  # see `with_limits`
+    clock: Clock
+    source: Source | None = None  # stays in memory
+    findings: Findings = field(default_factory=Findings)  # in a fit that no longer has its data
+    limit_method: str | None = None  # see `with_limits`
 
     title: ClassVar[str] = "Fitted model"
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
@@ -59,28 +79,92 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved fit, a pickle holds no rows."""
-        return {**self.__dict__, **self.found_from_data(), "source": None}
+        return vars(self.without_data())
 
-    def found_from_data(self) -> dict[str, Any]:
-        """Fields that are worked out only when needed, and that must outlast the data."""
-        return {"region": self.explored_region, "skews": self.measured_skews}
+    def without_data(self) -> Self:
+        """The fit as it is saved: with all that it needs from the data, and no row or id."""
+        if self.source is None:
+            return self
+        notes = tuple(as_note(note).replace_parts(where="") for note in self.sample.notes)
+        problems = tuple(
+            replace(problem, message=problem.message.replace_parts(where=""))
+            for problem in self.estimate.problems
+        )
+        return replace(
+            self,
+            estimate=replace(self.estimate, problems=problems),
+            sample=replace(self.sample, notes=notes),
+            source=None,
+            findings=Findings(self.explored_region, self.measured_skews, self.typical),
+        )
+
+    @abstractmethod
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        """The tables of the summary, by caption."""
+
+    @property
+    @abstractmethod
+    def optional_parts(self) -> tuple[str, ...]:
+        """What a smaller model can lack only by putting a parameter at the end of its range.
+
+        Examples are a rate, a variance or a share of stayers at 0. `lr_test` allows for these.
+        """
+
+    @abstractmethod
+    def lacks(self, smaller: "Fit") -> str | None:
+        """Why another fit is not nested in this one, beyond what the equations show."""
 
     @cached_property
     def explored_region(self) -> Region | None:
-        """What the limits of derived results need to know of a boundary. Found on first use."""
-        return self.region if self.source is None else region_of(self)
+        """What the limits of derived results need to know of a boundary."""
+        if self.source is None:
+            return self.findings.region
+        return region_of(self.estimate, self.equations, self.source)
 
     @cached_property
     def measured_skews(self) -> tuple[Skew, ...]:
-        """How lopsided the likelihood is in each predictor. Found on first use."""
-        if self.source is None or not (self.converged and self._may_be_lopsided(self.source)):
-            return self.skews
+        """How skewed the likelihood is in each predictor."""
+        if self.source is None or not (self.converged and self.source.prepared.may_be_skewed):
+            return self.findings.skews
         with single_threaded_blas():
             return measure(self.source.solution, self.estimate.root)
 
-    def _may_be_lopsided(self, source: Source) -> bool:
-        """Where it is concave, every event is seen, and Wald limits hold their level."""
-        return not source.prepared.likelihood.concave
+    @cached_property
+    def typical(self) -> Typical | None:
+        """The covariates of the subject whom the summary describes."""
+        if self.source is None:
+            return self.findings.typical
+        return typical_subject(self.equations, self.source.prepared.table)
+
+    def for_whom(self, equations: Sequence[Equation]) -> str:
+        """The words that say at which covariates a table of these equations holds."""
+        names = [name for name in columns_read(equations) if name != PERIOD]
+        if self.typical is None:
+            return " at the covariates' means" if names else ""
+        values = [f"{n} = {_plain(self.typical[n])}" for n in names if n in self.typical]
+        return f" for {listed(values, 12)}" if values else ""
+
+    def stated(self, covariates: dict[str, object], level: float = 0.95) -> tuple[Table, float]:
+        """One row from keyword arguments, and the `level`, which may be among them.
+
+        A name that the model does not use is an error, and so are several values.
+        """
+        known = self.covariate_names
+        if "level" in covariates and not matching("level", known):
+            covariates, level = dict(covariates), covariates["level"]  # type: ignore[assignment]
+            del covariates["level"]
+        if unknown := [name for name in covariates if matching(name, known) is None]:
+            raise ModelError(
+                f"The model has no covariate {unknown[0]!r}. {choices(unknown[0], known)}"
+            )
+        if any(is_list_like(value) for value in covariates.values()):
+            raise ModelError("Give one value for each covariate. For many rows, use predict().")
+        return new_rows(covariates), level
+
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        """The names that a user can give values for."""
+        return columns_read(self.equations)
 
     @property
     def skews_in_use(self) -> tuple[Skew, ...]:
@@ -119,16 +203,19 @@ class Fit:
     @property
     def se(self) -> pd.Series:
         """Standard errors; NaN for a parameter that is fixed, on a boundary or not identified."""
-        return pd.Series(self.estimate.plain.errors * self._slopes, self._index, name="se")
+        errors = np.linalg.norm(self.estimate.plain_root, axis=1) + 0 * self.estimate.errors
+        return pd.Series(errors * self._slopes, self._index, name="se")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of `params`: 0 for one that is held, NaN for one with no error."""
         status = np.array(self.estimate.status)
         factor = np.select(
-            [status == FREE, np.isin(status, (FIXED, DROPPED))], [self._slopes, 0], np.nan
+            [status == FREE, np.isin(status, (FIXED, DROPPED))],
+            [self._slopes + 0 * self.estimate.errors, 0],
+            np.nan,
         )
-        root = self.estimate.plain.root * factor[:, None]
+        root = self.estimate.plain_root * factor[:, None]
         return pd.DataFrame(root @ root.T, self._index, self._index)
 
     @property
@@ -138,6 +225,13 @@ class Fit:
     @property
     def aic(self) -> float:
         return self.estimate.aic
+
+    @property
+    def bic(self) -> float:
+        """With `n_obs` as the sample size. NaN under sampling weights, which give no likelihood."""
+        if isinstance(self.sample.weights, Sampling):
+            return np.nan
+        return float(self.n_params * np.log(self.n_obs) - 2 * self.loglik)
 
     @property
     def n_params(self) -> int:
@@ -165,21 +259,6 @@ class Fit:
         """What was assumed or left out, and cautions that fall short of a problem."""
         return [*self.sample.notes, *self.estimate.notes]
 
-    @property
-    def optional_parts(self) -> tuple[str, ...]:
-        """What a smaller model can lack only by putting a parameter at the end of its range.
-
-        Examples are a rate, a variance or a share of stayers at 0. `lr_test` allows for these.
-        """
-        return ()
-
-    @property
-    def is_in_discrete_time(self) -> bool:
-        return False
-
-    def require_contains(self, smaller: "Fit") -> None:
-        """Refuse, for `lr_test`, a smaller fit that this family knows is not nested in it."""
-
     def fitted_from(self, purpose: str) -> Source:
         """The data and likelihood, which a loaded fit does not have."""
         if self.source is None:
@@ -204,15 +283,16 @@ class Fit:
             if params is None
             else [i for n in names for i in find_keys(n, estimate.keys)]
         )
-        z, skew = estimate.critical(level), self._key_skews(method)
+        z = np.broadcast_to(estimate.critical(level, estimate.key_df), len(estimate.keys))
+        skew = self._key_skews(method)
         ends = [estimate.coefficients + estimate.errors * stretched(s * z, skew) for s in (-1, 1)]
         limits = np.column_stack(ends)
         for key in chosen:
             if estimate.status[key] in (LOW, HIGH):
                 limit = self._boundary_limit(key, level)
                 limits[key] = (-np.inf, limit) if estimate.status[key] == LOW else (limit, np.inf)
-            elif method == "profile" and estimate.status[key] == FREE:
-                limits[key] = self._profile_limits(key, z * estimate.errors[key])
+            elif method == "profile" and np.isfinite(estimate.errors[key]):
+                limits[key] = self._profile_limits(key, z[key] * estimate.errors[key])
         lower, upper = (estimate.reported(side) for side in limits.T)
         return pd.DataFrame({"lower": lower, "upper": upper}, self._index).iloc[list(chosen)]
 
@@ -226,7 +306,7 @@ class Fit:
         if level == 0.95:
             return float(self.estimate.limits[key])
         solution = self.fitted_from("A profile limit at another level").solution
-        z = replace(self.estimate, df=None).critical(level)
+        z = normal_point(level)
         return solution.boundary_limit(key, z**2 / 2).coefficient
 
     def _profile_limits(self, key: int, half_width: float) -> tuple[float, float]:
@@ -262,7 +342,7 @@ class Fit:
             },
             self._index,
         ).join(self.confint(level))
-        pvalues = estimate.pvalues(estimate.coefficients / estimate.errors)
+        pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
         return table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
 
     def _is_effect(self) -> np.ndarray:
@@ -286,12 +366,24 @@ class Fit:
         labels: Mapping[str, Any],
         link: str = "identity",
         level: float = 0.95,
+        tested: bool = False,
     ) -> pd.DataFrame:
-        """A long table of `function(coefficients)`: `labels`, estimate, se, lower and upper."""
+        """A long table of `function(coefficients)`: `labels`, estimate, se, lower and upper.
+
+        If `tested`, it also has the `pvalue` of a test of 0.
+        """
         interval = delta_interval(
             self.estimate, function, link, level, self.explored_region, self.skews_in_use
         )
-        return pd.DataFrame({**labels, **{k: v.ravel() for k, v in interval._asdict().items()}})
+        columns = {name: getattr(interval, name) for name in ("estimate", "se", "lower", "upper")}
+        if tested:
+            with np.errstate(all="ignore"):
+                columns["pvalue"] = self.estimate.pvalues(
+                    interval.estimate / interval.se, interval.df
+                )
+        return pd.DataFrame(
+            {**labels, **{name: values.ravel() for name, values in columns.items()}}
+        )
 
     def summary(self) -> Summary:
         """The fit as text, or as HTML in a notebook."""
@@ -318,7 +410,7 @@ class Fit:
             f"For plain Wald limits, use {wald}."
         ] * bool(lopsided)
 
-    def summary_tables(self) -> dict[str, pd.DataFrame]:
+    def coefficient_tables(self) -> dict[str, pd.DataFrame]:
         return {
             "Coefficients, with 95% limits": self.table(),
             f"{self.ratio_name}, with 95% limits": self.ratios(),
@@ -326,9 +418,23 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it."""
-        notes = tuple(as_note(note).replace_parts(where="") for note in self.sample.notes)
-        sample = replace(self.sample, notes=notes)
-        write_document(path, replace(self, sample=sample, **self.found_from_data()))
+        fit = self.without_data()
+        write_fit(
+            path,
+            {
+                f.name: getattr(fit, f.name)
+                for f in dataclasses.fields(fit)
+                if f.name not in IN_MEMORY
+            },
+        )
+
+    def draws(self, replicates: int = 2000, *, seed: Seed = 0) -> Replicates:
+        """Parameters drawn from their normal approximation. A saved fit can do this too."""
+        return draws(self.estimate, replicates, seed)
+
+    def bootstrap(self, replicates: int = 1000, *, seed: Seed = 0) -> Replicates:
+        """Refits to resampled subjects, or clusters if the fit has them. Failures are counted."""
+        return bootstrap(self.estimate, self.fitted_from("A bootstrap").solution, replicates, seed)
 
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:
@@ -337,4 +443,10 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
         table = table.assign(status=table["status"].replace(FREE, ""))
     return table.drop(
         columns=[c for c in ("equation", "status") if c in table and not table[c].any()]
+    )
+
+
+def _plain(value: float | str) -> str:
+    return (
+        value if isinstance(value, str) else f"{value:.4g}" if abs(value) < 1e3 else f"{value:.0f}"
     )

@@ -11,6 +11,7 @@ from sojourn.data.graph import state_index
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.partitioned import PartitionedPanel
+from sojourn.data.spans import spread
 from sojourn.data.table import Table
 from sojourn.data.weights import Frequency
 from sojourn.errors import ModelError
@@ -40,7 +41,14 @@ def panel_from(table: Table, names: tuple[str, str, str], columns: Mapping[str, 
 
 def rebuilt(panel: Panel, visits: np.ndarray, columns: Mapping[str, Any] | None = None) -> Panel:
     """A panel of some visits, with some columns set or added."""
-    return panel_from(panel.table.take(visits), (panel.id, panel.time, panel.state), columns or {})
+    names = panel.id, panel.time, panel.state
+    return on_same_clock(panel_from(panel.table.take(visits), names, columns or {}), panel)
+
+
+def on_same_clock(made: Panel, like: Panel) -> Panel:
+    """Calendar months are equal steps only to a panel that knows it holds dates."""
+    made.time_unit, made.origin = like.time_unit, like.origin
+    return made
 
 
 def is_among(codes: np.ndarray, chosen: Sequence[str], states: Sequence[str]) -> np.ndarray:
@@ -49,9 +57,7 @@ def is_among(codes: np.ndarray, chosen: Sequence[str], states: Sequence[str]) ->
 
 
 def weight_column(fit: Fit) -> str | None:
-    """The column that the fit was weighted by, if it still holds its data."""
-    weights = None if fit.source is None else fit.source.options["weights"]
-    return getattr(weights, "column", weights)
+    return None if fit.sample.weights is None else fit.sample.weights.column
 
 
 def held_in_memory(fit: Fit, purpose: str) -> Source:
@@ -82,9 +88,3 @@ def fitted_panel(fit: Fit, purpose: str) -> Panel:
     subject, offset = spread(lengths[originals])
     visits = firsts[originals][subject] + offset
     return rebuilt(panel, visits, {panel.id: subject + 1, weights.column: 1})
-
-
-def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of these lengths laid end to end: each item's run, and its place in that run."""
-    run = np.repeat(np.arange(len(lengths)), lengths)
-    return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.table import Table, as_frame
-from sojourn.errors import DataError
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table, new_rows
 from sojourn.formulas.equations import Covariates
 from sojourn.results.fit import Fit
 
@@ -40,10 +40,11 @@ class RiskFit(Fit, ABC):
         if newdata is None:
             table, weights = self.population()
         else:
-            table = Table(as_frame(newdata))
+            table = new_rows(
+                self.clock.aligned(newdata).table if isinstance(newdata, Panel) else newdata
+            )
             weights = np.ones(len(table))
-        if not len(table):
-            raise DataError("newdata has no rows.")
+
         at = Covariates(self.equations[:1], self.estimate.keys, table)
 
         def risks(coefficients: np.ndarray) -> np.ndarray:

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.deferred import deferrable
+from sojourn.data.intervals import Intervals
+from sojourn.data.weights import Frequency, Sampling
 from sojourn.notes import LEFT_OUT, Note, as_note
-from sojourn.saving import saved
 
 
-@saved
-@deferrable("responses")
 @dataclass(frozen=True)
 class Sample:
     """Counts of what was fitted, and notes on how the rows were read and which were left out."""
@@ -22,6 +20,7 @@ class Sample:
     unit: str  # what n_obs counts, in the plural
     responses: int  # the `checksum` of all that the likelihood explains
     notes: tuple[str, ...] = ()
+    weights: Sampling | Frequency | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(dict.fromkeys(map(as_note, self.notes))))
@@ -29,9 +28,6 @@ class Sample:
     @property
     def dropped(self) -> tuple[Note, ...]:
         return tuple(note for note in map(as_note, self.notes) if note.kind == LEFT_OUT)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "responses": self.responses}
 
 
 def checksum(*arrays: np.ndarray, previous: int = 0) -> int:
@@ -51,11 +47,15 @@ def canonical(codes: np.ndarray, labels: tuple[str, ...]) -> np.ndarray:
 
 
 def responses(
-    gaps: np.ndarray,
-    first: np.ndarray,
-    last: np.ndarray,
-    labels: tuple[str, ...],
-    types: np.ndarray,
+    kept: Intervals,
+    types: np.ndarray | None = None,
+    shown: np.ndarray | None = None,
+    begin: Any = None,
 ) -> int:
-    """The checksum of some intervals between labelled visits, alike for every model of them."""
-    return checksum(gaps, canonical(first, labels), canonical(last, labels), types)
+    """The checksum of some intervals, by default all, alike for every model of them."""
+    begin = kept.begin if begin is None else begin
+    shown, labels = kept.shown if shown is None else shown, (*kept.scheme.labels, "", "", "")
+    clock = kept.panel.times if kept.wave is None else kept.wave * (kept.clock.step or 1.0)
+    first, last = (canonical(shown[at], labels) for at in (begin, begin + 1))
+    types = np.zeros(len(begin), dtype=np.int8) if types is None else types
+    return checksum(clock[begin + 1] - clock[begin], first, last, types)

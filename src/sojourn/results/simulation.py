@@ -1,157 +1,238 @@
 """Simulated panels from any fitted model of states."""
 
-import numbers
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sojourn.data import columns
-from sojourn.data.columns import missing
+from sojourn.arguments import Start
+from sojourn.data.intervals import ABSENT, UNKNOWN, Intervals
+from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table
+from sojourn.data.table import Table, new_rows
 from sojourn.errors import DataError, ModelError
+from sojourn.formulas.path import CovariatePath, advanced
 from sojourn.notes import option
-from sojourn.processes.process import Process, Schedule, carried_on
-from sojourn.results.records import MOST_VISITS, fitted_panel, is_among, panel_from
-from sojourn.results.schedules import Continuation
-from sojourn.results.states import StateFit
+from sojourn.processes.process import Schedule, as_distribution, carried_on
+from sojourn.results.dynamics import Simulated
+from sojourn.results.records import MOST_VISITS, is_among, on_same_clock, panel_from
+from sojourn.results.schedules import Donors, Planned, gaps_follow_state
+
+if TYPE_CHECKING:
+    from sojourn.results.states import StateFit
+
+_GRID = 4  # points in the shortest usual gap, where visits are chosen along a simulated path
+_MOST_POINTS = 5_000_000
+
+# Draws each subject's true first state.
+FirstStates = Callable[[np.random.Generator], np.ndarray]
 
 
-def simulate(
-    fit: StateFit,
-    like: Panel | int | None,
-    *,
-    times: Any = None,
-    start: Any = None,
-    newdata: Any = None,
-    seed: Any = None,
+def new_subjects(
+    fit: "StateFit",
+    count: object,
+    times: Any,
+    start: Start,
+    newdata: object,
+    rng: np.random.Generator,
 ) -> Panel:
-    """Simulate at the visits of a panel, or for new subjects seen at `times`.
-
-    With a panel (by default the fitted one), each subject keeps their first state, visit times
-    and covariates, and one who was absorbed goes on with visits like those of the others.
-    Otherwise give `times`, `start`, and a number of subjects or `newdata` with a row for each;
-    with both, subjects take the rows in turn. A record ends on absorption.
-    """
-    rng = np.random.default_rng(seed)
-    if times is None:
-        if not isinstance(like, Panel | None) or start is not None or newdata is not None:
-            raise ModelError(
-                f"To simulate new subjects, give {option('times')} and {option('start')}."
-            )
-        panel = (
-            fitted_panel(fit, "Simulating the fitted visits") if like is None else fit.aligned(like)
-        )
-        return fit.simulator(panel)(rng)
-    counted = isinstance(like, numbers.Integral)
-    if start is None or not (counted or (like is None and newdata is not None)):
+    """Subjects who take the rows of `newdata` in turn, seen at `times`."""
+    if start is None or not (
+        isinstance(count, Integral) or (count is None and newdata is not None)
+    ):
         raise ModelError(
             f"With {option('times')}, give {option('start')} and either a number of subjects or "
             f"{option('newdata')}."
         )
-    table = fit.new_rows(newdata)
-    n_subjects: Any = like if counted else len(table)
+    table, clock = new_rows(newdata), fit.clock
+    n_subjects = int(count) if isinstance(count, Integral) else len(table)
     if n_subjects * np.shape(np.atleast_1d(times))[-1] > MOST_VISITS:
         raise ModelError(f"At most {MOST_VISITS:,} visits can be simulated at once.")
-    process = _process(fit, table)
-    schedule = process.schedule(n_subjects, times, start, rng)
-    when, states = _sampled(fit, process, schedule, rng)
-    seen = states >= 0
-    table = fit.moved_to(table.take(schedule.row[seen]), when[seen])
-    table = table.with_columns({"id": schedule.subject[seen] + 1, "time": when[seen]})
-    outcomes = fit.observe(table, states[seen], schedule.opens[seen], rng)
-    recorded = _as_columns(outcomes, "state") | fit.type_columns((when != schedule.times)[seen])
-    state = "state" if "state" in recorded else getattr(fit, "outcome", "state")
-    return panel_from(table, ("id", "time", state), recorded)
+    schedule = Schedule.of(n_subjects, times, as_distribution(start, fit.states), len(table), rng)
+    growth = {
+        name: clock.advancing[name] for name in fit.process_columns if name in clock.advancing
+    }
+    given, entry = table.take(schedule.row), schedule.times[schedule.opens][schedule.subject]
+    if name := matching(clock.time, list(growth)):
+        given = given.with_columns({name: entry})
+
+    def at(visits: np.ndarray, when: np.ndarray) -> Table:
+        return advanced(given.take(visits), growth, when - entry[visits])
+
+    visits = np.arange(len(entry))
+    if not growth:
+        path = fit.path(table)
+    elif clock.step:  # the process moves on by itself
+        path = fit.path(given.take(schedule.opens), entry[schedule.opens], growth=growth)
+        schedule = schedule._replace(row=schedule.subject)
+    else:
+        path, schedule = (
+            fit.path(at(visits, schedule.times), schedule.times),
+            schedule._replace(row=visits),
+        )
+    when, states = _sampled(fit, path, schedule, rng)
+    seen = np.flatnonzero(states >= 0)
+    table = at(seen, when[seen]).with_columns(
+        {"id": schedule.subject[seen] + 1, "time": when[seen]}
+    )
+    entered, shown = (when != schedule.times)[seen], np.full(len(seen), ABSENT)
+    recorded = fit.recorded(
+        Simulated(table, states[seen], schedule.opens[seen], entered, "state", shown), rng
+    )
+    for name in fit.dynamics.supplied:  # a starting duration is not that of later visits
+        table = replace(table, frame=table.frame.drop(columns=name, errors="ignore"))
+    return panel_from(table, ("id", "time", next(iter(recorded))), recorded)
 
 
 def _sampled(
-    fit: StateFit, process: Process, schedule: Schedule, rng: np.random.Generator
+    fit: "StateFit", path: CovariatePath, schedule: Schedule, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A state with no exits that is read with error does not end a record: that would reveal it."""
-    when, states = process.sample(schedule, rng, process.mask(fit.exact_states))
-    if fit.sees_states:
+    process = fit.process_from(fit.at_estimate(path)).starting_at(-path.times)
+    when, states = process.sample(schedule, rng, process.mask(fit.dynamics.exact))
+    if fit.dynamics.sees_states:
         return when, states
     return when, carried_on(states, process.mask(fit.absorbing_states))
 
 
-def _as_columns(outcomes: Any, state: str) -> dict[str, Any]:
-    return outcomes if isinstance(outcomes, dict) else {state: outcomes}
-
-
-def _process(fit: StateFit, table: Table) -> Process:
-    return fit.process_from(fit.covariates(table).predictors(fit.estimate.coefficients))
-
-
 class Simulator:
-    """Panels from a fit under the visit and censoring pattern of a real one."""
+    """Panels from a fit under the visit and censoring pattern of a real one.
 
-    def __init__(self, fit: StateFit, panel: Panel) -> None:
-        self.fit, self.panel = fit, panel
-        visits = fit.usable_visits(panel)
-        lacking = missing(panel.table, fit.process_columns)[visits]  # only at the end of a record
-        keep = ~lacking | (np.diff(panel.subject[visits], prepend=-1) == 0)
-        if not keep.any():
-            raise DataError("No visit has both a state and the model's covariates.")
-        self._sources = visits[np.arange(len(visits)) - (lacking & keep)][keep]
-        self._visits = visits = visits[keep]
-        codes = fit.seen_states(panel)[visits]
-        absorbed, exact = (
-            is_among(codes, states, fit.states)
-            for states in (fit.absorbing_states, fit.exact_states)
-        )
-        self._continuation = Continuation(
-            panel.subject[visits], panel.times[visits], absorbed, exact
-        )
-        self._speeds = _speeds(panel, np.unique(self._sources), fit.process_columns)
+    Subjects keep their own visits, unless the real ones came sooner or later by the state seen.
+    Then each path is simulated on a fine grid, and visited as real subjects in its states were.
+    """
 
-    def draw(self, rng: np.random.Generator) -> Panel:
-        fit, panel = self.fit, self.panel
-        rows, times = self._continuation.draw(rng)
-        sources = self._sources[rows]
-        subject = panel.subject[sources]
-        opens, states = np.diff(subject, prepend=-1) != 0, np.zeros(len(rows), dtype=np.int64)
-        states[opens] = fit.first_states(panel, sources[opens], rng)
-        if (unknown := sources[states < 0]).size:
+    def __init__(self, fit: "StateFit", like: Intervals, first: FirstStates | None = None) -> None:
+        self.fit, self.like, self._first = fit, like, first
+        panel, firsts = like.panel, like.firsts
+        if first is None and (unknown := firsts[like.codes[firsts] < 0]).size:
             raise DataError(f"The first state is not known at {panel.table.where(unknown)}.")
-        process = _process(fit, self._within_splines(self._table(sources, times)))
-        schedule = Schedule(subject, times, np.arange(len(rows)), states)
-        when, states = _sampled(fit, process, schedule, rng)
-        seen = states >= 0
-        table = self._table(sources[seen], when[seen])
-        outcomes = fit.observe(self._within_splines(table), states[seen], opens[seen], rng)
-        recorded = _as_columns(outcomes, panel.state) | fit.type_columns((when != times)[seen])
-        return panel_from(table, (panel.id, panel.time, panel.state), recorded)
+        exact = is_among(like.codes, fit.dynamics.exact, fit.states)
+        are_visits = fit.dynamics.at_visits and set(fit.dynamics.exact) <= set(fit.absorbing_states)
+        self._adapts = are_visits and gaps_follow_state(like)
+        group = self._groups(like.codes) if self._adapts else 0
+        self._donors = Donors(panel.subject, panel.times, like.absorbed, exact, group)
+        self._growth = {
+            c: rate
+            for c, rate in fit.clock.advancing.items()
+            if panel.table.resolve(c) != panel.time
+        }
 
-    def _table(self, sources: np.ndarray, times: np.ndarray) -> Table:
+    def __call__(self, rng: np.random.Generator) -> Panel:
+        like, panel = self.like, self.like.panel
+        plan = self._grid() if self._adapts else self._to_the_end(self._donors.continued(rng))
+        subject = panel.subject[plan.row]
+        opens, states = np.diff(subject, prepend=-1) != 0, np.zeros(len(subject), dtype=np.int64)
+        states[opens] = like.codes[like.firsts] if self._first is None else self._first(rng)
+        path = self.fit.path(self._table(plan.row, plan.times), plan.times)
+        schedule = Schedule(subject, plan.times, np.arange(len(subject)), states)
+        when, states = _sampled(self.fit, path, schedule, rng)
+        seen, shown = np.flatnonzero(states >= 0), like.shown[plan.like]
+
+        def simulated(visits: np.ndarray) -> Simulated:
+            table, entered = self._table(plan.row[visits], when[visits], False), when != plan.times
+            return Simulated(
+                table, states[visits], opens[visits], entered[visits], panel.state, shown[visits]
+            )
+
+        if self._adapts:
+            seen = self._visited(plan, when, states, shown, rng)
+        # A survivor's end of follow-up is no row of the data.
+        alive = ~np.append(like.scheme.absorbing, False)[states]
+        visits = simulated(seen[~((shown == len(like.scheme.labels)) & alive)[seen]])
+        drawn = panel_from(
+            visits.table, (panel.id, panel.time, panel.state), self.fit.recorded(visits, rng)
+        )
+        return on_same_clock(drawn, panel)
+
+    def _table(self, rows: np.ndarray, times: np.ndarray, clipped: bool = True) -> Table:
         """The covariates of these real visits, with any that run with time moved on to `times`."""
-        table = self.panel.table.take(sources)
-        later = times - self.panel.times[sources]
-        moved = {n: columns.numbers(table, n) + speed * later for n, speed in self._speeds.items()}
-        return replace(table, twins=None).with_columns({**moved, self.panel.time: times})
+        like = self.like
+        held = self.fit.path(
+            replace(like.panel.table.take(rows), twins=None), 0 * times, growth=self._growth
+        )
+        table = held.later(times - like.source.times[like.rows[rows]], clipped)
+        return table.with_columns({like.panel.time: times})
 
-    def _within_splines(self, table: Table) -> Table:
-        """A learned basis is not defined past the values that it was learned from."""
-        variables = (v for e in self.fit.process_equations for v in e.encoder.variables)
-        held = {}
-        for variable in variables:
-            name, state = variable.expression.columns[:1], variable.state
-            if name and name[0] in table.derived and {"lower_bound", "upper_bound"} <= set(state):
-                bounds = state["lower_bound"], state["upper_bound"]
-                held[name[0]] = np.clip(table.derived[name[0]], *bounds)
-        return table.with_columns(held)
+    def _to_the_end(self, plan: Planned) -> Planned:
+        """Each subject's own `followed_until`, in place of a donor's."""
+        like = self.like
+        if like.scheme.followed_until is None or not like.added.any():
+            return plan
+        until, lasts = like.followed_until(), like.lasts
+        own = plan.row == plan.like
+        record = np.cumsum(like.opens)[plan.row] - 1
+        kept = own | (~like.added[plan.like] & (plan.times < until[record]))
+        row, times, kind = (values[kept] for values in plan)
+        ends = np.flatnonzero(np.diff(record[kept], append=-1))
+        step = like.clock.step
+        extra = (
+            step * np.floor((until - times[ends]) / step + 0.02) if step else until - times[ends]
+        )
+        more = like.absorbed[lasts] & (extra > 1e-9 * np.ptp(like.clock.span))
+        added = row[ends], times[ends] + extra, np.full(len(ends), like.added.argmax())
+        pairs = zip((row, times, kind), added, strict=True)
+        return Planned(*(np.insert(old, ends[more] + 1, new[more]) for old, new in pairs))
 
+    def _groups(self, codes: np.ndarray) -> np.ndarray:
+        """Visits by state. One that nobody was seen in goes with the commonest."""
+        like = self.like
+        counts = np.bincount(
+            np.maximum(like.codes, -1)[~like.absorbed] + 1, None, len(like.scheme.states) + 1
+        )
+        return np.where(counts > 0, np.arange(len(counts)), counts.argmax())[
+            np.maximum(codes, -1) + 1
+        ]
 
-def _speeds(panel: Panel, visits: np.ndarray, names: tuple[str, ...]) -> dict[str, float]:
-    """The change per unit of time in each covariate that, like age, runs with the clock."""
-    table, subject = panel.table.take(visits), panel.subject[visits]
-    first = np.searchsorted(subject, subject)
-    elapsed, speeds = panel.times[visits] - panel.times[visits[first]], {}
-    for name in names:
-        if table.column(name).dtype.kind in "fiu" and table.resolve(name) != panel.time:
-            values = columns.numbers(table, name)
-            gained = values - values[first]
-            if (gained @ elapsed) ** 2 > 0.95 * (gained @ gained) * (elapsed @ elapsed) > 0:
-                speeds[name] = float(gained @ elapsed / (elapsed @ elapsed))
-    return speeds
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        """The grid's times since entry. They run one gap past the longest record."""
+        like, span = self.like, self._donors.horizon
+        gaps, origin = np.diff(like.panel.times)[like.begin], like.codes[like.begin]
+        visited = ~like.absorbed[like.begin + 1]
+        usual = min(np.median(gaps[visited & (origin == s)]) for s in np.unique(origin[visited]))
+        spacing = like.clock.step or max(usual / _GRID, span * len(like.firsts) / _MOST_POINTS)
+        return spacing * np.arange(np.ceil((span + np.quantile(gaps, 0.99)) / spacing) + 1)
+
+    def _grid(self) -> Planned:
+        like, panel = self.like, self.like.panel
+        firsts = np.repeat(like.firsts, len(self._offsets))
+        times = panel.times[firsts] + np.tile(self._offsets, len(like.firsts))
+        living = np.flatnonzero(~like.absorbed | like.opens)
+        # Complex numbers sort by their real part and then by their imaginary part.
+        visits = (panel.subject + 1j * panel.times)[living]
+        nudged = times + 1e-6 * self._offsets[1]
+        row = living[np.searchsorted(visits, panel.subject[firsts] + 1j * nudged, "right") - 1]
+        return Planned(row, times, firsts)
+
+    def _visited(
+        self,
+        plan: Planned,
+        when: np.ndarray,
+        states: np.ndarray,
+        shown: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """The points of the grid that are visits. It fills in `states` and `shown` there."""
+        like, offsets = self.like, self._offsets
+        absorbing = like.scheme.absorbing
+        firsts = np.arange(len(like.firsts)) * len(offsets)
+        ends = firsts + (states >= 0).reshape(len(firsts), -1).sum(axis=1) - 1
+        at, visited = firsts, [firsts]
+        while len(at := at[~absorbing[states[at]]]):
+            record, point = np.divmod(at, len(offsets))
+            seen = np.where(shown[at] >= len(absorbing), UNKNOWN, states[at])
+            gaps, kind = self._donors.next_visits(offsets[point], self._groups(seen), rng)
+            point += np.maximum(
+                np.floor(gaps / offsets[1] + rng.uniform(1e-6, 1 - 1e-6, len(at))), 1
+            ).astype(int)
+            goes_on = (gaps > 0) & (point < len(offsets))
+            at, end = (firsts[record] + point)[goes_on], ends[record[goes_on]]
+            is_dated = when[end] != plan.times[end]
+            at = np.where((at > end) & is_dated, end, at)
+            states[at], shown[at] = states[np.minimum(at, end)], like.shown[kind[goes_on]]
+            visited.append(at)
+        return np.sort(np.concatenate(visited))

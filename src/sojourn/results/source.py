@@ -1,20 +1,21 @@
 """What a fit is made from: a model applied to data, and the maximum of its likelihood."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from sojourn.data.clock import Clock
 from sojourn.data.table import Table
 from sojourn.data.weights import Weights
-from sojourn.deferred import deferrable
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution
 from sojourn.estimation.weights import Weighting
 from sojourn.formulas.equations import Equation
@@ -22,13 +23,9 @@ from sojourn.results.sample import Sample
 from sojourn.results.weighting import read_weighting
 from sojourn.wording import listed
 
-if TYPE_CHECKING:
-    from sojourn.results.fit import Fit
-
-Result = TypeVar("Result", bound="Fit")
+Result = TypeVar("Result")
 
 
-@deferrable("table", "units")
 @dataclass(frozen=True, eq=False)
 class Prepared(Generic[Result]):
     """A model applied to data. Row i of `table` belongs to unit `units[i]` of the likelihood."""
@@ -39,12 +36,21 @@ class Prepared(Generic[Result]):
     table: Table  # where weights and clusters are read
     units: np.ndarray
     result: Callable[..., Result]  # takes the fields of `Fit`, by name
+    clock: Clock = field(default_factory=Clock)
     cluster: str | None = None  # the column to cluster by unless the user names one
 
     # Given the units' weights, the unconstrained estimate, or None if Newton must find it.
     closed_form: Callable[[np.ndarray | None], Estimate | None] | None = None
     # Takes values by key, and leaves out those that follow from the others.
     free_values: Callable[[Any], Any] | None = None
+
+    # Whether intervals should allow for skew. By default, if the likelihood is not concave.
+    skewed: bool | None = None
+    decided: tuple[str, ...] = ()  # what else was taken from the data, and partitions must share
+
+    @property
+    def may_be_skewed(self) -> bool:
+        return not self.likelihood.concave if self.skewed is None else self.skewed
 
     def weighted(self, weights: Weights, cluster: str | None) -> tuple[Weighting, Sample]:
         if weights is None and cluster is None:
@@ -73,6 +79,16 @@ class Prepared(Generic[Result]):
             free = layout.to_working[:, absent]
             working += free @ np.linalg.lstsq(free, otherwise - working)[0]
         return working
+
+
+class Options(NamedTuple):
+    """The arguments of `fit` on which a model's likelihood may depend."""
+
+    equal: Any = None
+    fixed: Any = None
+    start: Any = None
+    weights: Weights = None
+    control: Control = Control()
 
 
 @dataclass(frozen=True, eq=False)

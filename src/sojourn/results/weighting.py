@@ -44,7 +44,7 @@ def read_weighting(
         kind, given = read_weights(table, units, weights)
         weighting = Weighting(given, isinstance(kind, Sampling))
         responses = checksum(given, np.array([weighting.sampling]), previous=sample.responses)
-        sample = replace(sample, responses=responses)
+        sample = replace(sample, responses=responses, weights=kind)
         if weighting.sampling:
             notes.append(
                 f"Sampling weights {kind.column!r}, with sandwich errors and a weighted "
@@ -67,12 +67,12 @@ def read_weighting(
     if cluster is not None:
         if not isinstance(cluster, str):
             raise ModelError("cluster should be the name of a column.")
-        codes = columns.groups(table, cluster)[0]
+        codes, labels = columns.groups(table, cluster)
         if (codes < 0).any():
             raise DataError(f"The cluster {cluster!r} is missing at {table.where(codes < 0)}.")
         by_subject = cluster not in table.derived and table.resolve(cluster) == table.id
         clusters = _by_unit(table, units, cluster, codes)
-        weighting = replace(weighting, clusters=clusters, by_subject=by_subject)
+        weighting = replace(weighting, clusters=clusters, by_subject=by_subject, labels=labels)
         notes.append(f"Errors are robust to clustering by {cluster!r}.")
     return weighting, replace(sample, notes=(*sample.notes, *notes))
 

@@ -41,7 +41,7 @@ def diagonal_table(panel: Panel, fits: Any = None, *, level: float = 0.95) -> pd
     )
     models = {"Markov": markov, **models}
     states, alive = markov.states, markov.motion.allowed.any(axis=1)
-    codes, step = panel.codes_in(states)[0], getattr(markov.motion, "step", None)
+    codes, step = panel.codes_in(states)[0], markov.clock.step
     clock = Waves.of(panel, step).number * step if step else panel.times
 
     visits = np.flatnonzero(codes >= 0)
@@ -152,7 +152,7 @@ def _predicted(
             entries, rows = np.unique(entry, return_inverse=True)
             drawn = thinned(entries, _MOST_ROWS)
             table, rows = panel.table.take(drawn), rows * len(drawn) // len(entries)
-        model = model.process_from(model.covariates(table).predictors(model.estimate.coefficients))
+        model = model.process_from(model.at_estimate(model.path(table)))
     start = model.distribution(states[state])
     chances = model.occupancies(start, grid)
     curves = chances @ start / (chances @ model.mask(np.array(states)[alive]))

@@ -19,6 +19,7 @@ from sojourn.models.mobility.terms import EFFECTS
 from sojourn.notes import option, quietly
 from sojourn.progress import progress
 from sojourn.results.records import fitted_panel, rebuilt
+from sojourn.results.source import Options
 
 _NAME = "Test of no stayers"
 _CAUTION = "Rejection shows that people differ or have memory, not that some literally never move."
@@ -132,7 +133,7 @@ def _bootstrap(
 
     def climbed(like: MixtureFit, panel: Panel) -> float:
         """One climb with no diagnosis, done alike for the real and the simulated panels."""
-        likelihood = like.model.prepare(panel).likelihood
+        likelihood = like.model.prepare(panel, Options()).likelihood
         coordinates = Coordinates(likelihood.layout, _constraints(like, likelihood.layout))
         objective = Objective(likelihood, coordinates, likelihood.record_weights())
         return newton(objective, coordinates.nearest(likelihood.start), tolerance=1e-4).loglik

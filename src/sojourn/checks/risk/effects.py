@@ -70,9 +70,10 @@ def effect(
         labels += [equation.name] * len(rows)
     matrix, shown = np.concatenate(contrasts), pd.concat([rows] * len(contrasts), ignore_index=True)
     names = {"contrast": [contrast_name(column, value, compared[0]) for value in shown[column]]}
-    table = fit.derived(lambda c: matrix @ c, {"equation": labels, **names}, level=level)
+    table = fit.derived(
+        lambda c: matrix @ c, {"equation": labels, **names}, level=level, tested=True
+    )
     with np.errstate(all="ignore"):
-        table["pvalue"] = fit.estimate.pvalues(table["estimate"] / table["se"])
         table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
     for place, name in enumerate(modifiers):
         table.insert(2 + place, f"at {name}", shown[name])

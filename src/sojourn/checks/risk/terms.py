@@ -15,6 +15,7 @@ from sojourn.formulas.design import Variable
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.results.fit import Fit
+from sojourn.results.source import Options
 from sojourn.wording import choices
 
 
@@ -53,12 +54,19 @@ def _squeezed(text: str) -> str:
     return re.sub(r"[\s`]", "", text).casefold()
 
 
+def _main_equations(fit: Fit) -> list[str]:
+    """Not those for first states which only repeat the rates' terms, to adjust for them."""
+    first = [e for e in fit.equations if e.name.startswith("initial[")]
+    elsewhere = {name for e in fit.equations if e not in first for name in e.encoder.names}
+    return [e.name for e in fit.equations if e not in first or set(e.encoder.names) - elsewhere]
+
+
 def terms_of(fit: Fit, equation: Any = None) -> list[Term]:
     """The terms that are not wholly fixed, in all equations or those named by `equation`."""
     if not isinstance(fit, Fit):
         raise ModelError(f"Expected a fitted model, not {type(fit).__name__}.")
     equations = {e.name: e for e in fit.equations}
-    names = list(equations) if equation is None else equation
+    names = _main_equations(fit) if equation is None else equation
     status = dict(zip(fit.estimate.keys, fit.estimate.status, strict=True))
     terms = []
     for name in [names] if isinstance(names, str) else names:
@@ -139,7 +147,7 @@ def with_term(fit: Fit, term: str, beside: Sequence[str]) -> tuple[Any, list[str
         raise ModelError(f"No formula of the model has all of {', '.join(beside)}.")
     equal, fixed = _constraints(fit)
     if equal:
-        equations = model.prepare(fit.fitted_from("Refitting").data).equations
+        equations = model.prepare(fit.fitted_from("Refitting").data, Options()).equations
         equal += _shared_like(fit, equal, equations, beside)
     larger = refit(fit, model, equal=equal, fixed=fixed)
     added = [key for key in larger.estimate.keys if key not in fit.estimate.keys]

@@ -5,7 +5,6 @@ covariate has no effect, however the visits fall, so the likelihood ratio has it
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,14 @@ from sojourn.checks.likelihood_ratio import lr_test
 from sojourn.checks.result import TestResult
 from sojourn.checks.visits.replicas import settled_model
 from sojourn.data.graph import endpoints
+from sojourn.data.intervals import ABSENT, Intervals
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
-from sojourn.formulas.equations import formula_for_each
+from sojourn.formulas.equations import Covariates, formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.notes import quietly
 from sojourn.results.records import held_in_memory, rebuilt
-from sojourn.results.states import ABSENT
 from sojourn.wording import listed
 
 _LARGEST_ERROR = 0.4  # of a log rate, which is about six events; rarer ones spoil the test's size
@@ -32,9 +31,9 @@ def markov_test(fit: MultiStateFit) -> TestResult:
     The covariate is log2(1 + time since the first of the present run of visits in the state /
     median gap). `table` has its hazard ratio for each transition.
     """
-    panel = _panel(fit, "markov_test", "order_test")
-    codes = fit.seen_states(panel)
-    visits = np.flatnonzero(codes != ABSENT)
+    kept = _visits(fit, "markov_test", "order_test")
+    panel, visits = kept.source, kept.rows[~kept.added]
+    codes = kept.codes_by_row
     times, continues = panel.times[visits], np.diff(panel.subject[visits], prepend=-1) == 0
     same = continues & (np.diff(codes[visits], prepend=ABSENT) == 0)
     lasted = times - times[np.maximum.accumulate(np.where(same, 0, np.arange(len(visits))))]
@@ -57,21 +56,21 @@ def constant_rates_test(fit: MultiStateFit) -> TestResult:
 
     `table` has each transition's hazard ratio for one unit of time.
     """
-    panel = _panel(fit, "constant_rates_test", "stationarity_test")
-    covariates = dict.fromkeys(fit.transitions, panel.times - panel.times.mean())
+    kept = _visits(fit, "constant_rates_test", "stationarity_test")
+    panel = kept.source
+    covariates = dict.fromkeys(fit.transitions, panel.times - kept.panel.times[kept.begin].mean())
     note = (
         "Ratios are for one unit of time. To allow a change, use cuts or a covariate such as age."
     )
     return _added(fit, panel, covariates, "Test of constant rates", note)
 
 
-def _panel(fit: Any, name: str, discrete: str) -> Panel:
+def _visits(fit: object, name: str, discrete: str) -> Intervals:
     if not isinstance(fit, MultiStateFit):
         raise ModelError(f"{name} takes a MultiState fit. For waves of a chain, use {discrete}.")
     if fit.model.phases:
         raise ModelError(f"{name} does not take phases. Compare this fit with others by lr_test.")
-    panel: Panel = held_in_memory(fit, name).data
-    return panel
+    return fit.intervals(held_in_memory(fit, name).data)
 
 
 def _added(
@@ -109,7 +108,10 @@ def _added(
 
 
 def _well_determined(fit: MultiStateFit) -> list[str]:
-    estimate, means = fit.estimate, fit.mean_covariates
+    estimate, means = (
+        fit.estimate,
+        Covariates.at_means(fit.dynamics.equations, fit.estimate.keys, None),
+    )
     status, chosen = np.array(estimate.status), []
     for transition in fit.transitions:
         slots = means.slots[transition]

@@ -9,7 +9,7 @@ from sojourn.data.graph import state_index
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.processes.semi_markov.paths import Paths
 from sojourn.results.records import is_among
-from sojourn.results.schedules import Continuation
+from sojourn.results.schedules import Donors
 
 
 class RecordSimulator:
@@ -38,7 +38,7 @@ class RecordSimulator:
         )
         ends = self.observed.take(self.observed.opens | self.observed.closes)
         self._ends = ends
-        self._continuation = Continuation(ends.subject, ends.times, ends.absorbed, ends.absorbed)
+        self._donors = Donors(ends.subject, ends.times, ends.absorbed, ends.absorbed)
 
     def _visits(
         self,
@@ -61,9 +61,9 @@ class RecordSimulator:
 
     def draw(self, rng: np.random.Generator) -> Visits:
         fit, first = self.fit, self._ends.take(self._ends.opens)
-        rows, times = self._continuation.draw(rng)
+        rows, times, _ = self._donors.continued(rng)
         ends = times[np.diff(self._ends.subject[rows], append=-1) != 0]
-        process = fit.process_from(fit.covariates(self.table).predictors(fit.estimate.coefficients))
+        process = fit.process_from(fit.at_estimate(fit.path(self.table)))
         paths = Paths(first.subject, first.codes, first.times, rng)
         paths.run(process.exits, ends)
         record, codes, entered = paths.entries()

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sojourn.data.columns import numbers
-from sojourn.data.panel import Panel
+from sojourn.data.intervals import Intervals
 from sojourn.data.table import Table
-from sojourn.results.records import is_among
-from sojourn.results.states import StateFit
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +21,14 @@ class Visits:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, fit: StateFit, panel: Panel, weight: str | None) -> "Visits":
-        rows = fit.usable_visits(panel)
-        subject, codes = panel.subject[rows], fit.seen_states(panel)[rows]
-        table, absorbed = panel.table.take(rows), is_among(codes, fit.absorbing_states, fit.states)
-        weights = np.ones(len(rows))
+    def of(cls, kept: Intervals, weight: str | None) -> "Visits":
+        panel = kept.panel
+        weights = np.ones(len(panel))
         if weight is not None:
-            weights = np.nan_to_num(numbers(table, weight))[np.searchsorted(subject, subject)]
-        visits = cls(table, subject, panel.times[rows], codes, absorbed, weights / weights.mean())
-        return visits.take(weights > 0).until_absorbed()
+            first = np.searchsorted(panel.subject, panel.subject)
+            weights = np.nan_to_num(numbers(panel.table, weight))[first]
+        arrays = panel.subject, panel.times, kept.codes, kept.absorbed, weights / weights.mean()
+        return cls(panel.table, *arrays).take(weights > 0).until_absorbed()
 
     def take(self, rows: np.ndarray) -> "Visits":
         arrays = self.subject, self.times, self.codes, self.absorbed, self.weights

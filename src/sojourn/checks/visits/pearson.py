@@ -9,8 +9,8 @@ import pandas as pd
 
 from sojourn.checks.result import TestResult
 from sojourn.checks.visits.observed import Visits
-from sojourn.checks.visits.replicas import Replicas, settled_model
-from sojourn.data.panel import Panel
+from sojourn.checks.visits.replicas import Replicas, counted_visits, settled_model
+from sojourn.data.intervals import Intervals
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import map_replicates, seeds, without_failures
 from sojourn.estimation.search import Control
@@ -63,7 +63,7 @@ def pearson_test(
     replicas = Replicas(fit, "A Pearson test")
     rng = np.random.default_rng(seed)
     others = seeds(replicates, rng)
-    cells = _cells(replicas, fit, replicas.panel, sizes, rng)
+    cells = _cells(replicas, fit, replicas.like, sizes, rng)
     if not cells.used.any():
         raise ModelError("No two consecutive visits both record a state, so there are no moves.")
     null = map_replicates(partial(_replicate, replicas, sizes), others, "Pearson test")
@@ -96,7 +96,8 @@ def _replicate(replicas: Replicas, sizes: tuple[int, ...], seed: int) -> float |
     options = replicas.options | {"cluster": False, "control": Control(restarts=0, diagnose=False)}
     try:
         refit = settled_model(fit).fit(panel, **options, start=replicas.start)
-        return _cells(replicas, refit, panel, sizes, rng).statistic if refit.converged else None
+        kept = counted_visits(refit, panel)
+        return _cells(replicas, refit, kept, sizes, rng).statistic if refit.converged else None
     except SojournError:
         return None
 
@@ -104,26 +105,29 @@ def _replicate(replicas: Replicas, sizes: tuple[int, ...], seed: int) -> float |
 def _cells(
     replicas: Replicas,
     fit: StateFit,
-    panel: Panel,
+    kept: Intervals,
     sizes: tuple[int, ...],
     rng: np.random.Generator,
 ) -> Cells:
-    visits = Visits.of(fit, panel, replicas.weight)
+    visits = Visits.of(kept, replicas.weight)
     before, after = _intervals(visits)
     shape = (sizes[0], sizes[1] + 1, sizes[2], *[len(fit.states)] * 2)
-    if not len(before.codes):
+    if not (after.codes >= 0).any():
         return Cells(np.zeros(shape), np.zeros(shape))
-    process = fit.process_from(fit.covariates(before.table).predictors(fit.estimate.coefficients))
-    if fit.sees_states and isinstance(process, MarkovProcess | PiecewiseProcess):
-        return _by_formula(fit, process, before, after, shape)
-    simulate = fit.simulator(panel)
-    simulated = [Visits.of(fit, simulate(rng), replicas.weight) for _ in range(_SIMULATED)]
-    return _by_simulation([(before, after), *map(_intervals, simulated)], shape)
+    if fit.dynamics.sees_states:
+        process = fit.process_from(fit.at_estimate(fit.path(before.table, before.times)))
+        if isinstance(process, MarkovProcess | PiecewiseProcess):
+            return _by_formula(fit, process, before, after, shape)
+    simulate = fit.simulator(kept)
+    drawn = (counted_visits(fit, simulate(rng)) for _ in range(_SIMULATED))
+    simulated = [_intervals(Visits.of(one, replicas.weight)) for one in drawn]
+    pairs = [(a.take(b.codes >= 0), b.take(b.codes >= 0)) for a, b in [(before, after), *simulated]]
+    return _by_simulation(pairs, shape)
 
 
 def _intervals(visits: Visits) -> tuple[Visits, Visits]:
-    known = visits.codes >= 0
-    begins = np.flatnonzero(~visits.closes & known & np.roll(known, -1))
+    """Those that begin in a known state. One that ends in "alive" is still time at risk."""
+    begins = np.flatnonzero(~visits.closes & (visits.codes >= 0))
     return visits.take(begins), visits.take(begins + 1)
 
 
@@ -137,12 +141,12 @@ def _by_formula(
     gaps, each = after.times - before.times, np.eye(len(fit.states))
     if process.step:
         gaps = np.rint(gaps / process.step) * process.step
-    moved: Any = process.starting_at(before.times)
-    chances = moved.advance(each[before.codes], gaps)[0]
+    chances = process.advance(each[before.codes], gaps)[0]
     pace = getattr(process, "pieces", [process])[0].flows.sum(axis=(1, 2))
-    exact = is_among(np.arange(len(each)), fit.exact_states, fit.states)
+    exact = is_among(np.arange(len(each)), fit.dynamics.exact, fit.states)
     alive = np.maximum(chances[:, ~exact].sum(axis=1), 1e-300)
-    visited, cells = ~exact[after.codes], Cells(np.zeros(shape), np.zeros(shape))
+    entered = (after.codes >= 0) & exact[np.maximum(after.codes, 0)]
+    visited, cells = (after.codes >= 0) & ~entered, Cells(np.zeros(shape), np.zeros(shape))
 
     groups = _groups([after.times[visited], gaps[visited], pace[visited]], _sizes(shape))
     where, weights = (*groups, before.codes[visited]), before.weights[visited]
@@ -157,7 +161,7 @@ def _by_formula(
         time, covariate = _groups([before.times, pace], [shape[0], shape[2]])
         place: Any = time, -1, covariate, before.codes, exact.argmax()
         at_risk = chances[:, exact].sum(axis=1) > 0
-        np.add.at(cells.observed, place, before.weights * ~visited)
+        np.add.at(cells.observed, place, before.weights * entered)
         np.add.at(cells.expected, place, before.weights * at_risk * np.abs(np.log(alive)))
     return cells
 
@@ -203,7 +207,7 @@ def _table(fit: StateFit, cells: Cells) -> pd.DataFrame:
             "length_group": np.where(is_entry, "all", length + 1),
             "covariate_group": covariate + 1,
             "from": states[origin],
-            "to": np.where(is_entry, " or ".join(fit.exact_states), states[destination]),
+            "to": np.where(is_entry, " or ".join(fit.dynamics.exact), states[destination]),
             "observed": observed if (observed % 1).any() else observed.astype(int),
             "expected": expected,
             "residual": (observed - expected) / np.sqrt(np.maximum(expected, 1e-12)),

@@ -39,7 +39,7 @@ def prevalence_check(
     band = bands(replicas, partial(_shares, grid, size), replicates, level, seed)
     columns = dict(zip(("expected", "lower", "upper"), subjects * np.array(band), strict=True))
     first = visits.take(visits.opens)
-    together = fit.sees_states and not np.ptp(first.times) and (first.codes >= 0).all()
+    together = fit.dynamics.sees_states and not np.ptp(first.times) and (first.codes >= 0).all()
     if together and isinstance(replicas, Replicas):
         columns["projected"] = subjects * _projected(replicas, grid - first.times[0])
     table = pd.DataFrame(
@@ -80,7 +80,7 @@ def _projected(replicas: Replicas, elapsed: np.ndarray) -> np.ndarray:
     shares = np.full((len(elapsed), len(replicas.fit.states)), np.nan)
     try:
         table = replicas.fit.predict(
-            times=elapsed[elapsed >= 0], newdata=replicas.panel, average=True, interval=None
+            times=elapsed[elapsed >= 0], newdata=replicas.like.panel, average=True, interval=None
         )
     except SojournError:  # such as a time between two waves
         return shares

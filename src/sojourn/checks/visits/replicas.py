@@ -9,12 +9,13 @@ import numpy as np
 
 from sojourn.checks.visits.continuous_records import RecordSimulator
 from sojourn.checks.visits.observed import Visits
+from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import map_replicates, seeds
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.notes import warn
-from sojourn.results.records import fitted_panel, is_among, weight_column
+from sojourn.results.records import fitted_panel, weight_column
 from sojourn.results.states import StateFit
 
 
@@ -24,12 +25,9 @@ class Replicas:
     def __init__(self, fit: Any, purpose: str) -> None:
         if not isinstance(fit, StateFit):
             raise ModelError(f"{purpose} needs a fitted model of states.")
-        self.fit, self.panel = fit, fitted_panel(fit, purpose)
-        is_exact = is_among(np.arange(len(fit.states)), fit.exact_states, fit.states)
-        if (
-            not fit.is_seen_at_visits
-            or not np.isin(fit.states, fit.absorbing_states)[is_exact].all()
-        ):
+        self.fit, dynamics = fit, fit.dynamics
+        self.like = counted_visits(fit, fitted_panel(fit, purpose))
+        if not dynamics.at_visits or not set(dynamics.exact) <= set(dynamics.absorbing):
             raise ModelError(
                 f"{purpose} simulates at the data's visits, but these data also hold exact times "
                 "of moves that are not absorbing. Use markov_test and constant_rates_test, or "
@@ -46,14 +44,16 @@ class Replicas:
         # Refits start from the estimates, unless one is on a boundary that they could not leave.
         is_regular = not fit.problems and not source.prepared.likelihood.concave
         self.start = dict(fit.params) if is_regular and not source.prepared.closed_form else None
-        self.simulate = fit.simulator(self.panel)
-        self.observed = self.visits(self.panel)
-
-    def visits(self, panel: Panel) -> Visits:
-        return Visits.of(self.fit, panel, self.weight)
+        self.simulate = fit.simulator(self.like)
+        self.observed = Visits.of(self.like, self.weight)
 
     def draw(self, rng: np.random.Generator) -> Visits:
-        return self.visits(self.simulate(rng))
+        return Visits.of(counted_visits(self.fit, self.simulate(rng)), self.weight)
+
+
+def counted_visits(fit: StateFit, panel: Panel) -> Intervals:
+    """The visits that the fit's likelihood would use. A subject seen once tells it no move."""
+    return fit.intervals(panel).without_lone_visits()
 
 
 def replicas_of(fit: Any, purpose: str) -> "Replicas | RecordSimulator":
@@ -90,10 +90,15 @@ def _summarised(replicas: Any, summary: Callable[[Visits], np.ndarray], seed: in
 
 
 def settled_model(fit: Any, **changes: Any) -> Any:
-    """The fit's model, with any transitions that it took from the data written out."""
-    if getattr(fit.model, "transitions", ()) is None and hasattr(fit, "transitions"):
+    """The fit's model, with all that it took from the data written out."""
+    model = fit.model
+    if getattr(model, "transitions", ()) is None and hasattr(fit, "transitions"):
         changes["transitions"] = fit.transitions
-    return replace(fit.model, **changes) if changes else fit.model
+    if getattr(model, "exact_entry", ()) is None:
+        changes["exact_entry"] = fit.dynamics.exact
+    if getattr(model, "followed_until", 0) is None:  # a replica's late deaths are by chance
+        changes["followed_until"] = fit.clock.span[0]
+    return replace(model, **changes) if changes else model
 
 
 def time_grid(given: Any, times: np.ndarray, last: float) -> np.ndarray:

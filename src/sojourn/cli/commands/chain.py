@@ -37,6 +37,10 @@ def command(
       sojourn chain survey.csv --wide y1..y4 --order 2
       sojourn chain table.csv --counts
     """
+    if mixture:
+        options.refuse(
+            set(chain) - {"transitions"}, ("order", "step", "gaps"), "does not go with --mixture"
+        )
     if mixture and ("transitions" in chain or counts):
         raise click.UsageError("--mixture takes neither --transitions nor --counts.")
     model = (sj.MixtureTransition if mixture else sj.MarkovChain)(**chain)

@@ -23,6 +23,11 @@ from sojourn.cli.terms import answers, term_questions
     show_default=True,
     help="For equal lengths.",
 )
+@click.option(
+    "--clock",
+    type=click.Choice(["reset", "forward"]),
+    help="The baseline follows each bout's age (default), or the records' own time.",
+)
 @fit_flags
 @term_questions
 @options.as_json
@@ -32,6 +37,7 @@ def command(
     formula: Any,
     transitions: str | None,
     ties: str,
+    clock: str | None,
     fitting: dict[str, Any],
     questions: dict[str, Any],
     as_json: bool,
@@ -44,7 +50,7 @@ def command(
     Example:
       sojourn cox bouts.csv --formula "~ treatment + age" --transitions "rest->walk"
     """
-    model = sj.Cox(formula, transitions=transitions, ties=ties)
+    model = sj.Cox(formula, transitions=transitions, ties=ties, clock=clock)
     fit = fitted(model, sj.read_bouts(file, **reading), fitting)
     tests = (
         {"proportional_hazards": sj.proportional_hazards_test(fit).summary()}

@@ -41,15 +41,14 @@ def command(
     from sojourn.data.columns import numbers
     from sojourn.data.table import Table, origin_of, with_origin
     from sojourn.models.multistate.decoding import one_subject
-    from sojourn.models.multistate.latent_fit import LatentFit
     from sojourn.report.tables import csv_text
 
     if plot is not None and subject is None:
         raise click.UsageError("--plot draws one subject. Name them with --subject.")
     fit = sj.load(saved)
-    if not isinstance(fit, LatentFit):
+    if not isinstance(fit.model, sj.MultiState) or fit.model.is_plain:
         raise sj.ModelError(f"{saved} has no hidden or censored states to decode.")
-    panel = fit.aligned(sj.read_panel(file, **read.as_fitted(fit, reading)))
+    panel = fit.clock.aligned(sj.read_panel(file, **read.as_fitted(fit, reading)))
     if subject is not None:
         panel = one_subject(panel, subject)
     table = fit.posterior(panel) if posterior else fit.viterbi(panel)

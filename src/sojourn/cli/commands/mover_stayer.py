@@ -34,6 +34,7 @@ from sojourn.cli.terms import answers, term_questions
         help="Continuous, with a gamma, inverse_gaussian or compound_poisson factor on all rates.",
     ),
     options.EXACT_ENTRY,
+    options.FOLLOWED_UNTIL,
 )
 @click.option("--test", is_flag=True, help="Test against the Markov model.")
 @click.option(
@@ -99,10 +100,10 @@ def command(
 def _model(formula: Any, form: dict[str, Any]) -> Any:
     transitions, is_continuous = form.pop("transitions", None), form.pop("continuous", False)
     if family := form.pop("frailty", None):
-        options.refuse(form, ["exact_entry"], "does not apply to a frailty")
+        options.refuse(form, ["exact_entry", "followed_until"], "does not apply to a frailty")
         return sj.RateFrailty(transitions, formula, family=family, **form)
     if is_continuous or "generalised" in form:
         options.refuse(form, set(form) - {"step"}, "does not apply to continuous time")
         return sj.ContinuousMoverStayer(transitions, formula, **form)
-    options.refuse(form, ["stayers", "step"], "does not apply to discrete time")
+    options.refuse(form, ["stayers", "step", "followed_until"], "does not apply to discrete time")
     return sj.MoverStayer(formula, transitions=transitions, **form)

@@ -50,8 +50,15 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     options.several("to", "STATES", "States to reach."),
     _settings("value", "Sum over states with these values.", "STATE=NUMBER"),
     options.flag("discount", type=float, help="A continuous discount rate."),
-    options.flag("ageing", metavar="COLUMN", help="A covariate that rises with time."),
-    options.flag("per_time", type=float, help="Its rise in one unit of time. Default: 1."),
+    options.flag(
+        "ageing",
+        metavar="COLUMN",
+        help="Another covariate that rises with time; or none, to hold all still.",
+    ),
+    options.flag("per_time", type=float, help="Its rise in one unit of time. Default: as fitted."),
+    options.flag(
+        "correction", type=float, help="In waves: the share of a step that goes to its last state."
+    ),
     options.several(
         "path",
         "NAME=VALUES",
@@ -154,7 +161,11 @@ def command(
         shown = table.astype({"id": str} if "id" in table else {})
         shown = shown.drop(columns=["row"] * (file is None), errors="ignore")
         title = f"{name.capitalize()}, with {100 * level:g}% limits"
-        show(Summary("Prediction", tables={title: shown}), False)
+        notes = []
+        if advancing := table.attrs.get("advancing"):
+            gains = ", ".join(f"{name} by {rate:.4g}" for name, rate in advancing.items())
+            notes.append(f"Each unit of time advances {gains}.")
+        show(Summary("Prediction", tables={title: shown}, notes=notes), False)
 
 
 def _people(
@@ -163,7 +174,7 @@ def _people(
     """The `newdata` or `history` argument, in place of the flags that describe it."""
     kinds = [name for name in ("history", "baseline") if asked.pop(name, False)]
     if not kinds:
-        return {"newdata": _rows(fit.process_equations, fit.process_columns, file, asked, reading)}
+        return {"newdata": _rows(fit.dynamics.equations, fit.process_columns, file, asked, reading)}
     if file is None or "set" in asked or len(kinds) > 1:
         raise click.UsageError("--history or --baseline takes a FILE of visits, and no --set.")
     return {"history" if "history" in kinds else "newdata": sj.read_panel(file, **reading)}
@@ -175,7 +186,7 @@ def _rows(
     """The covariates in FILE, with those of --set."""
     from sojourn.data.labels import matching
     from sojourn.data.table import Table
-    from sojourn.results.prediction.courses import with_values
+    from sojourn.results.prediction.people import with_values
     from sojourn.wording import choices
 
     values = {}
@@ -187,10 +198,10 @@ def _rows(
         return values
     moving = asked.get("ageing", "age") if "ages" in asked else None
     contrasted = set(asked.get("scenario", ())) & set(asked.get("reference", ()))
-    given = {*values, moving, *contrasted, *asked.get("path", ())}
+    given = [*values, moving or "", *contrasted, *asked.get("path", ())]
     frame = sj.read_table(
         file,
-        columns=[name for name in columns if name not in given],
+        columns=[name for name in columns if matching(name, given) is None],
         text=[v.name for e in equations for v in e.encoder.variables if v.levels is not None],
         **read.file_format(reading),
     )
@@ -204,6 +215,10 @@ def _answer(fit: Any, asked: dict[str, Any]) -> Any:
         asked |= {"average": True, "weights": asked.pop("average_by")}
     if "bout_age" in asked and not isinstance(fit.model, sj.SemiMarkov):
         raise click.UsageError("--bout-age goes with a fit from `sojourn semi-markov`.")
+    if asked.get("ageing") == "none":
+        if "ages" in asked:
+            raise click.UsageError("--ageing none does not go with --ages.")
+        asked["ageing"] = False
     if "ages" in asked:
         options.refuse(_NOT_WITH_AGES & set(asked), (), "does not go with --ages")
         return fit.life_expectancy(asked.pop("ages"), age=asked.pop("ageing", "age"), **asked)

@@ -8,33 +8,28 @@ import numpy as np
 import pandas as pd
 
 from sojourn.arguments import check_choice
-from sojourn.data.bouts import Bouts
+from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
-from sojourn.data.table import Table, as_frame
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.basis import Basis
-from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.formulas.design import INTERCEPT
 from sojourn.formulas.equations import Covariates, Equation
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.partial import PartialLikelihood, RiskSets
-from sojourn.models.bouts.clustering import default_clustering
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
 from sojourn.models.bouts.rows import usable
 from sojourn.models.model import Model
 from sojourn.notes import in_python
 from sojourn.results.fit import Fit
-from sojourn.results.source import Prepared
+from sojourn.results.source import Options, Prepared
 from sojourn.results.weighting import read_weighting
-from sojourn.saving import saved
 from sojourn.wording import choices
 
 TIES = ("efron", "breslow")
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CoxFit(Fit):
     """`params` are log hazard ratios, keyed `from->to:term`. `loglik` is a partial likelihood."""
@@ -45,6 +40,16 @@ class CoxFit(Fit):
     @property
     def transitions(self) -> tuple[str, ...]:
         return tuple(equation.name for equation in self.equations)
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        return self.coefficient_tables()
+
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        return ()
+
+    def lacks(self, smaller: Fit) -> str | None:
+        return None
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies each hazard, with limits."""
@@ -73,7 +78,7 @@ class CoxFit(Fit):
 
     def cumulative_hazard(self, /, **covariates: Any) -> pd.DataFrame:
         """Each transition's cumulative hazard at its event ages, for the given covariates."""
-        at = Covariates(self.equations, self.estimate.keys, Table(as_frame(covariates)))
+        at = Covariates(self.equations, self.estimate.keys, self.stated(covariates)[0])
         working, tables = self.fitted_from("A baseline hazard").solution.working, []
         for predictor, part in self.partial_likelihoods("A baseline hazard"):
             values = part.cumulative_hazard(
@@ -87,19 +92,21 @@ class CoxFit(Fit):
         return pd.concat(tables, ignore_index=True)
 
 
-@saved
 @dataclass(frozen=True)
 class Cox(Model[CoxFit]):
     """Proportional hazards for `Bouts`, with a baseline of any shape for each transition.
 
     `formula` is one string, or a dict by state or by `"from->to"`. `transitions` picks some of
     those seen; bouts that end otherwise are censored. `ties` is `"efron"` or `"breslow"`.
+    The baseline follows the age of the bout with `clock="reset"`, and the records' own time with
+    `clock="forward"`.
     """
 
     formula: Any
     _: KW_ONLY
     transitions: Any = None
     ties: str = "efron"
+    clock: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
@@ -108,31 +115,42 @@ class Cox(Model[CoxFit]):
                 f"A Cox model needs a covariate. Without one, use {in_python('sj.kaplan_meier')}."
             )
         check_choice("ties", self.ties, TIES)
+        check_choice("clock", self.clock or "reset", ("reset", "forward"))
         if self.transitions is not None:
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
 
-    def prepare_for(self, data: Any, *, weights: Any, **others: Any) -> Prepared[CoxFit]:
-        return self.prepare(data, weights)
+    @property
+    def result(self) -> type[CoxFit]:
+        return CoxFit
 
-    def prepare(self, data: Any, weights: Any = None) -> Prepared[CoxFit]:
-        rows = usable(data, self.formula)
+    def prepare(self, data: Any, options: Options) -> Prepared[CoxFit]:
+        forward = self.clock == "forward"
+        rows = usable(
+            as_bouts(data) if forward else as_bouts(data).by_age(), options.weights, self.formula
+        )
         bouts = rows.bouts
         formulas = bout_formulas(self.formula, self._transitions(bouts))
         formulas = {name: text for name, text in formulas.items() if columns_of(text)}
-        whole = rows.designs(formulas, "hazard")
-        designs, width = _without_intercepts(whole), max(len(e.keys) for e in whole.equations)
-        cluster, notes = default_clustering(bouts, rows.covariates, width, weights)
-        sample = rows.sample(" ".join([self.ties, *formulas]), notes)
-        own = read_weighting(bouts.table, bouts.record, sample, weights, None)[0].weights
-        likelihood = _likelihood(bouts, designs, self.ties == "efron", own)
+        designs = _without_intercepts(rows.designs(formulas, "hazard"))
+        scale = (
+            "the records' own time (clock forward)"
+            if forward
+            else "the age of each bout (clock reset)"
+        )
+        scheme = " ".join([self.ties, *["forward"] * forward, *formulas])
+        sample = rows.sample(scheme, [f"The baseline hazards follow {scale}."])
+        own = read_weighting(bouts.table, bouts.record, sample, options.weights, None)[0].weights
+        at_risk = bouts.on_clock() if forward else (bouts.age, bouts.watched_age)
+        likelihood = _likelihood(bouts, at_risk, designs, self.ties == "efron", own)
         return Prepared(
             likelihood,
             designs.equations,
             sample,
             bouts.table,
             bouts.record,
-            _result,
-            cluster,
+            CoxFit,
+            bouts.clock,
+            bouts.recurring,
         )
 
     def _transitions(self, bouts: Bouts) -> list[str]:
@@ -144,13 +162,6 @@ class Cox(Model[CoxFit]):
             if names[-1] not in seen:
                 raise DataError(f"The transition {name!r} is never seen. {choices(name, seen)}")
         return names or list(seen)
-
-
-def _result(*, estimate: Estimate, **fields: Any) -> CoxFit:
-    """The baseline uses up a degree of freedom between clusters, as an intercept would."""
-    if estimate.df is not None:
-        estimate = replace(estimate, df=max(estimate.df - 1, 1))
-    return CoxFit(estimate=estimate, **fields)
 
 
 def _without_intercepts(designs: Designs) -> Designs:
@@ -176,23 +187,27 @@ def _without_intercepts(designs: Designs) -> Designs:
     return Designs(tuple(equations), tuple(predictors), tuple(z[1:] for z in designs.matrices))
 
 
-def _likelihood(bouts: Bouts, designs: Designs, efron: bool, weights: Any) -> Likelihood:
+def _likelihood(
+    bouts: Bouts,
+    at_risk: tuple[np.ndarray, np.ndarray],
+    designs: Designs,
+    efron: bool,
+    weights: np.ndarray | None,
+) -> Likelihood:
     """A bout's score depends on the `weights`, by record, of those at risk beside it."""
     layout = Layout(designs.predictors)
     sources, targets = edges([predictor.name for predictor in layout.predictors], bouts.states)
-    by_age = {}
+    by_age, (entry, end) = {}, at_risk
     for state in np.unique(sources):
         own = np.flatnonzero((bouts.codes == state) & (bouts.complete | (bouts.exposure > 0)))
-        by_age[state] = own[np.argsort(bouts.watched_age[own])]
+        by_age[state] = own[np.argsort(end[own])]
     bases = dict.fromkeys(predictor.basis for predictor in layout.predictors)
     matrices, parts = dict(zip(bases, designs.matrices, strict=True)), []
     for predictor, span, source, target in zip(
         layout.predictors, layout.spans, sources, targets, strict=True
     ):
         rows = by_age[source]
-        sets = RiskSets.of(
-            bouts.age[rows], bouts.watched_age[rows], bouts.destination[rows] == target
-        )
+        sets = RiskSets.of(entry[rows], end[rows], bouts.destination[rows] == target)
         design = matrices[predictor.basis].take(rows, axis=1)
         each = np.ones(len(rows)) if weights is None else weights[bouts.record[rows]]
         parts.append(PartialLikelihood(sets, design, efron, span, layout.size, each))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.arguments import check_choice, check_probability
-from sojourn.data.bouts import Bouts, as_bouts, grouped
+from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation import aalen_johansen as product_limit
@@ -49,7 +49,7 @@ def kaplan_meier(
         tables = [_survival(_on_age(group, code), states[code], level) for code in chosen]
         return pd.concat(tables, ignore_index=True)
 
-    return _for_each(bouts, by, curves)
+    return _for_each(aged_bouts(bouts, chosen), by, curves)
 
 
 def _survival(stays: Stays, state: str, level: float) -> pd.DataFrame:
@@ -82,6 +82,7 @@ def cumulative_incidence(
     `by`), age, to, estimate, se, lower and upper.
     """
     code = state_index(state, as_bouts(bouts).states)
+    bouts = aged_bouts(bouts, [code])
     everyone = _on_age(bouts, code)
     if not (everyone.destination >= 0).any():
         raise DataError(f"No bout of {bouts.states[code]!r} is seen to end.")
@@ -154,12 +155,7 @@ def aalen_johansen(
 
 
 def _on_clock(bouts: Bouts) -> Stays:
-    """With times that differ only by rounding error made equal."""
-    stop = bouts.stop - (bouts.length - bouts.exposure)
-    times, back = np.unique([bouts.start, stop], return_inverse=True)
-    apart = np.diff(times, prepend=-np.inf) > bouts.noise
-    start, stop = times[apart][np.cumsum(apart) - 1][back].reshape(2, -1)
-    return Stays(bouts.record, bouts.codes, start, stop, bouts.destination)
+    return Stays(bouts.record, bouts.codes, *bouts.on_clock(), bouts.destination)
 
 
 def _default_times(stays: Stays, since: float) -> np.ndarray:

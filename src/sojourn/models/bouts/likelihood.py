@@ -17,12 +17,10 @@ from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
 from sojourn.models.bouts.grid import Ages
 from sojourn.models.bouts.kernels import Destinations, ExactExit, GridExits
 from sojourn.processes.semi_markov.families import FAMILIES, Family
-from sojourn.saving import saved
 
 _SAMPLE = 2000  # bouts from which a starting shape is found
 
 
-@saved
 @dataclass(frozen=True)
 class StateModel:
     """How one state is modelled. `transitions` are its exits."""

@@ -19,17 +19,15 @@ from sojourn.errors import DataError, ModelError
 from sojourn.models.bouts.grid import ages_of, loses_bouts
 from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood, weights_and_rates
 from sojourn.models.model import Model
-from sojourn.notes import option
+from sojourn.notes import in_python, option
 from sojourn.results.fit import Fit
 from sojourn.results.sample import Sample, checksum
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
 from sojourn.wording import counted
 
 MOST_COMPONENTS = 8
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ExponentialMixtureFit(Fit):
     """`params` are `rate[j]`, fastest first, and `odds[j]`: its weight over the slowest's."""
@@ -37,10 +35,6 @@ class ExponentialMixtureFit(Fit):
     step: float
 
     title = "Mixture of exponentials"
-
-    @property
-    def bic(self) -> float:
-        return float(self.n_params * np.log(self.n_obs) - 2 * self.loglik)
 
     @property
     def weights(self) -> np.ndarray:
@@ -98,15 +92,19 @@ class ExponentialMixtureFit(Fit):
             "Bout criterion, with 95% limits": self.criterion(),
         }
 
-    def require_contains(self, small: Fit) -> None:
-        if small.n_params < self.n_params and small.estimate.keys != self.estimate.keys:
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        return ()
+
+    def lacks(self, smaller: Fit) -> str | None:
+        if smaller.n_params < self.n_params and smaller.estimate.keys != self.estimate.keys:
             raise ModelError(
                 "The likelihood ratio for a number of components is not chi-square. Use "
-                "sj.mixture_test."
+                f"{in_python('sj.mixture_test')}."
             )
+        return None
 
 
-@saved
 @dataclass(frozen=True)
 class ExponentialMixture(Model[ExponentialMixtureFit]):
     """Lengths that come from one of several exponentials, as gaps within and between bouts do.
@@ -174,22 +172,30 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
     def _own(self, bouts: Bouts) -> Bouts:
         if self.state is None:
             raise ModelError(f"Say which bouts to fit, with {option('state')}.")
-        own = (bouts.codes == state_index(self.state, bouts.states)) & (bouts.age == 0)
+        code = state_index(self.state, bouts.states)
+        bouts = bouts.by_age(np.arange(len(bouts.states)) == code)
+        own = (bouts.codes == code) & (bouts.age == 0)
         if not own.any():
             raise DataError(f"No bout of {self.state!r} is seen from its beginning.")
         return bouts.take(own)
 
-    def prepare(self, data: Any) -> Prepared[ExponentialMixtureFit]:
+    @property
+    def result(self) -> type[ExponentialMixtureFit]:
+        return ExponentialMixtureFit
+
+    def prepare(self, data: Any, options: Options) -> Prepared[ExponentialMixtureFit]:
         lengths, table, units = self.read(data)
         notes = [f"Lengths are counted in steps of {lengths.step:.6g}."] * bool(lengths.step)
+        cluster = self._own(data).recurring if isinstance(data, Bouts) else None
         if isinstance(data, Bouts):
             later = (data.codes == state_index(self.state, data.states)).sum() - len(units)
             cut = (
-                f"Bouts that were cut are censored there; left out {counted(later, 'later piece')}."
+                f"Left out {counted(later, 'piece')} of bouts whose beginning was not seen; "
+                "any earlier piece is censored."
             )
             notes = [*data.notes, *notes, *[cut] * bool(later)]
         responses = checksum(lengths.survived, lengths.complete)
         sample = Sample(len(np.unique(units)), len(units), "lengths", responses, tuple(notes))
         likelihood = mixture_likelihood(lengths, units, self.components)
         result = partial(ExponentialMixtureFit, step=lengths.step)
-        return Prepared(likelihood, (), sample, table, units, result)
+        return Prepared(likelihood, (), sample, table, units, result, cluster=cluster)

@@ -19,22 +19,19 @@ from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.problems import Problem
 from sojourn.formulas.parsing import parse
 from sojourn.models.bouts import grid as grids
-from sojourn.models.bouts.clustering import default_clustering
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
 from sojourn.models.model import Model
-from sojourn.notes import option, warn
+from sojourn.notes import Note, option, warn
 from sojourn.processes.semi_markov.families import family_name
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
 from sojourn.wording import counted, listed, quoted
 
 KINDS = ("cause_specific", "proportional")
 
 
-@saved
 @dataclass(frozen=True)
 class SemiMarkov(Model[SemiMarkovFit]):
     """A regression for `Bouts`, in which each hazard depends on the age of the bout.
@@ -88,7 +85,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
             f"{option('kind', 'proportional')}."
         )
         warn(message)
-        problems = (*fit.estimate.problems, Problem("not_identified", hidden, message))
+        problems = (*fit.estimate.problems, Problem("not_identified", hidden, Note(message)))
         return replace(fit, estimate=replace(fit.estimate, problems=problems))
 
     def _hidden_shapes(self, bouts: Bouts, equal: Any, fixed: Any) -> tuple[str, ...]:
@@ -106,11 +103,12 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 resolved |= {shapes[keys[k]] for k in find_keys(pattern, keys)}
         return tuple(key for key, name in shapes.items() if name not in resolved)
 
-    def prepare_for(self, data: Any, *, weights: Any, **others: Any) -> Prepared[SemiMarkovFit]:
-        return self.prepare(data, weights)
+    @property
+    def result(self) -> type[SemiMarkovFit]:
+        return SemiMarkovFit
 
-    def prepare(self, data: Any, weights: Any = None) -> Prepared[SemiMarkovFit]:
-        rows = usable(data, self.formula, self.destinations)
+    def prepare(self, data: Any, options: Options) -> Prepared[SemiMarkovFit]:
+        rows = usable(self._by_age(data), options.weights, self.formula, self.destinations)
         bouts = rows.bouts
         models = self._state_models(bouts)
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
@@ -118,9 +116,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         designs = rows.designs(formulas)
         rounding, notes = grids.rounding_for(bouts, self.grid)
         ages = _ages(bouts, models, rounding)
-        width = max(len(equation.keys) for equation in designs.equations)
-        clustering = default_clustering(bouts, rows.covariates, width, weights)
-        notes += [*clustering.notes, *_assumptions(bouts, models)]
+        notes += _assumptions(bouts, models)
         return Prepared(
             bout_likelihood(bouts, models, ages, designs),
             designs.equations,
@@ -133,10 +129,17 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 parts=models,
                 rounding=rounding,
                 resolution=bouts.resolution,
-                time_unit=bouts.time_unit,
             ),
-            clustering.column,
+            rows.clock,
+            bouts.recurring,
         )
+
+    def _by_age(self, data: Any) -> Bouts:
+        """The age of a stay does not matter in an exponential with no minimum."""
+        bouts = as_bouts(data)
+        families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))
+        matters = [families.get(s) != "exponential" or minima.get(s, 0) > 0 for s in bouts.states]
+        return bouts.by_age(np.array(matters))
 
     def _state_models(self, bouts: Bouts) -> tuple[StateModel, ...]:
         counts = bouts.transition_counts().to_numpy()

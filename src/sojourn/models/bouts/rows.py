@@ -1,14 +1,15 @@
 """The bouts that a regression can use, and their designs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.bouts import Bouts
+from sojourn.data.clock import Clock
 from sojourn.data.columns import missing
 from sojourn.data.graph import endpoints
-from sojourn.data.table import Table
+from sojourn.data.weights import Weights
 from sojourn.errors import DataError
 from sojourn.estimation.layout import Predictor
 from sojourn.formulas.equations import Equation
@@ -21,12 +22,20 @@ from sojourn.wording import quoted
 
 class Usable(NamedTuple):
     bouts: Bouts
-    covariates: dict[str, np.ndarray]  # as numbers or codes, and NaN where missing
+    covariates: tuple[str, ...]
     dropped: tuple[str, ...]
+    weights: Weights
+
+    @property
+    def clock(self) -> Clock:
+        bouts = self.bouts
+        known = ~missing(bouts.table, self.covariates)
+        rows = bouts.table, bouts.record, bouts.start
+        return bouts.clock.reading(*rows, self.covariates, known, {})
 
     def designs(self, formulas: Mapping[str, str], quantity: str = "rate") -> Designs:
         """Each formula is learned from the bouts that have its columns, and is 0 in the rest."""
-        table, matrices = self.bouts.table, []
+        table, matrices = self.bouts.table.weighted(self.weights), []
         found: dict[str, tuple[Equation, Predictor]] = {}
         for text in dict.fromkeys(formulas.values()):
             known = ~missing(table, columns_of(text))
@@ -56,10 +65,10 @@ class Usable(NamedTuple):
         return Sample(bouts.n_records, int(ends.sum()), "bouts", responses, notes + self.dropped)
 
 
-def usable(data: Any, *formulas: str | Mapping[str, str]) -> Usable:
+def usable(data: Bouts, weights: Weights, *formulas: str | Mapping[str, str]) -> Usable:
     """Bouts cut where a covariate changes, without those that lack one which their state needs."""
     covariates = columns_of(*formulas)
-    bouts = as_bouts(data).pieces(covariates)
+    bouts = data.carried(covariates).pieces(covariates)
     gaps, dropped = np.zeros(len(bouts), dtype=bool), []
     lacking = {}
     for name in covariates:
@@ -78,7 +87,7 @@ def usable(data: Any, *formulas: str | Mapping[str, str]) -> Usable:
         raise DataError(
             " ".join(["No bout is seen to end, so there is nothing to fit.", *bouts.notes])
         )
-    return Usable(bouts, {n: _as_numbers(bouts.table, n) for n in covariates}, tuple(dropped))
+    return Usable(bouts, covariates, tuple(dropped), weights)
 
 
 def _columns_for(state: str, formulas: Sequence[str | Mapping[str, str]]) -> tuple[str, ...]:
@@ -88,10 +97,3 @@ def _columns_for(state: str, formulas: Sequence[str | Mapping[str, str]]) -> tup
         for f in formulas
     )
     return columns_of(*own)
-
-
-def _as_numbers(table: Table, name: str) -> np.ndarray:
-    if table.dtype(name).kind in "fiub":
-        return table.column(name).to_numpy(dtype=float, na_value=np.nan)
-    codes = table.coded(name)[0]
-    return np.where(codes < 0, np.nan, codes)

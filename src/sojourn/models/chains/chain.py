@@ -12,22 +12,20 @@ from sojourn.data.weights import Sampling
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.models.chains.course import Predictors, Timing
+from sojourn.formulas.path import Predictors, Unseen
 from sojourn.models.chains.fit import structure
-from sojourn.models.chains.moves import Moves, as_depth, panel_and_weights, settle
+from sojourn.models.chains.moves import Moves, observation, panel_and_weights, settle
 from sojourn.models.chains.share_fit import ShareFit
-from sojourn.models.chains.shares import Shares
+from sojourn.models.chains.shares import Powers, SharePart, Shares
 from sojourn.models.model import Model
 from sojourn.notes import as_note
-from sojourn.results.source import Prepared
+from sojourn.results.source import Options, Prepared
 from sojourn.results.weighting import WEIGHTS
-from sojourn.saving import saved
 
 _MOST_CELLS = 1_000_000
 _MOST_SHOWN = 400  # rows of a summary, past which it leaves out the moves never seen
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MarkovChainFit(ShareFit):
     """`params` are probabilities, keyed `from->to`, or `older,from->to` for a higher order."""
@@ -46,7 +44,12 @@ class MarkovChainFit(ShareFit):
         whole = (self.counts == np.round(self.counts)).all()
         return self._by_history(self.counts.astype(int) if whole else self.counts)
 
-    def chances(self, predictors: Predictors) -> np.ndarray:
+    def unseen_moves(self) -> tuple[Unseen, ...]:
+        never = np.delete(np.arange(len(self.cells)), self.shares.active)
+        history, target = np.divmod(self.cells[never], len(self.states))
+        return self.as_unseen(history, target, self.trials[self.shares.group[never]])
+
+    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         matrix = np.zeros((len(self.memory.last), len(self.states)))
         matrix.flat[self.cells] = self.probabilities(predictors.coefficients)
         return matrix
@@ -66,7 +69,6 @@ class MarkovChainFit(ShareFit):
         return {"Transition probabilities, with 95% Wilson limits": table}
 
 
-@saved
 @dataclass(frozen=True)
 class MarkovChain(Model[MarkovChainFit]):
     """A chain in discrete time, whose next state depends on the last `order` states.
@@ -75,6 +77,10 @@ class MarkovChain(Model[MarkovChainFit]):
     everywhere, unless it is listed for some of the states that can be left. `step` is the time
     between waves; by default the commonest gap. Transitions need `condition_on` waves in a row
     before them (by default `order`): set it alike to compare the likelihoods of two orders.
+
+    `gaps="sum"` sums over the unseen states of missed waves, and `"drop"` leaves such pairs of
+    visits out. The first is the default, and needs order 1. `exact_entry`, `censored` (on last
+    rows) and `followed_until` are as for `MultiState`.
 
     >>> fit = MarkovChain().fit([[30, 10], [5, 15]])
     >>> round(float(fit.params["0->1"]), 6)
@@ -86,6 +92,10 @@ class MarkovChain(Model[MarkovChainFit]):
     order: int = 1
     step: float | None = None
     condition_on: int | None = None
+    gaps: str | None = None
+    exact_entry: Any = ()
+    censored: Any = None
+    followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
         settle(self)
@@ -104,12 +114,13 @@ class MarkovChain(Model[MarkovChainFit]):
         panel, weights = panel_and_weights(data, weights)
         return super().loglik(panel, params, weights=weights)
 
-    def prepare(self, data: Any) -> Prepared[MarkovChainFit]:
-        return self.prepare_for(data, equal=None, fixed=None, start=None, weights=None)
+    @property
+    def result(self) -> type[MarkovChainFit]:
+        return MarkovChainFit
 
-    def prepare_for(self, data: Any, **options: Any) -> Prepared[MarkovChainFit]:
-        moves = Moves.of(data, self.transitions, as_depth(self.order, self.condition_on), self.step)
-        moves, copies = moves.weighted(options["weights"])
+    def prepare(self, data: Any, options: Options) -> Prepared[MarkovChainFit]:
+        moves = Moves.to_fit(self, data, options.weights, **observation(self))
+        copies, direct = moves.weighted(options.weights)[1], moves.is_direct
         kinds, histories, counts = moves.tallied(self.order, copies)
         size, last = len(moves.states), histories[:, -1]
         if counts.size > _MOST_CELLS:
@@ -125,43 +136,72 @@ class MarkovChain(Model[MarkovChainFit]):
         keys = tuple(names[c // size] + ARROW + moves.states[c % size] for c in cells.tolist())
         guess = (counts / counts.sum(axis=1, keepdims=True)).ravel()[cells]
         wanted = (guess > 0) | (self.order == 1 and self.transitions is not None)
+        if not direct.all():  # an unseen wave may have been a stay
+            wanted |= last[cells // size] == cells % size
         shares = Shares.chosen(keys, group, guess, wanted, options)
         origin, target = last[cells[shares.active] // size], cells[shares.active] % size
         fields["absorbing"][origin[origin != target]] = False  # as `fixed` may add a way out
         if len(shares.active) < len(keys):
-            notes.append("Predictions take a move that was never seen to be impossible.")
+            notes.append("A move that was never seen has the estimate 0, and an upper limit.")
 
         possible = (moves.made if moves.declared is None else moves.declared)[last].ravel()[cells]
         zeros = int(np.delete(possible, shares.active).sum())
 
         record = np.full(counts.size, -1)
         record[cells[shares.active]] = np.arange(len(shares.active))
-        records = record[seen]
-        start = shares.coefficients(guess, options["fixed"])
+        records, parts = record[seen], shares.parts(shares.active[:, None])
+        if not direct.all():
+            gapped, pattern = _across_gaps(moves, shares, origin, target)
+            records[~direct], parts = len(shares.active) + pattern, parts + gapped
+        start = shares.coefficients(guess, options.fixed)
         likelihood = Likelihood(
             shares.layout(),
-            shares.parts(shares.active[:, None]),
+            parts,
             moves.subject[records >= 0],
             start,
             records[records >= 0],
-            other_starts=[start - np.log(size) - np.maximum(start, 0)] * bool(options["equal"]),
-            concave=True,  # in the probabilities
+            other_starts=[start - np.log(size) - np.maximum(start, 0)] * bool(options.equal),
+            concave=bool(direct.all()),  # in the probabilities
+            draw_start=lambda rng: shares.coefficients(
+                rng.exponential(size=len(keys)), options.fixed
+            ),
         )
         trials = counts.sum(axis=1)
-        if isinstance(options["weights"], str | Sampling):
+        if isinstance(options.weights, str | Sampling):
             trials = trials**2 / np.bincount(kinds, np.square(copies))  # Kish's effective size
-        timing = Timing.of(moves.panel, moves.waves.step)
-        fields |= {"shares": shares, "trials": trials[rows], "counts": counts, "cells": cells}
+        weights = direct * (1.0 if copies is None else copies)
+        one_step = np.bincount(seen, weights, counts.size).reshape(counts.shape)
+        fields |= {"shares": shares, "trials": trials[rows], "counts": one_step, "cells": cells}
         return Prepared(
             likelihood,
             (),
             moves.sample(*notes),
             moves.table,
             moves.subject,
-            partial(MarkovChainFit.counting, zeros, timing=timing, **fields),
-            closed_form=lambda _: _proportions(shares, counts.ravel()[cells]),
+            partial(MarkovChainFit.counting, zeros, **fields),
+            moves.kept.clock,
+            closed_form=(lambda _: _proportions(shares, counts.ravel()[cells]))
+            if direct.all()
+            else None,
+            skewed=False,  # Wilson's limits allow for it
             free_values=shares.free_values,
         )
+
+
+def _across_gaps(
+    moves: Moves, shares: Shares, origin: np.ndarray, target: np.ndarray
+) -> tuple[list[SharePart], np.ndarray]:
+    """Parts for the kinds of transition that are not direct, and each such transition's kind."""
+    scheme, apart = moves.kept.scheme, ~moves.is_direct
+    described = moves.lagged(1)[apart], moves.kept.shown[moves.ends[apart]], moves.steps[apart]
+    sizes = len(scheme.states), len(scheme.sets), int(described[2].max()) + 1
+    kinds, pattern = np.unique(np.ravel_multi_index(described, sizes), return_inverse=True)
+    first, last, steps = np.unravel_index(kinds, sizes)
+    # With its row at 0, an exact state is entered at the last step or not at all.
+    stays = ~np.isin(np.arange(sizes[0]), origin) & ~scheme.mask(scheme.exact_entry)
+    cells, ends = (origin, target, np.diag(1.0 * stays)), 1.0 * scheme.sets[last]
+    runs = shares.runs(len(kinds))
+    return [SharePart(shares, Powers(*cells, first[r], ends[r], steps[r])) for r in runs], pattern
 
 
 def _proportions(shares: Shares, counts: np.ndarray) -> Estimate | None:

@@ -1,40 +1,42 @@
 """What the fits of all chains share: a memory of states, and a process made from it."""
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
+from sojourn.data.columns import numbers
 from sojourn.data.graph import ARROW, state_index
+from sojourn.data.intervals import Intervals, Scheme
 from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
-from sojourn.data.waves import Waves
 from sojourn.errors import DataError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.problems import Problem
-from sojourn.formulas.equations import Covariates
-from sojourn.models.chains.course import Course, Predictors, Timing
-from sojourn.models.chains.moves import Moves, run_lengths
-from sojourn.models.chains.wave_fit import WaveFit
-from sojourn.notes import warn
-from sojourn.processes.discrete import DiscreteProcess, distinct
+from sojourn.estimation.proportions import wilson_interval
+from sojourn.formulas.path import Predictors, Unseen
+from sojourn.models.chains.moves import Moves, observation, run_lengths
+from sojourn.notes import Note, warn
+from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.durations import DurationProcess
 from sojourn.processes.evolving import EvolvingProcess
 from sojourn.processes.memory import Memory
-from sojourn.processes.process import Process
-from sojourn.results.states import History, StateFit
+from sojourn.results.dynamics import PREVIOUS, Continued, Draw, Dynamics, Simulated, last_states
+from sojourn.results.fit import Fit
+from sojourn.results.simulation import Simulator
+from sojourn.results.states import StateFit
 from sojourn.wording import counted, quoted
 
-PREVIOUS = "previous_states"  # the optional covariate that gives the history before the start
+DURATION = "duration"
 _ENDINGS = 3  # records that must end early in a state before it is taken to be absorbing
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ChainFit(WaveFit):
+class ChainFit(StateFit):
     """Above the first order, `previous_states="a,b"` (oldest first) is given like a covariate.
 
     Without it, the states before the start are mixed as they were in the data.
@@ -43,6 +45,7 @@ class ChainFit(WaveFit):
     memory: Memory
     absorbing: np.ndarray  # a mask of the states with no estimated way out
     unestimated: tuple[Problem, ...] = ()  # for those of them that may well have one
+    lasting: tuple[int, ...] = ()  # the states whose moves depend on the duration of the stay
 
     @classmethod
     def counting(cls, zeros: int, *, estimate: Estimate, **fields: Any) -> Self:
@@ -55,85 +58,113 @@ class ChainFit(WaveFit):
         return cls(estimate=replace(estimate, n_params=n_params, aic=aic), **fields)
 
     @abstractmethod
-    def chances(self, predictors: Predictors) -> np.ndarray:
-        """The chance of each next state after each history, as (rows, H, K) or (H, K)."""
+    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
+        """The chance of each next state after each history, as (rows, H, K) or (H, K).
+
+        `where` is some rows, their waves since the start, and their waves so far in the state.
+        """
+
+    @abstractmethod
+    def unseen_moves(self) -> tuple[Unseen, ...]:
+        """Those that are possible, but have no parameter."""
+
+    def as_unseen(
+        self, history: np.ndarray, target: np.ndarray, trials: np.ndarray
+    ) -> tuple[Unseen, ...]:
+        limits = wilson_interval(0, trials)[1]
+        moves = map(Unseen, history.tolist(), target.tolist(), limits.tolist())
+        return tuple(move for move in moves if not self.absorbing[self.memory.last[move.origin]])
 
     @property
     def problems(self) -> list[Problem]:
         return [*super().problems, *self.unestimated]
 
     @property
-    def process_columns(self) -> tuple[str, ...]:
-        return tuple(name for name in super().process_columns if name != self.timing.duration)
+    def optional_parts(self) -> tuple[str, ...]:
+        return ()
+
+    def lacks(self, smaller: Fit) -> str | None:
+        if isinstance(smaller, ChainFit) and smaller.memory.order > self.memory.order:
+            return "the smaller has the longer memory"
+        return None
 
     @property
-    def absorbing_states(self) -> tuple[str, ...]:
-        return tuple(self.states[i] for i in np.flatnonzero(self.absorbing))
+    def step(self) -> float:
+        """The time between waves. Times in predictions are multiples of it."""
+        return self.clock.step or 1.0
 
-    def covariates(self, newdata: Any) -> Covariates:
-        return self._course(self.new_rows(newdata), self.timing)
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether a move's covariates are those of the wave moved to."""
+        return getattr(self.model, "covariates_at", None) == "destination"
 
-    def covariates_at(self, values: dict[str, Any]) -> Covariates:
-        optional = [self.timing.duration, PREVIOUS if self.memory.order > 1 else None]
-        super().covariates_at({k: v for k, v in values.items() if k not in optional})
-        if np.ndim(values.get(PREVIOUS, "")):
-            values = values | {PREVIOUS: ",".join(map(str, values[PREVIOUS]))}
-        return self.covariates(values)
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        duration = (DURATION,) if self.lasting else ()
+        return Dynamics(
+            equations=self.equations,
+            absorbing=tuple(itertools.compress(self.states, self.absorbing)),
+            exact=(),
+            cuts=(),
+            advancing=tuple(self.clock.advancing),
+            supplied=duration,
+            optional=(*duration, PREVIOUS) if self.memory.order > 1 else duration,
+            unseen=self.unseen_moves(),
+            sees_states=True,
+            at_visits=True,
+            row_wise=bool(self.equations),
+            remembers_stay=False,
+        )
 
-    def stepwise(
-        self,
-        table: Table,
-        start_times: np.ndarray,
-        records: Panel | None,
-        speeds: Mapping[str, float],
-        path: pd.DataFrame | None,
-    ) -> Callable[[np.ndarray], Process]:
-        """The process for some rows, as a function of the coefficients.
+    @property
+    def _scheme(self) -> Scheme:
+        given = observation(self.model) if hasattr(self.model, "censored") else {}
+        return Scheme(
+            self.states, None, self.absorbing, self.process_columns, in_waves=True, **given
+        )
 
-        Given their `records`, they go on from their last states and the time spent in the last.
-        """
-        (table, timing), earlier = self.starting(table, start_times, speeds), None
-        if records is not None:
-            visits = StateFit.history_process(self, records).visits
-            table, earlier = self._with_past(table, records, visits)
-        course = self._course(table, timing, earlier, path)
-        return lambda coefficients: self.process_from(course.predictors(coefficients))
+    def intervals(self, panel: Panel) -> Intervals:
+        return Intervals.of(panel, self._scheme, self.clock).without_repeats()
 
-    def history_process(self, panel: Panel) -> History:
-        visits = super().history_process(panel).visits
-        process = self.stepwise(panel.table.take(visits), panel.times[visits], panel, {}, None)
-        initial = np.eye(len(self.states))[self.seen_states(panel)[visits]]
-        return History(visits, lambda coefficients: (process(coefficients), initial))
+    def simulator(self, like: Intervals) -> Draw:
+        if like.scheme.exact_entry:  # a dated entry stands at the wave that ends its step
+            entry = like.firsts[np.cumsum(like.opens) - 1]
+            waves = like.waves.number - like.waves.number[entry]
+            times = np.where(
+                like.absorbed, like.panel.times[entry] + waves * self.step, like.panel.times
+            )
+            like = replace(like, panel=like.panel.with_times(times))
+        return Simulator(self, like)
 
-    def _with_past(
-        self, table: Table, panel: Panel, visits: np.ndarray
-    ) -> tuple[Table, np.ndarray]:
-        """The rows with their durations at these visits, and the states before (-1 if unseen)."""
-        waves, codes = Waves.of(panel, self.step, pairs=False), self.seen_states(panel)
+    def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        return {visits.outcome: visits.as_labels(visits.states, self._scheme)}
+
+    def continued(self, history: Intervals) -> Continued:
+        """Subjects go on from their last states, and from the time spent in the last."""
+        initial, lasts, codes = last_states(history), history.lasts, history.codes
         back = np.arange(self.memory.order - 1, 0, -1)
-        in_reach = waves.depth(codes >= 0)[visits, None] >= back
-        earlier = np.where(in_reach, codes[np.maximum(visits[:, None] - back, 0)], -1)
-        if name := self.timing.duration:
-            lasted, known = run_lengths(waves, codes, self.model.known_start)
-            table = table.with_columns({name: lasted[visits]})
-            if (unknown := ~known[visits] & np.isin(codes[visits], self.timing.lasting)).any():
-                message = (
-                    f"The start of the present stay was not seen at {table.where(unknown)}, so "
-                    "its duration is counted from the first wave seen."
+        in_reach = history.waves.depth(codes >= 0)[lasts, None] >= back
+        earlier = np.where(in_reach, codes[np.maximum(lasts[:, None] - back, 0)], -1)
+        durations = None
+        if self.lasting:
+            lasted, known = run_lengths(history, self.model.known_start)
+            durations = lasted[lasts]
+            if (unknown := lasts[~known[lasts] & np.isin(codes[lasts], self.lasting)]).size:
+                warn(
+                    "The start of the present stay was not seen at "
+                    f"{history.panel.table.where(unknown)}, so its duration is counted from the "
+                    "first wave seen."
                 )
-                warn(message)
-        return table, earlier
+        return lambda predictors: (self._process(predictors, earlier, durations), initial)
 
-    def _course(
-        self, table: Table, timing: Timing, earlier: Any = None, path: Any = None
-    ) -> Covariates:
-        if earlier is None and self.memory.order > 1 and table.has(PREVIOUS):
-            earlier = self._earlier(table)
-        for problem in self.unestimated:
-            warn(problem.message)
-        if not self.is_stepwise:
-            return super().covariates(table)
-        return Course(self.process_equations, self.estimate.keys, table, timing, earlier, path)
+    def process_from(self, predictors: Predictors) -> DiscreteProcess | EvolvingProcess:
+        table, copies = predictors.path.table, len(predictors.points)
+        earlier = durations = None
+        if table is not None and self.memory.order > 1 and table.has(PREVIOUS):
+            earlier = np.tile(self._earlier(table), (copies, 1))
+        if self.lasting:
+            durations = np.resize(starting_durations(table), predictors.n_rows)
+        return self._process(predictors, earlier, durations)
 
     def _earlier(self, table: Table) -> np.ndarray:
         codes, texts = coded(table.column(PREVIOUS))
@@ -150,30 +181,49 @@ class ChainFit(WaveFit):
         """The histories that `chances` gives probabilities for."""
         return self.memory
 
-    def process_from(self, predictors: dict[str, np.ndarray]) -> DiscreteProcess | EvolvingProcess:
-        """Plain predictors stay as they are; those of a `Course` follow it."""
-        known = predictors if isinstance(predictors, Predictors) else Predictors(predictors)
-        course, memory = known.course, self.process_memory()
-        renews = course is not None and course.durations is not None and not course.by_wave
-        process = (DurationProcess if renews else EvolvingProcess)(
+    def _process(
+        self, predictors: Predictors, earlier: np.ndarray | None, durations: np.ndarray | None
+    ) -> DiscreteProcess | EvolvingProcess:
+        warn(*(problem.message for problem in self.unestimated))
+
+        def chances(*where: np.ndarray) -> np.ndarray:
+            values = self.chances(predictors, *where)
+            for history, target, limit in predictors.opened:
+                values[..., history, :] *= 1 - limit
+                values[..., history, target] += limit
+            return values
+
+        memory, by_wave = self.process_memory(), not predictors.path.is_constant
+        openings = (
+            None if earlier is None or memory.order == 1 else memory.ending_in_each_state(earlier)
+        )
+        kind = DurationProcess if durations is not None and not by_wave else EvolvingProcess
+        process = kind(
             self.states,
             memory,
-            lambda *where: self.chances(known.at(*where)),
+            chances,
             self.absorbing,
-            len(next(iter(known.values()))) if course is None else course.n_rows,
+            predictors.n_rows,
             self.step,
-            reads_ahead=self.timing.ahead,
+            by_wave,
+            durations,
+            openings,
+            self.reads_ahead,
         )
-        if course is not None:
-            earlier = course.earlier
-            openings = None if earlier is None else memory.ending_in_each_state(earlier)
-            process = replace(
-                process, by_wave=course.by_wave, durations=course.durations, openings=openings
-            )
-        if memory.order > 1 or not process.is_constant or self.timing.ahead:
-            return process
-        by_state = distinct(process.constant_chances)[:, np.argsort(memory.last)]
-        return DiscreteProcess(by_state, self.states, step=self.step).for_rows(process.n_rows)
+        return process.simplest()
+
+
+def starting_durations(table: Table | None) -> np.ndarray:
+    """The waves that each row has spent in its state at the start: as given, or else 1."""
+    if table is None or not table.has(DURATION):
+        return np.ones(1)
+    values = numbers(table, DURATION)
+    if (bad := ~((values >= 1) & (values == np.round(values)))).any():
+        raise DataError(
+            f"{DURATION!r} counts the waves spent in the starting state, 1 on entry, but is "
+            f"{values[bad][0]:g} at {table.where(bad)}."
+        )
+    return values
 
 
 def structure(
@@ -196,9 +246,11 @@ def structure(
         Problem(
             "not_identified",
             tuple(states[i] + ARROW + states[j] for j in np.flatnonzero(leaves[i])),
-            f"No usable transition starts in {states[i]!r}, so the moves from it cannot be "
-            "estimated, and predictions treat it as absorbing. If it is, list the transitions "
-            "with none from it; if not, merge it with another state.",
+            Note(
+                f"No usable transition starts in {states[i]!r}, so the moves from it cannot be "
+                "estimated, and predictions treat it as absorbing. If it is, list the transitions "
+                "with none from it; if not, merge it with another state."
+            ),
         )
         for i in np.flatnonzero(doubtful)
     )

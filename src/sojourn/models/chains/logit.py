@@ -9,24 +9,27 @@ import numpy as np
 from sojourn.arguments import check_choice
 from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, states_of
+from sojourn.data.panel import as_panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import as_formulas, formula_columns, formula_for_each
 from sojourn.formulas.parsing import parse
-from sojourn.models.chains.course import read_timing
-from sojourn.models.chains.fit import structure
+from sojourn.models.chains.fit import DURATION, structure
+from sojourn.models.chains.gaps import Gaps
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.chains.logit_likelihood import Origin, logit_likelihood
-from sojourn.models.chains.moves import Moves, allowed_moves, as_depth, run_lengths, settle
+from sojourn.models.chains.moves import (
+    Moves,
+    allowed_moves,
+    observation,
+    run_lengths,
+    settle,
+)
 from sojourn.models.model import Model
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
 from sojourn.wording import listed
 
-DURATION = "duration"
 
-
-@saved
 @dataclass(frozen=True)
 class TransitionLogit(Model[TransitionLogitFit]):
     """`log(P(i->j) / P(i->i)) = x'b`, with its own b for each move and history of `order` states.
@@ -37,8 +40,9 @@ class TransitionLogit(Model[TransitionLogitFit]):
 
     The terms of `shared` have one effect on the odds of being in each state, whatever the origin.
     `covariates_at` is `"origin"` or `"destination"`, the wave whose covariates explain a move.
-    `transitions` lists the moves allowed, by default those seen; it, `step` and `condition_on`
-    are as for `MarkovChain`.
+    `transitions` lists the moves allowed, by default those seen; it and the other options are
+    as for `MarkovChain`. In a missed wave, covariates that run with the clock advance and the
+    others keep their last values.
     """
 
     formula: Any = "~ 1"
@@ -50,6 +54,10 @@ class TransitionLogit(Model[TransitionLogitFit]):
     known_start: bool = False
     step: float | None = None
     condition_on: int | None = None
+    gaps: str | None = None
+    exact_entry: Any = ()
+    censored: Any = None
+    followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_formulas(self.formula))
@@ -70,12 +78,24 @@ class TransitionLogit(Model[TransitionLogitFit]):
         texts = formula_for_each(self.formula, [states[i] + ARROW + states[j] for i, j in pairs])
         return dict(zip(pairs, texts.values(), strict=True))
 
-    def prepare(self, data: Any) -> Prepared[TransitionLogitFit]:
-        return self.prepare_for(data, weights=None)
+    @property
+    def result(self) -> type[TransitionLogitFit]:
+        return TransitionLogitFit
 
-    def prepare_for(self, data: Any, **options: Any) -> Prepared[TransitionLogitFit]:
-        moves = Moves.of(data, self.transitions, as_depth(self.order, self.condition_on), self.step)
-        moves = moves.weighted(options["weights"])[0]
+    def prepare(self, data: Any, options: Options) -> Prepared[TransitionLogitFit]:
+        panel, ahead = as_panel(data), self.covariates_at == "destination"
+        texts = [self.formula] if isinstance(self.formula, str) else self.formula.values()
+        read = formula_columns([*texts, self.shared or "~ 1"])
+        duration = DURATION if DURATION in read and not panel.table.has(DURATION) else None
+        read = tuple(name for name in read if name != duration)
+        scheme = {
+            "covariates": read,
+            "optional": read,
+            "reads_last_rows": ahead,
+            **observation(self),
+        }
+        memory = "the duration of the stay" if duration else ""
+        moves = Moves.to_fit(self, panel, options.weights, memory, **scheme)
         states, size = moves.states, len(moves.states)
         possible = moves.made if moves.declared is None else moves.declared
         formulas = self._formulas(states, possible)
@@ -83,9 +103,9 @@ class TransitionLogit(Model[TransitionLogitFit]):
         for (origin, _), text in formulas.items():
             for name in formula_columns([text, self.shared or "~ 1"]):
                 readers.setdefault(name, np.zeros(size, dtype=bool))[origin] = True
-        moves, table, duration = self._usable(moves, readers)
+        moves, table = self._usable(moves, readers, duration)
 
-        copies = moves.weighted(options["weights"])[1]
+        copies = moves.weighted(options.weights)[1]
         kinds, histories, counts = moves.tallied(self.order, copies)
         fields, notes = structure(moves, histories, counts)
         names = fields["memory"].names(states)
@@ -93,18 +113,22 @@ class TransitionLogit(Model[TransitionLogitFit]):
         for name, state, row in zip(names, histories[:, -1].tolist(), counts, strict=False):
             targets = np.flatnonzero(row if moves.declared is None else possible[state]).tolist()
             texts = {j: formulas[state, j] for j in targets if j != state}
-            reference = state if row[state] else _reference(name, texts, row)
+            may_stay = row[state] or (not moves.is_direct.all() and moves.allowed[state, state])
+            reference = state if may_stay else _reference(name, texts, row)
             texts.pop(reference, None)
             origins.append(Origin(name, reference, texts))
             zeros += int(np.delete(moves.made[state], [reference, *texts]).sum())
         if not any(origin.formulas for origin in origins):
             raise DataError("Every state is always followed by the same one: nothing is uncertain.")
-        likelihood, equations, shared = logit_likelihood(
-            origins, states, self.shared, table, kinds, moves.lagged(0), moves.subject
+        gaps = (
+            None
+            if moves.is_direct.all()
+            else Gaps.of(moves, [*formulas.values(), self.shared or "~ 1"], ahead)
         )
-        ahead = self.covariates_at == "destination"
-        timing, remarks = read_timing(moves, readers, duration, ahead)
-        notes += self._notes(moves, origins, histories[:, -1], counts) + remarks
+        likelihood, equations, shared = logit_likelihood(
+            origins, moves, self.shared, table if gaps is None else gaps.table, kinds, gaps
+        )
+        notes += self._notes(moves, origins, histories[:, -1], counts)
         return Prepared(
             likelihood,
             equations,
@@ -114,44 +138,46 @@ class TransitionLogit(Model[TransitionLogitFit]):
             partial(
                 TransitionLogitFit.counting,
                 zeros,
-                timing=timing,
+                lasting=tuple(np.flatnonzero(readers.get(duration or "", [])).tolist()),
                 references=np.array([origin.reference for origin in origins]),
                 targets=np.array([(h, j) for h, o in enumerate(origins) for j in o.formulas]),
                 shared=np.array(shared, dtype=int),
                 **fields,
             ),
+            moves.kept.clock,
         )
 
     def _usable(
-        self, moves: Moves, readers: dict[str, np.ndarray]
-    ) -> tuple[Moves, Table, str | None]:
-        """The transitions with all that their formulas read, their covariates, and any duration."""
+        self, moves: Moves, readers: dict[str, np.ndarray], duration: str | None
+    ) -> tuple[Moves, Table]:
+        """The transitions with all that their formulas read, and their covariates."""
         panel, back = moves.panel, int(self.covariates_at == "origin")
         for name in readers:
             if name != DURATION and panel.table.resolve(name) == panel.state and not back:
                 raise ModelError(f"{name!r} at the destination is the outcome itself. Remove it.")
-        duration = DURATION if DURATION in readers and not panel.table.has(DURATION) else None
+
         if duration:
-            lasted, known = run_lengths(moves.waves, moves.codes, self.known_start)
+            lasted, known = run_lengths(moves.kept, self.known_start)
             unknown = ~known[moves.ends - 1] & readers[duration][moves.lagged(1)]
             moves = moves.without(
                 unknown, "from a stay of unknown duration, as its entry was not seen"
             )
         gaps = {
-            name: lacking[moves.ends - back] & reads[moves.lagged(1)]
+            name: np.where(
+                moves.is_direct,
+                lacking[moves.ends - back] & reads[moves.lagged(1)],
+                lacking[moves.ends - 1],
+            )
             for name, reads in readers.items()
             if name != duration and (lacking := missing(panel.table, [name])).any()
         }
         if names := [name for name, gap in gaps.items() if gap.any()]:
             moves = moves.without(
-                np.any(list(gaps.values()), axis=0), f"with a missing value of {listed(names)}"
+                np.any(list(gaps.values()), axis=0),
+                f"with a missing value of {listed(names)}, and none before",
             )
         table = moves.table if back else panel.table.take(moves.ends)
-        return (
-            moves,
-            table.with_columns({duration: lasted[moves.ends - 1]} if duration else {}),
-            duration,
-        )
+        return moves, table.with_columns({duration: lasted[moves.ends - 1]} if duration else {})
 
     def _notes(
         self, moves: Moves, origins: list[Origin], last: np.ndarray, counts: np.ndarray
@@ -165,7 +191,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
             notes.append(f"Where nobody stays, odds are against another move: {listed(restless)}.")
         unseen = [origins[h].name + ARROW + states[j] for h, j in np.argwhere(counts == 0).tolist()]
         if unseen and moves.declared is None:
-            notes.append(f"Moves never seen are taken to be impossible: {listed(unseen, 12)}.")
+            notes.append(f"Moves never seen have the estimate 0: {listed(unseen, 12)}.")
         return notes
 
 

@@ -9,12 +9,10 @@ import pandas as pd
 from sojourn.data.graph import ARROW
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import HIGH, LOW
-from sojourn.models.chains.course import Course, Predictors
-from sojourn.models.chains.fit import ChainFit
-from sojourn.saving import saved
+from sojourn.formulas.path import Predictors, Unseen
+from sojourn.models.chains.fit import DURATION, ChainFit, starting_durations
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TransitionLogitFit(ChainFit):
     """`params` are log odds of each move against staying, and log odds ratios.
@@ -31,16 +29,23 @@ class TransitionLogitFit(ChainFit):
     title = "Transition regression"
     ratio_name = "Odds ratios"
 
-    @property
-    def is_stepwise(self) -> bool:
-        timing = self.timing
-        return bool(self.memory.order > 1 or timing.clocks or timing.duration or timing.ahead)
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        return self.coefficient_tables()
 
-    def chances(self, predictors: Predictors) -> np.ndarray:
-        own, shared = np.split(
-            np.array([predictors[equation.name] for equation in self.equations]),
-            [len(self.targets)],
-        )
+    def unseen_moves(self) -> tuple[Unseen, ...]:
+        if self.model.transitions is not None:
+            return ()
+        counts = self.memory.counts[: len(self.references)]
+        never = np.ones((len(counts), len(self.states)), dtype=bool)
+        never[tuple(self.targets.T)] = never[np.arange(len(counts)), self.references] = False
+        history, target = np.nonzero(never)
+        return self.as_unseen(history, target, counts[history] * self.n_obs / counts.sum())
+
+    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
+        rows, waves, durations = where
+        elapsed = (waves + self.reads_ahead) * self.step
+        values = predictors.at(rows, elapsed, derived={DURATION: durations} if self.lasting else {})
+        own, shared = np.split(np.array(list(values.values())), [len(self.targets)])
         last = self.memory.last
         logits = np.full((len(self.states), len(last), own.shape[1]), -np.inf)
         logits[np.append(self.references, last[len(self.references) :]), np.arange(len(last))] = 0.0
@@ -55,20 +60,16 @@ class TransitionLogitFit(ChainFit):
 
     def probabilities(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
         """The chance of each move in one step at the given covariates, with limits."""
-        course, names = self.covariates_at(covariates), self.memory.names(self.states)
+        (table, level), names = self.stated(covariates, level), self.memory.names(self.states)
+        first, lasted = np.zeros(1, dtype=int), starting_durations(table)
         pairs = sorted([*map(tuple, self.targets.tolist()), *enumerate(self.references.tolist())])
         history, state = np.transpose(pairs)
 
-        def values(coefficients: np.ndarray) -> np.ndarray:
-            predictors: Any = course.predictors(coefficients)
-            if isinstance(course, Course):
-                first = np.zeros(1, dtype=int)
-                lasted = np.ones(1) if course.durations is None else course.durations
-                predictors = predictors.at(first, first, lasted)
-            return np.asarray(self.chances(predictors)[0, history, state])
+        def values(predictors: Predictors) -> np.ndarray:
+            return np.asarray(self.chances(predictors, first, first, lasted)[0, history, state])
 
         moves = [names[h] + ARROW + self.states[j] for h, j in pairs]
-        return self.derived(values, {"transition": moves}, "logit", level)
+        return self.tabled(self.path(table), values, {"transition": moves}, "logit", level)
 
     def muenz_rubinstein(self, level: float = 0.95) -> pd.DataFrame:
         """`table()` in the original form for two states: every logit is of a move to the first.

@@ -17,10 +17,12 @@ from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.likelihoods.steps import DiscreteStep, Step
+from sojourn.models.chains.gaps import Gaps
+from sojourn.models.chains.moves import Moves
 from sojourn.threads import parallel_map
 
 _PART_ROWS = 16_384
-_FEW_ORIGINS = 8  # which are quicker to pick out than to sort
 
 
 class Origin(NamedTuple):
@@ -40,26 +42,31 @@ class _Block(NamedTuple):
     records: np.ndarray | None  # of each of the origin's rows, if any are pooled
     tally: np.ndarray  # of the rows' outcomes
     runs: list[slice]
-    designs: list[list[np.ndarray]]  # whitened: by basis (any shared one last), and then by run
+    # Whitened: by basis (any shared one last), and then by run (any unseen steps last).
+    designs: list[list[np.ndarray]]
 
 
 def logit_likelihood(
     origins: Sequence[Origin],
-    states: tuple[str, ...],
+    moves: Moves,
     shared: str | None,
     table: Table,
     kinds: np.ndarray,
-    outcomes: np.ndarray,
-    subject: np.ndarray,
+    gaps: Gaps | None,
 ) -> tuple[Likelihood, tuple[Equation, ...], list[int]]:
     """The likelihood, its equations, and the states that the last of them give shared effects."""
-    kinds = kinds.astype(np.min_scalar_type(len(origins)))
-    if len(origins) <= _FEW_ORIGINS:
-        members = [np.flatnonzero(kinds == kind) for kind in range(len(origins))]
-    else:
-        members = np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1])
+    states, outcomes, subject = moves.states, moves.lagged(0), moves.subject
+    direct = np.flatnonzero(moves.is_direct)
+    by_kind = direct[
+        np.argsort(kinds[direct].astype(np.min_scalar_type(len(origins))), kind="stable")
+    ]
+    members = np.split(by_kind, np.cumsum(np.bincount(kinds[direct], minlength=len(origins)))[:-1])
+    # An unseen step may be from any origin, so its row follows each one's own.
+    unseen = direct[:0] if gaps is None else gaps.rows
     live = [
-        (origin, rows) for origin, rows in zip(origins, members, strict=True) if origin.formulas
+        (origin, np.append(rows, unseen))
+        for origin, rows in zip(origins, members, strict=True)
+        if origin.formulas
     ]
     encoders, designs = {}, {}
     for text in dict.fromkeys(text for origin, _ in live for text in origin.formulas.values()):
@@ -78,7 +85,8 @@ def logit_likelihood(
         }
         numbers = np.zeros(len(states), dtype=np.int16)
         numbers[list(origin.formulas)] = np.arange(1, len(own) + 1)
-        blocks.append(_block(origin, own, raw, numbers[outcomes[rows]], common.get(origin.name)))
+        seen = numbers[outcomes[rows[: len(rows) - len(unseen)]]]
+        blocks.append(_block(origin, own, raw, seen, common.get(origin.name)))
         equations += own
     layout = Layout([*(p for b in blocks for p in b.predictors), *(p for _, p in sharing.values())])
 
@@ -91,16 +99,41 @@ def logit_likelihood(
         if is_pooled:
             records.append(done + (np.arange(size) if block.records is None else block.records))
         first, done = first + len(block.predictors), done + size
-        levels += np.log((block.tally[1:] + 0.5) / (block.tally[0] + 0.5)).tolist()
+        stays = block.tally[0] + (0.5 if gaps is None else 5.0)
+        levels += np.log((block.tally[1:] + 0.5) / stays).tolist()
+    units = [subject[rows[: len(rows) - len(unseen)]] for _, rows in live]
+    if gaps is not None:
+        bases = [
+            z[-1] for block in blocks for z in block.designs[: len(block.designs) - bool(sharing)]
+        ]
+        bases += [blocks[0].designs[-1][-1]] if sharing else []
+        parts += gaps.parts(layout, bases, _unseen_step(origins, states, list(sharing)))
+        units.append(subject[~moves.is_direct])
+        records.append(done + np.arange(len(gaps.steps)))
     likelihood = Likelihood(
         layout,
         parts,
-        np.concatenate([subject[rows] for _, rows in live]),
+        np.concatenate(units),
         layout.flat_start(levels + [0.0] * len(sharing)),
         np.concatenate(records) if is_pooled else None,
-        concave=True,
+        concave=gaps is None,
+        can_sample=gaps is None,
     )
     return likelihood, (*equations, *(e for e, _ in sharing.values())), list(sharing)
+
+
+def _unseen_step(origins: Sequence[Origin], states: tuple[str, ...], sharing: list[int]) -> Step:
+    reference = np.arange(len(states))
+    for origin in origins:
+        reference[states.index(origin.name)] = origin.reference
+    source, target = np.array([(states.index(o.name), j) for o in origins for j in o.formulas]).T
+    return DiscreteStep(source, target, reference, _mixing(reference[source], target, sharing))
+
+
+def _mixing(reference: np.ndarray, target: np.ndarray, sharing: list[int]) -> np.ndarray:
+    """A move's log odds gain the shared effect on its state, less that on the reference."""
+    effects = 1.0 * np.equal.outer(target, sharing) - np.equal.outer(reference, sharing)
+    return np.hstack([np.eye(len(target)), effects])
 
 
 def _equation(name: str, encoder: Encoder) -> Equation:
@@ -146,22 +179,28 @@ def _block(
     common: np.ndarray | None,
 ) -> _Block:
     shared = [] if common is None else [common]
-    pooled = pool([outcomes, *(row for matrix in [*designs.values(), *shared] for row in matrix)])
+    count, total = len(outcomes), next(iter(designs.values())).shape[1]
+    columns = (row[:count] for matrix in [*designs.values(), *shared] for row in matrix)
+    pooled = pool([outcomes, *columns]) if count else None
     examples, records = pooled or (slice(None), None)
     tally = np.bincount(outcomes, minlength=len(equations) + 1)
     outcomes = outcomes[examples]
-    own = runs(len(outcomes), int(np.clip(2**19 // len(equations) ** 2, 256, _PART_ROWS)))
+    most = int(np.clip(2**19 // len(equations) ** 2, 256, _PART_ROWS))
+    spans = own = runs(len(outcomes), most) if count else []
+    if total > count:
+        spans = [*own, slice(len(outcomes), None)]
+        examples = np.append(np.arange(count)[examples], np.arange(count, total))
     whitened = {}
     for text, design in designs.items():
         if not design[0].any() and not design.any():
             raise DataError(f"Every term of {text!r} is 0 in the rows from {origin.name!r}.")
-        whitened[text] = _whitened(design[:, examples], own)
+        whitened[text] = _whitened(design[:, examples], spans)
     predictors = [
         Predictor(equation.name, equation.keys, whitened[text][0], quantity="odds")
         for equation, text in zip(equations, origin.formulas.values(), strict=True)
     ]
     pieces = [piece for _, piece in whitened.values()]
-    pieces += [[z[:, run].copy() for run in own] for z in (z[:, examples] for z in shared)]
+    pieces += [[z[:, run].copy() for run in spans] for z in (z[:, examples] for z in shared)]
     return _Block(origin, predictors, outcomes, records, tally, own, pieces)
 
 
@@ -176,16 +215,16 @@ def _whitened(design: np.ndarray, own: list[slice]) -> tuple[Basis, list[np.ndar
 def _parts(block: _Block, layout: Layout, first: int, sharing: list[int]) -> list[Part]:
     size, total = len(block.predictors), len(layout.predictors)
     kernels = [LogitRows.of_outcomes(block.outcomes[run], size) for run in block.runs]
-    pieces = list(zip(zip(*block.designs, strict=True), kernels, strict=True))
+    pieces = list(zip(zip(*block.designs, strict=True), kernels, strict=False))
     if not sharing:
         wiring = Wiring(layout, slice(first, first + size))
         return [RowPart(wiring, designs, kernel) for designs, kernel in pieces]
     chosen = [*range(first, first + size), *range(total - len(sharing), total)]
     wiring = Wiring(Layout([layout.predictors[p] for p in chosen]))
     slots = np.r_[tuple(layout.spans[p] for p in chosen)]
-    # A move's log odds gain the shared effect on its state, less that on the reference.
-    effects = 1.0 * np.equal.outer([block.origin.reference, *block.origin.formulas], sharing)
-    mixing = np.hstack([np.eye(size), effects[1:] - effects[0]])
+    mixing = _mixing(
+        np.array([block.origin.reference]), np.array([*block.origin.formulas]), sharing
+    )
     return [
         _Scattered(RowPart(wiring, designs, _Mixed(kernel, mixing)), slots)
         for designs, kernel in pieces

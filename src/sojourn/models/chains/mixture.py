@@ -10,15 +10,14 @@ import pandas as pd
 from sojourn.data.graph import ARROW
 from sojourn.errors import DataError
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.models.chains.course import Predictors, Timing
+from sojourn.formulas.path import Predictors, Unseen
 from sojourn.models.chains.fit import structure
-from sojourn.models.chains.moves import Moves, as_depth, settle
+from sojourn.models.chains.moves import Moves, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Shares
 from sojourn.models.model import Model
 from sojourn.processes.memory import Memory
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
 from sojourn.wording import quoted
 
 _EM_STEPS, _EM_GAIN = 300, 1e-4
@@ -26,7 +25,6 @@ _EM_RECORDS = 20_000  # more than this many kinds of record are sampled, to find
 _CLEAR_OF_ZERO = 1e-4
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixtureTransitionFit(ShareFit):
     """`params` are the weights `lag[1]`, `lag[2]`, ... and the shared matrix, keyed `from->to`."""
@@ -55,35 +53,39 @@ class MixtureTransitionFit(ShareFit):
     def process_memory(self) -> Memory:
         return self.memory.complete
 
-    def chances(self, predictors: Predictors) -> np.ndarray:
+    def unseen_moves(self) -> tuple[Unseen, ...]:
+        return ()
+
+    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         weights, matrix = self._split(predictors.coefficients)
         lags = self.process_memory().histories.T[::-1]
         return np.asarray(sum(w * matrix[lag] for w, lag in zip(weights, lags, strict=True)))
 
 
-@saved
 @dataclass(frozen=True)
 class MixtureTransition(Model[MixtureTransitionFit]):
     """`P(next = j | past) = sum_g w_g Q[state g waves ago, j]`, for g from 1 to `order`.
 
     The weights are not negative and sum to 1, and one matrix Q serves every lag, so each further
-    lag costs one parameter. `step` and `condition_on` are as for `MarkovChain`.
+    lag costs one parameter. `step`, `condition_on` and `gaps` are as for `MarkovChain`.
     """
 
     order: int = 2
     _: KW_ONLY
     step: float | None = None
     condition_on: int | None = None
+    gaps: str | None = None
 
     def __post_init__(self) -> None:
         settle(self)
 
-    def prepare(self, data: Any) -> Prepared[MixtureTransitionFit]:
-        return self.prepare_for(data, equal=None, fixed=None, start=None, weights=None)
+    @property
+    def result(self) -> type[MixtureTransitionFit]:
+        return MixtureTransitionFit
 
-    def prepare_for(self, data: Any, **options: Any) -> Prepared[MixtureTransitionFit]:
-        moves = Moves.of(data, None, as_depth(self.order, self.condition_on), self.step)
-        moves, copies = moves.weighted(options["weights"])
+    def prepare(self, data: Any, options: Options) -> Prepared[MixtureTransitionFit]:
+        moves = Moves.to_fit(self, data, options.weights, "a mixture of lags")
+        copies = moves.weighted(options.weights)[1]
         states, size, order = moves.states, len(moves.states), self.order
         kinds, histories, counts = moves.tallied(order, copies)
         seen = kinds * size + moves.lagged(0)
@@ -108,20 +110,18 @@ class MixtureTransition(Model[MixtureTransitionFit]):
         modes = _modes(terms, counts[history, outcome], group)
         guess = np.where(modes[0] > 0.01, modes[0], 0.0)
         shares = Shares.chosen(keys, group, guess, np.ones(len(keys), dtype=bool), options)
-        starts = [
-            shares.coefficients(np.maximum(m, _CLEAR_OF_ZERO), options["fixed"]) for m in modes
-        ]
+        starts = [shares.coefficients(np.maximum(m, _CLEAR_OF_ZERO), options.fixed) for m in modes]
         likelihood = Likelihood(
             shares.layout(),
             shares.parts(terms, np.arange(order)),
             moves.subject,
             starts[0],
             (np.cumsum(counts > 0) - 1)[seen],
-            other_starts=starts[1:] if options["equal"] or options["fixed"] else (),
+            other_starts=starts[1:] if options.equal or options.fixed else (),
             concave=True,  # it is not, but EM has already made the search that restarts would
             draw_start=lambda rng: shares.coefficients(rng.exponential(size=len(keys))),
         )
-        timing = Timing.of(moves.panel, moves.waves.step)
+
         fields |= {"shares": shares, "trials": np.full(len(shares.rest), np.nan), "cells": cells}
         return Prepared(
             likelihood,
@@ -129,7 +129,8 @@ class MixtureTransition(Model[MixtureTransitionFit]):
             moves.sample(*notes),
             moves.table,
             moves.subject,
-            partial(MixtureTransitionFit, timing=timing, **fields),
+            partial(MixtureTransitionFit, **fields),
+            moves.kept.clock,
             free_values=shares.free_values,
         )
 

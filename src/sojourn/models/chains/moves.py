@@ -7,17 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.data.graph import ARROW, edges, parse_transitions, reachable, states_of
+from sojourn.arguments import check_choice
+from sojourn.data.graph import (
+    ARROW,
+    as_labels,
+    censoring_codes,
+    edges,
+    parse_transitions,
+    reachable,
+    states_of,
+)
+from sojourn.data.intervals import Intervals, Scheme, as_followed_until
+from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.sequences import COUNT, CountPanel, count_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves, as_step
-from sojourn.data.weights import Frequency
+from sojourn.data.weights import Frequency, Weights
 from sojourn.errors import DataError, ModelError
-from sojourn.notes import left_out
+from sojourn.notes import Note, left_out, option, to_be_heard
 from sojourn.results.sample import Sample, responses
 from sojourn.results.weighting import read_weights
-from sojourn.wording import counted
+from sojourn.wording import quoted
 
 MOST_ORDER = 50
 _MOST_CELLS = 20_000_000
@@ -47,6 +58,17 @@ def settle(model: Any) -> None:
     if hasattr(model, "transitions"):
         object.__setattr__(model, "transitions", as_moves(model.transitions))
     as_depth(model.order, model.condition_on)
+    if model.gaps is not None:
+        check_choice("gaps", model.gaps, ("sum", "drop"))
+    if hasattr(model, "censored"):
+        object.__setattr__(model, "censored", censoring_codes(model.censored))
+        object.__setattr__(model, "exact_entry", as_labels(model.exact_entry))
+        object.__setattr__(model, "followed_until", as_followed_until(model.followed_until))
+
+
+def observation(model: Any) -> dict[str, Any]:
+    """The options of a chain that belong in its `Scheme`."""
+    return {name: getattr(model, name) for name in ("exact_entry", "censored", "followed_until")}
 
 
 def as_moves(transitions: Any) -> tuple[str, ...] | None:
@@ -75,62 +97,101 @@ def allowed_moves(transitions: tuple[str, ...], states: tuple[str, ...]) -> np.n
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """Transition i ends at the panel's visit `ends[i]`, and the waves before it are all seen."""
+    """Transition i ends at the usable visit `ends[i]`, and the waves before it are all seen.
 
-    waves: Waves
-    states: tuple[str, ...]
+    Where missed waves are summed over, it may span several steps, or end in a censored state.
+    """
+
+    kept: Intervals
     declared: np.ndarray | None  # the moves allowed (K, K), if the user listed them
-    codes: np.ndarray  # of every visit in the panel, in `states`
     ends: np.ndarray
     notes: tuple[str, ...]
-    dropped: tuple[str, ...]
 
     @classmethod
-    def of(
-        cls, data: Any, transitions: tuple[str, ...] | None, depth: int, step: float | None
-    ) -> "Moves":
+    def of(cls, kept: Intervals, declared: np.ndarray | None, depth: int, sums: bool) -> "Moves":
         """The transitions with `depth` waves before them. What cannot be used is counted."""
-        panel = as_panel(data)
-        waves = Waves.of(panel, step)
+        panel, notes, end = kept.panel, kept.notes, kept.begin + 1
         depth = max(depth, panel.order) if isinstance(panel, CountPanel) else depth
-        states = panel.states if transitions is None else states_of(transitions)
-        declared = None if transitions is None else allowed_moves(transitions, states)
-        codes, respelled = panel.codes_in(states)
-        seen, dropped = codes >= 0, list(panel.dropped)
-        linked = waves.linked(seen)
-        if declared is not None or not (linked | waves.opens).all():
-            visits = np.flatnonzero(seen)
-            paired = panel.subject[visits[1:]] == panel.subject[visits[:-1]]
-            adjacent = linked[visits[1:]]
-            if declared is not None:
-                _refuse_undeclared(panel, states, declared, codes, visits, paired, adjacent)
-            broken = visits[1:][paired & ~adjacent]
+        if (vague := kept.begin[kept.codes[kept.begin] < 0]).size:
+            raise DataError(
+                "In waves, only a subject's last row can have a censoring code: see "
+                f"{panel.table.where(vague)}. Leave the state blank there, or use MultiState."
+            )
+        if declared is not None:
+            _refuse_undeclared(kept, declared)
+        apart = (kept.gaps > 1) | (kept.codes[end] < 0)
+        if sums and depth == 1:
+            apart &= ~kept.absorbed[kept.begin]  # the dead stay dead for certain
+            if apart.any():
+                text = "Summed over the unseen states in {count} of visits."
+                notes += (Note(text, count=apart.sum(), unit="pair"),)
+            ends = end[apart | (kept.gaps == 1)]
         else:
-            broken = np.empty(0, dtype=np.intp)
-        if not seen.all():
-            dropped.append(
-                left_out((~seen).sum(), f"with no {panel.state}", panel.table.where(~seen))
-            )
-        if len(broken):
-            dropped.append(
-                left_out(
-                    len(broken),
-                    "of visits with a missed wave between",
-                    f"those ending at {panel.table.where(broken)}",
-                    "pair",
+            if apart.any():
+                where = f"those ending at {panel.table.where(end[apart])}"
+                notes += (
+                    left_out(apart.sum(), "of visits with a missed wave between", where, "pair"),
                 )
-            )
-        ends = np.flatnonzero(linked if depth == 1 else waves.depth(seen) >= depth)
+            ends = np.flatnonzero(kept.waves.depth(kept.codes >= 0) >= depth)
         if not len(ends):
-            raise ShortRecords(" ".join([f"No subject has {depth + 1} waves in a row.", *dropped]))
-        notes = [note for note in panel.notes if note not in dropped]
-        return cls(
-            waves, states, declared, codes, ends, (*notes, *waves.notes, *respelled), tuple(dropped)
+            raise ShortRecords(
+                " ".join([f"No subject has {depth + 1} waves in a row.", *to_be_heard(notes)])
+            )
+        return cls(kept, declared, ends, notes)
+
+    @classmethod
+    def to_fit(
+        cls, model: Any, data: object, weights: Weights, memory: str = "", **scheme: Any
+    ) -> "Moves":
+        """As a model's options ask. `memory` names whatever keeps it from summing over gaps."""
+        depth = as_depth(model.order, model.condition_on)
+        memory = memory or ("a longer memory than one wave" if depth > 1 else "")
+        kept, declared = read_waves(data, getattr(model, "transitions", None), model.step, **scheme)
+        if memory and (model.gaps == "sum" or scheme.get("censored") or kept.added.any()):
+            raise ModelError(f"Unseen waves cannot be summed over in a model with {memory}.")
+        moves = cls.of(
+            kept.to_fit(weights, lone=True), declared, depth, not memory and model.gaps != "drop"
         )
+        missed = np.count_nonzero(kept.gaps > 1)
+        if (
+            memory
+            and model.gaps is None
+            and kept.absorbed.any()
+            and missed > max(10, 0.05 * len(kept.gaps))
+        ):
+            final = quoted(kept.scheme.states[s] for s in np.unique(kept.codes[kept.absorbed]))
+            raise DataError(
+                f"{missed:,} pairs of visits have a missed wave between, which a model with "
+                f"{memory} must leave out. If entries to {final} are known even when a wave is "
+                "missed, that overstates them. Fit a first-order model, which sums over the "
+                f"unseen waves, or accept the loss with {option('gaps', 'drop')}."
+            )
+        return moves.weighted(weights)[0]
 
     @property
     def panel(self) -> Panel:
-        return self.waves.panel
+        return self.kept.panel
+
+    @cached_property
+    def waves(self) -> Waves:
+        return self.kept.waves
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.kept.scheme.states
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self.kept.codes
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return np.asarray(self.waves.number[self.ends] - self.waves.number[self.ends - 1])
+
+    @cached_property
+    def is_direct(self) -> np.ndarray:
+        """Whether each transition is one step to a state that is seen."""
+        return (self.steps == 1) & (self.codes[self.ends] >= 0)
 
     @property
     def allowed(self) -> np.ndarray:
@@ -148,7 +209,9 @@ class Moves:
 
     @cached_property
     def _end_states(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.codes[self.ends], self.codes[self.ends - 1]
+        """For counting, a censored end stands as no change."""
+        last, first = self.codes[self.ends], self.codes[self.ends - 1]
+        return np.where(last < 0, first, last), first
 
     def lagged(self, lag: int) -> np.ndarray:
         """The state `lag` waves before each transition's end: 0 is where to, and 1 where from."""
@@ -187,7 +250,7 @@ class Moves:
         )
         if unusable.all():
             raise DataError(f"No transition is left. {message}")
-        return replace(self, ends=self.ends[~unusable], dropped=(*self.dropped, message))
+        return replace(self, ends=self.ends[~unusable], notes=(*self.notes, message))
 
     def weighted(self, weights: Any) -> tuple["Moves", Any]:
         """The transitions that have any weight, and those weights; None if there are none."""
@@ -198,31 +261,48 @@ class Moves:
 
     def sample(self, *notes: str) -> Sample:
         n_subjects = int(np.count_nonzero(np.diff(self.subject))) + 1
-        if idle := self.panel.n_subjects - n_subjects:
-            verb = "adds" if idle == 1 else "add"
-            notes += (f"{counted(idle, 'subject')} with no usable transition {verb} nothing.",)
-        first, last = self.lagged(1), self.lagged(0)
-        is_left = np.bincount(first[first != last], minlength=len(self.states)) > 0
-        if not is_left.all():  # other models leave out the repeats of an absorbing state
-            first, last = first[is_left[first]], last[is_left[first]]
-        gaps, types = np.full(len(first), self.waves.step, np.float32), np.zeros(len(first), bool)
-        explained = responses(gaps, first, last, self.states, types)
-        return Sample(
-            n_subjects, len(self.ends), "transitions", explained, self.notes + notes + self.dropped
-        )
+        if idle := self.kept.source.n_subjects - n_subjects:
+            text = "{count} with no usable transition can add nothing."
+            notes += (Note(text, count=idle, unit="subject"),)
+        begin = self.ends - 1
+        # Other models leave out the repeats of an absorbing state.
+        explained = responses(self.kept, begin=begin[~self.kept.absorbed[begin]])
+        return Sample(n_subjects, len(self.ends), "transitions", explained, self.notes + notes)
 
 
-def run_lengths(
-    waves: Waves, codes: np.ndarray, known_start: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def read_waves(
+    data: object, transitions: tuple[str, ...] | None, step: float | None, **scheme: Any
+) -> tuple[Intervals, np.ndarray | None]:
+    """A panel in waves, and any moves declared. Without them, a state nobody leaves is final."""
+    panel, declared = as_panel(data), None
+    codes = [name for name in panel.labels if matching(name, [*scheme.get("censored", ())])]
+    if transitions is None:
+        states = tuple(state for state in panel.states if state not in codes)
+        rows = [panel.labels.index(state) for state in states]
+        exits = (panel.pair_counts() * ~np.eye(len(panel.labels), dtype=bool))[rows]
+
+        absorbing = ~exits.any(axis=1)
+    else:
+        states = states_of(transitions)
+        declared = allowed_moves(transitions, states)
+        absorbing = ~(declared & ~np.eye(len(states), dtype=bool)).any(axis=1)
+    read = Scheme(states, None, absorbing, in_waves=True, step=step, **scheme)
+    if not absorbing[read.mask(read.exact_entry)].all():
+        raise ModelError("In waves, exact_entry takes only states that are never left.")
+    return Intervals.of(panel, read), declared
+
+
+def run_lengths(kept: Intervals, known_start: bool) -> tuple[np.ndarray, np.ndarray]:
     """The waves so far in each visit's state, 1 on entry, and whether that entry was seen.
 
     With `known_start`, a subject's first visit is an entry.
     """
-    linked = waves.linked(codes >= 0)
+    codes, opens = kept.codes, kept.opens & ~np.isin(kept.panel.subject, kept.late)
+    opens &= (kept.rows == 0) | ~kept.source.continues[kept.rows - 1]
+    linked = kept.waves.linked(codes >= 0)
     visits = np.arange(len(codes))
     began = np.maximum.accumulate(np.where(linked & (codes == np.roll(codes, 1)), 0, visits))
-    return visits - began + 1.0, (linked | waves.opens & known_start)[began]
+    return visits - began + 1.0, (linked | opens & known_start)[began]
 
 
 def renumbered(codes: np.ndarray) -> np.ndarray:
@@ -233,25 +313,24 @@ def renumbered(codes: np.ndarray) -> np.ndarray:
     return codes if present.all() else (np.cumsum(present) - 1)[codes]
 
 
-def _refuse_undeclared(
-    panel: Panel,
-    states: tuple[str, ...],
-    allowed: np.ndarray,
-    codes: np.ndarray,
-    visits: np.ndarray,
-    paired: np.ndarray,
-    adjacent: np.ndarray,
-) -> None:
-    pairs = codes[visits[:-1]], codes[visits[1:]]
-    possible = np.where(adjacent, allowed[pairs], reachable(allowed)[pairs])
-    if not (impossible := np.flatnonzero(paired & ~possible)).size:
+def _refuse_undeclared(kept: Intervals, allowed: np.ndarray) -> None:
+    first, shown, states = kept.codes[kept.begin], kept.shown[kept.begin + 1], kept.scheme.states
+    possible = np.ones(len(first), dtype=bool)
+    for steps in np.unique(kept.gaps):
+        own, joined = kept.gaps == steps, np.linalg.matrix_power(allowed, int(steps))
+        possible[own] = (joined @ kept.scheme.sets.T)[first[own], shown[own]]
+    if possible.all():
         return
-    at = impossible[0]
-    origin, destination = (states[side[at]] for side in pairs)
-    why = " Staying is listed for some states, so it must be for all." * (origin == destination)
-    others = f" In all, {len(impossible):,} moves are not allowed." * (len(impossible) > 1)
+    at, count = int(possible.argmin()), np.count_nonzero(~possible)
+    origin, destination = states[first[at]], (*kept.scheme.labels, "alive")[shown[at]]
+    remedy = f"Add '{origin}{ARROW}{destination}', or correct the row."
+    if origin == destination:
+        remedy = f"Staying is listed for some states, so it must be for all. {remedy}"
+    elif (reachable(allowed) @ kept.scheme.sets.T)[first[at], shown[at]]:
+        remedy += f" If it went by way of another state, give a shorter {option('step')}."
+    others = f" In all, {count:,} moves are not allowed." if count > 1 else ""
     raise DataError(
-        f"A move from {origin!r} to {destination!r} at {panel.table.where(visits[at : at + 2])}, "
-        f"which the transitions do not allow.{why} Add '{origin}{ARROW}{destination}', or correct "
-        f"the row.{others}"
+        f"A move from {origin!r} to {destination!r} at "
+        f"{kept.panel.table.where(kept.begin[at] + np.arange(2))}, which the transitions do not "
+        f"allow. {remedy}{others}"
     )

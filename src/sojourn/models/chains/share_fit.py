@@ -12,7 +12,6 @@ from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import FIXED, FREE, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.proportions import score_limits
-from sojourn.formulas.equations import Covariates
 from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
 from sojourn.notes import quietly
@@ -29,10 +28,6 @@ class ShareFit(ChainFit):
     trials: np.ndarray  # for each group, the binomial sample size if there is one, else NaN
 
     limit_methods = ("wilson", "wald", "profile")
-
-    @property
-    def mean_covariates(self) -> Covariates:
-        return self.covariates(None)
 
     def probabilities(self, coefficients: np.ndarray) -> np.ndarray:
         """The values of `params` at these coefficients, with exact zeros on a boundary."""
@@ -59,7 +54,7 @@ class ShareFit(ChainFit):
 
     @cached_property
     def _root(self) -> np.ndarray:
-        return self.shares.carried(self.estimate.plain.root, self.estimate.coefficients)
+        return self.shares.carried(self.estimate.plain_root, self.estimate.coefficients)
 
     @property
     def _keys(self) -> pd.Index:
@@ -99,7 +94,11 @@ class ShareFit(ChainFit):
         Wilson's limits use the sample size that gives the standard error, so they follow weights,
         clusters and constraints. An estimate of 0 or 1 has one-sided limits under every method.
         """
-        keys, z, method = self.shares.keys, self.estimate.critical(level), self._method(method)
+        keys, z, method = (
+            self.shares.keys,
+            float(self.estimate.critical(level)),
+            self._method(method),
+        )
         names = [params] if isinstance(params, str) else params
         chosen = slice(None) if names is None else [i for n in names for i in find_keys(n, keys)]
         p = self.params.to_numpy()

@@ -4,10 +4,11 @@ One probability in each group is what the others leave. The coefficients are the
 others, so `equal` and `fixed` act on the probabilities themselves.
 """
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives
 from sojourn.estimation.links import LINKS
 from sojourn.likelihoods.rows import runs
-from sojourn.saving import saved
+from sojourn.results.source import Options
 from sojourn.wording import listed
 
 _LOGIT = LINKS["logit"]
@@ -26,7 +27,6 @@ _TINY = 1e-15
 _PART_CELLS = 2**20
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Shares:
     """`free` and `rest` are positions in `keys`. A key in neither has the probability 0."""
@@ -43,7 +43,7 @@ class Shares:
         group: np.ndarray,
         guess: np.ndarray,
         wanted: np.ndarray,
-        options: Mapping[str, Any],
+        options: Options,
     ) -> "Shares":
         """Estimate the `wanted` keys, and any that the fit's `options` name.
 
@@ -51,9 +51,9 @@ class Shares:
         that it keeps clear of 0.
         """
         held, started = np.zeros((2, len(keys)), dtype=bool)
-        for name in (*_names(options["equal"]), *_by_key(options["fixed"], keys)):
+        for name in (*_names(options.equal), *_by_key(options.fixed, keys)):
             held[find_keys(name, keys)] = True
-        for name, value in _by_key(options["start"], keys).items():
+        for name, value in _by_key(options.start, keys).items():
             started[find_keys(name, keys)] = value > 0
         ranked = np.lexsort((guess, ~started & (guess > 0), ~held, group))
         rest = ranked[np.flatnonzero(np.diff(group[ranked], append=-1))]
@@ -126,30 +126,123 @@ class Shares:
             rest[group] -= row
         return np.concatenate([free, rest])
 
-    def parts(self, terms: np.ndarray, mixing: np.ndarray | None = None) -> list["MixturePart"]:
+    def parts(self, terms: np.ndarray, mixing: np.ndarray | None = None) -> list["SharePart"]:
         """Records whose chance is the sum of their `terms` (n, L), each times one of `mixing`."""
         slot = np.zeros(len(self.keys), dtype=np.intp)
         slot[self.active] = np.arange(len(self.active))
-        return [
-            MixturePart(self, slot[terms[run]], None if mixing is None else slot[mixing])
-            for run in runs(len(terms), max(_PART_CELLS // len(self.active), len(self.active)))
-        ]
+        weights = None if mixing is None else slot[mixing]
+        return [SharePart(self, Sums(slot[terms[run]], weights)) for run in self.runs(len(terms))]
+
+    def runs(self, n_records: int) -> list[slice]:
+        return runs(n_records, max(_PART_CELLS // len(self.active), len(self.active)))
+
+
+class Chances(Protocol):
+    """Records' probabilities, as functions of the active probabilities."""
+
+    def __len__(self) -> int: ...
+
+    def at(self, values: np.ndarray) -> np.ndarray: ...
+
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        """As (records, values)."""
+
+    def curvature(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """The weighted sum of the second derivatives; None if they are all 0."""
 
 
 @dataclass(frozen=True, eq=False)
-class MixturePart:
-    """A `Part`, whose `terms` and `mixing` are positions among the active probabilities."""
+class Sums:
+    """Each record's chance is the sum of its `terms`, each times one of any `mixing`."""
 
-    shares: Shares
     terms: np.ndarray
     mixing: np.ndarray | None
 
-    @property
-    def size(self) -> int:
+    def __len__(self) -> int:
         return len(self.terms)
 
+    def at(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(values[self.terms] @ self._weights(values))
+
+    def _weights(self, values: np.ndarray) -> np.ndarray:
+        return np.ones(1) if self.mixing is None else values[self.mixing]
+
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        slopes, records = np.zeros((len(self), len(values))), np.arange(len(self))
+        for weight, terms in zip(self._weights(values), self.terms.T, strict=True):
+            slopes[records, terms] += weight
+        if self.mixing is not None:
+            slopes[:, self.mixing] = values[self.terms]
+        return slopes
+
+    def curvature(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        if self.mixing is None:
+            return None
+        cross = np.zeros((len(values), len(values)))
+        for slot, terms in zip(self.mixing, self.terms.T, strict=True):
+            cross[slot] = np.bincount(terms, weights, len(values))
+        return cross + cross.T
+
+
+@dataclass(frozen=True, eq=False)
+class Powers:
+    """Each record's chance is `(M^steps)[first] @ last`, for the matrix M of the values."""
+
+    source: np.ndarray  # each value's cell
+    target: np.ndarray
+    held: np.ndarray  # M in the rows that have no values
+    first: np.ndarray
+    last: np.ndarray  # (records, K)
+    steps: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def _powers(self, values: np.ndarray) -> np.ndarray:
+        matrix = self.held.copy()
+        matrix[self.source, self.target] = values
+        return np.array(
+            [np.eye(len(matrix)), *itertools.accumulate([matrix] * self.steps.max(), np.matmul)]
+        )
+
+    def at(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray((self._powers(values)[self.steps, self.first] * self.last).sum(axis=1))
+
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        powers, slopes = self._powers(values), np.zeros((len(self), len(values)))
+        for k in range(self.steps.max()):
+            own = np.flatnonzero(self.steps > k)
+            onward = np.einsum("nrs,ns->nr", powers[self.steps[own] - 1 - k], self.last[own])
+            slopes[own] += powers[k][self.first[own]][:, self.source] * onward[:, self.target]
+        return slopes
+
+    def curvature(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """One cell acts at some step, and another at a later one with j steps between."""
+        powers, source, target = self._powers(values), self.source, self.target
+        ends = np.zeros(powers.shape)  # by the number of steps: first states against last
+        np.add.at(ends, (self.steps, self.first), weights[:, None] * self.last)
+        later, around = np.zeros((2, *self.held.shape))
+        cross = np.zeros((len(values), len(values)))
+        for j in reversed(range(len(powers) - 2)):
+            later = ends[j + 2] + later @ powers[1].T
+            around = later + powers[1].T @ around
+            cross += around[np.ix_(source, target)] * powers[j][np.ix_(target, source)]
+        return cross + cross.T
+
+
+@dataclass(frozen=True, eq=False)
+class SharePart:
+    """A `Part` whose records have these `chances`."""
+
+    shares: Shares
+    chances: Chances
+
+    @property
+    def size(self) -> int:
+        return len(self.chances)
+
     def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
-        values, chances = self._chances(working)
+        values, chances = self._at(working)
         loglik = float(weights @ np.log(chances)) if values.min() >= 0 else -np.inf
         if order == 0:
             return Derivatives(loglik, np.empty(0), np.empty(0))
@@ -158,31 +251,20 @@ class MixturePart:
         if order == 1:
             return Derivatives(loglik, gradient, np.empty(0))
         hessian = np.diag(gradient * (1 - 2 * values[: len(working)])) - scores.T * weights @ scores
-        if self.mixing is not None:
-            cross = np.zeros((len(values), len(values)))
-            for slot, terms in zip(self.mixing, self.terms.T, strict=True):
-                cross[slot] = np.bincount(terms, weights / chances, len(values))
-            hessian += self._pulled(self._pulled(cross + cross.T, values).T, values)
+        if (curvature := self.chances.curvature(values, weights / chances)) is not None:
+            hessian += self._pulled(self._pulled(curvature, values).T, values)
         return Derivatives(loglik, gradient, hessian)
 
     def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, chances = self._chances(working)
+        values, chances = self._at(working)
         return np.log(chances), self._scores(values, chances)
 
-    def _chances(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _at(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = self.shares.values(working)[self.shares.active]
-        return values, np.maximum(values[self.terms] @ self._weights(values), 1e-150)
-
-    def _weights(self, values: np.ndarray) -> np.ndarray:
-        return np.ones(1) if self.mixing is None else values[self.mixing]
+        return values, np.maximum(self.chances.at(values), 1e-150)
 
     def _scores(self, values: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        slopes, records = np.zeros((self.size, len(values))), np.arange(self.size)
-        for weight, terms in zip(self._weights(values), self.terms.T, strict=True):
-            slopes[records, terms] += weight / chances
-        if self.mixing is not None:
-            slopes[:, self.mixing] = values[self.terms] / chances[:, None]
-        return self._pulled(slopes, values)
+        return self._pulled(self.chances.slopes(values) / chances[:, None], values)
 
     def _pulled(self, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Derivatives in the active probabilities (last axis) as ones in the coefficients."""

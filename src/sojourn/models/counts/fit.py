@@ -13,13 +13,11 @@ from sojourn.processes.counts.law import CountLaw
 from sojourn.processes.counts.population import PopulationProcess
 from sojourn.processes.process import as_times
 from sojourn.results.fit import Fit
-from sojourn.saving import saved
 
 _CELLS = 2**19  # probabilities computed at a time
 _SETTING_THE_MEAN = ("mean", "mover_mean", "lambda", "theta", "rate[1]")
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MoveCountsFit(Fit):
     """`params` describe the counts in one unit of exposure."""
@@ -31,6 +29,9 @@ class MoveCountsFit(Fit):
     @property
     def optional_parts(self) -> tuple[str, ...]:
         return tuple(key for key in self.estimate.keys if key not in _SETTING_THE_MEAN)
+
+    def lacks(self, smaller: Fit) -> str | None:
+        return None
 
     @property
     def law(self) -> CountLaw:

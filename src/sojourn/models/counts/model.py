@@ -18,11 +18,9 @@ from sojourn.notes import option, quietly, warn
 from sojourn.processes.counts.families import MIXTURE, Family, family_name, family_of
 from sojourn.processes.counts.law import CountLaw
 from sojourn.results.sample import Sample, checksum
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
 
 
-@saved
 @dataclass(frozen=True)
 class MoveCounts(Model[MoveCountsFit]):
     """The distribution of the number of moves that a person makes.
@@ -91,7 +89,11 @@ class MoveCounts(Model[MoveCountsFit]):
             )
         return counts
 
-    def prepare(self, data: Any) -> Prepared[MoveCountsFit]:
+    @property
+    def result(self) -> type[MoveCountsFit]:
+        return MoveCountsFit
+
+    def prepare(self, data: Any, options: Options) -> Prepared[MoveCountsFit]:
         counts, size = self._checked(data), len(self.entry.links)
         n, notes = len(counts.moves), list(counts.notes)
         if counts.is_open.any():

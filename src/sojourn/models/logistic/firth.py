@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FREE, Estimate
 from sojourn.estimation.flatness import Spectrum
@@ -15,7 +14,6 @@ from sojourn.estimation.newton import newton
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.results.fit import Fit
 from sojourn.results.source import Source
-from sojourn.saving import saved
 
 _NOTE = (
     "Limits and p-values come from the profile of the penalised likelihood, and standard errors "
@@ -23,7 +21,6 @@ _NOTE = (
 )
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FirthFit(LogisticFit):
     """`loglik` is the plain log-likelihood at the estimates that maximise `penalised_loglik`."""
@@ -53,12 +50,13 @@ class FirthFit(LogisticFit):
         )
         return cls(estimate=unpenalised, penalised_loglik=estimate.loglik + units, **fields)
 
-    def require_contains(self, smaller: Fit) -> None:
-        if smaller.model != self.model:
-            raise ModelError(
-                "Firth's penalty depends on the design, so fits of different formulas cannot be "
-                "compared. Use term_test, which keeps the penalty of the larger."
-            )
+    def lacks(self, smaller: Fit) -> str | None:
+        if smaller.model == self.model:
+            return None
+        return (
+            "Firth's penalty depends on the design, so fits of different formulas cannot be "
+            "compared; term_test keeps the penalty of the larger"
+        )
 
     def confint(
         self, level: float = 0.95, *, method: str | None = None, params: Any = None
@@ -81,7 +79,7 @@ class FirthFit(LogisticFit):
         if self.estimate.status[key] != FREE:
             return [np.nan, np.nan]
         solution = self.fitted_from("A profile limit at another level").solution
-        loss = self.estimate.critical(level) ** 2 / 2
+        loss = float(self.estimate.critical(level)) ** 2 / 2
         return [limit.coefficient for limit in solution.profile_limits(key, loss)]
 
     def _pvalue(self, key: int) -> float:
@@ -104,8 +102,5 @@ class FirthFit(LogisticFit):
         keys = range(len(self.estimate.keys))
         return np.array([[*self._limits(key, 0.95), self._pvalue(key)] for key in keys])
 
-    def _may_be_lopsided(self, source: Source) -> bool:
-        return False
-
-    def found_from_data(self) -> dict[str, Any]:
-        return super().found_from_data() | {"profiles": self._profiles}
+    def without_data(self) -> Self:
+        return replace(super().without_data(), profiles=self._profiles)

@@ -14,12 +14,10 @@ from sojourn.estimation.problems import Problem
 from sojourn.notes import Note, option
 from sojourn.results.fit import Fit
 from sojourn.results.risks import RiskFit
-from sojourn.saving import saved
 from sojourn.summary import Summary
 from sojourn.wording import listed
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LogisticFit(RiskFit):
     """`params` are log odds by term. For groups, `loglik` includes the binomial coefficients."""
@@ -67,9 +65,14 @@ class LogisticFit(RiskFit):
         table, weights = super().population()
         return table, weights * self.model.outcomes(table).trials
 
-    def require_contains(self, smaller: Fit) -> None:
+    @property
+    def optional_parts(self) -> tuple[str, ...]:
+        return ()
+
+    def lacks(self, smaller: Fit) -> str | None:
         if getattr(smaller.model, "firth", False):
-            raise ModelError("A penalised likelihood cannot be tested against a plain one.")
+            return "a penalised likelihood cannot be tested against a plain one"
+        return None
 
     def summary(self) -> Summary:
         base = super().summary()

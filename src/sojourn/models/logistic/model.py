@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from sojourn.data.binary import as_event
+from sojourn.data.columns import row_weights
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame, origin_of
+from sojourn.data.weights import Frequency, Sampling
 from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.formulas.parsing import parse
@@ -20,13 +22,12 @@ from sojourn.models.logistic.outcomes import Outcomes, log_binomials, saturated_
 from sojourn.models.model import Model
 from sojourn.notes import option
 from sojourn.results.sample import Sample, checksum
-from sojourn.results.source import Prepared, Source
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared, Source
 
+_SIZE = "(weighted trials)"
 _FIRTH_COLUMNS = 200  # the penalty's Hessian takes the cube of this in memory
 
 
-@saved
 @dataclass(frozen=True)
 class Logistic(Model[LogisticFit]):
     """Logistic regression, as in `Logistic("disease ~ smoker + age")`, fitted to a frame.
@@ -65,7 +66,11 @@ class Logistic(Model[LogisticFit]):
         parsed = parse(self.formula, response=True)
         return Outcomes.read(table, str(parsed.response), self.trials, self.event, parsed.columns)
 
-    def prepare(self, data: Any) -> Prepared[LogisticFit]:
+    @property
+    def result(self) -> type[LogisticFit]:
+        return FirthFit if self.firth else LogisticFit
+
+    def prepare(self, data: Any, options: Options) -> Prepared[LogisticFit]:
         if isinstance(data, Panel):
             raise ModelError(
                 "Logistic takes a data frame of independent rows. For repeated outcomes use "
@@ -73,7 +78,11 @@ class Logistic(Model[LogisticFit]):
             )
         outcomes = self.outcomes(Table(as_frame(data)))
         events, trials = outcomes.events, outcomes.trials
-        designs = Designs.of({"": "~" + self.formula.partition("~")[2]}, outcomes.table, "odds")
+        table = outcomes.table.weighted(options.weights)
+        if self.trials is not None:  # a group counts once for each of its trials
+            kind = Sampling if isinstance(table.weights, Sampling) else Frequency
+            table = table.with_columns({_SIZE: trials * row_weights(table)}).weighted(kind(_SIZE))
+        designs = Designs.of({"": "~" + self.formula.partition("~")[2]}, table, "odds")
         design = designs.matrices[0]
         constants = None if self.trials is None else log_binomials(events, trials)
         layout = Layout(designs.predictors)
@@ -95,7 +104,13 @@ class Logistic(Model[LogisticFit]):
         )
         result = partial(self._result, outcomes, constants)
         return Prepared(
-            likelihood, designs.equations, sample, outcomes.table, likelihood.units, result
+            likelihood,
+            designs.equations,
+            sample,
+            outcomes.table.weighted(options.weights),
+            likelihood.units,
+            result,
+            skewed=False,
         )
 
     def _result(
@@ -116,7 +131,7 @@ class Logistic(Model[LogisticFit]):
         if not weighting.sampling:
             fields["sample"] = replace(fields["sample"], n_subjects=int(weights @ trials))
         best = 0.0 if constants is None else float(weights @ saturated_logliks(events, trials))
-        return (FirthFit if self.firth else LogisticFit).of(
+        return self.result.of(
             source=source,
             event=outcomes.event,
             binomial_constant=0.0 if constants is None else float(weights @ constants),

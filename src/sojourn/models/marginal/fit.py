@@ -1,28 +1,25 @@
 """A fitted marginal model."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.panel import Panel, as_panel
-from sojourn.data.table import Table
+from sojourn.data.intervals import Intervals, Reading
+from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.estimation.links import LINKS
-from sojourn.formulas.equations import Covariates
+from sojourn.formulas.path import Predictors
 from sojourn.kernels.marginal import odds_ratio_tables
-from sojourn.models.chains.wave_fit import Draw, WaveFit
-from sojourn.models.marginal.course import (
-    LOG_PSI,
-    LOG_PSI2,
-    LOG_VAR,
-    MarginalCourse,
-    WavePredictors,
+from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR, WavePredictors
+from sojourn.models.marginal.records import (
+    Records,
+    marginal_intervals,
+    missing_at_random,
+    records_of,
 )
-from sojourn.models.marginal.records import Records
 from sojourn.notes import option
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.marginal import (
@@ -33,9 +30,11 @@ from sojourn.processes.marginal import (
     odds_of,
 )
 from sojourn.processes.process import Process
+from sojourn.results.dynamics import Continued, Draw, Dynamics, Simulated, last_states
+from sojourn.results.fit import Fit
+from sojourn.results.records import rebuilt
 from sojourn.results.risks import RiskFit
-from sojourn.results.states import History
-from sojourn.saving import saved
+from sojourn.results.states import StateFit
 
 _MEANINGS = {
     LOG_PSI: ("odds ratio of adjacent waves", 1.0),
@@ -44,9 +43,8 @@ _MEANINGS = {
 }
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MarginalFit(WaveFit, RiskFit):
+class MarginalFit(StateFit, RiskFit):
     """`params` are log odds of `states[1]` by term, then `log_psi`, `log_psi2` and `log_var`.
 
     `risk` gives the prevalence at any covariates. `process` and `predict` look ahead from a known
@@ -65,33 +63,47 @@ class MarginalFit(WaveFit, RiskFit):
     def _is_chain(self) -> bool:
         return self.model.order < 2 and not self.model.random_intercept
 
-    @property
-    def absorbing_states(self) -> tuple[str, ...]:
-        return ()
+    def lacks(self, smaller: Fit) -> str | None:
+        if isinstance(smaller, MarginalFit) and smaller.model.order > self.model.order:
+            return "the smaller has the longer memory"
+        return None
 
-    def covariates(self, newdata: Any) -> Covariates:
-        return MarginalCourse(
-            self.equations, self.estimate.keys, self.new_rows(newdata), self.timing
+    @property
+    def step(self) -> float:
+        """The time between waves. Times in predictions are multiples of it."""
+        return self.clock.step or 1.0
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(
+            equations=self.equations,
+            absorbing=(),
+            exact=(),
+            cuts=(),
+            advancing=tuple(self.clock.advancing),
+            supplied=(),
+            optional=(),
+            unseen=(),
+            sees_states=True,
+            at_visits=True,
+            row_wise=not self.model.random_intercept,
+            remembers_stay=False,
         )
 
-    def stepwise(
-        self,
-        table: Table,
-        start_times: np.ndarray,
-        records: Panel | None,
-        speeds: Mapping[str, float],
-        path: pd.DataFrame | None,
-    ) -> Callable[[np.ndarray], Process]:
-        table, timing = self.starting(table, start_times, speeds)
-        course = MarginalCourse(self.equations, self.estimate.keys, table, timing, path)
-        return lambda coefficients: self.process_from(course.predictors(coefficients))
+    def intervals(self, panel: Panel) -> Intervals:
+        reading = Reading(panel.codes_in(self.states)[0], missing_at_random(panel))
+        return marginal_intervals(self.model, panel, reading, self.states, self.clock)
 
-    def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
-        at = WavePredictors.of(predictors)
-        if at.by_wave or not self._is_chain:
-            sd = float(np.exp(min(at.log_var, 100.0) / 2))
-            return MarginalProcess.of(self.states, at, at.n_rows, sd, self.step, at.by_wave)
-        rows = np.arange(at.n_rows)
+    def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        return visits.as_seen(self.states)
+
+    def process_from(self, predictors: Predictors) -> Process:
+        at, by_wave = WavePredictors(predictors), not predictors.path.is_constant
+        if by_wave or not self._is_chain:
+            log_var = predictors.coefficients[-1] if self.model.random_intercept else -np.inf
+            sd = float(np.exp(min(log_var, 100.0) / 2))
+            return MarginalProcess.of(self.states, at, predictors.n_rows, sd, self.step, by_wave)
+        rows = np.arange(predictors.n_rows)
         odds, psi = odds_of(at.log_odds(rows, 0 * rows)), odds_of(at.dependence(rows, 0 * rows)[0])
         matrices = by_row(odds_ratio_tables(odds, odds, psi))
         return DiscreteProcess(matrices, self.states, step=self.step)
@@ -101,30 +113,19 @@ class MarginalFit(WaveFit, RiskFit):
         nodes = zip(*intercept_nodes(sd), strict=True)
         return np.asarray(sum(w * LINKS["logit"].natural(log_odds + v) for v, w in nodes))
 
-    def history_process(self, panel: Panel) -> History:
-        if not self._is_chain and len(self.usable_visits(panel)) > panel.n_subjects:
+    def continued(self, history: Intervals) -> Continued:
+        if not self._is_chain and len(history.begin):
             raise ModelError(
                 "A marginal model predicts from subjects' own records only at order 0 or 1 with "
                 f"no random intercept. Give {option('start')} and {option('newdata')} instead."
             )
-        return super().history_process(panel)
+        return lambda predictors: (self.process_from(predictors), last_states(history))
 
-    def simulate(self, like: Panel | int | None = None, **options: Any) -> Panel:
-        """Draw every outcome of a panel anew (by default the fitted one), the first included.
-
-        Covariates and missing waves stay as they are. With `times=` and `start=`, new subjects
-        start from a known state, as for any model of states.
-        """
-        if isinstance(like, int) or set(options) - {"seed"}:
-            return super().simulate(like, **options)
-        panel = self.fitted_from("Simulating the fitted waves").data if like is None else like
-        return self.simulator(self.aligned(as_panel(panel)))(
-            np.random.default_rng(options.get("seed"))
+    def simulator(self, like: Intervals) -> Draw:
+        """Every outcome is drawn anew, the first included. Missing waves stay as they are."""
+        return partial(
+            self._drawn, like.source, records_of(like, bool(self.model.order), self.model.fill)
         )
-
-    def drawing(self, panel: Panel) -> Draw:
-        records = self.model.records(panel, self.seen_states(panel), self.step)[0]
-        return partial(self._drawn, panel, records)
 
     def _drawn(self, panel: Panel, records: Records, rng: np.random.Generator) -> Panel:
         position = records.position
@@ -141,9 +142,7 @@ class MarginalFit(WaveFit, RiskFit):
         codes = np.full(len(panel), -1)
         codes[records.visits] = draw_outcomes(stacked, position, rng)[records.outcomes >= 0]
         states = pd.Categorical.from_codes(codes, pd.Index(self.states))
-        frame = panel.table.frame.take(panel.table.positions()).reset_index(drop=True)
-        frame[panel.time], frame[panel.state] = panel.times, states
-        return Panel(frame, id=panel.id, time=panel.time, state=panel.state)
+        return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         table = self.table()

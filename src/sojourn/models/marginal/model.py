@@ -8,33 +8,35 @@ import numpy as np
 
 from sojourn.arguments import check_choice
 from sojourn.data.binary import as_binary, as_event
-from sojourn.data.panel import Panel, as_panel
-from sojourn.data.waves import Waves, as_step, thinned
+from sojourn.data.intervals import Reading
+from sojourn.data.panel import as_panel
+from sojourn.data.waves import as_step
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.search import Control
-from sojourn.formulas.equations import Equation, formula_columns
+from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.likelihoods.designs import Designs
-from sojourn.models.chains.course import Timing, read_timing
-from sojourn.models.chains.moves import Moves
 from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.likelihood import marginal_likelihood
-from sojourn.models.marginal.records import FILLS, Records, records_of
+from sojourn.models.marginal.records import (
+    FILLS,
+    Records,
+    marginal_intervals,
+    missing_at_random,
+    records_of,
+)
 from sojourn.models.model import Model
 from sojourn.notes import Note, option
 from sojourn.results.sample import Sample, canonical, checksum
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
 
-_SAMPLED = 2000  # pairs of waves looked at to see how a covariate changes
 _FEW_SUBJECTS = 200
 
 
-@saved
 @dataclass(frozen=True)
 class MarginalLogit(Model[MarginalFit]):
     """Logistic regression for prevalence, with Markov dependence between waves (Azzalini).
@@ -82,32 +84,18 @@ class MarginalLogit(Model[MarginalFit]):
             control = Control(restarts=0)
         return super().fit(data, control=control, **options)
 
-    def records(
-        self, panel: Panel, outcomes: np.ndarray, step: float | None
-    ) -> tuple[Records, Timing]:
-        """The panel as runs of waves, and how its covariates move on. Order 0 takes any times."""
-        columns = formula_columns([self.formula, self.dependence])
-        try:
-            waves = Waves.of(panel, step, skips=True)
-        except DataError:
-            if self.order:
-                raise
-            time = next((c for c in columns if panel.table.resolve(c) == panel.time), None)
-            clocks = {time: step or 1.0} if time else {}
-            timing = Timing.of(panel, step or 1.0, clocks=clocks, time=time)
-            return records_of(panel, outcomes, columns, None, self.fill), timing
-        records = records_of(panel, outcomes, columns, waves if self.order else None, self.fill)
-        ends = thinned(np.flatnonzero(waves.follows), _SAMPLED)
-        moves = Moves(waves, panel.states, None, outcomes, ends, (), ())
-        timing, notes = read_timing(moves, dict.fromkeys(columns, np.ones(2, bool)), None, False)
-        return replace(records, notes=(*waves.notes, *records.notes, *notes)), timing
+    @property
+    def result(self) -> type[MarginalFit]:
+        return MarginalFit
 
-    def prepare(self, data: Any) -> Prepared[MarginalFit]:
+    def prepare(self, data: Any, options: Options) -> Prepared[MarginalFit]:
         panel = as_panel(data)
         outcomes, states = as_binary(
             panel.table, panel.state, panel.codes, panel.states, self.event
         )
-        records, timing = self.records(panel, outcomes, self.step)
+        kept = marginal_intervals(self, panel, Reading(outcomes, missing_at_random(panel)), states)
+        kept = kept.to_fit(options.weights, lone=True)
+        records = records_of(kept, bool(self.order), self.fill)
         self._check(records)
         blocks = [Designs.of({"": self.formula}, records.table, "odds")]
         size = len(records.outcomes)
@@ -125,12 +113,11 @@ class MarginalLogit(Model[MarginalFit]):
         return Prepared(
             marginal_likelihood(records, layout, designs, self.order, self.random_intercept),
             tuple(block.equations[0] for block in blocks),
-            Sample(
-                n_subjects, len(subject), "outcomes", responses, records.notes + records.dropped
-            ),
-            panel.table.take(records.visits),
+            Sample(n_subjects, len(subject), "outcomes", responses, records.notes),
+            kept.panel.table,
             subject,
-            partial(_result, records, states=states, timing=timing),
+            partial(_result, records, states=states),
+            kept.clock,
         )
 
     def _check(self, records: Records) -> None:

@@ -1,19 +1,21 @@
 """A panel as unbroken runs of waves, with the covariates that missing waves need."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.columns import missing
+from sojourn.data.clock import Clock
+from sojourn.data.columns import missing, numbers
+from sojourn.data.intervals import Intervals, Reading, Scheme
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves, snapped
 from sojourn.errors import DataError
-from sojourn.notes import left_out, option
-from sojourn.wording import counted, listed
+from sojourn.formulas.equations import formula_columns
+from sojourn.notes import Note, option
 
 FILLS = ("determined", "previous")
 _MOST_ABSENT = 1_000_000  # waves without a row, beyond ten for each row there is
@@ -29,7 +31,6 @@ class Records:
     starts: np.ndarray  # where each subject's waves begin, and where the last end
     visits: np.ndarray  # the positions in the panel of the outcomes that are not missing
     notes: tuple[str, ...]
-    dropped: tuple[str, ...]
 
     @property
     def position(self) -> np.ndarray:
@@ -43,27 +44,33 @@ class Records:
         return np.asarray(np.diff(self.outcomes[seen]) != 0)[np.diff(self.subject[seen]) == 0]
 
 
-def records_of(
-    panel: Panel, outcomes: np.ndarray, columns: Sequence[str], waves: Waves | None, fill: str
-) -> Records:
-    """Without `waves` the outcomes are independent, and missing ones are simply left out."""
-    dropped = list(panel.dropped)
-    notes = [note for note in panel.notes if note not in dropped]
-    usable = outcomes >= 0
-    if unseen := int((~usable).sum()):
-        notes.append(f"{counted(unseen, 'row')} with no {panel.state}, taken as missing at random.")
-    gaps = {name: missing(panel.table, [name]) for name in columns}
-    if lacking := [name for name, gap in gaps.items() if (gap & usable).any()]:
-        lost = np.any([gaps[name] for name in lacking], axis=0) & usable
-        dropped.append(
-            left_out(
-                lost.sum(), f"with a missing value of {listed(lacking)}", panel.table.where(lost)
-            )
+def marginal_intervals(
+    model: Any, panel: Panel, reading: Reading, states: tuple[str, ...], clock: Clock | None = None
+) -> Intervals:
+    """Each outcome is explained by its own wave's covariates. Order 0 takes any times."""
+    columns = formula_columns([model.formula, model.dependence])
+    scheme = Scheme(states, None, np.zeros(2, dtype=bool), columns, reads_last_rows=True)
+    try:
+        return Intervals.of(
+            panel, replace(scheme, in_waves=True, step=model.step, skips=True), clock, reading
         )
-        usable &= ~lost
-    visits = np.flatnonzero(usable)
-    if not len(visits):
-        raise DataError(" ".join(["No row is usable.", *dropped]))
+    except DataError:
+        if model.order:
+            raise
+    kept = Intervals.of(panel, scheme, clock, reading)
+    return replace(kept, clock=replace(kept.clock, step=model.step or 1.0, lag=0.0))
+
+
+def missing_at_random(panel: Panel) -> Note:
+    return Note(f"{{count}} with no {panel.state}, taken as missing at random.")
+
+
+def records_of(kept: Intervals, in_waves: bool, fill: str) -> Records:
+    """Unless `in_waves`, the outcomes are independent, and missing ones are simply left out."""
+    panel, visits, notes = kept.source, kept.rows, list(kept.notes)
+    panel = panel.with_table(replace(panel.table, weights=kept.panel.table.weights))
+    waves = Waves.of(panel, kept.clock.step, pairs=False, skips=True) if in_waves else None
+    gaps = {name: missing(panel.table, [name]) for name in kept.scheme.covariates}
     subject = panel.subject[visits]
     opens = np.append(True, subject[1:] != subject[:-1])
     place = np.arange(len(visits))
@@ -76,22 +83,31 @@ def records_of(
             f"There would be {size - len(visits):,} missing waves, {np.diff(place)[at] - 1:,} of "
             f"them between {panel.table.where(visits[at : at + 2])}. Check {panel.time!r}."
         )
-    table, codes = panel.table.take(visits), outcomes[visits]
+    table, codes = panel.table.take(visits), kept.codes
     if waves is not None and size > len(visits):
         last_seen = np.repeat(np.arange(len(visits)), np.diff(place, append=size))
         since = np.arange(size) - place[last_seen]
         codes, subject = np.where(since == 0, codes[last_seen], -1), subject[last_seen]
-        table, filled = _with_gaps(waves, visits[last_seen], since, gaps, fill)
+        table, filled = _with_gaps(
+            waves, visits[last_seen], since, gaps, fill, kept.clock.advancing
+        )
         notes += [
-            f"Summed over {counted(size - len(visits), 'missing wave')} between others.",
+            Note(
+                "Summed over {count} between others.", count=size - len(visits), unit="missing wave"
+            ),
             *filled,
         ]
     starts = np.append(place[opens], size)
-    return Records(table, codes, subject, starts, visits, tuple(notes), tuple(dropped))
+    return Records(table, codes, subject, starts, visits, tuple(notes))
 
 
 def _with_gaps(
-    waves: Waves, last_seen: np.ndarray, since: np.ndarray, gaps: dict[str, np.ndarray], fill: str
+    waves: Waves,
+    last_seen: np.ndarray,
+    since: np.ndarray,
+    gaps: dict[str, np.ndarray],
+    fill: str,
+    advancing: Mapping[str, float],
 ) -> tuple[Table, list[str]]:
     """Covariates for waves that come `since` steps after the visits `last_seen`."""
     panel = waves.panel
@@ -99,12 +115,14 @@ def _with_gaps(
     wanted = clock[last_seen] + since
     latest = np.searchsorted(clock, wanted, side="right") - 1
     absent, number = clock[latest] != wanted, waves.number[last_seen] + since
-    columns, notes = {}, []
+    columns = {}
+    notes: list[str] = []
     for name, gap in gaps.items():
         if not (needed := absent | gap[latest]).any():
             continue
         previous = np.maximum.accumulate(np.where(gap, 0, np.arange(len(gap))))[latest]
-        found = _determined(waves, name, np.flatnonzero(~gap), previous, number, needed)
+        growth = advancing.get(name)
+        found = _determined(waves, name, np.flatnonzero(~gap), previous, number, needed, growth)
         if found is None and fill != "previous":
             raise DataError(
                 f"The model needs {name!r} at a missing wave between two that were seen, and the "
@@ -114,7 +132,9 @@ def _with_gaps(
             )
         values, rule = found or (panel.table.column(name).array.take(previous), "its last value")
         columns[panel.table.resolve(name)] = values
-        notes.append(f"At {counted(needed.sum(), 'missing wave')}, {name!r} takes {rule}.")
+        notes.append(
+            Note(f"At {{count}}, {name!r} takes {rule}.", count=needed.sum(), unit="missing wave")
+        )
     return panel.table.take(latest).with_columns(columns), notes
 
 
@@ -125,6 +145,7 @@ def _determined(
     previous: np.ndarray,
     number: np.ndarray,
     needed: np.ndarray,
+    growth: float | None,
 ) -> tuple[Any, str] | None:
     """A covariate at every wave, and the rule, if one that all `known` rows obey settles it."""
     panel = waves.panel
@@ -133,17 +154,13 @@ def _determined(
     within = np.diff(panel.subject[known]) == 0
     if not np.diff(codes)[within].any():
         return column.array.take(previous), "the subject's one value"
-    numbers, examples, kinds = np.unique(when, return_index=True, return_inverse=True)
-    if (codes == codes[examples][kinds]).all() and np.isin(number[needed], numbers).all():
-        source = known[examples[np.searchsorted(numbers, number)]]
+    seen, examples, kinds = np.unique(when, return_index=True, return_inverse=True)
+    if (codes == codes[examples][kinds]).all() and np.isin(number[needed], seen).all():
+        source = known[examples[np.searchsorted(seen, number)]]
         return column.array.take(source), "the value that everyone has at that wave"
-    if column.dtype.kind not in "fiu":
+    if growth is None:
         return None
-    values = column.to_numpy(dtype=float, na_value=np.nan)
-    rises = np.diff(values[known])[within] / np.diff(when)[within]
-    rise = waves.step if panel.table.resolve(name) == panel.time else float(np.median(rises))
-    if panel.table.resolve(name) != panel.time and not np.allclose(rises, rise, 1e-4, 0):
-        return None
+    values, rise = numbers(panel.table, name), growth * waves.step
     filled = values[previous] + rise * (number - waves.number[previous])
     filled = snapped(filled, np.unique(values[known]), 1e-6 * abs(rise))  # or a factor gains levels
     return filled, f"its usual change of {rise:g} a wave"

@@ -1,32 +1,44 @@
 """What fits with stayers or a frailty share: the population, and each subject's place in it."""
 
+import itertools
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.labels import matching
+from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel, as_panel
-from sojourn.errors import ModelError
-from sojourn.formulas.equations import Covariates, Equation
+from sojourn.formulas.equations import Equation
+from sojourn.formulas.path import CovariatePath, Predictors, Unseen
 from sojourn.models.mobility.classes import Classes, Frailty, Mixing
-from sojourn.models.mobility.motion import Motion, Stepwise
+from sojourn.models.mobility.histories import Histories
+from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
 from sojourn.models.mobility.posterior import Posterior
+from sojourn.notes import to_be_heard, warn
 from sojourn.processes.mixture import MixtureProcess
+from sojourn.processes.process import Process
+from sojourn.results.dynamics import Continued, Draw, Dynamics, Simulated, last_states
 from sojourn.results.fit import Fit
-from sojourn.results.source import Source
-from sojourn.results.states import History, StateFit
-from sojourn.wording import choices
+from sojourn.results.records import held_in_memory
+from sojourn.results.simulation import Simulator
+from sojourn.results.states import StateFit
 
 _ROWS = 50_000  # of one group of a mixture
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixtureFit(StateFit):
-    motion: Motion
-    time_unit: str | None = None
+    transitions: tuple[str, ...]
+    exact_entry: tuple[str, ...] = ()
+    unseen: tuple[Unseen, ...] = ()
+
+    @cached_property
+    def motion(self) -> Motion:
+        kind = Stepwise if self.clock.step else Anytime
+        return kind(self.transitions, self.states, exact_entry=self.exact_entry)
 
     @property
     @abstractmethod
@@ -40,13 +52,31 @@ class MixtureFit(StateFit):
     def ratio_name(self) -> str:  # type: ignore[override]
         return "Odds ratios" if isinstance(self.motion, Stepwise) else "Hazard and odds ratios"
 
-    @property
-    def exact_states(self) -> tuple[str, ...]:
-        return self.motion.exact_entry
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(
+            equations=self.equations,
+            absorbing=tuple(itertools.compress(self.states, self.motion.allowed.sum(axis=1) == 0)),
+            exact=self.exact_entry,
+            cuts=(),
+            advancing=(),
+            supplied=(),
+            optional=(),
+            unseen=self.unseen,
+            sees_states=True,
+            at_visits=True,
+            row_wise=True,
+            remembers_stay=False,
+        )
 
-    @property
-    def absorbing_states(self) -> tuple[str, ...]:
-        return tuple(np.array(self.states)[~self.motion.allowed.any(axis=1)].tolist())
+    def intervals(self, panel: Panel) -> Intervals:
+        return Histories.of(self.model, panel, self.motion, self.clock).kept
+
+    def simulator(self, like: Intervals) -> Draw:
+        return Simulator(self, like)
+
+    def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        return visits.as_seen(self.states)
 
     @property
     def move_equations(self) -> tuple[Equation, ...]:
@@ -56,98 +86,81 @@ class MixtureFit(StateFit):
     def class_equations(self) -> tuple[Equation, ...]:
         return self.equations[len(self.motion.transitions) :]
 
-    @property
-    def is_in_discrete_time(self) -> bool:
-        return isinstance(self.motion, Stepwise)
-
-    def _may_be_lopsided(self, source: Source) -> bool:
-        """Nobody is seen to be a stayer, even where the likelihood has a single peak."""
-        return bool(self.class_equations) or super()._may_be_lopsided(source)
-
-    def require_contains(self, smaller: Fit) -> None:
+    def lacks(self, smaller: Fit) -> str | None:
         if (
             isinstance(smaller, MixtureFit)
             and smaller.class_equations
             and smaller.title != self.title
         ):
-            raise ModelError(
-                f"A {smaller.title} is no special case of a {self.title}. Compare by AIC."
-            )
+            return f"a {smaller.title} is no special case of a {self.title}"
+        return None
 
-    def moving(self, predictors: dict[str, np.ndarray]) -> np.ndarray:
-        """The predictors of the moves, as (P, n)."""
-        return np.array([predictors[name] for name in self.motion.transitions])
+    def moving(self, predictors: Predictors) -> np.ndarray:
+        """The predictors of the moves at the start, as (P, n)."""
+        return np.array(list(predictors.at(equations=self.move_equations).values()))
 
-    def _population(self, moving: np.ndarray, shifts: np.ndarray, weights: Any) -> MixtureProcess:
-        """From predictors (P, n), their `shifts` (P, C, n or 1), and the weights (C, n, K)."""
+    def population(
+        self, predictors: Predictors, shifts: np.ndarray, weights: np.ndarray
+    ) -> MixtureProcess:
+        """From the classes' `shifts` (P, C, n or 1) of the predictors, and `weights` (C, n, K)."""
         # The rows of one process must all allow the same moves.
         shut = np.isinf(shifts[..., 0])
         begins = np.append(True, (shut[:, 1:] != shut[:, :-1]).any(axis=0))
-        begins[:: max(_ROWS // moving.shape[1], 1)] = True
+        begins[
+            :: max((_ROWS if predictors.path.is_constant else _ROWS // 16) // predictors.n_rows, 1)
+        ] = True
         groups = [
-            self.motion.process((own + moving[:, None]).reshape(len(moving), -1))
+            self.motion.process(predictors, self.move_equations, own)
             for own in np.split(shifts, np.flatnonzero(begins)[1:], axis=1)
         ]
-        weights = np.broadcast_to(weights, (len(shut.T), moving.shape[1], len(self.states)))
+        weights = np.broadcast_to(weights, (len(shut.T), predictors.n_rows, len(self.states)))
         absorbing = np.isin(self.states, self.absorbing_states)
         return MixtureProcess(groups, weights, absorbing, isinstance(self.mixing, Frailty))
 
-    def history_process(self, panel: Panel) -> History:
+    def continued(self, history: Intervals) -> Continued:
         """Each subject's future, with the chance of each class updated by their whole record."""
-        posterior = Posterior(self, panel)
-        visits = posterior.last
-        covariates = Covariates(self.move_equations, self.estimate.keys, panel.table.take(visits))
-        initial = np.eye(len(self.states))[self.seen_states(panel)[visits]]
+        posterior, initial = Posterior(self, history), last_states(history)
 
-        def at(coefficients: np.ndarray) -> tuple[MixtureProcess, np.ndarray]:
-            classes, chances = posterior.at(coefficients)
-            moving = self.moving(covariates.predictors(coefficients))
-            return self._population(
-                moving, classes.shifts[..., None], chances.T[..., None]
+        def at(predictors: Predictors) -> tuple[Process, np.ndarray]:
+            # Where the last visit is the first, a scenario acts on the class too.
+            alone = predictors.at(equations=self.class_equations)
+            classes, chances = posterior.at(predictors.coefficients, alone)
+            return self.population(
+                predictors, classes.shifts[..., None], chances.T[..., None]
             ), initial
 
-        return History(visits, at)
+        return at
 
     def _posterior(self, panel: Panel | None) -> tuple[pd.Index, np.ndarray, Classes, np.ndarray]:
         """Subjects, their first states, the classes, and each subject's chance of each."""
-        seen = self.fitted_from("A posterior").data if panel is None else as_panel(panel)
-        posterior = Posterior(self, seen, lenient=panel is None)
-        subjects = seen.subjects[seen.subject[posterior.first]].rename(seen.id)
-        return subjects, posterior.first_states, *posterior.at(self.estimate.coefficients)
+        kept = self.intervals(
+            held_in_memory(self, "A posterior").data if panel is None else as_panel(panel)
+        )
+        if panel is not None:
+            warn(*to_be_heard(kept.notes))
+        posterior, seen = Posterior(self, kept), kept.panel
+        subjects = seen.subjects[seen.subject[kept.firsts]].rename(seen.id)
+        return subjects, posterior.histories.first, *posterior.at(self.estimate.coefficients)
 
-    def _at(self, equations: tuple[Equation, ...], covariates: dict[str, Any] | None) -> Covariates:
-        """Some equations at stated covariates, or with None at their means."""
-        table = None if covariates is None else self.new_rows(covariates)
-        if unknown := [n for n in covariates or () if matching(n, self.process_columns) is None]:
-            raise ModelError(
-                f"The model has no covariate {unknown[0]!r}. "
-                f"{choices(unknown[0], self.process_columns)}"
-            )
-        return Covariates(equations, self.estimate.keys, table)
-
-    def moves(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
+    def moves(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
         """With limits: a mover's chance of each step, or in continuous time each rate."""
-        return self._moves(self._at(self.move_equations, covariates), level)
+        return self._moves(*self.at_stated(covariates, level))
 
-    def _moves(self, at: Covariates, level: float = 0.95) -> pd.DataFrame:
-        motion, stepwise = self.motion, isinstance(self.motion, Stepwise)
-        source, target = np.nonzero(motion.allowed | np.diag(motion.allowed.any(axis=1) & stepwise))
+    def _moves(self, at: CovariatePath, level: float = 0.95) -> pd.DataFrame:
+        motion, in_waves = self.motion, bool(self.clock.step)
+        source, target = np.nonzero(motion.allowed | np.diag(motion.allowed.any(axis=1) & in_waves))
         labels = {"from": np.take(self.states, source), "to": np.take(self.states, target)}
 
-        def cells(coefficients: np.ndarray) -> np.ndarray:
-            return motion.matrices(self.moving(at.predictors(coefficients)))[0, source, target]
+        def cells(predictors: Predictors) -> np.ndarray:
+            return motion.matrices(self.moving(predictors))[0, source, target]
 
-        return self.derived(cells, labels, "logit" if stepwise else "log", level)
+        return self.tabled(at, cells, labels, "logit" if in_waves else "log", level)
 
     def _move_tables(self, whose: str) -> dict[str, pd.DataFrame]:
-        unit = self.time_unit[:-1] if self.time_unit else "unit of time"
-        what = "Chances per step" if isinstance(self.motion, Stepwise) else f"Rates per {unit}"
-        name = f"{what} {whose}{at_means(self.move_equations)}, with 95% limits"
+        unit = self.clock.unit[:-1] if self.clock.unit else "unit of time"
+        what = "Chances per step" if self.clock.step else f"Rates per {unit}"
+        whom = self.for_whom(self.move_equations)
         return {
-            name: self._moves(self._at(self.move_equations, None)),
+            f"{what} {whose}{whom and ','}{whom}, with 95% limits": self._moves(self.held_still()),
             f"{self.ratio_name}, with 95% limits": self.ratios(),
         }
-
-
-def at_means(equations: tuple[Equation, ...]) -> str:
-    return ", at the covariates' means" * any(equation.encoder.columns for equation in equations)

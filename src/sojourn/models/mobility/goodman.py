@@ -20,7 +20,10 @@ class Goodman(NamedTuple):
 
 def goodman_estimates(histories: Histories) -> Goodman:
     spans, states, size = histories.spans, histories.motion.states, len(histories.motion.states)
-    first, used = histories.first, np.repeat(histories.moved, histories.lengths) & (spans.gaps == 1)
+    first, used = (
+        histories.first,
+        histories.moved[histories.owner] & (spans.gaps == 1) & ~spans.alive,
+    )
     pairs = np.bincount(spans.first * size + spans.last, used, size**2).reshape(size, size)
     pairs += np.diag(~histories.motion.allowed.any(axis=1))
     with np.errstate(invalid="ignore"):

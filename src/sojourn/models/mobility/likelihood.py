@@ -9,19 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.deferred import later
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
-from sojourn.kernels.histories import tally_intervals
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
 from sojourn.models.mobility.classes import Joint, Mixing, Records, tally
-from sojourn.models.mobility.histories import Block, Histories, Kinds
+from sojourn.models.mobility.histories import Histories
 from sojourn.models.mobility.motion import Motion, Spans, Stepwise
 from sojourn.models.mobility.terms import ClassTerms
-from sojourn.results.records import spread
-from sojourn.threads import parallel_map
 
 _NUMBERS = 2**21  # in the largest array of a part
 
@@ -88,7 +84,6 @@ class MixturePart:
 
 def mixture_likelihood(
     histories: Histories,
-    kinds: Kinds,
     designs: Designs,
     terms: ClassTerms | None,
     known: np.ndarray,
@@ -99,80 +94,39 @@ def mixture_likelihood(
     The intervals of known movers are independent, so they are pooled across subjects. What is
     left of such a subject is the chance of being a mover.
     """
-    motion, n_kinds = histories.motion, len(kinds.rows)
+    motion, spans, owner, kept = histories.motion, histories.spans, histories.owner, histories.kept
     layout = Layout([*designs.predictors, *(terms.predictors if terms else ())])
-    # Sums of random tags tell apart subjects' sets of intervals, but for a chance of 2^-64 or so.
-    tags = np.random.default_rng(0).bit_generator.random_raw(n_kinds)
-    tags[0] = 0
-    alone, sums = _counts_and_sums(histories, kinds, known, tags)
-
-    pooled = _Parts(layout, motion, kinds.spans, designs, kinds.rows)
-    parts, order = pooled.row_parts(np.flatnonzero(alone))
-    copies, typical = alone[order].astype(float), alone.astype(float)
+    covariates = [row for z in designs.matrices for row in z if np.ptp(row)]
+    size = len(motion.states)
+    ends = (spans.first * size + spans.last) * 2 + spans.alive  # which settle an exact entry too
+    examples, kinds = pool([spans.gaps, ends, *covariates]) or (np.arange(len(ends)),) * 2
+    pooled, alone = _Parts(layout, motion, spans.take(examples), designs, examples), known[owner]
+    parts, order = pooled.row_parts(np.flatnonzero(np.bincount(kinds[alone])))
+    place = np.zeros(len(examples), dtype=np.int32)
+    place[order] = np.arange(len(order))
+    units, records = kept.panel.subject[kept.begin[alone]], place[kinds[alone]]
+    start = Layout(designs.predictors).flat_start(
+        motion.crude(
+            pooled.spans,
+            1.0 * np.bincount(kinds[alone] if alone.any() else kinds, None, len(examples)),
+        )
+    )
     if terms is not None:
-        examples, own = pool([sums, *terms.columns]) or (np.arange(len(known)),) * 2
-        counts = _tallied(histories, kinds, examples, known)
-        parts += pooled.mixture_parts(terms, counts, examples, known)
-        copies = np.append(copies, np.bincount(own))
-        typical = typical if len(order) else copies @ counts
-    start = Layout(designs.predictors).flat_start(motion.crude(kinds.spans, typical))
-
-    def units() -> np.ndarray:
-        subjects = histories.panel.subject[histories.entries]
-        apart = np.repeat(subjects, histories.lengths * known)
-        return np.append(apart, subjects) if terms else apart
-
-    def records() -> np.ndarray:
-        place = np.zeros(n_kinds, dtype=np.int32)
-        place[order] = np.arange(len(order))
-        apart = place[kinds.begun[histories.kept.continues][np.repeat(known, histories.lengths)]]
-        return np.append(apart, len(order) + own) if terms else apart
-
+        counts = tally(histories.lengths * ~known, kinds[~alone], len(examples))
+        # Two sums of random tags tell apart subjects' sets of intervals, all but for certain.
+        sums = counts @ (1.0 * np.random.default_rng(0).integers(2**38, size=(len(examples), 2)))
+        subjects, own = (
+            pool([*sums.T, histories.first, *terms.columns]) or (np.arange(len(known)),) * 2
+        )
+        counts = counts[subjects]
+        counts.sum_duplicates()
+        parts += pooled.mixture_parts(terms, counts, subjects, known)
+        units = np.append(units, kept.panel.subject[kept.firsts])
+        records, start = np.append(records, len(order) + own), np.append(start, terms.start)
+    # A known mover's record is spread over parts of two kinds, so those cannot be sampled.
     return Likelihood(
-        layout,
-        parts,
-        later(units),
-        np.append(start, terms.start) if terms else start,
-        later(records),
-        concave=concave,
-        can_sample=not known.any(),  # a known mover's record is spread over parts of two kinds
-        copies=copies,
-        is_brief=isinstance(motion, Stepwise) and len(copies) * layout.size**2 < 2**20,
+        layout, parts, units, start, records, concave=concave, can_sample=not known.any()
     )
-
-
-def _counts_and_sums(
-    histories: Histories, kinds: Kinds, known: np.ndarray, tags: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Known movers' intervals by kind; and each subject's first state, plus tags if not known."""
-    sums = histories.first.astype(np.uint64)
-
-    def count(block: Block) -> np.ndarray:
-        visits, own = block
-        counts, totals = np.zeros(len(tags), np.uint64), np.empty(len(sums[own]) + 1, np.uint64)
-        tally_intervals(kinds.begun[visits], np.append(known[own], False), tags, counts, totals)
-        sums[own] += totals[:-1]
-        return counts
-
-    counts = np.sum(parallel_map(count, histories.blocks), axis=0)
-    counts[0] = 0
-    return counts, sums
-
-
-def _tallied(histories: Histories, kinds: Kinds, subjects: np.ndarray, known: np.ndarray) -> Any:
-    """How often some subjects had each kind of interval. A known mover's are counted elsewhere."""
-    starts = histories.starts.take(subjects)
-    stops = np.where(
-        starts < histories.starts[-1],
-        histories.starts.take(subjects + 1, mode="clip"),
-        len(kinds.begun),
-    )
-    owner, place = spread((stops - starts) * ~known[subjects])
-    begun = kinds.begun[starts[owner] + place]
-    lengths = np.bincount(owner[begun > 0], minlength=len(subjects))
-    counts = tally(lengths, begun[begun > 0], len(kinds.rows))
-    counts.sum_duplicates()
-    return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +157,8 @@ class _Parts:
         order, (source, target), spans = [kinds[:0]], self.motion.edges, self.spans
         if isinstance(self.motion, Stepwise) and len(kinds) * len(source) ** 2 > 20_000:
             # A single step depends only on the logits of its own origin.
-            single, kinds = kinds[spans.gaps[kinds] == 1], kinds[spans.gaps[kinds] > 1]
+            is_single = (spans.gaps[kinds] == 1) & ~spans.alive[kinds]
+            single, kinds = kinds[is_single], kinds[~is_single]
             for origin in np.unique(spans.first[single]):
                 moves, own = np.flatnonzero(source == origin), single[spans.first[single] == origin]
                 wiring, matrices = self._wired(slice(moves[0], moves[-1] + 1))

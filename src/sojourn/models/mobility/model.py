@@ -9,11 +9,12 @@ import numpy as np
 
 from sojourn import limits
 from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
+from sojourn.data.intervals import as_followed_until, dated_entries, guess_note, pairs_seen
 from sojourn.data.panel import Panel, as_panel
-from sojourn.data.waves import Waves, as_step
-from sojourn.deferred import later
+from sojourn.data.waves import as_step
+from sojourn.data.weights import Weights
 from sojourn.errors import DataError, ModelError
-from sojourn.formulas.equations import as_formulas, formula_columns, formula_for_each
+from sojourn.formulas.equations import as_formulas, columns_read, formula_for_each
 from sojourn.formulas.parsing import parse
 from sojourn.likelihoods.designs import Designs
 from sojourn.models.mobility.classes import Frailty
@@ -26,15 +27,14 @@ from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
 from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
 from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
 from sojourn.models.model import Model
-from sojourn.models.multistate.visits import guess_note, pairs_seen
-from sojourn.notes import option, warn
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.notes import option, to_be_heard, warn
+from sojourn.results.dynamics import unseen_rates
+from sojourn.results.sample import Sample, responses
+from sojourn.results.source import Options, Prepared
 from sojourn.wording import choices, quoted
 
 Result = TypeVar("Result", bound=MixtureFit)
 MOST_STICKY_STATES = 8  # the generalised model has 2 to this power classes
-_EARLY = 5000  # visits; in these, every state is usually seen to be left
 
 
 class _Mixture(Model[Result]):
@@ -42,9 +42,10 @@ class _Mixture(Model[Result]):
 
     formula: Any
     transitions: Any
+    followed_until: float | str | None
 
     @abstractmethod
-    def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, Waves | None]: ...
+    def _motion(self, panel: Panel, notes: list[str]) -> Motion: ...
 
     @abstractmethod
     def markov(self) -> "MoverStayer | ContinuousMoverStayer":
@@ -52,21 +53,27 @@ class _Mixture(Model[Result]):
 
     def _normalise(self) -> None:
         object.__setattr__(self, "formula", as_formulas(self.formula))
+        object.__setattr__(self, "followed_until", as_followed_until(self.followed_until))
         if self.transitions is not None:
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
             formula_for_each(self.formula, self.transitions)
 
-    def _histories(self, data: Any, notes: list[str], stayers: str | None = None) -> Histories:
+    def _histories(self, data: Any, notes: list[str], weights: Weights) -> Histories:
         panel = as_panel(data)
-        motion, waves = self._motion(panel, notes)
+        motion = self._motion(panel, notes)
         if len(motion.transitions) > limits.RATES:
             raise ModelError(
                 f"The model has {len(motion.transitions):,} transitions; the limit is "
                 f"{limits.RATES}. Merge states, or list the possible moves in "
                 f"{option('transitions')}."
             )
-        columns = formula_columns(formula_for_each(self.formula, motion.transitions))
-        histories = Histories.of(panel, motion, columns, parse(stayers or "1").columns, waves)
+        kept = Histories.of(self, panel, motion).kept.to_fit(weights)
+        kept = kept.without_lone_visits()
+        if getattr(self, "exact_entry", ()) is None:
+            exact, said = dated_entries(kept)
+            motion = replace(motion, exact_entry=exact)
+            notes += said
+        histories = Histories(kept, motion)
         if not histories.moved.any():
             raise DataError("Nobody changes state, so there are no transitions to estimate.")
         return histories
@@ -77,30 +84,38 @@ class _Mixture(Model[Result]):
         terms: ClassTerms | None,
         known: np.ndarray,
         notes: list[str],
-        result: type[Result],
     ) -> Prepared[Result]:
-        panel, motion = histories.panel, histories.motion
-        if terms is not None and histories.n_intervals == len(known):
-            _refuse_two_waves(histories.spans.gaps, notes)
-        stepwise = isinstance(motion, Stepwise)
-        formulas = formula_for_each(self.formula, motion.transitions)
-        varies = bool(formula_columns(formulas))
-        rows = panel.table.take(histories.begin if varies else histories.entries[:1])
-        designs = Designs.of(formulas, rows, "odds" if stepwise else "rate")
+        kept, motion, spans = histories.kept, histories.motion, histories.spans
+        if terms is not None and len(kept.begin) == len(known):
+            _refuse_two_waves(spans.gaps, notes)
+        formulas, in_waves = (
+            formula_for_each(self.formula, motion.transitions),
+            bool(kept.clock.step),
+        )
+        table = histories.covariates(formulas.values())
+        designs = Designs.of(formulas, table, "odds" if in_waves else "rate")
         equations = (*designs.equations, *(terms.equations if terms else ()))
-        kinds = histories.kinds([row for z in designs.matrices for row in z if np.ptp(row)])
-        if skips := stepwise and kinds.spans.gaps.max() > 1:
-            held = ", with the covariates of its start" * varies
-            notes.append(f"A gap of d waves counts as d unseen steps{held}.")
+        if skips := in_waves and bool((spans.gaps > 1).any() or spans.alive.any()):
+            notes.append("A gap of d waves counts as d unseen steps.")
         # Frydman's profile likelihood for each state is concave.
-        concave = stepwise and not skips and not any(e.encoder.columns for e in equations)
+        concave = in_waves and not skips and not columns_read(equations)
+        explained = responses(kept, spans.entered.astype(np.int8))
         return Prepared(
-            mixture_likelihood(histories, kinds, designs, terms, known, concave),
+            mixture_likelihood(histories, designs, terms, known, concave),
             equations,
-            histories.sample(notes),
-            rows if varies else later(lambda: panel.table.take(histories.begin)),
-            later(lambda: panel.subject[histories.begin]),
-            partial(result, states=motion.states, motion=motion, time_unit=panel.time_unit),
+            Sample(len(known), len(kept.begin), "intervals", explained, (*kept.notes, *notes)),
+            table,
+            kept.panel.subject[kept.begin],
+            partial(
+                self.result,
+                states=motion.states,
+                transitions=motion.transitions,
+                exact_entry=motion.exact_entry,
+                unseen=() if self.transitions or in_waves else unseen_rates(kept),
+            ),
+            kept.clock,
+            skewed=terms is not None or not concave,  # nobody is seen to be a stayer
+            decided=motion.exact_entry,
         )
 
 
@@ -132,12 +147,16 @@ class _WithStayers(_Mixture[MoverStayerFit]):
                 )
             object.__setattr__(self, "stayers", formula.text)
 
-    def prepare(self, data: Any) -> Prepared[MoverStayerFit]:
+    @property
+    def result(self) -> type[MoverStayerFit]:
+        return MoverStayerFit
+
+    def prepare(self, data: Any, options: Options) -> Prepared[MoverStayerFit]:
         notes: list[str] = []
-        histories = self._histories(data, notes, self.stayers)
+        histories = self._histories(data, notes, options.weights)
         motion, moved = histories.motion, histories.moved
         if self.stayers is None:
-            return self._assembled(histories, None, np.ones_like(moved), notes, MoverStayerFit)
+            return self._assembled(histories, None, np.ones_like(moved), notes)
         sticky = np.unique(motion.edges[0])
         if self.generalised and len(sticky) > MOST_STICKY_STATES:
             raise ModelError(
@@ -154,10 +173,9 @@ class _WithStayers(_Mixture[MoverStayerFit]):
             )
         terms = stayer_terms(histories, self.stayers, self.generalised)
         known = moved & (not self.generalised)
-        return self._assembled(histories, terms, known, notes, MoverStayerFit)
+        return self._assembled(histories, terms, known, notes)
 
 
-@saved
 @dataclass(frozen=True)
 class MoverStayer(_WithStayers):
     """Blumen, Kogan and McCarthy's model: some never move, and the rest follow a Markov chain.
@@ -173,6 +191,7 @@ class MoverStayer(_WithStayers):
     stayers: str | None = "~ 1"
     transitions: Any = None
     step: float | None = None
+    followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
         self._normalise()
@@ -183,29 +202,24 @@ class MoverStayer(_WithStayers):
 
     def goodman(self, data: Any) -> Goodman:
         """Goodman's estimates, which count every constant record as a stayer's."""
-        histories = self._histories(data, [])
-        warn(*histories.kept.dropped)
+        histories = self._histories(data, [], None)
+        warn(*to_be_heard(histories.kept.notes))
         return goodman_estimates(histories)
 
-    def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, Waves]:
-        waves = Waves.of(panel, self.step)
+    def _motion(self, panel: Panel, notes: list[str]) -> Motion:
         if self.transitions is not None:
             states = states_of(self.transitions)
             by_origin = np.argsort(edges(self.transitions, states)[0], kind="stable")
-            return Stepwise(
-                tuple(self.transitions[i] for i in by_origin), states, waves.step
-            ), waves
+            return Stepwise(tuple(self.transitions[i] for i in by_origin), states)
         states = panel.states
-        left = list(states)
-        if not (panel.pair_counts(_EARLY) * ~np.eye(len(states), dtype=bool)).any(axis=1).all():
-            left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
+        left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
         if kept := [state for state in states if state not in left]:
             notes.append(
                 f"Nobody leaves {quoted(kept)}, where stayers and movers cannot be told apart, so "
                 "it is taken to be absorbing."
             )
         moves = tuple(a + ARROW + b for a in left for b in states if a != b)
-        return Stepwise(moves, states, waves.step), waves
+        return Stepwise(moves, states)
 
 
 class _InContinuousTime(_Mixture[Result]):
@@ -213,29 +227,33 @@ class _InContinuousTime(_Mixture[Result]):
 
     def _normalise(self) -> None:
         super()._normalise()
-        object.__setattr__(self, "exact_entry", as_labels(self.exact_entry))
+        if self.exact_entry is not None:
+            object.__setattr__(self, "exact_entry", as_labels(self.exact_entry))
 
     def markov(self) -> "ContinuousMoverStayer":
         return ContinuousMoverStayer(
-            self.transitions, self.formula, stayers=None, exact_entry=self.exact_entry
+            self.transitions,
+            self.formula,
+            stayers=None,
+            exact_entry=self.exact_entry,
+            followed_until=self.followed_until,
         )
 
-    def _motion(self, panel: Panel, notes: list[str]) -> tuple[Motion, None]:
+    def _motion(self, panel: Panel, notes: list[str]) -> Motion:
         transitions = self.transitions or pairs_seen(panel)
         states = states_of(transitions) if self.transitions else panel.states
         if not self.transitions:
             notes.append(guess_note(transitions))
-        exact = [state_index(state, states) for state in self.exact_entry]
+        exact = [state_index(state, states) for state in self.exact_entry or ()]
         left, entered = edges(transitions, states)
         if others := [states[s] for s in exact if s in left or s not in entered]:
             raise ModelError(
                 f"In this model exact_entry takes only states that are entered and never left, "
                 f"such as death, and not {quoted(others)}."
             )
-        return Anytime(transitions, states, exact_entry=tuple(states[s] for s in exact)), None
+        return Anytime(transitions, states, exact_entry=tuple(states[s] for s in exact))
 
 
-@saved
 @dataclass(frozen=True)
 class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
     """Stayers, and movers who follow a `MultiState` model, for visits at any times.
@@ -249,7 +267,8 @@ class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
     _: KW_ONLY
     stayers: str | None = "~ 1"
     generalised: bool = False
-    exact_entry: Any = ()
+    exact_entry: Any = None
+    followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
         self._normalise()
@@ -259,7 +278,6 @@ class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
             )
 
 
-@saved
 @dataclass(frozen=True)
 class RateFrailty(_InContinuousTime[RateFrailtyFit]):
     """A `MultiState` model in which one unseen factor multiplies all of a subject's rates for good.
@@ -272,7 +290,8 @@ class RateFrailty(_InContinuousTime[RateFrailtyFit]):
     formula: Any = "~ 1"
     _: KW_ONLY
     family: str = "gamma"
-    exact_entry: Any = ()
+    exact_entry: Any = None
+    followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
         self._normalise()
@@ -281,9 +300,13 @@ class RateFrailty(_InContinuousTime[RateFrailtyFit]):
             raise ModelError(f"There is no frailty {name!r}. {choices(name, list(FRAILTIES))}")
         object.__setattr__(self, "family", name)
 
-    def prepare(self, data: Any) -> Prepared[RateFrailtyFit]:
+    @property
+    def result(self) -> type[RateFrailtyFit]:
+        return RateFrailtyFit
+
+    def prepare(self, data: Any, options: Options) -> Prepared[RateFrailtyFit]:
         notes: list[str] = []
-        histories = self._histories(data, notes)
+        histories = self._histories(data, notes, options.weights)
         terms = frailty_terms(Frailty(histories.motion, FRAILTIES[self.family]))
         known = np.zeros_like(histories.moved)
-        return self._assembled(histories, terms, known, notes, RateFrailtyFit)
+        return self._assembled(histories, terms, known, notes)

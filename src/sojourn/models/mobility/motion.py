@@ -1,6 +1,7 @@
 """How a mover moves: in whole steps, or in continuous time."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -8,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.data.graph import edges
+from sojourn.formulas.equations import Equation
+from sojourn.formulas.path import Predictors
 from sojourn.kernels.panel import Ends, Graph, interval_logliks
 from sojourn.kernels.steps import step_logliks
 from sojourn.likelihoods.continuous import crude_rates
 from sojourn.likelihoods.rows import RowKernel
-from sojourn.processes.continuous import ContinuousProcess
-from sojourn.processes.discrete import DiscreteProcess
+from sojourn.processes.evolving import EvolvingProcess
+from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process
-from sojourn.saving import saved
+from sojourn.results.dynamics import rate_process
 
 
 class Spans(NamedTuple):
@@ -25,6 +28,7 @@ class Spans(NamedTuple):
     first: np.ndarray
     last: np.ndarray
     entered: np.ndarray
+    alive: np.ndarray  # whether the end is only known not to be absorbing; `last` is then `first`
 
     def take(self, rows: np.ndarray) -> "Spans":
         return Spans(*(column[rows] for column in self))
@@ -48,6 +52,11 @@ class Motion(ABC):
         allowed[self.edges] = True
         return allowed
 
+    def ends(self, spans: Spans) -> Ends:
+        table = np.vstack([np.eye(len(self.states)), self.allowed.any(axis=1)])
+        last = np.where(spans.alive, len(self.states), spans.last)
+        return Ends(table, spans.first.astype(np.int32), last.astype(np.int32), 1.0 * spans.entered)
+
     @abstractmethod
     def kernel(self, spans: Spans) -> RowKernel: ...
 
@@ -60,19 +69,18 @@ class Motion(ABC):
         """The one-step matrices or the rate matrices (n, K, K) for predictors (P, n)."""
 
     @abstractmethod
-    def process(self, predictors: np.ndarray) -> Process:
-        """The Markov process for predictors (P, n)."""
+    def process(
+        self, predictors: Predictors, equations: Sequence[Equation], shifts: np.ndarray
+    ) -> Process:
+        """The Markov process of the rows in each class, whose `shifts` are (P, C, rows or 1)."""
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Stepwise(Motion):
     """Predictors are the log odds of each move against staying."""
 
-    step: float
-
     def kernel(self, spans: Spans) -> RowKernel:
-        ends = spans.first, spans.last
+        ends = self.ends(spans)
         return lambda logits, order: step_logliks(*self.edges, logits, spans.gaps, ends, order)
 
     def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
@@ -88,11 +96,24 @@ class Stepwise(Motion):
         odds = np.exp(logits - logits.max(axis=2, keepdims=True))
         return np.asarray(odds / odds.sum(axis=2, keepdims=True))
 
-    def process(self, predictors: np.ndarray) -> DiscreteProcess:
-        return DiscreteProcess(self.matrices(predictors), self.states, step=self.step)
+    def process(
+        self, predictors: Predictors, equations: Sequence[Equation], shifts: np.ndarray
+    ) -> Process:
+        size, path, n_rows = len(self.states), predictors.path, predictors.n_rows
+
+        def chances(rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> np.ndarray:
+            classes, rows = np.divmod(rows, n_rows)
+            values = predictors.at(rows, waves * (path.step or 1.0), equations)
+            return self.matrices(list(values.values()) + shifts[:, classes, rows % shifts.shape[2]])
+
+        memory = Memory.of(np.arange(size)[:, None], np.ones(size), size)
+        stuck = ~np.isin(np.arange(size), self.edges[0][np.isfinite(shifts[:, 0, 0])])
+        rows, step = n_rows * shifts.shape[1], path.step or 1.0
+        return EvolvingProcess(
+            self.states, memory, chances, stuck, rows, step, not path.is_constant
+        ).simplest()
 
 
-@saved
 @dataclass(frozen=True, eq=False)
 class Anytime(Motion):
     """Predictors are log rates."""
@@ -102,8 +123,7 @@ class Anytime(Motion):
         return Graph.of(*self.edges, len(self.states))
 
     def kernel(self, spans: Spans) -> RowKernel:
-        first, last = spans.first.astype(np.int32), spans.last.astype(np.int32)
-        ends = Ends(np.eye(len(self.states)), first, last, 1.0 * spans.entered)
+        ends = self.ends(spans)
         return lambda log_rates, order: interval_logliks(
             self.graph, np.exp(log_rates, order="C"), spans.gaps, ends, order
         )
@@ -116,7 +136,7 @@ class Anytime(Motion):
         flows[:, self.edges[0], self.edges[1]] = np.exp(predictors.T)
         return np.asarray(flows - flows.sum(axis=2, keepdims=True) * np.eye(len(self.states)))
 
-    def process(self, predictors: np.ndarray) -> ContinuousProcess:
-        with np.errstate(over="ignore"):
-            rates = dict(zip(self.transitions, np.exp(predictors), strict=True))
-        return ContinuousProcess(rates, self.states)
+    def process(
+        self, predictors: Predictors, equations: Sequence[Equation], shifts: np.ndarray
+    ) -> Process:
+        return rate_process(predictors, self.transitions, self.states, equations, shifts)

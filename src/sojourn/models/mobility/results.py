@@ -9,19 +9,17 @@ import pandas as pd
 
 from sojourn.data.panel import Panel
 from sojourn.estimation.links import LINKS
-from sojourn.formulas.equations import Covariates
+from sojourn.formulas.path import CovariatePath, Predictors
 from sojourn.models.mobility.classes import HORIZON, Frailty, Stayers
-from sojourn.models.mobility.fit import MixtureFit, at_means
+from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.frailties import FRAILTIES, nodes
 from sojourn.models.mobility.motion import Stepwise
 from sojourn.models.mobility.terms import EFFECTS, VARIANCE, stayer_mixing, stayer_name
 from sojourn.processes.mixture import MixtureProcess
-from sojourn.saving import saved
 
 _NEVER = -800.0  # the logit of a chance of exactly 0
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MoverStayerFit(MixtureFit):
     """`params` are keyed `from->to:term` for the movers, as log odds against staying or log rates,
@@ -62,25 +60,25 @@ class MoverStayerFit(MixtureFit):
             return logits[:, self._holders]
         return np.take_along_axis(logits, first[:, None], axis=1)
 
-    def process_from(self, predictors: dict[str, np.ndarray]) -> MixtureProcess:
-        moving, states = self.moving(predictors), range(len(self.states))
-        firsts = (np.full(moving.shape[1], state) for state in states)
-        classes = [self.mixing.classes(self.class_predictors(predictors, f), 0, 0) for f in firsts]
+    def process_from(self, predictors: Predictors) -> MixtureProcess:
+        logits = predictors.at(equations=self.class_equations)
+        firsts = (np.full(predictors.n_rows, state) for state in range(len(self.states)))
+        classes = [self.mixing.classes(self.class_predictors(logits, f), 0, 0) for f in firsts]
         weights = np.exp([each.log_weights for each in classes]).T
-        return self._population(moving, classes[0].shifts[..., None], weights)
+        return self.population(predictors, classes[0].shifts[..., None], weights)
 
     @property
     def stayers(self) -> pd.Series:
-        """The share of stayers by state, at the covariates' means; NaN where there is none."""
-        shares = self._shares(self._at(self.class_equations, None)).set_index("state")["estimate"]
+        """The share of stayers by state, for the typical subject; NaN where there is none."""
+        shares = self._shares(self.held_still()).set_index("state")["estimate"]
         return shares.reindex(pd.Index(self.states, name="state")).rename("stayers")
 
     @property
     def movers(self) -> pd.DataFrame:
-        """The movers' one-step matrix, or in continuous time Q, at the covariates' means."""
-        at, centre = self._at(self.move_equations, None), self.estimate.coefficients
+        """The movers' one-step matrix, or in continuous time Q, for the typical subject."""
+        at, centre = self.held_still(), self.estimate.coefficients
         matrix, *further = (
-            self.motion.matrices(self.moving(at.predictors(point)))[0]
+            self.motion.matrices(self.moving(Predictors(at, point[None])))[0]
             for point in (centre, *(centre + self.estimate.asymptotes))
         )
         for beyond in further:  # a cell on its way to 0 is reported as 0
@@ -90,14 +88,18 @@ class MoverStayerFit(MixtureFit):
 
     def stayer_shares(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
         """Each state's share of stayers at the given covariates, with limits."""
-        return self._shares(self._at(self.class_equations, covariates), level)
+        return self._shares(*self.at_stated(covariates, level))
 
-    def _shares(self, at: Covariates, level: float = 0.95) -> pd.DataFrame:
-        def shares(coefficients: np.ndarray) -> np.ndarray:
-            logits = self._logits(at.predictors(coefficients), 1)[0, self._holders]
+    def _shares(self, at: CovariatePath, level: float = 0.95) -> pd.DataFrame:
+        def shares(predictors: Predictors) -> np.ndarray:
+            logits = self._logits(predictors.at(equations=self.class_equations), 1)[
+                0, self._holders
+            ]
             return np.asarray(LINKS["logit"].natural(logits))
 
-        return self.derived(shares, {"state": np.take(self.states, self._holders)}, "logit", level)
+        return self.tabled(
+            at, shares, {"state": np.take(self.states, self._holders)}, "logit", level
+        )
 
     def posterior(self, panel: Panel | None = None) -> pd.DataFrame:
         """Each subject's chance of being a `stayer`, given their record in `panel` or the data.
@@ -115,12 +117,11 @@ class MoverStayerFit(MixtureFit):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         by = "state" if self.model.generalised else "first state"
-        name = f"Stayers by {by}{at_means(self.class_equations)}, with 95% limits"
-        shares = self._shares(self._at(self.class_equations, None))
+        name = f"Stayers by {by}{self.for_whom(self.class_equations)}, with 95% limits"
+        shares = self._shares(self.held_still())
         return {name: shares, **self._move_tables("for movers")}
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RateFrailtyFit(MixtureFit):
     """`params` are keyed `from->to:term`, as log rates at a factor of 1, and `variance`."""
@@ -144,17 +145,18 @@ class RateFrailtyFit(MixtureFit):
     def class_predictors(self, predictors: dict[str, np.ndarray], first: np.ndarray) -> np.ndarray:
         return predictors[VARIANCE][:, None]
 
-    def process_from(self, predictors: dict[str, np.ndarray]) -> MixtureProcess:
+    def process_from(self, predictors: Predictors) -> MixtureProcess:
         # Rows differ in variance where they stand for different draws of the parameters.
-        log_variances, rows = np.unique(predictors[VARIANCE], return_inverse=True)
+        log_variances, rows = np.unique(
+            predictors.at(equations=self.class_equations)[VARIANCE], return_inverse=True
+        )
         each = [nodes(self.mixing.law, value, HORIZON, 0.0) for value in log_variances]
         log_z, weights = np.zeros((2, max(len(own) for own, _ in each), len(each)))
         for column, (own, log_weights) in enumerate(each):  # any mass at 0 is the last of each
             log_z[-len(own) :, column] = own
             weights[-len(own) :, column] = np.exp(log_weights.value)
-        moving = self.moving(predictors)
-        shifts = np.broadcast_to(log_z[:, rows], (len(moving), len(log_z), len(rows)))
-        return self._population(moving, shifts, weights[:, rows, None])
+        shifts = np.broadcast_to(log_z[:, rows], (len(self.transitions), len(log_z), len(rows)))
+        return self.population(predictors, shifts, weights[:, rows, None])
 
     def posterior(self, panel: Panel | None = None) -> pd.DataFrame:
         """The mean and `sd` of each subject's `frailty` given their record, and the chance that

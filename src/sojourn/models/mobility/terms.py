@@ -53,7 +53,9 @@ def stayer_terms(histories: Histories, formula: str, generalised: bool) -> Class
     predictors = [Predictor(e.name, e.keys, quantity="odds") for e in equations]
     covariates = np.empty((0, len(first)))
     if parse(formula).columns:
-        shared = Designs.of({EFFECTS: formula}, histories.panel.table.take(histories.entries))
+        shared = Designs.of(
+            {EFFECTS: formula}, histories.kept.panel.table.take(histories.kept.firsts)
+        )
         encoder, covariates = shared.equations[0].encoder, shared.matrices[0][1:]
         effects = encoder.without_intercept()
         equations.append(Equation(EFFECTS, shared.equations[0].keys[1:], effects))

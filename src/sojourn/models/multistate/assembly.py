@@ -12,15 +12,15 @@ from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.formulas.equations import Equation
+from sojourn.likelihoods.continuous import SNAPSHOT, TRANSITION
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.hidden import ChainPart, Term, coefficient_slots
 from sojourn.likelihoods.rows import RowPart, Wiring
-from sojourn.likelihoods.steps import BarredMoves, Jumps, Moves
+from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, Step
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.evidence import Emission, Parameter
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, Records
 from sojourn.models.multistate.timing import gauss_pieces
-from sojourn.models.multistate.visits import SNAPSHOT, TRANSITION
 from sojourn.notes import option
 from sojourn.wording import listed
 
@@ -96,7 +96,7 @@ class Assembly:
                 groups.setdefault(key, []).append((p, emission))
         for (_, formula), members in groups.items():
             used = np.any([emission.visits for _, emission in members], axis=0)
-            visits = records.kept.visits[used[records.kept.visits]]
+            visits = np.flatnonzero(used)
             formulas = {parameter.name: formula for parameter, _ in members}
             if not len(visits) and make_designs == Designs.of:
                 raise DataError(f"No row says anything about {listed(formulas)}. Remove them.")
@@ -160,11 +160,14 @@ class Assembly:
         step[order] = np.arange(len(order))
         moves, untimed, stays, jumps = (slice(*bounds[k : k + 2]) for k in range(4))
         optional = 1.0 * (nodes.types[order[jumps]] == TRANSITION)
-        kinds: list[tuple[slice, Moves | Jumps]] = [
-            (moves, Moves(space.graph, nodes.gap[order[moves]])),
-            (untimed, BarredMoves(space.barring(records.timed), nodes.gap[order[untimed]])),
-            (stays, BarredMoves(space.barring(True), nodes.gap[order[stays]])),
-            (jumps, Jumps(space.source, space.target, space.visible, len(space.latent), optional)),
+        kinds: list[tuple[slice, Step]] = [
+            (moves, ContinuousStep(space.graph, nodes.gap[order[moves]])),
+            (untimed, BarredStep(space.barring(records.timed), nodes.gap[order[untimed]])),
+            (stays, BarredStep(space.barring(True), nodes.gap[order[stays]])),
+            (
+                jumps,
+                JumpStep(space.source, space.target, space.visible, len(space.latent), optional),
+            ),
         ]
         role = np.where(nodes.mark >= 0, marks.kind[nodes.mark], -1)
         row = marks.row[nodes.mark]
@@ -208,12 +211,14 @@ class Assembly:
         records, space = self.records, self.records.space
         weights = np.ones((len(role), len(space.states)))
         weights[role == VISIT] = records.evidence.possible[row[role == VISIT]]
-        if records.model.hidden is not None:
-            shares = records.model.hidden.initial_shares(space)
-            weights[opens & records.starts_mask[row]] *= shares
-            # Whoever enters late has not died.
+        if (initial := records.model.first_states) is not None:
+            weights[opens & records.starts_mask[row]] *= initial.shares(space)
+        if records.origin is None:  # a stay under way has lasted from time 0 until entry
+            earlier = (role == ORIGIN) | (role == SURVIVAL)
+            weights[earlier] *= records.evidence.possible[row[earlier]]
+        else:  # whoever enters late has not died
             entering = (mark > 0) & ~opens & (records.marks.kind[mark - 1] == ORIGIN)
-            weights[entering] *= ~records.final
+            weights[entering] *= ~records.kept.scheme.absorbing
         weights = np.ascontiguousarray(weights.T[space.group])
         weights[np.ix_(~space.is_entry, opens)] = 0.0
         with np.errstate(divide="ignore"):

@@ -1,8 +1,7 @@
 """A fitted model applied to a panel, to say which states its subjects were in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,22 +16,17 @@ from sojourn.formulas.equations import Equation
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.hidden import ChainPart
 from sojourn.models.multistate.assembly import Assembly
-from sojourn.models.multistate.records import read_records
-from sojourn.results.records import rebuilt
-
-if TYPE_CHECKING:
-    from sojourn.models.multistate.latent_fit import LatentFit
+from sojourn.models.multistate.records import Records
 
 
 class Decoder:
-    """Results run over `visits`, the usable ones, and are by phase."""
+    """Results run over the usable visits, and are by phase."""
 
-    def __init__(self, fit: "LatentFit", panel: Panel) -> None:
-        self.records = read_records(fit.model, fit.space, panel, lone=True)
-        self.visits = self.records.kept.visits
-        fitted = {equation.name: equation for equation in fit.equations}
-        self._assembly = Assembly(self.records, partial(_as_fitted, fitted))
-        self._assembly.refuse_impossible(fit.estimate.coefficients)
+    def __init__(self, records: Records, equations: Sequence[Equation], at: np.ndarray) -> None:
+        self.records = records
+        fitted = {equation.name: equation for equation in equations}
+        self._assembly = Assembly(records, partial(_as_fitted, fitted))
+        self._assembly.refuse_impossible(at)
 
     def run(
         self, method: Callable[[ChainPart, np.ndarray], np.ndarray], at: np.ndarray
@@ -43,15 +37,14 @@ class Decoder:
 
     def labels(self) -> pd.DataFrame:
         panel = self.records.panel
-        subjects = panel.subjects.take(panel.subject[self.visits])
-        return pd.DataFrame({"id": subjects, "time": panel.times[self.visits]})
+        return pd.DataFrame({"id": panel.subjects.take(panel.subject), "time": panel.times})
 
 
 def one_subject(panel: Panel, subject: object) -> Panel:
     codes = np.flatnonzero([label(name) == label(subject) for name in panel.subjects])
     if not (visits := np.flatnonzero(np.isin(panel.subject, codes))).size:
         raise DataError(f"There is no subject {label(subject)!r} in {panel.id!r}.")
-    return rebuilt(panel, visits)
+    return panel.take(visits)
 
 
 def _as_fitted(

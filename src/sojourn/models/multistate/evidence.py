@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.data.panel import Panel
+from sojourn.data.intervals import Intervals
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.rows import RowKernel
-from sojourn.models.multistate.space import Space
 
 
 class Parameter(NamedTuple):
@@ -39,14 +38,12 @@ class Emission:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Arrays run over all the visits of a panel."""
+    """Arrays run over the usable visits."""
 
-    recorded: np.ndarray
     possible: np.ndarray  # (visits, states): not ruled out by the visit alone
     known: np.ndarray  # stated without error: a single state, or a set
-    shown: np.ndarray  # the position in `labels` of a recorded label, else -1
-    labels: tuple[str, ...]  # the states, then the censoring codes
-    notes: Sequence[str] = ()
+    shown: np.ndarray  # the position in `Scheme.labels` of a recorded label; else below 0
+
     emissions: Sequence[Emission] = ()
     measurements: Mapping[str, np.ndarray] = field(default_factory=dict)  # NaN if there is none
 
@@ -56,20 +53,8 @@ class Evidence:
         return np.asarray(self.known & (self.possible.sum(axis=1) == 1))
 
 
-def label_sets(
-    space: Space, censored: Mapping[str, tuple[str, ...]]
-) -> tuple[tuple[str, ...], np.ndarray]:
-    """The states and censoring codes, and the states that each stands for. Row -1 is all."""
-    sets = [space.mask(members) if members else ~space.absorbing for members in censored.values()]
-    size = len(space.states)
-    return (*space.states, *censored), np.array([*np.eye(size), *sets, np.ones(size)], dtype=bool)
-
-
-def read_labels(panel: Panel, space: Space, censored: Mapping[str, tuple[str, ...]]) -> Evidence:
-    """The state column, taken at its word."""
-    labels, sets = label_sets(space, censored)
-    shown, notes = panel.codes_in(labels)
-    return Evidence(shown >= 0, sets[shown], shown >= 0, shown, labels, notes)
+def at_their_word(kept: Intervals) -> Evidence:
+    return Evidence(kept.scheme.sets[kept.shown], np.ones(len(kept.shown), dtype=bool), kept.shown)
 
 
 def category_rows(allowed: np.ndarray) -> RowKernel:

@@ -1,98 +1,161 @@
 """A fitted continuous-time multi-state model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.panel import Panel
-from sojourn.data.table import Table
-from sojourn.data.waves import on_clock
-from sojourn.formulas.equations import Covariates
+from sojourn.data.intervals import Intervals, Scheme
+from sojourn.data.labels import matching
+from sojourn.data.panel import Panel, as_panel
+from sojourn.errors import ModelError
+from sojourn.formulas.equations import Covariates, Equation
+from sojourn.formulas.path import PERIOD, Predictors, Unseen
+from sojourn.likelihoods.hidden import ChainPart
+from sojourn.models.multistate import tables
+from sojourn.models.multistate.decoding import Decoder
+from sojourn.models.multistate.misclassified import Misclassified
+from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.models.multistate.space import Space
-from sojourn.processes.continuous import ContinuousProcess
-from sojourn.processes.process import Process
-from sojourn.results.states import UNKNOWN, StateFit
-from sojourn.saving import saved
+from sojourn.notes import to_be_heard, warn
+from sojourn.processes.phased import PhasedProcess
+from sojourn.processes.process import Process, draw_states
+from sojourn.results.dynamics import Continued, Draw, Dynamics, Simulated, last_states, rate_process
+from sojourn.results.fit import Fit
+from sojourn.results.records import held_in_memory
+from sojourn.results.simulation import Simulator
+from sojourn.results.states import StateFit
 
 
-@saved
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MultiStateFit(StateFit):
-    """`params` are log rates and log hazard ratios, keyed `from->to:term`."""
+    """`params` are log rates and log hazard ratios, keyed `from->to:term`.
+
+    With hidden or censored states they also hold `error[a->b]:term`, `column[a]:term` and
+    `initial[a]:term`.
+    """
 
     transitions: tuple[str, ...]
-    time_unit: str | None = None
-    time: str = "time"  # the names of the panel's columns
-    outcome: str = "state"
-    subject: str = "id"
-    time_origin: str | None = None  # the date of time 0
-    lag: float = 0.0  # from a visit to a typical moment at risk after it
+    outcome: str  # the names of the panel's columns
+    subject: str
+    unseen: tuple[Unseen, ...] = ()
 
-    title = "Multi-state Markov model"
     ratio_name = "Hazard ratios"
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        hidden = self.model.hidden
+        return "Multi-state Markov model" if hidden is None else str(hidden.title)
 
     @cached_property
     def space(self) -> Space:
         return Space(self.transitions, self.states, self.model.phases)
 
-    def process_from(self, predictors: dict[str, np.ndarray]) -> Process:
-        return self._constant(predictors)
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        model, space = self.model, self.space
+        return Dynamics(
+            equations=self.equations[: len(space.moves)],
+            absorbing=tuple(itertools.compress(self.states, model.final_states(space))),
+            exact=self.states if model.exact_times else model.exact_entry or (),
+            cuts=model.cuts,
+            advancing=tuple(c for c in self.clock.advancing if matching(c, [*model.advancing])),
+            supplied=(PERIOD,) if model.cuts else (),
+            optional=(),
+            unseen=self.unseen,
+            sees_states=model.hidden is None and not model.phases,
+            at_visits=not model.exact_times and model.observation_type is None,
+            row_wise=True,
+            remembers_stay=False,
+        )
 
-    def _constant(self, predictors: dict[str, np.ndarray], suffix: str = "") -> ContinuousProcess:
-        with np.errstate(over="ignore"):
-            rates = {move: np.exp(predictors[move + suffix]) for move in self.space.moves}
-        return ContinuousProcess(rates, self.space.latent)
+    @property
+    def error_equations(self) -> list[Equation]:
+        is_misread = isinstance(self.model.hidden, Misclassified)
+        return [e for e in self.equations if is_misread and e.name.startswith("error[")]
+
+    @property
+    def initial_equations(self) -> list[Equation]:
+        initial = self.model.first_states
+        names = () if initial is None else initial.equations(self.space).values()
+        return [equation for equation in self.equations if equation.name in names]
 
     @property
     def optional_parts(self) -> tuple[str, ...]:
-        """The equations that a smaller model can lack by putting them at 0."""
-        return self.space.moves
+        return (*self.space.moves, *(equation.name for equation in self.error_equations))
 
-    @property
-    def exact_states(self) -> tuple[str, ...]:
-        return self.states if self.model.exact_times else tuple(self.model.exact_entry)
+    def lacks(self, smaller: Fit) -> str | None:
+        if not isinstance(smaller, MultiStateFit):
+            return None
+        if not set(smaller.model.cuts) <= set(self.model.cuts):
+            return "the smaller has cuts that the larger lacks"
+        shared = set(smaller.clock.advancing) & set(self.clock.advancing)
+        if shared & set(smaller.dynamics.advancing) != shared & set(self.dynamics.advancing):
+            return "a covariate advances between visits in only one"
+        return None
 
-    @property
-    def absorbing_states(self) -> tuple[str, ...]:
-        return tuple(self.states[state] for state in np.flatnonzero(self.space.absorbing))
+    def process_from(self, predictors: Predictors) -> Process:
+        space = self.space
+        process = rate_process(predictors, space.moves, space.latent, self.dynamics.equations)
+        return PhasedProcess(process, self.states, space.group) if space.has_phases else process
 
-    @property
-    def sees_states(self) -> bool:
-        return self.model.hidden is None and not self.model.phases
+    def intervals(self, panel: Panel) -> Intervals:
+        return read_intervals(self.model, self.space, panel, self.clock)
 
-    @property
-    def is_seen_at_visits(self) -> bool:
-        return not self.model.exact_times and self.model.observation_type is None
+    def continued(self, history: Intervals) -> Continued:
+        if self._is_seen(history.codes[history.lasts]):
+            return lambda predictors: (self.process_from(predictors), last_states(history))
+        decoder, space = self._decoder(history), self.space
 
-    def covariate_lag(self, column: str) -> float:
-        return self.lag
+        def at(predictors: Predictors) -> tuple[Process, np.ndarray]:
+            chances = decoder.run(ChainPart.filtered, predictors.coefficients)[history.lasts]
+            process, initial = self.process_from(predictors), space.lumped(chances)
+            if isinstance(process, PhasedProcess):
+                shares = chances / np.maximum(initial[:, space.group], 1e-300)
+                process = replace(process, shares=shares)
+            return process, initial
 
-    def aligned(self, panel: Panel) -> Panel:
-        return on_clock(panel, self.time_unit, self.time_origin)
+        return at
 
-    def seen_states(self, panel: Panel) -> np.ndarray:
-        codes = panel.codes_in((*self.states, *self.model.censored))[0]
-        return np.where(codes < len(self.states), codes, UNKNOWN)
+    def simulator(self, like: Intervals) -> Draw:
+        """A first state is drawn given what its visit shows, or if censored the whole record."""
+        if self._is_seen(like.codes[like.firsts]):
+            return Simulator(self, like)
+        hidden, space = self.model.hidden, self.space
+        method = ChainPart.filtered if hidden or space.has_phases else ChainPart.posterior
+        chances = self._decoder(like).run(method, self.estimate.coefficients)[like.firsts]
+        offset = len(self.states) * space.has_phases  # as `PhasedProcess` numbers them
+        return Simulator(self, like, lambda rng: offset + draw_states(chances, rng))
 
-    def observe(
-        self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator
-    ) -> Any:
-        columns = self._recorded(table, states, opens, rng)
-        only_states = self.model.hidden is None and len(columns) == 1
-        return columns[self.outcome] if only_states else columns
+    def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+        hidden, columns = self.model.hidden, visits.as_seen(self.states)
+        if hidden is not None:
+            if visits.table.has(self.outcome) or not visits.table.has(visits.outcome):
+                visits = visits._replace(outcome=self.outcome)
 
-    def type_columns(self, entered: np.ndarray) -> dict[str, np.ndarray]:
-        name = self.model.observation_type
-        return {} if name is None else {name: np.where(entered, "entry", "snapshot")}
+            def predictors(names: list[str], rows: np.ndarray) -> np.ndarray:
+                equations = [equation for equation in self.equations if equation.name in names]
+                at = Covariates(equations, self.estimate.keys, visits.table.take(rows))
+                return np.array([at.predictors(self.estimate.coefficients)[n] for n in names])
 
-    def _recorded(
-        self, table: Table, states: np.ndarray, opens: np.ndarray, rng: np.random.Generator
-    ) -> dict[str, Any]:
-        return {self.outcome: pd.Categorical.from_codes(states, pd.Index(self.states))}
+            columns = hidden.record(self.space, visits, predictors, rng)
+            columns = dict(sorted(columns.items(), key=lambda item: item[0] != visits.outcome))
+        if isinstance(seen := columns.get(visits.outcome), pd.Categorical):
+            scheme = Scheme(self.states, None, self.space.absorbing, censored=self.model.censored)
+            columns[visits.outcome] = visits.as_labels(seen.codes, scheme)
+        if name := self.model.observation_type:
+            columns[name] = np.where(visits.entered, "entry", "snapshot")
+        return columns
+
+    def _is_seen(self, codes: np.ndarray) -> bool:
+        return self.dynamics.sees_states and bool((codes >= 0).all())
+
+    def _decoder(self, kept: Intervals) -> Decoder:
+        records = read_records(self.model, self.space, kept)
+        return Decoder(records, self.equations, self.estimate.coefficients)
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies each rate, with limits."""
@@ -100,78 +163,99 @@ class MultiStateFit(StateFit):
         ratios = ratios[ratios["equation"].isin(self.space.moves)]
         return ratios.rename(columns={"equation": "transition"})
 
-    def rates(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
+    def rates(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
         """Each transition's rate at the given covariates, with limits; with cuts, by period."""
-        return self._rates(self.covariates_at(covariates), level)
+        return tables.rates(self, *self.at_stated(covariates, level))
 
-    def mean_sojourn(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
+    def mean_sojourn(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
         """The mean length of one stay in each state that can be left, with limits.
 
         Where the rates change with time, this is the length if they stayed as they are.
         """
-        return self._mean_sojourn(self.covariates_at(covariates), level)
+        return tables.mean_sojourns(self, *self.at_stated(covariates, level))
 
-    @property
-    def _period_suffixes(self) -> list[str]:
-        """What follows a move's name, among the predictors, in each period."""
-        return ["", *(f"->period[{k + 2}]" for k in range(len(self.model.cuts)))]
+    def phase_means(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """For stays that end from each phase: their share of all stays, and their mean length."""
+        if not self.space.has_phases:
+            raise ModelError("The model has no phases.")
+        return tables.phase_means(self, *self.at_stated(covariates, level))
 
-    def _of_rates(
-        self,
-        at: Covariates,
-        function: Callable[[np.ndarray], np.ndarray],
-        labels: dict[str, Any],
-        level: float,
-        link: str = "log",
-    ) -> pd.DataFrame:
-        """A table of some function of the moves' rates, in each period."""
-        suffixes = self._period_suffixes
+    def misclassification(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """The chance that each `true` state is `observed` as each that it can be, with limits."""
+        if not isinstance(self.model.hidden, Misclassified):
+            raise ModelError("The model has no errors of classification. See table() or summary().")
+        return tables.errors(self, *self.at_stated(covariates, level))
 
-        def values(coefficients: np.ndarray) -> np.ndarray:
-            predictors = at.predictors(coefficients)
-            logs = [[predictors[move + own][0] for move in self.space.moves] for own in suffixes]
-            return np.concatenate([function(rates) for rates in np.exp(logs)])
+    def initial_probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """The chance of starting in each state, with limits."""
+        if self.model.first_states is None:
+            raise ModelError("The model takes each subject's first state as given.")
+        return tables.initial_chances(self, *self.at_stated(covariates, level))
 
-        if len(suffixes) > 1:
-            periods = np.repeat(np.arange(len(suffixes)) + 1, len(next(iter(labels.values()))))
-            labels = {"period": periods, **{k: list(v) * len(suffixes) for k, v in labels.items()}}
-        return self.derived(values, labels, link, level)
+    def posterior(self, panel: Panel | None = None, *, phases: bool = False) -> pd.DataFrame:
+        """The chance of each state at each visit, given the subject's whole record.
 
-    def _rates(self, at: Covariates, level: float) -> pd.DataFrame:
-        return self._of_rates(at, np.asarray, {"transition": self.space.moves}, level)
+        Columns are id, time, state and probability. The panel is by default the fitted one. The
+        parameters are taken as known. `phases` splits a state's chance between its phases.
+        """
+        decoder = self._decoding(panel)
+        chances = decoder.run(ChainPart.posterior, self.estimate.coefficients)
+        names = self.space.latent if phases else self.states
+        table = decoder.labels().take(np.repeat(np.arange(len(chances)), len(names)))
+        return table.reset_index(drop=True).assign(
+            state=pd.Categorical.from_codes(np.tile(range(len(names)), len(chances)), names),
+            probability=(chances if phases else self.space.lumped(chances)).ravel(),
+        )
 
-    def _mean_sojourn(self, at: Covariates, level: float) -> pd.DataFrame:
-        space, left = self.space, np.flatnonzero(~self.space.absorbing)
+    def viterbi(self, panel: Panel | None = None) -> pd.DataFrame:
+        """Each subject's likeliest sequence of states at their visits.
 
-        def means(rates: np.ndarray) -> np.ndarray:
-            reached, lengths = space.passage(rates)
-            return space.lumped(reached * lengths)[left]
+        Columns are id, time, observed (the state column), state, and that state's posterior
+        probability.
+        """
+        decoder, at = self._decoding(panel), self.estimate.coefficients
+        path, kept = self.space.group[decoder.run(ChainPart.best_path, at)], decoder.records.kept
+        chances = self.space.lumped(decoder.run(ChainPart.posterior, at))
+        observed = kept.panel.table.column(kept.panel.state)
+        return decoder.labels().assign(
+            observed=(observed.mask(kept.added) if kept.added.any() else observed).array,
+            state=pd.Categorical.from_codes(path, pd.Index(self.states)),
+            probability=chances[np.arange(len(path)), path],
+        )
 
-        return self._of_rates(at, means, {"state": [self.states[state] for state in left]}, level)
+    def _decoding(self, panel: Panel | None) -> Decoder:
+        if panel is None:
+            return self._decoder(
+                self.intervals(held_in_memory(self, "Decoding the fitted visits").data)
+            )
+        kept = self.intervals(as_panel(panel))
+        warn(*to_be_heard(kept.notes))
+        return self._decoder(kept)
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        means, where = (
-            self.mean_covariates,
-            " at the covariates' means" * bool(self.process_columns),
+        at, whom = self.held_still(), self.for_whom(self.dynamics.equations)
+        unit = self.clock.unit[:-1] if self.clock.unit else "unit of time"
+        frozen = (
+            ", if the rates stayed as they are" if self.model.cuts or self.clock.advancing else ""
         )
-        unit = self.time_unit[:-1] if self.time_unit else "unit of time"
-        frozen = ", if the rates stayed as they are" * bool(self.model.cuts or self.model.advancing)
-        return {
-            f"Rates per {unit}{where}, with 95% limits": self._rates(means, 0.95),
+        found = {
+            f"Rates per {unit}{whom}, with 95% limits": tables.rates(self, at, 0.95),
             "Hazard ratios, with 95% limits": self.hazard_ratios(),
-            f"Mean length of a stay{where}{frozen}": self._mean_sojourn(means, 0.95),
+            f"Mean length of a stay{whom}{frozen}": tables.mean_sojourns(self, at, 0.95),
         }
-
-
-def described(space: Space, panel: Panel, gaps: np.ndarray) -> dict[str, Any]:
-    """The fields that a `MultiStateFit` takes from its data."""
-    return {
-        "states": space.states,
-        "transitions": space.transitions,
-        "time_unit": panel.time_unit,
-        "time": panel.time,
-        "outcome": panel.state,
-        "subject": panel.id,
-        "time_origin": None if panel.origin is None else panel.origin.isoformat(),
-        "lag": float(gaps @ gaps / (2 * gaps.sum())),
-    }
+        if self.space.has_phases:
+            found["Stays that end from each phase"] = tables.phase_means(self, at, 0.95)
+        if len(self.equations) == len(self.space.moves):
+            return found
+        if errors := self.error_equations:
+            found[f"Chance of each reading{self.for_whom(errors)}"] = tables.errors(self, at, 0.95)
+        if initial := self.initial_equations:
+            chances = tables.initial_chances(self, at, 0.95)
+            found[f"Initial probabilities{self.for_whom(initial)}"] = chances
+        ratios, table, odds = self.ratios(), self.table(), [e.name for e in (*errors, *initial)]
+        found["Odds ratios of errors and initial states"] = ratios[ratios["equation"].isin(odds)]
+        measured = table[~table["equation"].isin([*self.space.moves, *odds])]
+        found["Outcomes, with 95% limits"] = measured.drop(
+            columns=["equation", "term"]
+        ).reset_index()
+        return found

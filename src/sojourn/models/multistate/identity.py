@@ -9,10 +9,11 @@ import numpy as np
 
 from sojourn.data.graph import ARROW, endpoints
 from sojourn.estimation.problems import Problem
-from sojourn.models.multistate.latent_fit import LatentFit
+from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.models.multistate.measured import Hidden
 from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.space import Space
+from sojourn.models.multistate.tables import error_matrix
 from sojourn.notes import Note, option
 
 # The power of each parameter that grows with a distribution's width.
@@ -54,7 +55,7 @@ def _collapsed(fit: Any) -> Iterator[Problem]:
 
 
 def _switched(fit: Any) -> Iterator[Problem]:
-    matrix = fit.mean_error_matrix
+    matrix = error_matrix(fit, fit.at_estimate(fit.held_still()))
     for true in np.flatnonzero(matrix.argmax(axis=1) != np.arange(len(matrix))):
         state, other = fit.states[true], fit.states[matrix[true].argmax()]
         keys = tuple(k for k in fit.estimate.keys if k.startswith(f"error[{state}{ARROW}"))
@@ -72,15 +73,15 @@ def _switched(fit: Any) -> Iterator[Problem]:
         yield Problem("label_switching", keys, message)
 
 
-def _twins(fit: LatentFit) -> Iterator[Problem]:
+def _twins(fit: MultiStateFit) -> Iterator[Problem]:
     """With one exit, two phases in either order give the same distribution of stays."""
-    space, predictors = fit.space, fit.mean_covariates.predictors(fit.estimate.coefficients)
+    space, predictors = fit.space, fit.at_estimate(fit.held_still()).at()
     status = dict(zip(fit.estimate.keys, fit.estimate.status, strict=True))
     for state in range(len(space.states)):
         moves = [
             m for m, r in zip(space.moves, space.source, strict=True) if space.group[r] == state
         ]
-        keys = tuple(key for e in fit.process_equations if e.name in moves for key in e.keys)
+        keys = tuple(key for e in fit.dynamics.equations if e.name in moves for key in e.keys)
         if len(moves) != 3 or any(status[key] != "free" for key in keys):
             continue
         onward, first, second = (float(np.exp(predictors[move][0])) for move in moves)
@@ -101,7 +102,7 @@ def symmetries(model: Any, space: Space, formulas: dict[str, str]) -> list[np.nd
     hidden = model.hidden
     if not isinstance(hidden, Hidden) or hidden.known or model.censored or space.has_phases:
         return []
-    by_column, shares = hidden.by_column(space), hidden.initial_shares(space)
+    by_column, shares = hidden.by_column(space), model.first_states.shares(space)
     states = range(len(space.states))
     measured = [s for s in states if hidden.equations_of(space.states[s], "", space)]
     traits = [([own.get(s) for own in by_column.values()], shares[s]) for s in states]
@@ -120,8 +121,8 @@ def renamed(move: str, space: Space, order: np.ndarray) -> str:
 
 
 def with_findings(
-    fit: LatentFit, problems: tuple[Problem, ...], notes: tuple[str, ...] = ()
-) -> LatentFit:
+    fit: MultiStateFit, problems: tuple[Problem, ...], notes: tuple[str, ...] = ()
+) -> MultiStateFit:
     estimate = fit.estimate
     return replace(
         fit,

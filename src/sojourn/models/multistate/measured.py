@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,19 +12,19 @@ from sojourn import limits
 from sojourn.data import columns
 from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
+from sojourn.data.intervals import ABSENT, UNKNOWN, Intervals, Reading, Scheme, no_outcome
 from sojourn.data.labels import coded, is_number, label, matching, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.models.multistate.evidence import Evidence, label_sets
-from sojourn.models.multistate.hidden import Censored, HiddenStates, Simulated
+from sojourn.models.multistate.evidence import Evidence
+from sojourn.models.multistate.hidden import ByName, HiddenStates
 from sojourn.models.multistate.outcomes import CATEGORICAL, CONSTANT, Outcome
 from sojourn.models.multistate.space import Space
-from sojourn.saving import saved
-from sojourn.wording import quoted
+from sojourn.results.dynamics import Simulated
+from sojourn.wording import listed, quoted
 
 
-@saved
 @dataclass(frozen=True)
 class Hidden(HiddenStates):
     """`outcomes` gives each state an `Outcome`, a family's name, or a list with one a column.
@@ -54,7 +54,7 @@ class Hidden(HiddenStates):
         object.__setattr__(self, "outcomes", outcomes)
 
     def check(self, space: Space, exact: np.ndarray) -> None:
-        super().check(space, exact)
+
         given = space.mask(tuple(state for state, own in self.outcomes.items() if own))
         if not given.all() or len(self.outcomes) > len(given):
             raise ModelError(f"Give each of {quoted(space.states, 12)} its outcome, once.")
@@ -107,15 +107,41 @@ class Hidden(HiddenStates):
             for parameter in own[index].parameters(column, state)
         ]
 
+    @property
+    def formulas(self) -> list[str]:
+        return [outcome.formula for own in self.outcomes.values() for outcome in own]
+
     def is_doubtful(self, state: str, space: Space) -> bool:
         index = space.states.index(state)
         codes = (_codes(outcomes, space) for outcomes in self.by_column(space).values())
         return not any(list(own.values()).count(own.get(index, "")) == 1 for own in codes)
 
-    def read(self, panel: Panel, space: Space, censored: Censored, exact: np.ndarray) -> Evidence:
+    def by_design(self, kept: Intervals) -> tuple[Self, list[str]]:
+        return self, []
+
+    def reading(self, panel: Panel, space: Space, scheme: Scheme) -> Reading:
+        recorded, evidence = self._read(panel, space, scheme)
+        sole = evidence.possible.sum(axis=1) == 1
+        stated = np.where(evidence.shown >= 0, evidence.shown, UNKNOWN)
+        shown = np.where(sole, evidence.possible.argmax(axis=1), stated)
+        return Reading(np.where(recorded, shown, ABSENT), no_outcome(listed(evidence.measurements)))
+
+    def evidence(self, kept: Intervals, space: Space) -> Evidence:
+        found, added = self._read(kept.panel, space, kept.scheme)[1], kept.added
+        return Evidence(
+            np.where(added[:, None], kept.scheme.sets[-1], found.possible),
+            found.known | added,
+            np.where(added, kept.shown, found.shown),
+            [replace(emission, visits=emission.visits & ~added) for emission in found.emissions],
+            {column: np.where(added, np.nan, y) for column, y in found.measurements.items()},
+        )
+
+    def _read(self, panel: Panel, space: Space, scheme: Scheme) -> tuple[np.ndarray, Evidence]:
+        """Which rows record anything, and what."""
         table, by_column = panel.table, self.by_column(space)
         cells = {column: _Cells(table, column) for column in by_column}
-        labels, sets = label_sets(space, censored)
+        labels, censored, exact = scheme.labels, scheme.censored, scheme.mask(scheme.exact_entry)
+        sets = np.vstack([scheme.sets, np.ones(len(space.states), dtype=bool)])
         shown = self._stated(table, labels)
         named = sets[shown]
         for code in censored if panel.state in cells else ():
@@ -154,7 +180,7 @@ class Hidden(HiddenStates):
                 "row, or choose a family that allows the value."
             )
         emissions = [replace(e, visits=e.visits & possible[:, e.state]) for e in emissions]
-        return Evidence(recorded, possible, shown >= 0, shown, labels, (), emissions, measurements)
+        return recorded, Evidence(possible, shown >= 0, shown, emissions, measurements)
 
     def _stated(self, table: Table, labels: tuple[str, ...]) -> np.ndarray:
         if self.known is None:
@@ -168,7 +194,9 @@ class Hidden(HiddenStates):
             )
         return shown
 
-    def record(self, space: Space, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+    def record(
+        self, space: Space, visits: Simulated, at: ByName, rng: np.random.Generator
+    ) -> dict[str, Any]:
         table, states = visits.table, visits.states
         made: dict[str, Any] = {}
         for column, outcomes in self.by_column(space).items():
@@ -180,10 +208,10 @@ class Hidden(HiddenStates):
                 if own.family == CONSTANT:
                     values[states == state] = own.value
                 elif (rows := np.flatnonzero((states == state) & taken)).size:
-                    values[rows] = own.draw(table.take(rows), visits.predictors(names, rows), rng)
+                    values[rows] = own.draw(table.take(rows), at(names, rows), rng)
         if self.known is not None:
             stated = ~missing(table, [self.known]) if table.has(self.known) else False
-            stated = stated | visits.timed
+            stated = stated | visits.entered
             made[self.known] = pd.Categorical.from_codes(np.where(stated, states, -1), space.states)
         return made
 

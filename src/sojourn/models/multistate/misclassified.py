@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import is_flag
 from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
+from sojourn.data.intervals import Intervals, Scheme
 from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
@@ -16,31 +18,31 @@ from sojourn.formulas.equations import as_formulas, formula_for_each
 from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import logit_chances
 from sojourn.likelihoods.rows import RowKernel
-from sojourn.models.multistate.arguments import is_flag
 from sojourn.models.multistate.evidence import (
     Emission,
     Evidence,
     Parameter,
+    at_their_word,
     category_rows,
-    read_labels,
 )
-from sojourn.models.multistate.hidden import Censored, HiddenStates, Simulated
+from sojourn.models.multistate.hidden import ByName, HiddenStates
 from sojourn.models.multistate.space import Space
-from sojourn.notes import option
+from sojourn.notes import Note, option
 from sojourn.processes.process import draw_states
-from sojourn.saving import saved
+from sojourn.results.dynamics import Simulated
 
+_STRAYS = 0.005  # of the first visits
 _FLAGS = dict.fromkeys(["1", "true", "yes"], 1) | dict.fromkeys(["0", "false", "no"], 0)
 
 
-@saved
 @dataclass(frozen=True)
 class Misclassified(HiddenStates):
     """`errors` lists the mistakes that can be made, as `"true->observed"`.
 
     `formula` gives the log odds of each against a correct reading, keyed `error[a->b]:term`; it is
     one string or a dict by error. `known` names a 0/1 column that marks rows with no error, and
-    `first_known` marks every subject's first. For `initial` and `origin`, see `HiddenStates`.
+    `first_known` marks every subject's first; by default they are known if all, or all but a stray
+    few, show one state. For `initial` and `origin`, see `HiddenStates`.
 
     >>> Misclassified(["mild<->severe"], initial={"mild": 1}).errors
     ('mild->severe', 'severe->mild')
@@ -49,7 +51,7 @@ class Misclassified(HiddenStates):
     errors: Any
     formula: Any = "~ 1"
     _: KW_ONLY
-    first_known: bool = False
+    first_known: bool | None = None
 
     title = "Multi-state Markov model with misclassification"
 
@@ -59,7 +61,7 @@ class Misclassified(HiddenStates):
         object.__setattr__(self, "errors", () if none else parse_transitions(self.errors))
         object.__setattr__(self, "formula", as_formulas(self.formula))
         formula_for_each(self.formula, self.errors)
-        if not is_flag(self.first_known):
+        if not (self.first_known is None or is_flag(self.first_known)):
             raise ModelError(f"first_known is True or False. For a column, use {option('known')}.")
 
     def mistakes(self, space: Space) -> dict[int, dict[int, str]]:
@@ -73,7 +75,7 @@ class Misclassified(HiddenStates):
         return dict(sorted(found.items()))
 
     def check(self, space: Space, exact: np.ndarray) -> None:
-        super().check(space, exact)
+
         for true, errors in self.mistakes(space).items():
             if crossing := [error for seen, error in errors.items() if exact[seen] != exact[true]]:
                 raise ModelError(
@@ -81,44 +83,65 @@ class Misclassified(HiddenStates):
                     "with a state seen at a visit."
                 )
 
-    def with_initial(
-        self,
-        space: Space,
-        final: np.ndarray,
-        evidence: Evidence,
-        everyone: np.ndarray,
-        firsts: np.ndarray,
-    ) -> tuple[Self, list[str]]:
-        """First visits that all show one state do so by design, and say nothing about errors."""
-        shown = np.unique(evidence.shown[firsts])
-        alike = len(shown) == 1 and shown[0] < len(space.states)
-        if not alike or self.origin is not None or parse(self.initial_formula).columns:
-            return super().with_initial(space, final, evidence, everyone, firsts)
-        state = space.states[shown[0]]
-        if self.initial is None:
-            note = f"Every first visit shows {state!r}, so that is taken as known to be true."
-            return replace(self, initial=(state,), first_known=True), [note]
-        note = (
-            f"Every first visit shows {state!r}. If that is so by design, pass "
-            f"{option('first_known', True)}: with {option('initial')} alone, those rows count as "
-            "readings and make errors look too rare."
+    def settled(self, panel: Panel) -> Self:
+        return self
+
+    def reading(self, panel: Panel, space: Space, scheme: Scheme) -> None:
+        return None
+
+    def by_design(self, kept: Intervals) -> tuple[Self, list[str]]:
+        """First visits that show one state do so by design, and say nothing about errors.
+
+        A stray cell changes nothing. Between that and a real mix the user must say, so that no
+        one cell turns one model into the other.
+        """
+        firsts = kept.firsts[~np.isin(kept.panel.subject[kept.firsts], kept.late)]
+        if self.first_known is not None or not len(firsts):
+            return self, []
+        counts, as_readings = np.bincount(kept.shown[firsts]), replace(self, first_known=False)
+        usual, strays = int(counts.argmax()), max(1, int(_STRAYS * len(firsts)))
+        others, states = len(firsts) - counts[usual], kept.scheme.states
+        if others > min(2 * strays, len(firsts) / 10) or usual >= len(states):
+            return as_readings, []
+        which = (
+            f"All but {others} of the first visits show" if others else "Every first visit shows"
         )
-        return self, [note] * (shown[0] in self.mistakes(space))
+        shows = f"{which} {states[usual]!r}"
+        known = option("first_known", True)
+        if self.origin is not None or parse(self.initial_formula or "1").columns:
+            return as_readings, []
+        if self.initial is not None:
+            remedy = (
+                "If that is so by design, pass ",
+                known,
+                ": with ",
+                option("initial"),
+                " alone, those rows count as readings and make errors look too rare.",
+            )
+            return as_readings, [Note(f"{shows}.", remedy=remedy)]
+        if others > strays:
+            raise DataError(
+                f"{shows}. If first states were checked on entry, give {known}. If they are "
+                f"readings like any other, give {option('first_known', False)}."
+            )
+        return replace(self, first_known=True), [f"{shows}, so that is taken as known to be true."]
 
     def equations_of(self, state: str, outcome: str, space: Space) -> list[str]:
         seen = self.mistakes(space).get(space.states.index(state), {})
         return [f"error[{state}{ARROW}{space.states[other]}]" for other in seen]
 
+    @property
+    def formulas(self) -> list[str]:
+        return list(formula_for_each(self.formula, self.errors).values())
+
     def is_doubtful(self, state: str, space: Space) -> bool:
         index = space.states.index(state)
         return any(index in (true, *seen) for true, seen in self.mistakes(space).items())
 
-    def read(self, panel: Panel, space: Space, censored: Censored, exact: np.ndarray) -> Evidence:
-        taken = read_labels(panel, space, censored)
-        rows = np.flatnonzero(taken.recorded)
-        opens = np.zeros(len(panel), dtype=bool)
-        opens[rows[np.diff(panel.subject[rows], prepend=-1) != 0]] = True
-        known = self._known(panel.table, opens)
+    def evidence(self, kept: Intervals, space: Space) -> Evidence:
+        taken, panel = at_their_word(kept), kept.panel
+        opens = kept.opens & ~np.isin(panel.subject, kept.late)
+        known = self._known(panel.table, opens) | kept.added
         formulas = formula_for_each(self.formula, self.errors)
         possible, emissions = taken.possible.copy(), []
         for true, errors in self.mistakes(space).items():
@@ -146,7 +169,9 @@ class Misclassified(HiddenStates):
             )
         return np.asarray(known | (flags > 0))
 
-    def record(self, space: Space, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
+    def record(
+        self, space: Space, visits: Simulated, at: ByName, rng: np.random.Generator
+    ) -> dict[str, Any]:
         table, states = visits.table, visits.states
         marked = self.known is not None and table.has(self.known)
         known = (self if marked else replace(self, known=None))._known(table, visits.opens)
@@ -154,7 +179,7 @@ class Misclassified(HiddenStates):
         for true, errors in self.mistakes(space).items():
             if (rows := np.flatnonzero((states == true) & ~known)).size:
                 names = self.equations_of(space.states[true], visits.outcome, space)
-                chances = logit_chances(visits.predictors(names, rows))
+                chances = logit_chances(at(names, rows))
                 seen[rows] = np.array([true, *errors])[draw_states(chances.T, rng)]
         columns = {visits.outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
         return columns if marked or self.known is None else columns | {self.known: 1 * known}

@@ -1,36 +1,47 @@
 """The description of a continuous-time multi-state model."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sojourn.data.graph import as_labels, parse_transitions, states_of
+from sojourn.arguments import is_count, is_flag
+from sojourn.data.graph import as_labels, censoring_codes, parse_transitions, states_of
+from sojourn.data.intervals import (
+    Intervals,
+    as_followed_until,
+    dated_entries,
+    guess_note,
+    pairs_seen,
+)
 from sojourn.data.labels import matching
-from sojourn.data.panel import Panel, as_panel
+from sojourn.data.panel import as_panel
 from sojourn.data.weights import Weights
-from sojourn.errors import ModelError
+from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import as_formulas, formula_columns
 from sojourn.likelihoods.continuous import Observed, interval_likelihood
 from sojourn.likelihoods.designs import Designs
 from sojourn.models.model import Model
 from sojourn.models.multistate import arguments
-from sojourn.models.multistate.fit import MultiStateFit, described
+from sojourn.models.multistate.arguments import MOST_STEPS
+from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.models.multistate.hidden import HiddenStates
+from sojourn.models.multistate.identity import label_problems, with_findings
+from sojourn.models.multistate.initial import Initial
+from sojourn.models.multistate.latent import prepare_chains
+from sojourn.models.multistate.pilot import piloted
+from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.models.multistate.space import Space
-from sojourn.models.multistate.visits import (
-    guess_note,
-    observation_types,
-    pairs_seen,
-    refuse_inexact,
-    usable_intervals,
-)
+from sojourn.models.multistate.visits import observation_types, refuse_inexact
+from sojourn.notes import Note, option
+from sojourn.results.dynamics import unseen_rates
 from sojourn.results.sample import Sample, responses
-from sojourn.results.source import Prepared
-from sojourn.saving import saved
+from sojourn.results.source import Options, Prepared
+from sojourn.wording import quoted
 
 
-@saved
 @dataclass(frozen=True)
 class MultiState(Model[MultiStateFit]):
     """A continuous-time Markov model for states seen at visits.
@@ -41,7 +52,12 @@ class MultiState(Model[MultiStateFit]):
 
     The other arguments combine freely:
 
-    - `exact_entry`: states, such as death, whose every entry has a row at the time it happens.
+    - `exact_entry`: states, such as death, whose every entry has a row at the time it happens. By
+      default these are the absorbing states whose rows plainly fall between visits.
+    - `followed_until`: a time, a date or a column. Deaths are known until then, as from a
+      register, so those without one were then alive.
+    - `initial`, `initial_formula`: the distribution of a censored first state, as for hidden
+      states. `initial=False` gives each member of its set the weight 1, as msm does.
     - `exact_times`: every change is recorded when it happens.
     - `observation_type`: a column that says how each row was observed: 1 or "snapshot", 2 or
       "transition" (the previous state lasted until then), 3 or "entry".
@@ -58,10 +74,13 @@ class MultiState(Model[MultiStateFit]):
     transitions: Any = None
     formula: Any = "~ 1"
     _: KW_ONLY
-    exact_entry: Any = ()
+    exact_entry: Any = None
+    followed_until: float | str | None = None
     exact_times: bool = False
     observation_type: str | None = None
     censored: Any = None
+    initial: Any = None
+    initial_formula: str | None = None
     cuts: Any = ()
     advancing: Any = None
     steps: int | None = None
@@ -71,25 +90,89 @@ class MultiState(Model[MultiStateFit]):
     def __post_init__(self) -> None:
         checked = {
             "formula": as_formulas(self.formula),
-            "exact_entry": as_labels(self.exact_entry),
-            "censored": arguments.censoring_codes(self.censored),
+            "exact_entry": None if self.exact_entry is None else as_labels(self.exact_entry),
+            "followed_until": as_followed_until(self.followed_until),
+            "censored": censoring_codes(self.censored),
             "cuts": arguments.cut_times(self.cuts),
             "advancing": arguments.growth_rates(self.advancing),
             "phases": arguments.phase_counts(self.phases),
         }
         if self.transitions is not None:
             checked["transitions"] = parse_transitions(self.transitions)
+        if self.initial is not False:
+            checked["initial"], checked["initial_formula"], _ = Initial.read(
+                self.initial, self.initial_formula
+            )
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        arguments.check_combination(self)
+        self._check_combination()
         if self.transitions is not None:
             self.space(self.transitions, states_of(self.transitions))
+
+    def _check_combination(self) -> None:
+        if not is_flag(self.exact_times):
+            raise ModelError(
+                f"exact_times is True or False. For a column, use {option('observation_type')}."
+            )
+        if not isinstance(self.observation_type, str | None):
+            raise ModelError("observation_type should be the name of a column.")
+        if self.exact_times and self.observation_type is not None:
+            raise ModelError("Give exact_times or observation_type, not both.")
+        if self.steps is not None and not (self.advancing and is_count(self.steps, 2, MOST_STEPS)):
+            raise ModelError(
+                f"steps is a whole number from 2 to {MOST_STEPS}, and needs {option('advancing')}."
+            )
+        if not isinstance(self.hidden, HiddenStates | None):
+            raise ModelError("hidden should be sj.Misclassified(...) or sj.Hidden(...).")
+        if self.transitions is None and (self.hidden or self.censored):
+            raise ModelError(
+                "With hidden or censored states, list the transitions: no pair is certain."
+            )
+        if (self.hidden or not self.censored) and (self.initial, self.initial_formula) != (
+            None,
+            None,
+        ):
+            raise ModelError(
+                "initial and initial_formula are for censored first visits. With hidden states, "
+                "give them to Misclassified or Hidden."
+            )
+
+    @property
+    def result(self) -> type[MultiStateFit]:
+        return MultiStateFit
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every state is seen, so that there is nothing to decode."""
+        return not (self.hidden or self.censored or self.phases or self.advancing)
+
+    @property
+    def first_states(self) -> Initial | None:
+        """The distribution of a first state that is not known, if the model has one."""
+        if (hidden := self.hidden) is not None:
+            return Initial(hidden.initial, hidden.initial_formula, hidden.origin)
+        if self.censored and self.initial is not False:
+            return Initial(self.initial, self.initial_formula)
+        return None
+
+    def starting(self, initial: Initial) -> "MultiState":
+        """This model with other `first_states`."""
+        changes: dict[str, Any] = {"initial": initial.states, "initial_formula": initial.formula}
+        if self.hidden is not None:
+            changes = {"hidden": replace(self.hidden, **changes)}
+        return replace(self, **changes)
+
+    def final_states(self, space: Space) -> np.ndarray:
+        """A mask of the states that end a record. One that is seen with error need not."""
+        if self.hidden is None:
+            return np.asarray(space.absorbing)
+        return np.asarray(self.hidden.final_states(space, space.mask(self.exact_entry or ())))
 
     def space(self, transitions: tuple[str, ...], states: tuple[str, ...]) -> Space:
         """The states and moves, once the other arguments are checked against them."""
         space = Space(transitions, states, self.phases)
         formulas = space.formulas(self.formula)
-        exact = space.mask(self.exact_entry)
+        exact = space.mask(self.exact_entry or ())
         if (unreached := exact & ~space.allowed.any(axis=0)).any():
             state = states[unreached.argmax()]
             raise ModelError(f"{state!r} is in exact_entry, but no transition leads to it.")
@@ -102,74 +185,106 @@ class MultiState(Model[MultiStateFit]):
                 raise ModelError(f"{column!r} is advancing, but no rate's formula uses it.")
         if self.hidden is not None:
             self.hidden.check(space, exact)
+        if (initial := self.first_states) is not None:
+            initial.check(space)
         return space
 
     def timed_states(self, space: Space) -> np.ndarray:
         """A mask of the states that can be left, and that are never entered between two rows."""
-        return np.asarray(space.mask(self.exact_entry) & ~space.absorbing & (not self.exact_times))
+        return np.asarray(
+            space.mask(self.exact_entry or ()) & ~space.absorbing & (not self.exact_times)
+        )
 
-    def prepare(self, data: Any) -> Prepared[MultiStateFit]:
-        panel = as_panel(data)
-        transitions, notes = self.transitions, []
-        if transitions is None:
-            transitions, states = pairs_seen(panel), panel.states
-            notes.append(guess_note(transitions))
+    def prepare(self, data: Any, options: Options) -> Prepared[MultiStateFit]:
+        panel, model, notes = as_panel(data), self, []
+        if self.transitions is None:
+            space = self.space(pairs_seen(panel), panel.states)
+            notes.append(guess_note(space.transitions))
         else:
-            states = states_of(transitions)
-        space = self.space(transitions, states)
-        columns = formula_columns(space.formulas(self.formula))
-        if matching(panel.time, columns) and not matching(panel.time, list(self.advancing)):
-            notes.append(
-                f"{panel.time!r} keeps its value from one visit until the next. For rates that "
-                f"change between visits, pass advancing=[{panel.time!r}]."
-            )
-        latent = self.hidden or self.censored or self.phases or self.cuts or self.advancing
-        if latent or self.timed_states(space).any():
-            from sojourn.models.multistate.latent import prepare_chains
-
-            return prepare_chains(self, space, panel, notes)
-        return self._prepare_rows(space, panel, notes)
-
-    def prepare_for(self, data: Any, **options: Any) -> Prepared[MultiStateFit]:
-        chooses_steps = self.advancing and self.steps is None
-        if not (chooses_steps or (options["start"] is None and (self.hidden or self.advancing))):
-            return self.prepare(data)
-        from sojourn.models.multistate.pilot import piloted
-
-        return piloted(self, data, **options)
+            space = self.space(self.transitions, states_of(self.transitions))
+        if self.hidden is not None:
+            model = replace(model, hidden=self.hidden.settled(panel))
+        kept = read_intervals(model, space, panel).to_fit(options.weights, lone=bool(self.hidden))
+        if not len(kept.begin):
+            raise DataError("No subject has two usable visits.")
+        if self.exact_entry is None and not (self.exact_times or self.observation_type):
+            exact, said = dated_entries(kept)
+            model, notes = replace(model, exact_entry=exact or None), [*notes, *said]
+        if held := [name for name in kept.clock.advancing if not matching(name, [*self.advancing])]:
+            text = f"In the fit, {quoted(held)} keeps its value from one visit until the next."
+            remedy = "For rates that change between visits, pass ", option("advancing", held), "."
+            notes.append(Note(text, remedy=remedy))
+        result = partial(
+            _result,
+            states=space.states,
+            transitions=space.transitions,
+            outcome=panel.state,
+            subject=panel.id,
+            unseen=() if self.transitions or self.phases else unseen_rates(kept),
+        )
+        if self._needs_recursion(space, kept):
+            prepared = model._prepare_chains(space, kept, notes, result, options)
+        else:
+            prepared = model._prepare_rows(space, kept, notes, result)
+        return replace(prepared, decided=model.exact_entry or ())
 
     def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
         """The log-likelihood at `params`, which gives a value for every key, without fitting."""
         steps = self.steps or (arguments.DEFAULT_STEPS if self.advancing else None)
         return Model.loglik(replace(self, steps=steps), data, params, weights=weights)
 
-    def _prepare_rows(
-        self, space: Space, panel: Panel, notes: list[str]
+    def _needs_recursion(self, space: Space, kept: Intervals) -> bool:
+        """Intervals stand alone if each begins in a known state and has constant rates."""
+        if self.hidden or self.phases or self.cuts or self.advancing:
+            return True
+        is_timed = self.exact_times or self.observation_type
+        vague = kept.codes[~kept.added if is_timed else kept.begin] < 0
+        return bool(self.timed_states(space).any() or vague.any())
+
+    def _prepare_chains(
+        self,
+        space: Space,
+        kept: Intervals,
+        notes: list[Note],
+        result: Callable[..., Any],
+        options: Options,
     ) -> Prepared[MultiStateFit]:
-        """With every state seen and rates that change only at visits, intervals stand alone."""
-        formulas, states = space.formulas(self.formula), space.states
-        intervals = usable_intervals(panel, states, space.allowed, formula_columns(formulas))
-        begin, end = intervals.kept.intervals()
-        first, last = intervals.codes[begin], intervals.codes[end]
-        gaps = panel.times[end] - panel.times[begin]
-        exact = space.mask(self.exact_entry)[last]
-        types, reread = observation_types(self, panel, begin, end, first != last, exact)
-        if self.exact_times or self.observation_type:
-            refuse_inexact(panel, states, space.allowed, intervals, types)
-        observed = Observed(panel.subject[begin].astype(np.int32), gaps, first, last, types)
-        table = panel.table.take(begin)
-        designs = Designs.of(formulas, table)
+        records = read_records(self, space, kept if self.hidden else kept.without_lone_visits())
+
+        def with_steps(steps: int | None) -> Prepared[MultiStateFit]:
+            model = replace(records.model, steps=steps)
+            return prepare_chains(replace(records, model=model), notes, partial(result, model))
+
+        return piloted(records.model, space, with_steps, options)
+
+    def _prepare_rows(
+        self, space: Space, kept: Intervals, notes: list[Note], result: Callable[..., Any]
+    ) -> Prepared[MultiStateFit]:
+        begin, sets, model = kept.begin, kept.scheme.sets, self
+        first, last = kept.shown[begin], kept.shown[begin + 1]
+        exact = ~(sets @ ~space.mask(self.exact_entry or ()))[last]
+        how = self.exact_times, self.observation_type
+        types, reread = observation_types(kept, *how, first != last, exact)
+        if any(how):
+            refuse_inexact(kept, space.allowed, types)
+        if (initial := self.first_states) is not None:
+            model = self.starting(initial.settled(kept, sets[kept.shown], begin[:0], ())[0])
+        subject, table = kept.panel.subject[begin].astype(np.int32), kept.panel.table.take(begin)
+        designs = Designs.of(space.formulas(self.formula), table)
+        observed = Observed(subject, kept.gaps, first, last, types, sets)
+        said = (*kept.notes, *notes, *reread)
         return Prepared(
             interval_likelihood(space.graph, observed, designs),
             designs.equations,
-            Sample(
-                intervals.n_subjects,
-                len(gaps),
-                "intervals",
-                responses(gaps, first, last, states, types),
-                (*intervals.notes, *notes, *reread, *intervals.kept.dropped),
-            ),
+            Sample(kept.n_followed, len(begin), "intervals", responses(kept, types), said),
             table,
-            observed.subject,
-            partial(MultiStateFit, **described(space, panel, gaps)),
+            subject,
+            partial(result, model),
+            kept.clock,
         )
+
+
+def _result(settled: MultiState, /, *, model: MultiState, **fields: Any) -> MultiStateFit:
+    """The fit's model holds whatever was chosen from the data."""
+    fit = MultiStateFit(model=settled, **fields)
+    return with_findings(fit, label_problems(fit))

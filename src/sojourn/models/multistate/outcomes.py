@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.arguments import is_count, is_real
 from sojourn.data import columns
 from sojourn.data.graph import ARROW, as_labels
 from sojourn.data.labels import is_number, label, matching
@@ -15,16 +16,13 @@ from sojourn.errors import DataError, ModelError
 from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import logit_chances
 from sojourn.likelihoods.rows import RowKernel
-from sojourn.models.multistate.arguments import is_count, is_real
 from sojourn.models.multistate.evidence import Emission, Parameter, category_rows
 from sojourn.processes.process import draw_states
-from sojourn.saving import saved
 from sojourn.wording import choices
 
 CONSTANT, CATEGORICAL = "constant", "categorical"
 
 
-@saved
 @dataclass(frozen=True)
 class Outcome:
     """A `family`, with a `formula` for its first parameter, for `column` (by default the state's).

@@ -1,8 +1,9 @@
 """Choices that need a first fit: the number of steps, and the labels of exchangeable states."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem
-from sojourn.estimation.search import Control, search
+from sojourn.estimation.search import search
 from sojourn.models.multistate.arguments import MOST_STEPS
 from sojourn.models.multistate.identity import renamed, symmetries, with_findings
-from sojourn.models.multistate.latent import Settled
-from sojourn.results.source import Prepared
+from sojourn.models.multistate.initial import Initial
+from sojourn.models.multistate.space import Space
+from sojourn.notes import Note
+from sojourn.results.source import Options, Prepared
 from sojourn.wording import quoted
 
 if TYPE_CHECKING:
@@ -23,52 +26,45 @@ if TYPE_CHECKING:
 
 ACCURACY = 0.01  # in standard errors, and in log-likelihood
 _FIRST_STEPS = 3
+_ASTRAY = 10.0  # an error this large is no small correction
 
 
 def piloted(
-    model: "MultiState", data: Any, *, equal: Any, fixed: Any, start: Any, weights: Any
+    model: "MultiState",
+    space: Space,
+    prepare: Callable[[int | None], Prepared[Any]],
+    options: Options,
 ) -> Prepared[Any]:
+    """`prepare` takes the number of steps, and `model` is settled but for that."""
     refines = bool(model.advancing) and model.steps is None
-    prepared = (replace(model, steps=_FIRST_STEPS) if refines else model).prepare(data)
-    settled: Any = prepared.result
-    space = settled.space
-    orders = symmetries(settled.model, space, space.formulas(model.formula))
-    if not (orders or model.advancing):
+    steps = _FIRST_STEPS if refines else model.steps
+    prepared, orders = prepare(steps), symmetries(model, space, space.formulas(model.formula))
+    if not (refines or (options.start is None and (orders or model.advancing))):
         return prepared
-    constraints = prepared.constraints(equal, fixed)
+    constraints = prepared.constraints(options.equal, options.fixed)
 
     def objective(own: Prepared[Any]) -> Objective:
-        likelihood, given = own.likelihood, own.weighted(weights, None)[0].weights
+        likelihood, given = own.likelihood, own.weighted(options.weights, None)[0].weights
         coordinates = Coordinates(likelihood.layout, constraints)
         return Objective(likelihood, coordinates, likelihood.record_weights(given))
 
     first = prepared.likelihood.start
-    best = search(
-        objective(prepared), first if start is None else prepared.working(start, first), Control()
-    )
+    first = first if options.start is None else prepared.working(options.start, first)
+    best = search(objective(prepared), first, options.control)
     working = objective(prepared).coordinates.working(best.u)
     notes: list[str] = []
     problems: list[Problem] = []
-    if orders and start is None:
-        ordered = _in_order(settled, prepared, working, orders)
-        other = newton(objective(prepared), objective(prepared).coordinates.nearest(ordered))
-        if other.loglik > best.loglik - 1e-4:  # constraints may tell the states apart
-            working = objective(prepared).coordinates.working(other.u)
-            moved = np.flatnonzero((np.array(orders) != np.arange(len(space.states))).any(axis=0))
-            notes.append(
-                f"The labels {quoted(space.states[s] for s in moved)} could be exchanged with no "
-                "change in fit. They are given in increasing order of the first outcome."
-            )
-    while model.advancing:
-        steps = int(prepared.result.model.steps)  # type: ignore[attr-defined]
+    while steps is not None:
         doubled = 2 * steps if 2 * steps <= MOST_STEPS else steps // 2
-        compared = replace(model, steps=doubled).prepare(data)
-        working, error = _error(objective(prepared), objective(compared), working, steps / doubled)
-        if error <= ACCURACY or not refines or steps == MOST_STEPS or not best.converged:
+        compared = objective(prepare(doubled))
+        working, error = _error(objective(prepared), compared, working, steps / doubled)
+        if error <= ACCURACY or not refines or steps == MOST_STEPS:
             break
         steps = int(min(np.ceil(1.2 * steps * np.sqrt(error / ACCURACY)), 4 * steps, MOST_STEPS))
-        prepared = replace(model, steps=steps).prepare(data)
-    if model.advancing:
+        prepared = prepare(steps)
+        if error > _ASTRAY:  # it climbed the approximation, to a spike between its points
+            working = first
+    if steps is not None:
         finding = (
             f"Rates advance in {steps} steps an interval. The estimates, in standard errors, and "
             f"the log-likelihood are within about {max(error, 1e-6):.1g} of the exact ones."
@@ -77,10 +73,20 @@ def piloted(
             notes.append(finding)
         else:
             remedy = (
-                " Leave steps unset, or use smoother terms; a jump in the rates belongs in cuts."
+                "Leave steps unset, or use smoother terms; a jump in the rates belongs in cuts."
             )
-            problems.append(
-                Problem("inaccurate", prepared.likelihood.layout.keys, finding + remedy)
+            keys = prepared.likelihood.layout.keys
+            problems.append(Problem("inaccurate", keys, Note(finding, remedy=(remedy,))))
+    if orders and options.start is None:
+        ordered, own = _in_order(model, space, prepared, working, orders), objective(prepared)
+        other = newton(own, own.coordinates.nearest(ordered))
+        # Constraints may tell the states apart.
+        if other.loglik > own.value(own.coordinates.nearest(working)) - 1e-4:
+            working = own.coordinates.working(other.u)
+            moved = np.flatnonzero((np.array(orders) != np.arange(len(space.states))).any(axis=0))
+            notes.append(
+                f"The labels {quoted(space.states[s] for s in moved)} could be exchanged with no "
+                "change in fit. They are given in increasing order of the first outcome."
             )
     likelihood = replace(prepared.likelihood, start=working, other_starts=(), suspect=None)
     result = partial(_annotated, prepared.result, tuple(problems), tuple(notes))
@@ -107,10 +113,14 @@ def _error(
 
 
 def _in_order(
-    settled: Settled, prepared: Prepared[Any], working: np.ndarray, orders: list[np.ndarray]
+    model: "MultiState",
+    space: Space,
+    prepared: Prepared[Any],
+    working: np.ndarray,
+    orders: list[np.ndarray],
 ) -> np.ndarray:
     """The same fit, relabelled until no exchange puts a lower first outcome earlier."""
-    space, hidden, layout = settled.space, settled.model.hidden, prepared.likelihood.layout
+    hidden, layout = model.hidden, prepared.likelihood.layout
     spans = {p.name: span for p, span in zip(layout.predictors, layout.spans, strict=True)}
     means = {p.name: p.basis.mean for p in layout.predictors}
     names = [hidden.equations_of(state, "", space) for state in space.states]
@@ -126,7 +136,7 @@ def _in_order(
     for new, old in enumerate(order):
         for new_name, old_name in zip(names[new], names[old], strict=True):
             ordered[spans[new_name]] = working[spans[old_name]]
-    initial = hidden.initial_equations(space)
+    initial = cast(Initial, model.first_states).equations(space)
     logits = {s: working[spans[name]] if name in spans else 0.0 for s, name in initial.items()}
     for state, name in list(initial.items())[1:]:
         ordered[spans[name]] = logits[order[state]] - logits[order[next(iter(initial))]]

@@ -1,5 +1,6 @@
 """A panel as chains for the recursion: which visits are used, and the points between them."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -7,17 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sojourn.data import columns
+from sojourn.data.clock import Clock
 from sojourn.data.graph import reachable
+from sojourn.data.intervals import Intervals, Scheme, last_known
 from sojourn.data.panel import Panel
+from sojourn.data.spans import begin_unseen
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.formulas.equations import formula_columns
-from sojourn.models.multistate.evidence import Emission, Evidence, read_labels
+from sojourn.likelihoods.continuous import SNAPSHOT
+from sojourn.models.multistate.evidence import Emission, Evidence, at_their_word
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.timing import Timing
-from sojourn.models.multistate.visits import SNAPSHOT, Selection, observation_types
-from sojourn.notes import option
-from sojourn.wording import listed
+from sojourn.models.multistate.visits import observation_types
+from sojourn.notes import LEFT_OUT, Note, in_python, option
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState
@@ -54,23 +58,16 @@ class Stretches(NamedTuple):
 class Records:
     model: "MultiState"  # with all that it left to the data filled in
     space: Space
-    panel: Panel
+    kept: Intervals
     timing: Timing
     formulas: dict[str, str]
     evidence: Evidence
-    kept: Selection
     types: np.ndarray  # by interval
     notes: tuple[str, ...]
 
-    @cached_property
-    def opens(self) -> np.ndarray:
-        """Whether each kept visit is its subject's first."""
-        return ~np.roll(self.kept.continues, 1)
-
-    @cached_property
-    def final(self) -> np.ndarray:
-        exact = self.space.mask(self.model.exact_entry)
-        return np.asarray(self.model.hidden.final_states(self.space, exact))
+    @property
+    def panel(self) -> Panel:
+        return self.kept.panel
 
     @cached_property
     def timed(self) -> np.ndarray:
@@ -80,7 +77,7 @@ class Records:
         """A row that repeats a timed state is ambiguous if that state can be left unseen."""
         if self.model.observation_type is not None or not self.timed.any():
             return
-        allowed, end = self.space.allowed, self.kept.intervals()[1]
+        allowed, end = self.space.allowed, self.kept.begin + 1
         recurs = self.timed & (reachable(allowed & ~self.timed) @ allowed).diagonal()
         if len(rows := end[(self.types == SNAPSHOT) & ~(self.evidence.possible[end] @ ~recurs)]):
             raise DataError(
@@ -90,21 +87,22 @@ class Records:
             )
 
     @cached_property
-    def _watched(self) -> np.ndarray:
-        """By interval. A row that was left out may have been an entry."""
-        begin, end = self.kept.intervals()
-        if not self.timed.any():
-            return np.zeros(len(end), dtype=bool)
-        shown = np.cumsum(self.evidence.recorded & ~(self.evidence.possible @ ~self.timed))
-        return np.asarray(shown[end - 1] == shown[begin])
-
-    @cached_property
     def unsure_starts(self) -> np.ndarray:
-        """The first visits that the initial distribution applies to."""
-        firsts, hidden = self.kept.visits[self.opens], self.model.hidden
-        if hidden is None:
+        """The first visits that the initial distribution applies to.
+
+        A known state is conditioned on. But where others are censored, the known ones are a random
+        sample of all, and so they count towards an estimate of the distribution.
+        """
+        firsts, initial = self.kept.firsts, self.model.first_states
+        if initial is None:
             return firsts[:0]
-        return np.asarray(firsts[~self.evidence.certain[firsts] | self._is_late])
+        unsure = ~self.evidence.certain[firsts]
+        if self.model.hidden is not None:
+            return firsts[unsure | (self.is_late & (initial.origin is not None))]
+        if unsure.any() and not initial.is_fixed:
+            given = self.space.mask(tuple(initial.states or self.space.states))
+            return firsts[self.evidence.possible[firsts] @ (given & ~self.space.absorbing)]
+        return firsts[unsure]
 
     @cached_property
     def starts_mask(self) -> np.ndarray:
@@ -112,32 +110,36 @@ class Records:
 
     @cached_property
     def initial_emissions(self) -> list[Emission]:
-        hidden = self.model.hidden
-        return [] if hidden is None else hidden.initial_emissions(self.space, self.starts_mask)
+        initial = self.model.first_states
+        return [] if initial is None else initial.emissions(self.space, self.starts_mask)
+
+    @property
+    def origin(self) -> float | None:
+        return None if self.model.hidden is None else self.model.hidden.origin
 
     @cached_property
-    def _is_late(self) -> np.ndarray:
+    def is_late(self) -> np.ndarray:
         """By subject: whether the first visit comes after the origin."""
-        firsts = self.kept.visits[self.opens]
-        origin = getattr(self.model.hidden, "origin", None)
-        if origin is None:
+        firsts = self.kept.firsts
+        entry = self.panel.times[firsts]
+        if self.origin is None:
             return np.zeros(len(firsts), dtype=bool)
-        if (early := firsts[self.panel.times[firsts] < origin]).size:
+        if (early := firsts[entry < self.origin]).size:
             place = self.panel.table.where(early)
-            raise DataError(f"A visit comes before the origin, {origin:g}, at {place}.")
-        return np.asarray(self.panel.times[firsts] > origin)
+            raise DataError(f"A visit comes before the origin, {self.origin:g}, at {place}.")
+        return np.asarray(entry > self.origin)
 
     @cached_property
     def marks(self) -> Marks:
-        rows = self.kept.visits
+        rows, opens = np.arange(len(self.panel)), self.kept.opens
         types = np.full(len(rows), SNAPSHOT, dtype=np.int8)
         kinds, watched = np.full_like(types, VISIT), np.zeros(len(rows), dtype=bool)
-        types[~self.opens], watched[~self.opens] = self.types, self._watched
-        marks = Marks(rows, self.panel.times[rows], kinds, self.opens, types, watched)
-        late = np.flatnonzero(self.opens)[self._is_late]
+        types[~opens], watched[~opens] = self.types, self.timed.any()
+        marks = Marks(rows, self.panel.times, kinds, opens, types, watched)
+        late = self.kept.firsts[self.is_late]
         if not len(late):
             return marks
-        origin = np.full(len(late), self.model.hidden.origin, dtype=float)
+        origin = np.full(len(late), self.origin or 0.0)
         added = Marks(
             np.repeat(rows[late], 3),
             np.column_stack([origin, marks.time[late], origin]).ravel(),
@@ -146,7 +148,7 @@ class Records:
             np.full(3 * len(late), SNAPSHOT),
             np.zeros(3 * len(late), dtype=bool),
         )
-        opens = self.opens.copy()
+        opens = opens.copy()
         opens[late] = False
         pairs = zip(marks._replace(opens=opens), added, strict=True)
         return Marks(*(np.insert(old, np.repeat(late, 3), new) for old, new in pairs))
@@ -193,89 +195,81 @@ class Records:
         return self.covariates(np.tile(each, 2), shares)
 
 
-def read_records(model: "MultiState", space: Space, panel: Panel, *, lone: bool) -> Records:
-    """`lone` keeps the subjects who have only one usable visit."""
-    hidden, exact = model.hidden, space.mask(model.exact_entry)
+def read_intervals(
+    model: "MultiState", space: Space, panel: Panel, clock: Clock | None = None
+) -> Intervals:
+    """The usable visits, for a model whose hidden states are `settled`."""
+    hidden, exact, initial = model.hidden, model.exact_entry or (), model.first_states
     timing = Timing(model.cuts, model.advancing)
-    formulas = timing.formulas(space.formulas(model.formula), panel.table)
+    others = [] if initial is None else [initial.formula or "~ 1"]
+    others += [] if hidden is None else hidden.formulas
+    rates = timing.needs(timing.formulas(space.formulas(model.formula), panel.table))
+    living = tuple(itertools.compress(space.states, ~space.absorbing))
+    scheme = Scheme(
+        space.states,
+        space.allowed if hidden is None else None,
+        model.final_states(space),
+        tuple(dict.fromkeys([*rates, *formula_columns(others)])),
+        reads_last_rows=bool(hidden and formula_columns(hidden.formulas)),
+        advancing=model.advancing,
+        censored={code: states or living for code, states in model.censored.items()},
+        exact_entry=exact,
+        followed_until=model.followed_until,
+    )
     if hidden is None:
-        evidence = read_labels(panel, space, model.censored)
-    else:
-        hidden = hidden.settled(panel)
-        evidence = hidden.read(panel, space, model.censored, exact)
-    kept = Selection(panel, evidence.recorded, listed(evidence.measurements) or panel.state)
-    repeats = kept.pass_over(_repeats(kept, space, evidence))
-    _require_covariates(kept, evidence, timing.needs(formulas), hidden)
-    begin, end = kept.intervals()
-    notes = [*kept.notes, *evidence.notes, *repeats]
-    if not lone:
-        notes += kept.followed()[1]
-        kept.visits = np.union1d(begin, end)
-    timing.check_growth(panel.table, begin, end, panel.times[end] - panel.times[begin])
+        return Intervals.of(panel, scheme, clock)
+    kept = Intervals.of(
+        panel, scheme, clock, hidden.reading(panel, space, scheme)
+    ).without_repeats()
+    if not (len(kept.late) and initial and (initial.is_fixed or initial.origin is not None)):
+        return kept
+    # A stated distribution is wrong for a later visit, by which the subject may have moved on.
+    begins = hidden.evidence(kept, space).certain & (initial.origin is None)
+    begins |= kept.opens & ~np.isin(kept.panel.subject, kept.late)
+    text = (
+        "Left out {count} of subjects whose first visit is unusable, so that their starting state "
+        "is not described."
+    )
+    unusable = ~begins[last_known(~begins, kept.panel.subject)]
+    return kept.without(unusable, Note(text, LEFT_OUT))
 
-    before, after = evidence.possible[begin], evidence.possible[end]
+
+def read_records(model: "MultiState", space: Space, kept: Intervals) -> Records:
+    """What the visits say, and the model with the initial distribution that they call for."""
+    timing, notes = Timing(model.cuts, model.advancing), []
+    formulas = timing.formulas(space.formulas(model.formula), kept.panel.table)
+    if model.hidden is None:
+        evidence = at_their_word(kept)
+    else:
+        hidden, notes = model.hidden.by_design(kept)
+        model, evidence = replace(model, hidden=hidden), hidden.evidence(kept, space)
+    if model.exact_times:  # a survivor's state lasted, since no change is recorded
+        evidence.possible[kept.added] = evidence.possible[np.roll(kept.added, -1)]
+    exact = space.mask(model.exact_entry or ())
+    before, after = evidence.possible[kept.begin], evidence.possible[kept.begin + 1]
     is_exact = ~(after @ ~exact)
     # Nobody can be in an exact state unseen, so after a row that may be another, it is new.
     changed = ~(before & after).any(axis=1) | is_exact & (before @ ~exact)
-    if (timed := model.timed_states(space)).any():  # the entry may be a row that was left out
-        latest = np.maximum.accumulate(evidence.recorded * np.arange(len(panel)))[end - 1]
-        changed &= (evidence.possible[latest] != after).any(axis=1) | (after @ ~timed)
-    types, reread = observation_types(model, panel, begin, end, changed, is_exact)
+    how = model.exact_times, model.observation_type
+    types, reread = observation_types(kept, *how, changed, is_exact)
     types[~(before @ ~space.absorbing)] = SNAPSHOT
-    model = replace(model, hidden=hidden)
-    records = Records(model, space, panel, timing, formulas, evidence, kept, types, ())
-    if hidden is not None:
-        firsts = kept.visits[records.opens], records.unsure_starts
-        chosen, told = hidden.with_initial(space, records.final, evidence, *firsts)
-        model, reread = replace(model, hidden=chosen), reread + told
-        if chosen != replace(hidden, initial=chosen.initial):  # first visits are read otherwise
-            records = read_records(model, space, panel, lone=lone)
-    return replace(records, model=model, notes=(*notes, *reread))
-
-
-def _repeats(kept: Selection, space: Space, evidence: Evidence) -> np.ndarray:
-    """The visits that only repeat an absorbing state."""
-    possible = evidence.possible
-    settled = (possible.sum(axis=1) == 1) & (possible @ space.absorbing)
-    for emission in evidence.emissions:
-        settled &= ~emission.visits
-    state = np.where(settled, possible.argmax(axis=1), -1)[kept.visits]
-    return np.asarray(np.roll(kept.continues, 1) & (state >= 0) & (state == np.roll(state, 1)))
-
-
-def _require_covariates(
-    kept: Selection, evidence: Evidence, for_rates: tuple[str, ...], hidden: Any
-) -> None:
-    firsts = kept.visits[~np.roll(kept.continues, 1)]
-    for emission in evidence.emissions:
-        needed = formula_columns([p.formula for p in emission.parameters if p.formula])
-        kept.require(needed, lambda gaps, own=emission.visits: gaps & own[kept.visits])  # type: ignore[misc]
-    kept.require_for_rates(for_rates)
-    if hidden is not None:
-        _require_starts(kept, firsts, evidence.certain, hidden, for_rates)
-    if not len(kept.visits):
-        raise DataError(" ".join(["No visit is usable.", *kept.dropped]))
-
-
-def _require_starts(
-    kept: Selection,
-    firsts: np.ndarray,
-    certain: np.ndarray,
-    hidden: Any,
-    for_rates: tuple[str, ...],
-) -> None:
-    """A record must begin at one of `firsts`, or at a visit whose state can be conditioned on.
-
-    The initial distribution is wrong for any later visit, by which the subject may have moved on.
-    """
-    can_begin = certain & (hidden.origin is None)
-    described = np.bincount(firsts, minlength=len(certain)).astype(bool) & ~can_begin
-    late = for_rates if hidden.origin is not None else ()
-    needed = (*formula_columns([hidden.initial_formula]), *late)
-    kept.require(needed, lambda gaps: gaps & described[kept.visits])
-    begins = (can_begin | described)[kept.visits]
-    so_far, opens = np.cumsum(begins), ~np.roll(kept.continues, 1)
-    kept.leave_out(
-        so_far == np.maximum.accumulate(opens * (so_far - begins)),
-        "of subjects whose first visit is unusable, so that their starting state is not described",
+    notes = [*notes, *_if_stays_began_earlier(model, space, kept)]
+    records = Records(model, space, kept, timing, formulas, evidence, types, (*notes, *reread))
+    if (initial := model.first_states) is None:
+        return records
+    initial, told = initial.settled(
+        kept, evidence.possible, records.unsure_starts, formulas.values()
     )
+    return replace(records, model=model.starting(initial), notes=(*records.notes, *told))
+
+
+def _if_stays_began_earlier(model: "MultiState", space: Space, kept: Intervals) -> list[Note]:
+    if not model.phases or getattr(model.hidden, "origin", None) is not None:
+        return []
+    late = begin_unseen(kept.panel.times[kept.firsts], kept.clock.origin is not None)
+    phased = np.flatnonzero(np.bincount(space.group) > 1)
+    count = int((late & np.isin(kept.codes[kept.firsts], phased)).sum())
+    origin = in_python("hidden=sj.Misclassified([], initial=..., origin=0)")
+    text = "A stay with phases is taken to begin at the first visit in {count} that begin late."
+    remedy = "If it began earlier, say where everyone was at an earlier time, with ", origin, "."
+    return [Note(text, count=count, unit="record", remedy=remedy)] * bool(count)

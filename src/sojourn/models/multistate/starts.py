@@ -59,11 +59,11 @@ class Starts:
         slowing: float = 1.0,
         rng: np.random.Generator | None = None,
     ) -> np.ndarray:
-        guess, visits = self._guess(order, widths, rng), self.records.kept.visits
+        guess = self._guess(order, widths, rng)
         levels = np.empty(len(self.assembly.layout.predictors))
         levels[: len(self.space.moves)] = self._log_rates(guess, slowing)
         for emission, span in zip(self.assembly.emissions, self.assembly.spans, strict=True):
-            own = visits[emission.visits[visits]]
+            own = np.flatnonzero(emission.visits)
             likely = own[guess[own] == emission.state]
             levels[span] = emission.start(likely if len(likely) > 2 else own)
             if self.evidence.measurements and len(likely) > 2:
@@ -99,8 +99,7 @@ class Starts:
         return sorted(ranks, key=lambda own: np.isnan(own).sum())
 
     def _log_rates(self, guess: np.ndarray, slowing: float) -> np.ndarray:
-        space, panel, visits = self.space, self.records.panel, self.records.kept.visits
-        guessed = visits[guess[visits] >= 0]
+        space, panel, guessed = self.space, self.records.panel, np.flatnonzero(guess >= 0)
         pairs = np.flatnonzero(np.diff(panel.subject[guessed]) == 0)
         begin, end = guessed[pairs], guessed[pairs + 1]
         if not len(pairs):

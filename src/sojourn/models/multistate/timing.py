@@ -1,23 +1,18 @@
 """Rates that change between visits: at cuts, or smoothly with covariates that advance."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from sojourn.data import columns
 from sojourn.data.labels import matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import Equation, formula_columns
 from sojourn.formulas.parsing import parse
-
-PERIOD = "period"
-_STEEP = re.compile(r"log(2|10)?\(|sqrt\(|\*\*")  # terms that may be infinitely steep at 0
+from sojourn.formulas.path import PERIOD, advanced, periods, steep_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,34 +40,16 @@ class Timing:
         """Periods are numbered from 0, and a cut opens the later one."""
         return np.asarray(np.searchsorted(self.cuts, times, side="right"))
 
-    def later(self, table: Table, elapsed: Any, period: Any = 0) -> Table:
-        """The rows as they stand in some period, when some time has passed."""
-        changed: dict[str, Any] = {}
-        for name, rate in self.advancing.items():
-            if not table.has(name):
-                raise DataError(f"The model needs a value for {name!r}; none is assumed.")
-            changed[spelling(table, name)] = columns.numbers(table, name) + rate * elapsed
-        if self.cuts:
-            names = pd.Index([str(k + 1) for k in range(len(self.cuts) + 1)])
-            changed[PERIOD] = pd.Categorical.from_codes(np.resize(period, len(table)), names)
-        return table.with_columns(changed)
+    def later(self, table: Table, elapsed: np.ndarray, period: np.ndarray) -> Table:
+        """The rows as they stand in some periods, when some time has passed."""
+        table = advanced(table, self.advancing, elapsed)
+        return table.with_columns({PERIOD: periods(self.cuts, period)} if self.cuts else {})
 
     def steep_column(self, formulas: Mapping[str, str]) -> str | None:
         """An advancing column under a logarithm or a power, as in a Weibull rate."""
         factors = (factor for text in formulas.values() for factor in parse(text).factors)
-        steep = [c for factor in factors if _STEEP.search(factor.text) for c in factor.columns]
+        steep = steep_columns(factors)
         return next((name for name in self.advancing if matching(name, steep)), None)
-
-    def check_growth(self, table: Table, begin: np.ndarray, end: np.ndarray, gaps: Any) -> None:
-        """Refuse a column that does not grow as stated: usually a baseline age, or other units."""
-        for name, rate in self.advancing.items():
-            values = columns.numbers(table, name)
-            if (found := other_growth(rate, values[end] - values[begin], gaps)) is not None:
-                raise DataError(
-                    f"{name!r} should grow by {rate:g} per unit of time, but in the data it grows "
-                    f"by {found:.4g}. Give its value at each visit, not at baseline; if its units "
-                    f"differ, pass advancing={{{name!r}: growth}}."
-                )
 
     def check_periods(self, equations: tuple[Equation, ...]) -> None:
         """Refuse a period in which nobody is followed."""
@@ -85,21 +62,6 @@ class Timing:
                         f"Nobody is followed between the times {low:g} and {high:g}. Remove a cut; "
                         "cuts are on the scale of the time column."
                     )
-
-
-def other_growth(rate: float, gains: np.ndarray, gaps: np.ndarray) -> float | None:
-    """A column's growth per unit of time, if its gains over some gaps rule out `rate`."""
-    gains, gaps = gains[seen := ~np.isnan(gains)], gaps[seen]
-    expected = rate * gaps.sum()
-    # Whole years of age are out by less than one in each interval.
-    slack = 0.2 * expected + 2 * np.sqrt(len(gains)) * (gains % 1 == 0).all()
-    differs = abs(gains.sum() - expected) > slack or (expected > 5 and not gains.any())
-    return float(gains.sum() / gaps.sum()) if differs else None
-
-
-def spelling(table: Table, name: str) -> str:
-    """The name under which a new column takes the place of this one."""
-    return name if name in table.derived or not table.has(name) else table.resolve(name)
 
 
 def gauss_pieces(steps: int, evenness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,6 @@ import numpy as np
 
 from sojourn.errors import ModelError
 from sojourn.kernels.bouts import EXTREME, LOG_GAMMA, LOGISTIC, NORMAL
-from sojourn.kernels.exponential import exponentiate
 from sojourn.wording import choices
 
 _STEP = 5e-3  # for the one derivative with no closed form: the gamma tail's, in the shape
@@ -36,7 +35,7 @@ def _special() -> Any:
 
 
 def _extreme_terms(z: Any, event: Any) -> tuple[Any, Any, Any]:
-    falling = -exponentiate(z.copy())
+    falling = -np.exp(z.copy())
     return event * z + falling, event + falling, falling
 
 

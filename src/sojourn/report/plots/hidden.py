@@ -8,7 +8,7 @@ from sojourn.data.labels import label
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
 from sojourn.models.multistate.decoding import one_subject
-from sojourn.models.multistate.latent_fit import LatentFit
+from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.report.plots import style
 
 
@@ -18,10 +18,10 @@ def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any 
     A disc's area is the probability, and a cross marks a recorded state. The panel is by default
     the fitted one.
     """
-    if not isinstance(fit, LatentFit):
+    if not isinstance(fit, MultiStateFit) or fit.model.is_plain:
         raise ModelError("Every state of this fit is seen, so there is nothing to decode.")
     panel = as_panel(fit.fitted_from("Plotting a fitted subject").data if panel is None else panel)
-    panel = fit.aligned(panel)
+    panel = fit.clock.aligned(panel)
     own, size = one_subject(panel, subject), len(fit.states)
     path, chances = fit.viterbi(own), fit.posterior(own)
     ax = style.axes(ax, (7.0, 1.8 + 0.45 * size))
@@ -34,7 +34,7 @@ def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any 
         "posterior probability": ax.scatter([], [], 120, style.MUTED, alpha=0.55, linewidths=0),
         "likeliest path": line,
     }
-    if (seen := (recorded := fit.seen_states(own)) >= 0).any():
+    if (seen := (recorded := fit.intervals(own).codes_by_row) >= 0).any():
         handles["recorded"] = ax.scatter(
             own.times[seen], recorded[seen], 28, style.INK, marker="x", zorder=3
         )

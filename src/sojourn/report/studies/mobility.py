@@ -23,7 +23,7 @@ _CLEARLY_BETTER = 6.0  # in AIC
 class Movers(Panels):
     @property
     def step(self) -> float | None:
-        return getattr(self.fit.motion, "step", None)
+        return self.fit.clock.step
 
     def model_in_words(self) -> str:
         fit, model = self.fit, self.fit.model
@@ -52,7 +52,8 @@ class Movers(Panels):
         return joined(
             kind,
             "The likelihood was conditional on each subject's first state.",
-            fit.exact_states and f"Entry to {named(fit.exact_states)} was taken as exactly timed.",
+            fit.dynamics.exact
+            and f"Entry to {named(fit.dynamics.exact)} was taken as exactly timed.",
             regressions(fit.move_equations, "log odds of a move" if self.step else "log rate"),
             *(regressions([e], "log odds of being a stayer") for e in fit.class_equations),
         )

@@ -8,6 +8,7 @@ import pandas as pd
 from sojourn.checks.influence import influence
 from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
+from sojourn.data.intervals import ABSENT
 from sojourn.data.panel import Panel
 from sojourn.data.weights import Frequency
 from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn
@@ -17,7 +18,6 @@ from sojourn.report.studies.forecasts import default_times, forecasts, sampled, 
 from sojourn.report.studies.study import Study, judged
 from sojourn.report.tables import Table
 from sojourn.results.records import fitted_panel, rebuilt
-from sojourn.results.states import ABSENT
 from sojourn.summary import Summary
 from sojourn.wording import listed
 
@@ -51,7 +51,9 @@ class Panels(Study):
         elif weights is not None:
             notes.append("The counts above are not weighted.")
         if is_measured := hasattr(getattr(fit.model, "hidden", None), "outcomes"):
-            seen = pd.Categorical.from_codes(-1 * (fit.seen_states(panel) == ABSENT), ["seen"])
+            seen = pd.Categorical.from_codes(
+                -1 * (fit.intervals(panel).codes_by_row == ABSENT), ["seen"]
+            )
             found = rebuilt(panel, np.arange(len(panel)), {panel.state: seen}).describe()
         else:
             found = self.spelled(panel).describe()
@@ -62,19 +64,16 @@ class Panels(Study):
         fit, panel, size = self.fit, self.observed, len(self.fit.states)
         if not isinstance(panel, Panel):
             return forecasts(fit, saved_times(fit, self.times), np.zeros(size), "", self.step)
-        visits = fit.usable_visits(panel)
-        codes, continues = fit.seen_states(panel)[visits], np.diff(panel.subject[visits]) == 0
-        firsts, lasts = visits[np.append(True, ~continues)], visits[np.append(~continues, True)]
-        times, lengths = self.times, panel.times[lasts] - panel.times[firsts]
+        kept = fit.intervals(panel).without_lone_visits()
+        panel, codes, firsts, times = kept.panel, kept.codes, kept.firsts, self.times
         if times is None:
-            changes = int(np.count_nonzero(np.diff(codes)[continues]))
-            times = default_times(lengths, changes, self.step)
-        firsts = firsts[lengths > 0]
-        most = _MOST_AGEING if fit.advancing_columns else _MOST_PEOPLE
+            changes = int(np.count_nonzero(np.diff(codes)[kept.begin]))
+            times = default_times(panel.times[kept.lasts] - panel.times[firsts], changes, self.step)
+        clocks = [name for name in fit.process_columns if name in fit.clock.advancing]
+        most = _MOST_AGEING if clocks and not self.step else _MOST_PEOPLE
         chosen, how_many = sampled(len(firsts), most, self.seed)
-        clocks = fit.advancing_columns or tuple(getattr(getattr(fit, "timing", 0), "clocks", ()))
         whom = ""
-        if fit.process_columns or getattr(fit.model, "cuts", ()):
+        if fit.process_columns or fit.dynamics.cuts:
             whom = joined(
                 f"Predictions are averages over {how_many} subjects seen more than once, as if "
                 "each were in the starting state at their first visit.",
@@ -95,7 +94,7 @@ class Panels(Study):
     @property
     def step(self) -> float | None:
         """The time between waves, or None in continuous time."""
-        return getattr(self.fit, "step", None)
+        return self.fit.clock.step
 
     def pearson(self, remedy: str) -> Blocks:
         return attempted("The test of fit", self._pearson, remedy)

@@ -4,7 +4,7 @@ from functools import partial
 
 from sojourn.checks.visits.assumptions import constant_rates_test, markov_test
 from sojourn.report.blocks import Blocks
-from sojourn.report.methods import joined, named, regressions
+from sojourn.report.methods import followed, joined, named, regressions
 from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.wording import listed
 
@@ -30,6 +30,7 @@ class Visits(Panels):
             seen,
             model.exact_entry
             and f"Entry to {named(model.exact_entry)} was taken as exactly timed.",
+            followed(model.followed_until),
             *(
                 f"The code “{code}” stood for an unknown one of {named(states)}."
                 for code, states in model.censored.items()
@@ -54,15 +55,15 @@ class Visits(Panels):
 
     def checks(self) -> Blocks:
         fit = self.fit
-        if fit.is_seen_at_visits:
+        if fit.dynamics.at_visits:
             yield from against_simulations(self, not hasattr(fit.model.hidden, "outcomes"))
-        if fit.is_seen_at_visits and fit.sees_states:  # or else each refit is slow
+        if fit.dynamics.at_visits and fit.dynamics.sees_states:  # or else each refit is slow
             yield from self.pearson(
                 "The moves between visits differ from what the model expects. See which ones under "
                 "Model checks; then add covariates, let the rates change with time (cuts), or "
                 "allow for misclassified states (errors)."
             )
-        if fit.sees_states:
+        if fit.dynamics.sees_states:
             yield from self.tested(
                 "The test of the Markov property",
                 partial(markov_test, fit),
@@ -81,6 +82,6 @@ class Visits(Panels):
             "The rates change with time, so long-range predictions may mislead. Let them change "
             "at set times (cuts), or with a covariate such as age (advancing).",
         )
-        if fit.sees_states:
+        if fit.dynamics.sees_states:
             yield from self.terms()
         yield from self.influence()

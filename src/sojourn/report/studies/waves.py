@@ -44,7 +44,7 @@ class _Waves(Panels):
 
     @property
     def _has_duration(self) -> bool:
-        return bool(self.fit.timing.duration)
+        return bool(self.fit.lasting)
 
 
 class Chain(_Waves):
@@ -58,7 +58,16 @@ class Chain(_Waves):
         allowed = getattr(model, "transitions", None)
         opening = joined(
             f"We fitted a {kind} of order {model.order} to {len(fit.states)} states at "
-            f"{self._spacing}, conditional on the states that open each unbroken run of waves.",
+            f"{self._spacing}, conditional on "
+            + (
+                "the states that open each unbroken run of waves."
+                if model.gaps == "drop" or model.order > 1
+                else "each subject's first states."
+            ),
+            model.gaps != "drop"
+            and model.order == 1
+            and not fit.lasting
+            and "The likelihood summed over the states at any missed waves.",
             allowed and f"The moves allowed were {named(allowed)}.",
         )
         if not isinstance(model, TransitionLogit):

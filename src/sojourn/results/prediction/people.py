@@ -1,186 +1,239 @@
-"""Whom a prediction is for: their covariates, where they start, and their weights."""
+"""Whom a prediction is for: their covariates, where they start, and how they go on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Start
+from sojourn.data.clock import Clock
 from sojourn.data.columns import numbers
+from sojourn.data.intervals import Intervals
 from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
-from sojourn.data.table import Table
+from sojourn.data.spans import spread
+from sojourn.data.table import Table, as_frame, new_rows
 from sojourn.errors import DataError, ModelError
-from sojourn.formulas.equations import Covariates
-from sojourn.notes import option, warn
-from sojourn.processes.markov import MarkovProcess
-from sojourn.processes.piecewise import PiecewiseProcess, joined
-from sojourn.processes.process import Process, as_distribution
-from sojourn.processes.smooth import SmoothProcess
+from sojourn.formulas.path import PERIOD, CovariatePath
+from sojourn.notes import left_out, option, warn
+from sojourn.processes.process import as_distribution
 from sojourn.results.prediction.blocks import Block
-from sojourn.results.prediction.courses import Course, covariate, with_values
-from sojourn.results.records import rebuilt, weight_column
-from sojourn.results.states import StateFit, is_stepwise
-from sojourn.wording import counted, quoted
+from sojourn.wording import choices, quoted
+
+if TYPE_CHECKING:
+    from sojourn.results.states import StateFit
+
+Ageing = bool | str | Iterable[str] | Mapping[str, float] | None
+_MOST_CHANGES = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class People:
-    """One row of `table` each. They start from `initial`, or else from their `records`."""
+    """One row of `path` each. They start from `initial`, or else from their `history`."""
 
-    fit: StateFit
-    table: Table
-    start_times: np.ndarray
+    fit: "StateFit"
+    path: CovariatePath
     initial: np.ndarray | None = None  # (rows, K)
-    records: Panel | None = None
-    subjects: np.ndarray | None = None  # their codes, if they come from a panel
-    course: Course | None = None
+    history: Intervals | None = None
+    from_panel: bool = False
 
     @classmethod
-    def of(cls, fit: StateFit, newdata: Any, history: Any, start: Any, start_time: Any) -> "People":
+    def of(
+        cls, fit: "StateFit", newdata: object, history: object, start: Start, start_time: Any
+    ) -> "People":
         if history is not None:
             if not (newdata is None and start is None and start_time is None):
                 raise ModelError("A history gives the covariates and the start, so give it alone.")
-            return cls._from_records(fit, fit.aligned(as_panel(history)))
+            return cls._at_last_visits(fit, _read(fit, history))
         if isinstance(newdata, Panel):
-            newdata = fit.aligned(newdata)
-            visits = fit.usable_visits(newdata)
-            firsts = visits[np.diff(newdata.subject[visits], prepend=-1) != 0]
-            _warn_of_absent(newdata, firsts)
+            kept = _read(fit, newdata)
+            kept = kept.take(kept.firsts)
             if start is None and start_time is None:
-                return cls._from_records(fit, rebuilt(newdata, firsts))
-            table, subjects = newdata.table.take(firsts), newdata.subject[firsts]
-            start_time = newdata.times[firsts] if start_time is None else start_time
+                return cls._at_last_visits(fit, kept)
+            table = kept.panel.table
+            start_time = kept.panel.times if start_time is None else start_time
         else:
-            table, subjects = fit.new_rows(newdata), None
-        table, start_time = fit.placed(table, start_time)
-        times = _by_row(table, 0.0 if start_time is None else start_time, "start_time")
-        return cls(fit, table, times, _initial(table, start, fit.states), None, subjects)
+            table = new_rows(newdata)
+            if fit.dynamics.cuts and table.has(PERIOD):
+                raise ModelError(
+                    f"The {PERIOD} follows from the time, so it cannot be given. Say where each "
+                    f"prediction starts with {option('start_time')} or a column "
+                    f"{fit.clock.time!r}."
+                )
+        initial = _initial(table, start, fit.states)
+        return cls(fit, _placed(fit, table, start_time), initial, None, isinstance(newdata, Panel))
 
     @classmethod
-    def _from_records(cls, fit: StateFit, panel: Panel) -> "People":
-        visits = fit.history_process(panel).visits
-        table, subjects = panel.table.take(visits), panel.subject[visits]
-        _warn_of_absent(panel, visits)
-        return cls(fit, table, panel.times[visits], None, panel, subjects)
+    def _at_last_visits(cls, fit: "StateFit", history: Intervals) -> "People":
+        panel, lasts = history.panel, history.lasts
+        return cls(
+            fit, _placed(fit, panel.table.take(lasts), panel.times[lasts]), None, history, True
+        )
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.path)
+
+    @property
+    def table(self) -> Table:
+        return cast(Table, self.path.table)
 
     @property
     def names(self) -> tuple[str, np.ndarray]:
         """The column that identifies each person in the results."""
-        if self.subjects is None or self.table.id is None:
+        if not self.from_panel or self.table.id is None:
             return "row", np.arange(len(self))
         return "id", self.table.column(self.table.id).to_numpy()
 
     def shares(self, weights: Any) -> np.ndarray:
         """Each person's share of an average. A panel's subjects keep the weights of the fit."""
         if weights is None:
-            own = weight_column(self.fit)
-            weights = own if own and self.subjects is not None and self.table.has(own) else 1.0
+            own = self.fit.sample.weights
+            weights = own if own and self.from_panel and self.table.has(own.column) else 1.0
         values = _by_row(self.table, getattr(weights, "column", weights), "weights")
         if (values < 0).any() or not values.any():
             raise DataError("weights should not be negative, nor all 0.")
         return np.asarray(values / values.sum())
 
-    def under(self, scenario: Any) -> "People":
+    def under(self, scenario: object) -> "People":
         """The same people with some covariates set, from the start of the prediction on."""
         if not isinstance(scenario, Mapping):
             raise ModelError(
                 f"A scenario sets covariates, as in {{'treated': 1}}; not {scenario!r}."
             )
         values = {covariate(name, self.fit): value for name, value in scenario.items()}
-        changed = replace(self, table=with_values(self.table, values))
-        clock = matching(getattr(self.fit, "time", ""), list(values))
-        if clock and (times := self.fit.placed(changed.table, None)[1]) is not None:
-            changed = replace(changed, start_times=times)
-        if not values or self.records is None or is_stepwise(self.fit):
-            return changed
-        if isinstance(self.example, MarkovProcess | PiecewiseProcess | SmoothProcess):
-            return replace(changed, course=Course.of(self.fit, None, None))
-        if clock:
-            raise ModelError(f"A scenario cannot set {clock!r}, the time of this history.")
-        # The history shapes the process too, so it is told again with another last row.
-        records, columns = self.records, {}
-        for name in values:
-            cells = records.table.column(name).to_numpy(dtype=object, copy=True)
-            cells[self.fit.history_process(records).visits] = changed.table.derived[name]
-            columns[name] = pd.Series(cells).infer_objects().array
-        return replace(changed, records=rebuilt(records, np.arange(len(records)), columns))
+        table, time = with_values(self.table, values), matching(self.fit.clock.time, list(values))
+        times = self.fit.clock.times_in(table, time) if time else self.path.times
+        return replace(self, path=replace(self.path, table=table, times=times))
 
-    def following(self, ageing: Any, path: Any) -> "People":
-        """The same people with covariates that change."""
-        course = Course.of(self.fit, ageing, path)
-        if not (course.speeds or course.changes.size):
-            return self  # the process advances them all by itself
-        moving = replace(self, table=course.opening(self.table), course=course)
-        return replace(moving, course=replace(course, step=moving.example.step))
-
-    @cached_property
-    def example(self) -> Process:
-        """The first person's process at the estimates."""
-        return self.block(np.arange(1)).process_at(self.fit.estimate.coefficients[None])[0]
+    def following(self, ageing: Ageing, path: object, time_in_state: float) -> "People":
+        """The same people with covariates that advance, or that change at set times."""
+        fit, clock = self.fit, self.fit.clock
+        changes = pd.DataFrame() if path is None else _read_changes(path, fit)
+        given = stated_growth(ageing, fit)
+        if both := [name for name in given if name in changes]:
+            raise ModelError(f"{both[0]!r} is in both ageing and path. Choose one.")
+        usual = {name: clock.advancing.get(name, 0.0) for name in fit.process_columns}
+        growth = {} if ageing is False else usual | given
+        growth = {name: rate for name, rate in growth.items() if rate and name not in changes}
+        if absent := [c for c in fit.process_columns if not (self.table.has(c) or c in changes)]:
+            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.")
+        lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
+        moving = replace(
+            self.path, growth=growth, lag=lag, changes=changes, time_in_state=time_in_state
+        )
+        return replace(self, path=moving)
 
     def block(self, rows: np.ndarray) -> Block:
-        fit, table, times = self.fit, self.table.take(rows), self.start_times[rows]
-        course, records = self.course, self.records
-        if records is not None and self.subjects is not None and len(rows) < len(self):
-            records = rebuilt(records, _visits_of(records, self.subjects[rows]))
-        start: Any = self.initial[rows] if records is None else fit.history_process(records).at  # type: ignore[index]
-        if is_stepwise(fit):
-            changes: Any = ({}, None) if course is None else (course.speeds, course.changes)
-            process = fit.stepwise(table, times, records, *changes)
-        elif records is not None and course is None:
-            return Block(fit, None, start, times)
-        else:
-            cuts = None if course is None else course.cuts
-            tables = table if course is None else course.tables(table)
-            if type(covariates := fit.covariates(tables)) is Covariates:
-                return Block(fit, covariates, start, times, cuts)
-            # These covariates carry more than their predictors, so each piece has its own.
-            runs = np.arange(len(tables)).reshape(-1, len(rows))
-            pieces = (
-                [covariates] if len(runs) == 1 else [fit.covariates(tables.take(r)) for r in runs]
-            )
-            process = partial(_joined, fit, pieces, times, cuts)
-        return Block(
-            fit, None, lambda c: (process(c), start(c)[1] if callable(start) else start), times
+        fit, history, path = self.fit, self.history, self.path.take(rows)
+        if history is None:
+            return Block(fit, path, cast(np.ndarray, self.initial)[rows])
+        if len(rows) < len(self):
+            firsts, lasts = self._records
+            record, place = spread(lasts[rows] - firsts[rows] + 1)
+            history = history.take(firsts[rows][record] + place)
+        return Block(fit, path, fit.continued(history))
+
+    @cached_property
+    def _records(self) -> tuple[np.ndarray, np.ndarray]:
+        history = cast(Intervals, self.history)
+        return history.firsts, history.lasts
+
+
+def covariate(name: object, fit: "StateFit") -> str:
+    """The model's spelling of a covariate. One that it does not use is an error."""
+    found = matching(str(name), fit.process_columns)
+    if found is None:
+        raise ModelError(
+            f"The model has no covariate {name!r}. {choices(str(name), fit.process_columns)}"
         )
+    return found
 
 
-def _warn_of_absent(panel: Panel, visits: np.ndarray) -> None:
-    """`visits` has one for each subject who can be predicted."""
-    if count := panel.n_subjects - len(visits):
-        lost = panel.table.where(~np.isin(panel.subject, panel.subject[visits]))
-        message = f"Left out {counted(count, 'subject')} with no usable visit: {lost}."
-        warn(message)
+def with_values(table: Table, values: Mapping[str, Any]) -> Table:
+    """The table with these columns set or added, each to one value or one for each row."""
+    columns = {}
+    for name, value in values.items():
+        if np.ndim(value) and len(value) != len(table):
+            raise ModelError(f"Give {name!r} one value, or one for each of {len(table):,} rows.")
+        columns[name] = np.asarray(value) if np.ndim(value) else np.full(len(table), value)
+    return table.with_columns(columns)
 
 
-def _joined(
-    fit: StateFit,
-    pieces: list[Covariates],
-    start_times: np.ndarray,
-    cuts: np.ndarray | None,
-    coefficients: np.ndarray,
-) -> Process:
-    processes = [
-        fit.process_from(p.predictors(coefficients)).starting_at(start_times) for p in pieces
-    ]
-    return processes[0] if cuts is None or not len(cuts) else joined(processes, cuts)
+def _read(fit: "StateFit", panel: object) -> Intervals:
+    """Up to each subject's last real row: a forecast does not know who will be found alive."""
+    kept = fit.intervals(as_panel(panel))
+    if kept.added.any():
+        kept = kept.take(np.flatnonzero(~kept.added))
+    if count := kept.source.n_subjects - kept.panel.n_subjects:
+        lost = kept.source.table.where(~np.isin(kept.source.subject, kept.panel.subject))
+        warn(left_out(count, "with no usable visit", lost, "subject"))
+    return kept
 
 
-def _visits_of(panel: Panel, subjects: np.ndarray) -> np.ndarray:
-    begin, end = np.searchsorted(panel.subject, [subjects[0], subjects[-1] + 1])
-    return np.asarray(begin + np.flatnonzero(np.isin(panel.subject[begin:end], subjects)))
+def _placed(fit: "StateFit", table: Table, start_time: Any) -> CovariatePath:
+    """The rows on the data's clock: at `start_time`, or at their time column, or else at 0."""
+    clock = fit.clock
+    time = matching(clock.time, fit.process_columns)
+    if not (time or fit.dynamics.cuts):
+        return fit.path(
+            table, _by_row(table, 0.0 if start_time is None else start_time, "start_time", clock)
+        )
+    if start_time is None and table.has(clock.time):
+        start_time = clock.time
+    if start_time is None:
+        if not time and clock.span[0] > (clock.span[1] - clock.span[0]) / 2:
+            raise ModelError(
+                f"The rates change at cuts, and the data's times begin at {clock.span[0]:g}. Say "
+                f"where each prediction starts with {option('start_time')} or a column "
+                f"{clock.time!r}."
+            )
+        return fit.path(table)
+    times = _by_row(table, start_time, "start_time", clock)
+    return fit.path(table.with_columns({time: times} if time else {}), times)
 
 
-def _by_row(table: Table, given: Any, name: str) -> np.ndarray:
+def stated_growth(ageing: Ageing, fit: "StateFit") -> dict[str, float]:
+    """A column that is only named grows as it did in the fitted data, or else by 1."""
+    known = fit.clock.advancing
+    try:
+        if ageing is None or isinstance(ageing, bool):
+            return {}
+        if not isinstance(ageing, Mapping):
+            names = [
+                covariate(name, fit) for name in ([ageing] if isinstance(ageing, str) else ageing)
+            ]
+            return {name: known.get(name, 1.0) for name in names}
+        given = {covariate(name, fit): float(rate) for name, rate in ageing.items()}
+    except (TypeError, ValueError):
+        raise ModelError("ageing should be a column's name, or as in {'age': 1/12}.") from None
+    for name in () if fit.clock.step else fit.dynamics.advancing:
+        if given.get(name) and not np.isclose(given[name], known[name], 0.01, 0.0):
+            raise ModelError(
+                f"{name!r} advances by {known[name]:.4g} per unit of time in this model."
+            )
+    return given
+
+
+def _read_changes(path: object, fit: "StateFit") -> pd.DataFrame:
+    table = Table(as_frame(path))
+    times, clock = numbers(table, "time"), table.resolve("time")
+    if not (0 < len(times) <= _MOST_CHANGES and times[0] == 0 and (np.diff(times) > 0).all()):
+        example = option("path", {"time": [0, 2], "treated": [0, 1]})._replace(typed="time=0,2")
+        raise ModelError(
+            f"A path's times should start at 0 and increase, and number {_MOST_CHANGES:,} at "
+            f"most, as in {example}."
+        )
+    columns = {covariate(n, fit): table.column(n).to_numpy() for n in table.names if n != clock}
+    return pd.DataFrame(columns, index=times)
+
+
+def _by_row(table: Table, given: Any, name: str, clock: Clock | None = None) -> np.ndarray:
     """Numbers from a column's name, one number, or one for each row."""
     if isinstance(given, str):
-        values = numbers(table, given)
+        values = numbers(table, given) if clock is None else clock.times_in(table, given)
     else:
         try:
             values = np.broadcast_to(np.asarray(given, dtype=float), len(table))
@@ -193,7 +246,7 @@ def _by_row(table: Table, given: Any, name: str) -> np.ndarray:
     return values
 
 
-def _initial(table: Table, start: Any, states: tuple[str, ...]) -> np.ndarray:
+def _initial(table: Table, start: Start, states: tuple[str, ...]) -> np.ndarray:
     """From a state, probabilities by state, or the name of a column of states."""
     if start is None:
         raise ModelError(

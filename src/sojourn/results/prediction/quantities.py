@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sojourn.arguments import is_real
 from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
 from sojourn.processes.process import Process, as_discount
@@ -24,7 +25,8 @@ class Measure:
     discount: float
     targets: np.ndarray  # (labels, K): the sets of states to reach
     values: np.ndarray | None  # (K, labels): what each state counts for in each total
-    step: float | None = None  # of a process in discrete time
+    step: float | None  # of a process in discrete time
+    correction: float  # the share of each step that goes to the state at its end
 
     @classmethod
     def of(
@@ -35,13 +37,17 @@ class Measure:
         discount: float,
         to: Any,
         totals: Any,
+        step: float | None,
+        correction: float | None,
     ) -> "Measure":
         if name not in QUANTITIES:
             raise ModelError(f"Cannot predict {name!r}. {choices(str(name), list(QUANTITIES))}")
-        given = {"discount": discount or None, "to": to, "totals": totals}
-        for option, value in given.items():
-            if value is not None and option not in QUANTITIES[name].options:
-                raise ModelError(f"{option} does not apply to {name!r}.")
+        given = {"discount": discount or None, "to": to, "totals": totals, "correction": correction}
+        for argument, value in given.items():
+            if value is not None and argument not in QUANTITIES[name].options:
+                raise ModelError(f"{argument} does not apply to {name!r}.")
+        if correction is not None and not (step and is_real(correction) and 0 <= correction <= 1):
+            raise ModelError("correction is a share of a step, from 0 to 1, for a model of waves.")
         labels, targets, values = tuple(states), np.eye(len(states), dtype=bool), None
         if to is not None:
             if not (picked := [state_index(state, states) for state in as_labels(to)]):
@@ -50,7 +56,9 @@ class Measure:
             targets = np.atleast_2d(targets[picked].any(axis=0))
         if totals is not None:
             labels, values = _read_totals(totals, states)
-        return cls(name, times, labels, as_discount(discount), targets, values)
+        return cls(
+            name, times, labels, as_discount(discount), targets, values, step, correction or 0.0
+        )
 
     def __call__(self, process: Process, initial: np.ndarray) -> np.ndarray:
         """The results, as (rows, times, labels)."""
@@ -75,7 +83,9 @@ class Measure:
             return self.times
         # Discrete time discounts a wave from its start.
         rate = -np.expm1(-self.discount * self.step) / self.step if self.step else self.discount
-        return np.asarray(-np.expm1(-self.discount * self.times) / rate)
+        return np.asarray(
+            -np.expm1(-self.discount * self.times) * (1 / rate - self.correction * (self.step or 0))
+        )
 
     @property
     def divisor(self) -> "Measure | None":
@@ -121,6 +131,19 @@ def _read_totals(totals: Any, states: Sequence[str]) -> tuple[tuple[str, ...], n
 
 Compute = Callable[[Process, np.ndarray, Measure], np.ndarray]
 OnStopped = Callable[[Process, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+def _time_in_state(process: Process, initial: np.ndarray, measure: Measure) -> np.ndarray:
+    """In waves, a correction moves a share of every step from its first state to its last."""
+    times, discount = measure.times, measure.discount
+    stays = process.stays(initial, times, discount)
+    if not (measure.correction and measure.step):
+        return stays
+    ends, finite = np.zeros(stays.shape), np.isfinite(times)
+    if finite.any():  # in the end nobody is left in a state whose total is finite
+        worth = np.exp(-discount * times[finite])[:, None]
+        ends[:, finite] = process.occupancies(initial, times[finite]) * worth
+    return np.asarray(stays + measure.correction * measure.step * (ends - initial[:, None]))
 
 
 def _for_each_target(function: OnStopped) -> Compute:
@@ -183,9 +206,9 @@ QUANTITIES = {
         ("totals",),
     ),
     "time_in_state": Quantity(
-        lambda process, initial, m: process.stays(initial, m.times, m.discount),
+        _time_in_state,
         lambda m: m.length,
-        ("totals", "discount"),
+        ("totals", "discount", "correction"),
     ),
     "expected_visits": Quantity(
         lambda process, initial, m: process.entries(initial, m.times),

@@ -1,92 +1,110 @@
 """The questions that a fit answers: predictions, contrasts and life expectancy."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sojourn.data.columns import numbers
+from sojourn.arguments import Labels, Start, as_amount, check_probability
 from sojourn.data.graph import as_labels, state_index
+from sojourn.data.labels import matching
+from sojourn.data.panel import Panel
+from sojourn.data.table import Rows
+from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
 from sojourn.notes import option
 from sojourn.processes.process import as_times
-from sojourn.results.prediction.courses import MOST_PIECES, covariate, growth, with_values
-from sojourn.results.prediction.people import People
+from sojourn.results.prediction.people import Ageing, People, covariate, stated_growth
 from sojourn.results.prediction.quantities import Measure
 from sojourn.results.prediction.results import Request
-from sojourn.results.states import StateFit, is_stepwise
 from sojourn.wording import choices
 
+if TYPE_CHECKING:
+    from sojourn.results.states import StateFit
+
 MOST_RESULTS = 50_000_000
-_REMAINING = 1e-9  # the chance of still being alive at which a lifetime is taken to end
 
 
-def predict(
-    fit: StateFit,
-    quantity: str,
-    scenarios: Sequence[Any] = ({},),
-    ratio: bool = False,
-    /,
-    *,
-    times: Any = np.inf,
-    start: Any = None,
-    start_time: Any = None,
-    newdata: Any = None,
-    history: Any = None,
-    average: bool = False,
-    weights: Any = None,
-    to: Any = None,
-    totals: Any = None,
-    discount: float = 0.0,
-    ageing: Any = None,
-    path: Any = None,
-    interval: Any = "delta",
-    level: float = 0.95,
+class Question(TypedDict, total=False):
+    """The options of `predict`, which its docstring describes."""
+
+    times: ArrayLike
+    start: Start
+    start_time: ArrayLike | None
+    newdata: Rows | Panel | None
+    history: Panel | None
+    bout_age: float | None
+    average: bool
+    weights: Weights | ArrayLike
+    to: Labels
+    totals: Mapping[Any, Any] | None
+    discount: float
+    correction: float | None
+    ageing: Ageing
+    path: Rows | None
+    interval: str | Replicates | None
+    level: float
+
+
+def answer(
+    fit: "StateFit", quantity: str, scenarios: Sequence[Any], ratio: bool, question: Question
 ) -> pd.DataFrame:
-    """`StateFit.predict`, or with two scenarios `StateFit.contrast`."""
-    ordered, order = np.unique(as_times(times), return_inverse=True)
-    fit.estimate.critical(level)
-    measure = Measure.of(quantity, fit.states, ordered, discount, to, totals)
-    people = People.of(fit, newdata, history, start, start_time)
-    if weights is not None and not average:
+    """A prediction under one scenario, or a contrast between two."""
+    known, get = list(Question.__annotations__), cast(dict[str, Any], question).get
+    if unknown := [name for name in question if name not in known]:
+        raise ModelError(f"There is no option {unknown[0]!r}. {choices(unknown[0], known)}")
+    times, order = np.unique(as_times(get("times", np.inf)), return_inverse=True)
+    check_probability("level", level := get("level", 0.95))
+    how = get("discount", 0.0), get("to"), get("totals"), fit.clock.step, get("correction")
+    measure = Measure.of(quantity, fit.states, times, *how)
+    time_in_state = as_amount("bout_age", get("bout_age") or 0.0, zero=True)
+    if get("bout_age") is not None and not fit.dynamics.remembers_stay:
+        raise ModelError(f"{option('bout_age')} goes with a semi-Markov fit.")
+    if (
+        fit.dynamics.remembers_stay
+        and quantity == "passage_time_if_reached"
+        and np.isinf(times[-1])
+    ):
+        raise ModelError(f"A semi-Markov model gives {quantity!r} for finite times only.")
+
+    people = People.of(fit, get("newdata"), get("history"), get("start"), get("start_time"))
+    if get("weights") is not None and not get("average"):
         raise ModelError(f"weights apply to an average. Add {option('average', True)}.")
-    if (count := (1 if average else len(people)) * len(order) * len(measure.labels)) > MOST_RESULTS:
+    count = (1 if get("average") else len(people)) * len(order) * len(measure.labels)
+    if count > MOST_RESULTS:
         raise ModelError(
             f"That is {count:,} results; the limit is {MOST_RESULTS:,}. Use "
             f"{option('average', True)}, or fewer rows or times in each call."
         )
-    each = [people.under(scenario) for scenario in scenarios]
-    if ageing is not None or path is not None:
-        each = [_with_pieces(own.following(ageing, path), measure) for own in each]
-        set_by_path = each[0].course.changes if each[0].course else ()
-        if both := [n for s in scenarios for n in s if covariate(n, fit) in set_by_path]:
-            raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
-    measure = replace(measure, step=each[0].example.step)
-    shares = people.shares(weights) if average else None
-    table = Request(each, ratio, shares, _as_interval(fit, interval), level).table(measure, order)
-    contrast = ("ratio of " if ratio else "difference in ") * (len(each) > 1)
+    each = [people.under(s).following(get("ageing"), get("path"), time_in_state) for s in scenarios]
+    if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].path.changes]:
+        raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
+    shares = people.shares(get("weights")) if get("average") else None
+    interval = _as_interval(fit, get("interval", "delta"))
+    table = Request(each, ratio, shares, interval, level).table(measure, order)
+    contrast = "" if len(each) == 1 else "ratio of " if ratio else "difference in "
     table.attrs["quantity"] = contrast + quantity.replace("_", " ")
+    table.attrs["advancing"] = dict(each[0].path.growth)
     return table
 
 
 def life_expectancy(
-    fit: StateFit,
-    ages: Any,
-    *,
-    age: str | None = "age",
-    max_age: float = np.inf,
-    per_time: float | None = None,
-    dead: Any = None,
-    newdata: Any = None,
-    **options: Any,
+    fit: "StateFit",
+    ages: np.ndarray,
+    age: str | None,
+    max_age: float,
+    per_time: float | None,
+    dead: Labels,
+    question: Question,
 ) -> pd.DataFrame:
     """`StateFit.life_expectancy`."""
-    ages = as_times(ages)
     if not (ages < max_age).all() or not (per_time is None or per_time > 0):
         raise ModelError("Every age should be below max_age, and per_time above 0.")
+    if "times" in question:
+        raise ModelError(f"Life expectancy runs to the end of life, or to {option('max_age')}.")
     ends = [state_index(s, fit.states) for s in as_labels(dead) or fit.absorbing_states]
     if not ends:
         raise ModelError(
@@ -94,88 +112,57 @@ def life_expectancy(
         )
     living = [state for index, state in enumerate(fit.states) if index not in ends]
     total = "total" if "total" not in living else "all states"
-    options.setdefault("totals", {state: [state] for state in living} | {total: living})
-    options["interval"] = _as_interval(fit, options.get("interval", "delta"))
-    table, results = fit.new_rows(newdata), []
-    at_entry = {*fit.steady_columns} - {*fit.advancing_columns}
-    if age is not None and covariate(age, fit) in at_entry and fit.n_obs > fit.n_subjects:
+    question = question.copy()
+    question.setdefault("totals", {state: [state] for state in living} | {total: living})
+    question["interval"] = _as_interval(fit, question.get("interval", "delta"))
+    if fit.clock.step and question.get("correction") is None:
+        question["correction"] = 0.5
+    name = None
+    if age is not None and not matching(age, [fit.clock.time]):
+        name = covariate(age, fit)
+        per_time = _growth_of_age(fit, name, per_time)
+        if (ageing := question.get("ageing")) is not False:
+            question["ageing"] = {**stated_growth(ageing, fit), name: per_time}
+    per_time, results = per_time or 1.0, []
+    for value in ages.tolist():
+        own = question | Question(times=(max_age - value) / per_time)
+        if name is None:
+            own["start_time"] = value / per_time
+        result = answer(fit, "time_in_state", [{name: value} if name else {}], False, own)
+        results.append(result.rename(columns={"time": "age"}).assign(age=value))
+    result = pd.concat(results)
+    if not question.get("average"):  # each person's ages together
+        person = result.index // len(question["totals"] or living)
+        result = result.iloc[np.argsort(person, kind="stable")]
+    result = result.reset_index(drop=True)
+    result.attrs = {**results[0].attrs, "quantity": "life expectancy"}
+    return result
+
+
+def _growth_of_age(fit: "StateFit", name: str, given: float | None) -> float:
+    clock = fit.clock
+    if name in clock.advancing:
+        return given or clock.advancing[name]
+    if name in clock.steady and fit.n_obs > fit.n_subjects:
         raise ModelError(
-            f"{age!r} never changes within a subject, so it is the age at entry, but life "
+            f"{name!r} never changes within a subject, so it is the age at entry, but life "
             "expectancy needs the age at each visit. Add the time since entry, and fit again."
         )
-    per_time = (per_time or 1.0) if age is None else growth(age, fit, per_time)
-    for value in ages.tolist():
-        if age is None:
-            own = {"newdata": table, "start_time": value / per_time}
-        else:
-            name = covariate(age, fit)
-            own = {"newdata": with_values(table, {name: value}), "ageing": {name: per_time}}
-        result = predict(fit, "time_in_state", times=(max_age - value) / per_time, **own, **options)
-        results.append(result.rename(columns={"time": "age"}).assign(age=value))
-    result = pd.concat(results, ignore_index=True)
-    result.attrs["quantity"] = "life expectancy"
-    return (
-        result.sort_values("row", kind="stable", ignore_index=True) if "row" in result else result
-    )
+    if given is None and (name in clock.varying or clock.unit not in (None, "years")):
+        raise ModelError(
+            f"The data do not show how {name!r} grows with time. Give its growth in one unit of "
+            f"time as {option('per_time')}."
+        )
+    return given or 1.0
 
 
-def _as_interval(fit: StateFit, interval: Any) -> Replicates | str | None:
+def _as_interval(fit: "StateFit", interval: object) -> Replicates | str | None:
     if isinstance(interval, Replicates):
         if not np.array_equal(interval.estimate.coefficients, fit.estimate.coefficients):
             raise ModelError("These replicates come from another fit.")
         return interval
-    methods = {"delta": lambda: "delta", "draws": fit.draws, "bootstrap": fit.bootstrap}
-    if interval is not None and str(interval) not in methods:
-        raise ModelError(f"There is no interval {interval!r}. {choices('', list(methods))}")
-    return None if interval is None else methods[interval]()  # type: ignore[operator]
-
-
-def _with_pieces(people: People, measure: Measure) -> People:
-    """Divide time finely enough for ageing, up to the last time or the end of life."""
-    course, fit = people.course, people.fit
-    if course is None or is_stepwise(fit) or not any(course.speeds.values()):
-        return people
-    # The youngest live longest, so they join a spread of the rest in judging both.
-    extremes = [
-        pick(numbers(people.table, name))
-        for name in course.speeds
-        for pick in (np.argmin, np.argmax)
-    ]
-    rows = np.union1d(np.arange(0, len(people), 1 + len(people) // 64), extremes)
-    table, horizon = (
-        people.table.take(rows),
-        measure.times[np.isfinite(measure.times)].max(initial=0),
-    )
-    if np.isfinite(measure.times[-1]):
-        if (divided := course.until(horizon, fit, table)) is None:
-            raise ModelError(
-                f"Ageing up to time {horizon:g} would take more than {MOST_PIECES:,} steps. Check "
-                "that the times and ageing are in the units of the data."
-            )
-        return replace(people, course=divided)
-
-    living = ~np.isin(fit.states, fit.absorbing_states)
-    brief = 1e-6 / max(map(abs, course.speeds.values()), default=1.0)
-    pace = course.variation(brief, fit, table) / brief
-    horizon = max(
-        horizon, course.changes.index[-1], course.step or 0, 0.5 / max(pace, 1e-9 / brief)
-    )
-    while (divided := course.until(horizon, fit, table)) is not None:
-        trial, at = replace(people, course=divided), divided.edges[-1:]
-        alive = (
-            trial.block(rows)
-            .values_at(
-                lambda process, initial, at=at: process.occupancies(initial, at),  # type: ignore[misc]
-                fit.estimate.coefficients[None],
-            )[..., living]
-            .sum(axis=-1)
-        )
-        if alive.max() * np.exp(-measure.discount * horizon) < _REMAINING:
-            return trial
-        if course.variation(horizon, fit, table) > 60:
-            break
-        horizon *= 1.5
-    raise ModelError(
-        "With this ageing some people are never absorbed, so a lifetime has no end. Give finite "
-        "times, or for life expectancy a max_age."
-    )
+    if interval is None:
+        return None
+    if str(interval) not in (methods := ["delta", "draws", "bootstrap"]):
+        raise ModelError(f"There is no interval {interval!r}. {choices('', methods)}")
+    return {"draws": fit.draws, "bootstrap": fit.bootstrap}.get(str(interval), lambda: "delta")()

@@ -15,6 +15,7 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_slopes
 from sojourn.estimation.resampling import Replicates
 from sojourn.estimation.skew import Skew
+from sojourn.formulas.path import Unseen
 from sojourn.progress import progress
 from sojourn.results.prediction.blocks import Evaluated
 from sojourn.results.prediction.people import People
@@ -22,6 +23,8 @@ from sojourn.results.prediction.quantities import Measure
 from sojourn.threads import parallel_map, single_threaded_blas
 
 _CELLS = 2**22  # numbers held for one block
+_SMOOTH_PIECES = 128  # about how many a process with advancing covariates has
+_MOST_UNSEEN = 64  # moves that are probed one at a time
 _ROWS = 1024  # of one process, which keeps its arrays in cache
 
 
@@ -42,6 +45,14 @@ class Request:
     @cached_property
     def probes(self) -> Probes:
         return Probes.of(self.estimate, self.scenarios[0].fit.explored_region)
+
+    @cached_property
+    def unseen(self) -> list[list[Unseen]]:
+        """Moves that the data could hide. Where they are many, those to one state go together."""
+        moves = () if self.interval is None else self.scenarios[0].fit.dynamics.unseen
+        if len(moves) <= _MOST_UNSEEN:
+            return [[move] for move in moves]
+        return [[m for m in moves if m.target == to] for to in sorted({m.target for m in moves})]
 
     @cached_property
     def skews(self) -> tuple[Skew, ...]:
@@ -91,10 +102,14 @@ class Request:
         points = points + shift
         n_states = len(people.fit.states)
         cells = len(measure.times) * max(n_states, len(measure.labels))
-        pieces = max(1 if p.course is None else len(p.course.edges) for p in self.scenarios)
+        pieces = _SMOOTH_PIECES if people.path.growth else 1 + people.path.jumps.shape[1]
         widest = max(4 * cells, pieces * (len(estimate.keys) + n_states**2))
         most_rows = int(np.clip(_CELLS // widest, 1, _ROWS))
-        held = len(estimate.keys) if self.shares is not None else len(points) + root.shape[1]
+        held = (
+            len(estimate.keys)
+            if self.shares is not None
+            else len(points) + len(self.unseen) + root.shape[1]
+        )
         size = int(np.clip(_CELLS // (cells * held), 1, most_rows))
         rows = np.arange(len(people)) if self.shares is None else np.flatnonzero(self.shares)
         runs = [rows[begin : begin + size] for begin in range(0, len(rows), size)]
@@ -105,7 +120,7 @@ class Request:
             blocks = [scenario.block(run) for scenario in self.scenarios]
             with np.errstate(all="ignore"):
                 terms = [
-                    b.evaluate(f, points, root, shares, most_rows)
+                    b.evaluate(f, points, self.unseen, root, shares, most_rows)
                     for b in blocks
                     for f in functions
                 ]
@@ -146,16 +161,20 @@ class Request:
         if link == "logit":
             # Next to a bound other than 0, what remains is rounding error.
             values = np.minimum(np.where(values < 1e-12 * (origin != 0), 0.0, values), 1.0)
+        bounds = np.cumsum(
+            [len(self.probes.points), len(values) - len(self.probes.points) - len(self.unseen)]
+        )
+        at_probes, replicates, opened = np.split(values, bounds)
+        probed = self.probes.holding(at_probes)
+        probed = probed._replace(
+            limits=np.concatenate([probed.limits, opened]),
+            direct=np.concatenate([probed.direct, opened]),
+        )
+        slopes = result.slopes / unit
         if isinstance(self.interval, Replicates):
-            probed, replicates = np.split(values, [-len(self.interval)])
-            found = interval_from_replicates(
-                estimate, self.probes.holding(probed), replicates, link, self.level
-            )
+            found = interval_from_replicates(estimate, probed, replicates, link, self.level)
         else:
-            slopes = (slope / unit for slope in result.slopes)
-            found = interval_from_slopes(
-                estimate, self.probes.holding(values), slopes, link, self.level, self.skews
-            )
+            found = interval_from_slopes(estimate, probed, slopes, link, self.level, self.skews)
         numbers = origin + unit * np.array([found.estimate, found.lower, found.upper])
         # Changing scale and back would cost a small difference its last digits.
         unmoved = (found.estimate == values[0]) & (np.abs(origin) > 0)
