@@ -16,6 +16,7 @@ QUICK = {
     "mobility": "MoverStayer, 600 subjects, drop-out and gaps",
     "risk": "marginal: 80 subjects, 4 waves, drop-out",
     "visits": "MultiState, 500 subjects, drop-out",
+    "whole_studies": "Gaps in a covariate: 800 people",
 }
 
 

@@ -1,6 +1,7 @@
 """What must hold for every model."""
 
 import json
+import warnings
 from functools import cache
 
 import numpy as np
@@ -150,3 +151,102 @@ def test_a_new_fit_gives_the_recorded_answers(name):
     recorded = json.loads((SAVED / f"version-{VERSION}/{name}.answers").read_text())
     for what, ours in answers(plain(name)).items():
         np.testing.assert_allclose(ours, recorded[what], rtol=2e-3, atol=1e-6)
+
+
+OF_STATES = [
+    name
+    for name in EXAMPLES
+    if EXAMPLES[name].data is not pd.DataFrame
+    and name not in ("cox", "semi_markov", "exponential_mixture", "move_counts")
+]
+LIMITS = ["estimate", "lower", "upper"]
+
+
+@every_model
+def test_a_loaded_fit_shows_the_same_summary(name, tmp_path):
+    plain(name).save(tmp_path / "fit.json")
+    assert sj.load(tmp_path / "fit.json").summary() == plain(name).without_data().summary()
+
+
+@pytest.mark.parametrize("name", OF_STATES)
+def test_a_new_panel_in_another_unit_of_time_forecasts_alike(name):
+    example, frame = EXAMPLES[name], EXAMPLES[name].frame()
+    dated = frame.assign(
+        time=pd.Timestamp("2001-01-01") + pd.to_timedelta((7 * frame["time"]).round(), "D")
+    )
+    state = example.data(frame).state
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        fit = example.model(str).fit(sj.Panel(dated, state=state, time_unit="weeks"))
+        later = dated[dated["id"].between(5, 9) & (dated["time"] > "2001-01-09")]
+        in_weeks, in_days = (
+            fit.predict(times=2, history=sj.Panel(later, state=state, time_unit=unit))[LIMITS]
+            for unit in ("weeks", "days")
+        )
+    np.testing.assert_allclose(in_days, in_weeks, rtol=1e-5, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        (
+            sj.MarkovChain(),
+            sj.TransitionLogit(),
+            sj.MoverStayer(stayers=None),
+            sj.MultiState("a<->b"),
+        ),
+        (sj.TransitionLogit("~ x + time"), sj.MoverStayer("~ x + time", stayers=None)),
+        (
+            sj.MultiState("a<->b", "~ x + time"),
+            sj.ContinuousMoverStayer("a<->b", "~ x + time", stayers=None),
+            sj.MultiState("a<->b", "~ x + time", censored="either"),
+        ),
+    ],
+)
+def test_equal_models_forecast_alike(models):
+    frame = EXAMPLES["chain"].frame()
+    panel = sj.Panel(frame[(frame["time"] != 3) | (frame["id"] % 3 > 0)])
+    asked = {"times": [1, 6], "start": "a", "newdata": {"x": 0.5, "time": 1}}
+    first, *others = (model.fit(panel).predict(**asked)[LIMITS] for model in models)
+    for other in others:
+        np.testing.assert_allclose(other, first, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", OF_STATES)
+def test_rows_that_the_fit_ignores_change_no_check(name):
+    frame = EXAMPLES[name].frame()
+    blank = frame.query("id < 30").groupby("id").tail(1).eval("time = time + 1")
+    blank = blank.assign(**dict.fromkeys({"state", "reading", "level"} & set(frame), np.nan))
+    fits = plain(name), EXAMPLES[name].fit(pd.concat([frame, blank], ignore_index=True))
+    drawn = [fit.simulate(seed=0).table.frame.dropna().reset_index(drop=True) for fit in fits]
+    pd.testing.assert_frame_equal(*drawn, check_dtype=False, check_categorical=False)
+    if name != "hidden":  # which records no states to count
+        pd.testing.assert_frame_equal(*(sj.prevalence_check(fit, replicates=5) for fit in fits))
+
+
+@every_model
+def test_no_saved_field_holds_an_id(name, tmp_path):
+    frame = EXAMPLES[name].frame()
+    frame = frame.assign(
+        id="patient" + frame["id"].astype(str), x=frame["x"].mask(frame.index == 0)
+    )
+    clustered = {} if name in ("move_counts", "logistic") else {"cluster": "id"}
+    EXAMPLES[name].fit(frame.drop(index=[3, 30]), **clustered).save(tmp_path / "fit.json")
+    assert "patient" not in (tmp_path / "fit.json").read_text()
+
+
+def fields_in(node, place):
+    if isinstance(node, list):
+        return set().union(*(fields_in(item, place) for item in node))
+    if not isinstance(node, dict) or "type" in node:
+        return {place}
+    return set().union(*(fields_in(item, f"{place}.{key}") for key, item in node.items()))
+
+
+@every_model
+def test_the_schema_keeps_its_fields(name, tmp_path):
+    plain(name).save(tmp_path / "fit.json")
+    now, released = (
+        fields_in(json.loads(path.read_text())["fit"], "fit")
+        for path in (tmp_path / "fit.json", SAVED / f"version-{VERSION}/{name}.json")
+    )
+    assert released <= now

@@ -10,18 +10,13 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.wording import choices, quoted
 
-# Pairs whose meaning is plain, whatever order they sort in. The event is second.
-_USUAL = (
-    ("false", "true"),
-    ("no", "yes"),
-    ("control", "case"),
-    ("well", "ill"),
-    ("healthy", "diseased"),
-    ("survived", "died"),
-    ("normal", "abnormal"),
-    *((f"un{yes}", yes) for yes in ("exposed", "treated", "infected", "affected", "diagnosed")),
-)
+# Words that settle it alone, in the languages that files commonly come in.
+_NO = {"no", "nein", "non", "nee", "nej", "nie", "false", "negative", "absent", "none", "never"}
+_NO |= {"well", "healthy", "normal", "control", "alive", "survived"}
+_YES = {"yes", "ja", "oui", "si", "sí", "sim", "tak", "true", "positive", "present", "case"}
+_YES |= {"ill", "sick", "diseased", "dead", "died", "death"}
 _NEGATION = re.compile(r"(non|not|no|never|without)[ _-]?")
+_DONE_TO = ("exposed", "treated", "infected", "affected", "diagnosed")
 
 
 def as_groups(table: Table, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -39,6 +34,19 @@ def as_event(event: Any) -> str | None:
     return None if event is None else label(event)
 
 
+def plain_event(labels: tuple[str, ...]) -> str | None:
+    """Of two labels, the one that means yes, if the words say so."""
+
+    def sense(word: str, other: str) -> int:
+        negates = word.endswith(other) and _NEGATION.fullmatch(word.removesuffix(other))
+        undoes = word == f"un{other}" and other in _DONE_TO
+        return -1 if negates or undoes or word in _NO else int(word in _YES)
+
+    first, later = (name.casefold() for name in labels)
+    order = sense(later, first) - sense(first, later)
+    return labels[order > 0] if order else None
+
+
 def as_binary(
     table: Table,
     name: str,
@@ -49,7 +57,7 @@ def as_binary(
 ) -> tuple[np.ndarray, tuple[str, str]]:
     """A coded column as 0, 1 or -1 for missing, and the labels of 0 and 1.
 
-    The event is `event`, or the yes of a usual pair, or the label that the other negates, or else
+    The event is `event`, or the one that the words make plain, or else
     the later label. `hint` ends the message for a column with too many values.
     """
     if len(labels) > 2:
@@ -65,9 +73,7 @@ def as_binary(
         found = f"is {labels[0]!r} in every row" if labels else "is empty"
         raise DataError(f"{name!r} {found}, and two values are needed.")
     if event is None:
-        first, later = (name.casefold() for name in labels)
-        negates = later.endswith(first) and _NEGATION.fullmatch(later.removesuffix(first))
-        flipped = bool(negates) or (later, first) in _USUAL
+        flipped = plain_event(labels) == labels[0]
     elif (meant := matching(event, labels)) is None:
         raise DataError(f"No row has {event!r} in {name!r}. {choices(event, labels)}")
     else:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sojourn.data.binary import as_binary
+from sojourn.data.binary import as_binary, plain_event
 from sojourn.data.columns import missing, numbers
+from sojourn.data.labels import is_number
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.notes import left_out, option
@@ -47,7 +48,7 @@ class Outcomes:
         if not len(table):
             raise DataError(" ".join(["No row is usable.", *dropped]))
         if trials is None:
-            codes, labels = binary_column(
+            codes, labels = outcome_column(
                 table, outcome, event, f" If it counts events, give {option('trials')}."
             )
             return cls(
@@ -65,6 +66,20 @@ class Outcomes:
             dropped.append(left_out(empty.sum(), "with no trials", table.where(empty)))
             table, events, sizes = table.take(~empty), events[~empty], sizes[~empty]
         return cls(table, events, sizes, f"{outcome} out of {trials}", tuple(dropped))
+
+
+def outcome_column(
+    table: Table, name: str, event: str | None, hint: str = ""
+) -> tuple[np.ndarray, tuple[str, str]]:
+    """`binary_column`, where the alphabet may not choose between two words."""
+    codes, labels = binary_column(table, name, event, hint)
+    are_words = all(len(label) > 1 and not is_number(label) for label in labels)
+    if event is None and are_words and not plain_event(labels) and table.dtype(name) != "category":
+        raise DataError(
+            f"Either value of {name!r} could be the event. Give {option('event', labels[0])} or "
+            f"{option('event', labels[1])}."
+        )
+    return codes, labels
 
 
 def binary_column(
