@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sojourn.estimation.likelihood import summed
+
 SHARED = Path(os.environ.get("SOJOURN_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
 
@@ -38,11 +40,17 @@ def assert_exact_derivatives(likelihood, seed=0):
     at = likelihood.start + 0.1 * layout.scale * np.random.default_rng(seed).normal(
         size=layout.size
     )
-    loglik, gradient, hessian, _ = likelihood.evaluate(at, weights, 2)
-    slopes = numerical_jacobian(lambda x: likelihood.evaluate(x, weights, 0).loglik, at)
-    curvatures = numerical_jacobian(lambda x: likelihood.evaluate(x, weights, 1).gradient, at)
+
+    def evaluated(x, order):
+        terms = likelihood.evaluate, likelihood.penalty
+        return summed([term(x, weights, order) for term in terms if term], layout.size, order)
+
+    _, gradient, hessian, _ = evaluated(at, 2)
+    slopes = numerical_jacobian(lambda x: evaluated(x, 0).loglik, at)
+    curvatures = numerical_jacobian(lambda x: evaluated(x, 1).gradient, at)
     np.testing.assert_allclose(gradient, slopes, atol=1e-6 * np.abs(slopes).max())
     np.testing.assert_allclose(hessian, curvatures, atol=1e-6 * np.abs(curvatures).max())
+    loglik, gradient, *_ = likelihood.evaluate(at, weights, 1)
     values, scores = likelihood.grouped_scores(at, np.arange(likelihood.n_units))
     assert values.sum() == pytest.approx(loglik)
     np.testing.assert_allclose(scores.sum(axis=0), gradient, atol=1e-9 * np.abs(gradient).max())

@@ -70,14 +70,9 @@ class _SingleThreadedBlas:
 single_threaded_blas = _SingleThreadedBlas()
 
 
-def parallel_map(
-    function: Callable[[Item], Result], items: Sequence[Item], *, brief: bool = False
-) -> list[Result]:
-    """`function` of each item, in order. The caller works too, so calls can nest.
-
-    Work that is `brief`, under a millisecond or so in all, is done before a thread could help.
-    """
-    spare = thread_count() - 1 if len(items) > 1 and not brief else 0
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item, in order. The caller works too, so calls can nest."""
+    spare = thread_count() - 1 if len(items) > 1 else 0
     if not spare:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import sojourn as sj
 from sojourn.cli import main
-from sojourn.estimation.remote import RemoteLikelihood
+from sojourn.distributed.likelihood import RemoteLikelihood
 from sojourn.results.source import Options
 
 distributed = pytest.importorskip("distributed")

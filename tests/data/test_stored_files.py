@@ -10,10 +10,10 @@ import pyreadstat
 import pytest
 
 import sojourn as sj
-from sojourn.data.files import read_table
 from sojourn.data.table import Table
 from sojourn.formulas.design import learn
 from sojourn.formulas.parsing import parse
+from sojourn.io.files import read_table
 
 DAYS = [datetime.date(2020, 4, 3), datetime.date(2020, 4, 13)]
 CODED = pd.DataFrame(

@@ -15,10 +15,10 @@ from click.testing import CliRunner
 import sojourn as sj
 from sojourn.cli import main
 from sojourn.data.columns import numbers
-from sojourn.data.files import preamble, read_table
 from sojourn.data.table import Table
 from sojourn.formulas.design import learn
 from sojourn.formulas.parsing import parse
+from sojourn.io.files import preamble, read_table
 
 CLEAN = """id,time,state,income
 1,0,well,1200.25

@@ -1,4 +1,4 @@
-"""Tidy tables take shortcuts, which must notice a fault or a change however late it comes."""
+"""A fault or a change in a long, tidy table is noticed however late it comes."""
 
 import numpy as np
 import pandas as pd
@@ -8,12 +8,7 @@ import sojourn as sj
 from sojourn.data.waves import Waves
 
 ROWS = 70_000
-LATE = [2**15 - 1, 2**15, 2**15 + 1, ROWS - 1]  # either side of a block's end, and the last
-
-
-@pytest.fixture(autouse=True)
-def _short_blocks(monkeypatch):
-    monkeypatch.setattr("sojourn.data.blocks._SCAN", 2**15)
+LATE = [2**15 - 1, 2**15, ROWS - 1]
 
 
 def tidy():

@@ -116,3 +116,8 @@ def test_the_command_says_what_advances_and_takes_age_in_any_case(frame, tmp_pat
     asked += ["--set", "age=70", "--set", "sex=1", "--times", "5"]
     assert "advances Age by 1" in CliRunner().invoke(main, asked).output
     assert "advances" not in CliRunner().invoke(main, [*asked, "--ageing", "none"]).output
+
+
+def test_new_subjects_age_between_their_visits(fit):
+    drawn = fit.simulate(4000, times=[0, 20], start="well", newdata={"age": 65}, seed=0).table.frame
+    assert (drawn["state"] == "dead").sum() / 4000 == pytest.approx(risk(fit).item(), abs=0.025)

@@ -91,6 +91,10 @@ def test_late_entry_by_hand(late):
     assert curve[["age", "at_risk"]].to_numpy().tolist() == [[2, 2], [4, 3], [5, 2], [6, 1]]
     restarted = sj.kaplan_meier(sj.Bouts(late, origin="start"), "alive")
     assert restarted["age"].tolist() == [1, 2, 3]
+    in_years = late.eval("start = start + 2000").eval("stop = stop + 2000")
+    assert sj.kaplan_meier(sj.Bouts(in_years), "alive")["age"].tolist() == [1, 2, 3]
+    with pytest.raises(sj.ModelError, match="begin during a stay"):
+        sj.SemiMarkov("weibull").fit(sj.Bouts(late)).simulate()
     for clock in ("reset", "forward"):
         loglik = sj.Cox("~ x", clock=clock).loglik(sj.Bouts(late), {"alive->dead:x": np.log(2)})
         assert loglik == pytest.approx(np.log(1 / 3 * 2 / 5 * 1 / 3))
@@ -123,6 +127,8 @@ def test_a_level_in_one_cluster_has_no_error_and_other_effects_keep_theirs(model
         assert table.loc["rest->walk:breed[B]"].isna().all()
         assert table.loc["rest->walk:x"].notna().all()
         assert np.isnan(sj.lr_test(without, own).pvalue)
+    with pytest.raises(sj.ModelError, match="Only one cluster informs"):
+        fit.bootstrap(5)
     (problem,) = fit.problems
     assert (problem.kind, problem.message.where) == ("one_cluster", "cluster 0")
 

@@ -43,8 +43,8 @@ def test_survivors_known_only_to_be_alive(by_rows):
         how = {"censored": "alive"} if by_rows else {"followed_until": 8}
         panel = sj.Panel(pd.concat([frame, *[alive] * by_rows], ignore_index=True))
         fit = sj.MultiState(ONE_WAY, exact_entry="dead", **how).fit(panel)
-        pvalues.append(sj.pearson_test(fit, replicates=19).pvalue)
-    assert np.median(pvalues) > 0.2
+        pvalues.append([sj.pearson_test(fit, replicates=19).pvalue, sj.markov_test(fit).pvalue])
+    assert np.median(pvalues, axis=0).min() > 0.2
 
 
 def test_the_ill_are_called_back_sooner():
@@ -97,3 +97,19 @@ def test_agreement_is_a_test_of_the_difference(pace, agree):
         sj.Panel(rows | {"state": 1 * np.concatenate(ill)}), "~ x"
     ).efficiency
     assert table.query("estimand == '0->1' and contrast != 'overall'")["agree"].item() == agree
+
+
+def test_waves_with_deaths_from_a_register():
+    frame = study(n=4000, end=9, times=range(6)).assign(time=lambda f: np.ceil(f["time"]))
+    missed = (frame["state"] != "dead") & frame["time"].between(1, 4) & (frame.index % 4 == 0)
+    panel = sj.Panel(frame[~missed])
+    with pytest.raises(sj.DataError, match="exact_entry"):
+        sj.MarkovChain(followed_until=9).fit(panel)
+    fit = sj.MarkovChain(exact_entry="dead", followed_until=9).fit(panel)
+    real, drawn = (
+        rows.query("state == 'dead'")["time"].value_counts().sort_index()
+        for rows in (frame, fit.simulate(seed=0).table.frame)
+    )
+    np.testing.assert_allclose(drawn, real, rtol=0.25)
+    assert sj.pearson_test(fit, replicates=19).pvalue > 0.05
+    assert sj.stationarity_test(sj.Panel(frame)).pvalue > 0.05

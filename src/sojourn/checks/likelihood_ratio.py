@@ -94,7 +94,7 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
 
 def _maximum(fit: Fit) -> float:
     """What the fit maximised, which is not `loglik` if it has a penalty."""
-    return float(getattr(fit, "penalised_loglik", fit.loglik))
+    return fit.loglik + fit.estimate.penalty
 
 
 def _require_nested(small: Fit, large: Fit) -> None:

@@ -38,7 +38,8 @@ class Tally:
     @classmethod
     def of(cls, data: Any, depth: int, transitions: Any, step: Any, weights: Any) -> "Tally":
         panel, weights = panel_and_weights(data, as_frequency(weights))
-        moves = Moves.of(*read_waves(panel, as_moves(transitions), step), depth, sums=False)
+        kept, declared = read_waves(panel, as_moves(transitions), step)
+        moves = Moves.of(kept.without_late_deaths(), declared, depth, sums=False)
         return cls(moves.weighted(weights)[0], weights)
 
     def counts(self, strata: Any, rows: np.ndarray) -> np.ndarray:

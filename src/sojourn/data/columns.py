@@ -9,7 +9,6 @@ import pandas as pd
 from pandas.api import types
 
 from sojourn.data import dates, numerals
-from sojourn.data.blocks import by_blocks
 from sojourn.data.labels import integers, label, tidied, tidy
 from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
@@ -69,10 +68,6 @@ class _Cells(NamedTuple):
 def numbers(table: Table, name: str) -> np.ndarray:
     """Floats, with NaN for missing cells. A cell that is not a finite number is an error."""
     column = table.column(name)
-    if (whole := integers(column)) is not None:
-        values = np.empty(len(whole))
-        by_blocks(lambda rows: np.copyto(values[rows], whole[rows]), len(whole))
-        return values
     if column.dtype == object and types.infer_dtype(column) in _NUMERIC_OBJECTS:
         column = column.where(column.notna(), np.nan).astype(float)
     if column.dtype.kind in "iufb":

@@ -1,7 +1,6 @@
 """Counts of moves: one for each subject, or a frequency table."""
 
 import contextlib
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import columns
-from sojourn.data.files import read_table
-from sojourn.data.labels import is_number
 from sojourn.data.table import Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import in_python, left_out, option
@@ -208,20 +205,3 @@ def _with_open_classes(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]
     bare = text.str.replace(_OPEN, r"\1\2", regex=True)
     is_open = (bare != text).fillna(False).to_numpy(dtype=bool, copy=True)
     return columns.numbers(table.with_columns({name: bare.to_numpy()}), name), is_open
-
-
-def read_counts(
-    path: str | os.PathLike[str],
-    *,
-    count: str | None = None,
-    frequency: str | None = None,
-    exposure: str | None = None,
-    or_more: str | None = None,
-    **how: Any,
-) -> Counts:
-    """Read `Counts` from a file. Messages then name the file's lines."""
-    named = [name for name in (count, frequency, exposure, or_more) if name is not None]
-    frame = read_table(path, columns=named, **how)
-    if not named and all(map(is_number, frame.columns)):
-        raise DataError(f"{path} begins with a number, not a header. Name its columns above it.")
-    return Counts(frame, count=count, frequency=frequency, exposure=exposure, or_more=or_more)

@@ -212,6 +212,11 @@ class Intervals:
         if not lone and (idle := self.source.n_subjects - self.n_followed):
             text = "{count} with only one usable row can add nothing to the fit."
             notes.append(Note(text, count=idle, unit="subject"))
+        undated = self.scheme.in_waves and not self.scheme.exact_entry
+        if undated and (count := int((self.absorbed[self.begin + 1] & (self.gaps > 1)).sum())):
+            text = "After missed waves, {count} may lie in any step of the gap."
+            remedy = "If each is known to its step, give ", option("exact_entry"), "."
+            notes.append(Note(text, count=count, unit="absorption", remedy=remedy))
         panel = self.panel.with_table(self.panel.table.weighted(weights))
         return replace(self, panel=panel, notes=tuple(notes))
 
@@ -365,15 +370,40 @@ class Intervals:
             self.clock.times_in(Table(pd.DataFrame({"date": [until]})), "date"), len(lasts)
         )
 
+    @property
+    def after_the_living(self) -> np.ndarray:
+        """The visits that come after the last at which anyone is seen alive."""
+        latest = self.panel.times[~(self.absorbed | self.added)].max(initial=-np.inf)
+        slack = 1e-9 * np.ptp(self.clock.span) + (self.clock.step or 0.0) / 4
+        return np.asarray((self.panel.times > latest + slack) & ~self.added)
+
+    def without_late_deaths(self) -> "Intervals":
+        """For counts of moves, in which waves that show only the dead would pass for a change."""
+        late = self.after_the_living
+        if late.sum() < _MANY or self.absorbed[self.lasts].all():
+            return self
+        return self.without(late, Note("Left out {count} of death after the last wave.", LEFT_OUT))
+
     def _refuse_late_deaths(self) -> None:
         """Where deaths are known for longer than survival is, the dead alone add time at risk."""
         absorbed = self.absorbed
         dies = absorbed[self.begin + 1] & ~absorbed[self.begin]
-        if self.scheme.followed_until is not None or absorbed[self.lasts].all() or not dies.any():
+        if absorbed[self.lasts].all() or not dies.any():
+            return
+        late = self.after_the_living[self.begin + 1] & dies
+        if self.scheme.followed_until is not None:
+            undated = (
+                late
+                & ~_is_in(self.shown, self.scheme.mask(self.scheme.exact_entry))[self.begin + 1]
+            )
+            if self.scheme.in_waves and self.added.any() and undated.sum() >= _MANY:
+                raise DataError(
+                    f"{undated.sum():,} deaths come after the last wave, so each gives its own "
+                    f"step and not a visit. Say so with {option('exact_entry')}, in a model that "
+                    "takes it."
+                )
             return
         latest = self.panel.times[~absorbed].max()
-        slack = 1e-9 * np.ptp(self.clock.span) + (self.clock.step or 0.0) / 4
-        late = dies & (self.panel.times[self.begin + 1] > latest + slack)
         excess, why = float(late.sum()), f"after the last living row of anyone, at time {latest:g}"
         if not (excess >= _MANY and excess > _SHARE * dies.sum()):
             late, expected = self._unusually_late(dies, ~absorbed[self.begin + 1])

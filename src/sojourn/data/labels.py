@@ -9,11 +9,8 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from sojourn.data.blocks import by_blocks
-
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-_EARLY = 2000  # rows; if they hold a whole run of numbers, it may be all that there are
 _UNSEEN = "\0\ufeff\u200b"  # padding that `str.strip` leaves
 _SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 
@@ -73,17 +70,6 @@ def coded(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
 
     A categorical column keeps its own order.
     """
-    if (cells := integers(column)) is not None:
-        early = np.unique(cells[:_EARLY]).tolist()
-        low, high = early[0], early[-1]
-        codes = np.empty(len(cells), dtype=np.int32)
-
-        def is_filled(rows: slice) -> bool:
-            np.subtract(cells[rows], low, out=codes[rows], casting="unsafe")
-            return bool(low <= cells[rows].min() and cells[rows].max() <= high)
-
-        if len(early) > high - low and all(by_blocks(is_filled, len(cells))):
-            return codes, tuple(map(str, early))
     codes, values = distinct(column)
     texts = [label(value) for value in values.tolist()]
     names = dict.fromkeys(filter(None, texts))

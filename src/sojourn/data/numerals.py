@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _AS_PYTHON = {
     ".": str.maketrans("", "", ", '\u2019"),
     ",": str.maketrans(",", ".", ". '\u2019"),
 }
-_CODE = re.compile(r"[+-]?(0\d+|\d{16,})")
+_CODE = re.compile(r"^[+-]?(0\d+|\d{16,})$", re.MULTILINE)
 # Spreadsheets translate their errors. Most end in ! or ?, but #N/A does not in any language.
 _SHEET_ERROR = re.compile(r"#(\S{2,15}[!?]|[^\W\d]/[^\W\d]|NV|GETTING_DATA|##+)|Err:\d{3}")
 ERROR_SIGNS = ("#", "Err:")  # one of which starts every error
@@ -41,9 +42,9 @@ def is_no_value(text: str) -> bool:
     return text.lower() in _NO_VALUE
 
 
-def is_code(text: str) -> bool:
-    """Whether digits would lose something as a float: a leading zero, or their last places."""
-    return _CODE.fullmatch(text) is not None
+def any_code(texts: Iterable[str]) -> bool:
+    """Whether some digits would lose something as a float: a leading zero, or their last places."""
+    return _CODE.search("\n".join(texts)) is not None
 
 
 def number(text: str, mark: str) -> float:
@@ -54,6 +55,14 @@ def number(text: str, mark: str) -> float:
             c if unicodedata.category(c) == "No" else unicodedata.normalize("NFKC", c) for c in text
         ).replace("\N{MINUS SIGN}", "-")
     return float(text.translate(_AS_PYTHON[mark])) if _GRAMMAR[mark].fullmatch(text) else np.nan
+
+
+def _values(texts: Sequence[str], mark: str) -> np.ndarray:
+    """`number` of each. Python itself reads plain figures as the grammar does, and far faster."""
+    if re.fullmatch(rf"[0-9eE+{mark}-]*", "".join(texts)):
+        with suppress(ValueError):
+            return np.array([float(text.replace(",", ".") or "nan") for text in texts])
+    return np.array([number(text, mark) for text in texts], dtype=float)
 
 
 def marks_shown(texts: Iterable[str]) -> set[str]:
@@ -78,7 +87,7 @@ def readings(texts: Sequence[str], mark: str | None) -> list[np.ndarray]:
     best: list[np.ndarray] = []
     fewest = len(texts) + 1
     for trial in sorted(MARKS, key=lambda other: other != mark):
-        values = np.array([number(text, trial) for text in texts], dtype=float)
+        values = _values(texts, trial)
         unread = sum(not is_no_value(texts[i]) for i in np.flatnonzero(np.isnan(values)).tolist())
         if unread < fewest:
             best, fewest = [values], unread

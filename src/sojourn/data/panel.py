@@ -1,7 +1,6 @@
 """States seen at visits."""
 
 import copy
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,16 +12,20 @@ import pandas as pd
 from sojourn import limits
 from sojourn.data import columns
 from sojourn.data import wide as wide_layout
-from sojourn.data.blocks import gathered
-from sojourn.data.files import read_table
 from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
-from sojourn.data.ordering import continuing, continuing_if_tidy, not_later, visit_order
 from sojourn.data.table import Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import left_out, option, warn
 from sojourn.summary import Summary
 from sojourn.wording import counted, listed, quoted
+
+_ROUNDING = 4e-16  # of a time
+
+
+def continuing(subject: np.ndarray) -> np.ndarray:
+    """Whether each row is followed by another of its subject."""
+    return np.append(subject[1:] == subject[:-1], False)[: len(subject)]
 
 
 class Panel:
@@ -57,11 +60,9 @@ class Panel:
         table = replace(table, id=self.id)
         times, self.time_unit, self.origin = columns.times(table, self.time, time_unit)
         self.dropped: list[str] = []
-        if (continues := continuing_if_tidy(table.column(self.id), times)) is None:
-            table, times = self._tidied(table, times)
-            continues = continuing(self.subject)
-        self.table = table.with_columns({self.time: times})
-        self.times, self.continues = times, continues
+        table, self.times = self._tidied(table, times)
+        self.table = table.with_columns({self.time: self.times})
+        self.continues = continuing(self.subject)
 
     @cached_property
     def subject(self) -> np.ndarray:
@@ -83,11 +84,14 @@ class Panel:
             subject, times = subject[rows], times[rows]
         if not len(times):
             raise DataError(f"No row has both {self.id!r} and {self.time!r}.")
-        if (order := visit_order(subject, times)) is not None:
-            subject, times = gathered(subject, order), gathered(times, order)
+        steps = np.diff(subject)
+        if ((steps < 0) | (steps == 0) & (np.diff(times) < 0)).any():
+            order = np.lexsort((times, subject))
+            subject, times = subject[order], times[order]
             rows = order if rows is None else rows[order]
         table = replace(table, rows=rows)
-        if (repeat := continuing(subject)[:-1] & not_later(times[:-1], times[1:])).any():
+        is_tied = np.diff(times) <= _ROUNDING * np.abs(times[1:])
+        if (repeat := continuing(subject)[:-1] & is_tied).any():
             table, keep = self._without_repeats(table, repeat)
             subject, times = subject[keep], times[keep]
         self.subject = subject
@@ -316,36 +320,3 @@ def as_panel(data: Any) -> Panel:
             "time=..., state=...)."
         )
     return data
-
-
-def read_panel(
-    path: str | os.PathLike[str],
-    *,
-    id: str = "id",
-    time: str = "time",
-    state: str = "state",
-    time_unit: str | None = None,
-    wide: Any = None,
-    wave_times: Any = None,
-    varying: Any = None,
-    **how: Any,
-) -> Panel:
-    """Read a `Panel` from a file. Messages then name the file's lines.
-
-    `wide`, `wave_times` and `varying` describe a file with a column for each wave, as for
-    `Panel.from_wide`. `how` takes the options of `read_table`, such as `sheet` and `dates`.
-    """
-    names: dict[str, Any] = {"time": time, "state": state, "time_unit": time_unit}
-    if wide is None:
-        if wave_times is not None or varying is not None:
-            raise ModelError(
-                "The waves' times and covariates need `wide`, their columns of states."
-            )
-        frame = read_table(path, columns=[id, time, state], labels=[id, state], **how)
-        return Panel(frame, id=id, **names)
-    waves, own_id = wide_layout.named_columns(wide), None if id == "id" else id
-    how["columns"] = [*waves, *filter(None, [own_id])]
-    frame = read_table(path, labels=[id, *waves], **how)
-    if fractional := wide_layout.fractional_columns(frame, wide):
-        frame = read_table(path, labels=[id, *waves, *fractional], **how)
-    return Panel.from_wide(frame, wide, id=own_id, times=wave_times, varying=varying, **names)

@@ -1,7 +1,5 @@
 """Panels from bare sequences of states, and from tables of transition counts."""
 
-import itertools
-import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,14 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data.columns import numbers
-from sojourn.data.files import SHEET_ERRORS, read_table
-from sojourn.data.labels import is_number, label, matching
+from sojourn.data.labels import label
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table, origin_of
 from sojourn.errors import DataError
-from sojourn.notes import as_note, warn
-from sojourn.wording import counted, quoted
+from sojourn.wording import quoted
 
 COUNT = "count"  # the column of `count_panel` that holds its frequency weights
 _TOTAL = re.compile(r"((row|column|grand) )?(totals?|all|sum)", re.IGNORECASE)
@@ -65,51 +59,6 @@ def sequence_panel(sequences: Any) -> Panel:
         "state": pd.Series([state for states in lists for state in states], dtype=object),
     }
     return Panel(pd.DataFrame(columns))
-
-
-def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
-    """Counts or probabilities from a file whose first column and header name the states.
-
-    A square table needs no first column. Empty cells are 0 unless other zeros are written out, and
-    totals are left out. `how` takes the options of `read_table`.
-    """
-    table = Table(read_table(path, **how))
-    for note in map(as_note, origin_of(table.frame).notes):
-        if note.kind == SHEET_ERRORS:  # a missing cell would be read as 0
-            raise DataError(f"{path} has errors, {note.where}. Correct them.")
-    if all(map(is_number, table.names)) and set(np.diff(np.array(table.names, float))) != {1}:
-        raise DataError(f"{path} begins with numbers, not a header. Name the states above them.")
-    if _is_bare_square(table):
-        message = f"No column names the rows, so they are taken to be {quoted(table.names)}."
-        warn(message)
-        table.frame.insert(0, "", table.names)
-        table = Table(table.frame)
-    corner, *names = table.names
-    if not names or (unnamed := table.coded(corner)[0] < 0).all():
-        raise DataError(f"{path} should have a column of states, then a column for each state.")
-    if unnamed.any():
-        raise DataError(f"No state is named at {table.where(unnamed)}.")
-    cells = np.column_stack([numbers(table, name) for name in names])
-    if (empty := np.isnan(cells)).any():
-        place = f"{quoted(itertools.compress(names, empty.any(axis=0)))}, "
-        place += table.where(empty.any(axis=1))
-        if (cells == 0).any():
-            raise DataError(f"There is no value for {place}. Fill it in, with 0 if it is none.")
-        message = f"Read {counted(empty.sum(), 'empty cell')} as 0: {place}."
-        warn(message)
-    rows = [label(name) for name in table.frame.iloc[:, 0]]
-    columns = [matching(name, rows) or name for name in names]
-    return without_totals(pd.DataFrame(np.nan_to_num(cells), rows, columns))
-
-
-def _is_bare_square(table: Table) -> bool:
-    """Whether the first column holds numbers that are not states, nor rise or fall as codes do."""
-    first = [label(cell) for cell in table.frame.iloc[:, 0]]
-    if not (len(first) == len(table.names) > 1 and all(map(is_number, first))):
-        return False
-    steps = np.diff(np.array(first, dtype=float))
-    are_codes = len(first) > 2 and ((steps > 0).all() or (steps == -1).all())
-    return not (are_codes or set(table.names[1:]) <= set(first))
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:

@@ -85,6 +85,7 @@ def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def begin_unseen(starts: np.ndarray, is_calendar: bool) -> np.ndarray:
     """Which records begin after 0 and not with all the others, and so perhaps during a stay.
 
-    Dates and times of day have no 0 that means anything.
+    Dates, times of day and calendar years have no 0 that means anything.
     """
+    is_calendar = is_calendar or bool(starts.min() > 1700 and starts.max() < 2200)
     return (starts > 0) & (np.ptp(starts) > 1e-9 * np.abs(starts).max()) & (not is_calendar)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.data.blocks import by_blocks, following
 from sojourn.data.columns import DAYS_IN
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
@@ -110,15 +109,8 @@ class Waves:
 
 def _lies_on_grid(panel: Panel, step: float) -> bool:
     """Whether every gap is exactly a whole number of steps, and at least half are one."""
-
-    def singles(rows: slice) -> float:
-        steps, continues = panel.times[following(rows)] - panel.times[rows], panel.continues[rows]
-        if step != 1:
-            steps /= step
-        is_off = ((steps != np.rint(steps)) & continues).any()
-        return -np.inf if is_off else int(np.count_nonzero((steps == 1) & continues))
-
-    return 2 * sum(by_blocks(singles, len(panel) - 1)) >= len(panel) - panel.n_subjects
+    steps = np.diff(panel.times)[panel.continues[:-1]] / step
+    return bool((steps == np.rint(steps)).all() and 2 * np.count_nonzero(steps == 1) >= len(steps))
 
 
 def _elapsed(panel: Panel, step: float) -> np.ndarray:

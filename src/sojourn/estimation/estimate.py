@@ -53,6 +53,7 @@ class Estimate:
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
     variance: Variance | None = None  # None unless errors are robust
+    penalty: float = 0.0  # what was maximised, less `loglik`
 
     @property
     def n_clusters(self) -> int | None:
@@ -175,7 +176,9 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
     def rows(vectors: list[np.ndarray]) -> np.ndarray:
         return np.array(vectors, dtype=float).reshape(-1, len(coefficients))
 
-    loglik = optimum.loglik / weighting.scale
+    plain = optimum.loglik
+    if solution.objective.likelihood.penalty is not None:
+        plain = solution.objective.unpenalised().value(optimum.u)
     return Estimate(
         keys=layout.keys,
         links=layout.links,
@@ -186,15 +189,16 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         limit_points=rows([coordinates.coefficients(x.u) for x in solution.limits.values()]),
         asymptotes=rows([coordinates.basis @ a.outward for a in solution.asymptotes.values()]),
         ridges=rows(_ridges(solution)),
-        loglik=loglik,
+        loglik=plain / weighting.scale,
         n_params=n_params,
         # A likelihood with sampling weights is not a true one, and takes Takeuchi's penalty.
-        aic=2 * (n_params + excess * weighting.sampling - optimum.loglik),
+        aic=2 * (n_params + excess * weighting.sampling - plain),
         converged=optimum.converged,
         iterations=optimum.iterations,
         problems=problems,
         notes=notes,
         variance=variance,
+        penalty=(optimum.loglik - plain) / weighting.scale,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Part(Protocol):
         """Each record's log-likelihood (size) and gradient (size, all working coefficients)."""
 
 
+# From the working coefficients, each part's weights and the order of derivatives wanted.
+Penalty = Callable[[np.ndarray, Sequence[np.ndarray], int], Derivatives]
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """Parts, whose records belong to independent units (subjects).
@@ -57,6 +61,9 @@ class Likelihood:
     can_sample: bool = True  # whether every few parts have much the same optimum as all
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
+    penalty: Penalty | None = None  # added to what is maximised, though it belongs to no record
+
+    is_local: ClassVar[bool] = True  # whether the parts are in this process
 
     @cached_property
     def n_units(self) -> int:

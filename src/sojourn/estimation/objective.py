@@ -1,4 +1,4 @@
-"""A weighted likelihood as a function of free coordinates."""
+"""A weighted likelihood, with any penalty, as a function of free coordinates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.estimation.constraints import Constraints, Coordinates
-from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.likelihood import Derivatives, Likelihood, summed
 
 
 class Point(NamedTuple):
@@ -25,18 +25,28 @@ class Objective:
     on_evaluation: Callable[[], None] | None = None
 
     def value(self, u: np.ndarray) -> float:
-        loglik = self.likelihood.evaluate(self.coordinates.working(u), self.weights, 0).loglik
+        loglik = self._evaluated(u, 0).loglik
         return loglik if np.isfinite(loglik) else -np.inf
 
     def point(self, u: np.ndarray) -> Point:
         if self.on_evaluation is not None:
             self.on_evaluation()
-        working = self.coordinates.working(u)
-        loglik, gradient, hessian, _ = self.likelihood.evaluate(working, self.weights, 2)
+        loglik, gradient, hessian, _ = self._evaluated(u, 2)
         if not (np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return Point(u, -np.inf, np.zeros(len(u)), np.zeros((len(u), len(u))))
         directions = self.coordinates.directions
         return Point(u, loglik, gradient @ directions, -directions.T @ hessian @ directions)
+
+    def _evaluated(self, u: np.ndarray, order: int) -> Derivatives:
+        working, penalty = self.coordinates.working(u), self.likelihood.penalty
+        plain = self.likelihood.evaluate(working, self.weights, order)
+        if penalty is None:
+            return plain
+        with np.errstate(all="ignore"):
+            return summed([plain, penalty(working, self.weights, order)], len(working), order)
+
+    def unpenalised(self) -> "Objective":
+        return replace(self, likelihood=replace(self.likelihood, penalty=None))
 
     def reweighted(self, unit_weights: np.ndarray | None) -> "Objective":
         """The same model with other weights on the subjects, as resampling needs."""

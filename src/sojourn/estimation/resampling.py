@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -10,11 +11,9 @@ import numpy as np
 import pandas as pd
 
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.cluster import active_client, map_on_cluster
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates
 from sojourn.estimation.newton import newton
-from sojourn.estimation.remote import RemoteLikelihood
 from sojourn.estimation.solution import Solution
 from sojourn.notes import quietly, warn
 from sojourn.progress import progress
@@ -28,6 +27,11 @@ _FEW_GROUPS = 20
 _TOLERANCE = 1e-5  # on a refit's last Newton step, which is still taken
 
 
+# Takes a function, its items and a call for each one done. `on_cluster` sets it.
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any], Callable[[], None]], list[Any]]
+ELSEWHERE: ContextVar[Mapper | None] = ContextVar("elsewhere", default=None)
+
+
 def map_replicates(
     function: Callable[[Item], Result], items: Sequence[Item], label: str, *, travels: bool = True
 ) -> list[Result]:
@@ -37,8 +41,8 @@ def map_replicates(
     are not the user's, and are hidden.
     """
     with progress(label, "replicates", len(items)) as advance, quietly():
-        if travels and active_client.get() is not None:
-            return map_on_cluster(function, items, advance)
+        if travels and (elsewhere := ELSEWHERE.get()) is not None:
+            return elsewhere(function, items, advance)
 
         def counted(item: Item) -> Result:
             result = function(item)
@@ -57,7 +61,7 @@ def map_refits(
     label: str,
 ) -> list[Result]:
     """`map_replicates` for refits. Partitions stay where they are, and all serve each refit."""
-    travels = not isinstance(solution.objective.likelihood, RemoteLikelihood)
+    travels = solution.objective.likelihood.is_local
     return map_replicates(partial(function, solution, groups), items, label, travels=travels)
 
 

@@ -9,7 +9,7 @@ from sojourn.errors import DataError, ModelError
 from sojourn.estimation.flatness import STEEP, Spectrum
 from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
-from sojourn.estimation.scouting import head_start, informed, sampled
+from sojourn.estimation.subsample import head_start, informed, sampled
 
 _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
 _SAME = 1e-3  # optima this close in log-likelihood count as one

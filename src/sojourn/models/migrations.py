@@ -27,6 +27,8 @@ def _to_version_3(old: Json) -> Json:
     fit["clock"] = _clock(fit, arguments)
     robust = {name: fit["estimate"].pop(name) for name in _OF_ROBUST_ERRORS}
     fit["estimate"]["variance"] = robust if robust["n_clusters"] else None
+    if "penalised_loglik" in fit:
+        fit["estimate"]["penalty"] = fit.pop("penalised_loglik") - fit["estimate"]["loglik"]
     if motion := fit.pop("motion", None):
         fit |= {name: motion[name] for name in ("transitions", "exact_entry")}
     if model["name"] == "MultiState" and arguments["censored"]["items"] and not arguments["hidden"]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
-from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.weights import Weights
 from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.estimate import Estimate, maximise
@@ -13,7 +12,7 @@ from sojourn.estimation.search import Control
 from sojourn.formulas.equations import rare_levels
 from sojourn.notes import to_be_heard, warn
 from sojourn.results.fit import Fit
-from sojourn.results.source import Options, Prepared, Source
+from sojourn.results.source import Options, Partitioned, Prepared, Source
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
 
@@ -33,11 +32,9 @@ class Model(ABC, Generic[Result]):
         """The class of its fits."""
 
     def _prepared(self, data: Any, options: Options) -> Prepared[Result]:
-        if not isinstance(data, PartitionedPanel):
-            return self.prepare(data, options)
-        from sojourn.models.partitioned import prepare_partitioned
-
-        return prepare_partitioned(partial(self.prepare, options=options), data)
+        if isinstance(data, Partitioned):
+            return data.prepared(partial(self.prepare, options=options))
+        return self.prepare(data, options)
 
     @single_threaded_blas()
     def fit(

@@ -430,11 +430,21 @@ class Fit(ABC):
 
     def draws(self, replicates: int = 2000, *, seed: Seed = 0) -> Replicates:
         """Parameters drawn from their normal approximation. A saved fit can do this too."""
+        self._require_replicable()
         return draws(self.estimate, replicates, seed)
 
     def bootstrap(self, replicates: int = 1000, *, seed: Seed = 0) -> Replicates:
         """Refits to resampled subjects, or clusters if the fit has them. Failures are counted."""
+        self._require_replicable()
         return bootstrap(self.estimate, self.fitted_from("A bootstrap").solution, replicates, seed)
+
+    def _require_replicable(self) -> None:
+        for problem in self.problems:
+            if problem.kind == "one_cluster":
+                raise ModelError(
+                    f"Only one cluster informs {listed(problem.params)}, so replicates would show "
+                    "no spread there. Use the default intervals, or merge that level."
+                )
 
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:

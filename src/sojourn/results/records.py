@@ -10,13 +10,12 @@ from sojourn.data.columns import numbers
 from sojourn.data.graph import state_index
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
-from sojourn.data.partitioned import PartitionedPanel
 from sojourn.data.spans import spread
 from sojourn.data.table import Table
 from sojourn.data.weights import Frequency
 from sojourn.errors import ModelError
 from sojourn.results.fit import Fit
-from sojourn.results.source import Source
+from sojourn.results.source import Partitioned, Source
 
 MOST_VISITS = 100_000_000
 
@@ -63,7 +62,7 @@ def weight_column(fit: Fit) -> str | None:
 def held_in_memory(fit: Fit, purpose: str) -> Source:
     """What a fit was made from, for work that reads its rows."""
     source = fit.fitted_from(purpose)
-    if isinstance(source.data, PartitionedPanel):
+    if isinstance(source.data, Partitioned):
         raise ModelError(
             f"{purpose} needs the rows in memory, and these are in partitions. Fit the model to a "
             "Panel of a random sample of the subjects, and use that fit."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from sojourn.arguments import Start
 from sojourn.data.intervals import ABSENT, UNKNOWN, Intervals
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
+from sojourn.data.spans import spread
 from sojourn.data.table import Table, new_rows
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.path import CovariatePath, advanced
 from sojourn.notes import option
-from sojourn.processes.process import Schedule, as_distribution, carried_on
+from sojourn.processes.process import Process, Schedule, as_distribution, carried_on
 from sojourn.results.dynamics import Simulated
 from sojourn.results.records import MOST_VISITS, is_among, on_same_clock, panel_from
 from sojourn.results.schedules import Donors, Planned, gaps_follow_state
@@ -62,17 +63,11 @@ def new_subjects(
     def at(visits: np.ndarray, when: np.ndarray) -> Table:
         return advanced(given.take(visits), growth, when - entry[visits])
 
-    visits = np.arange(len(entry))
-    if not growth:
-        path = fit.path(table)
-    elif clock.step:  # the process moves on by itself
-        path = fit.path(given.take(schedule.opens), entry[schedule.opens], growth=growth)
+    path = fit.path(table)
+    if growth:
+        lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
+        path = fit.path(given.take(schedule.opens), entry[schedule.opens], growth=growth, lag=lag)
         schedule = schedule._replace(row=schedule.subject)
-    else:
-        path, schedule = (
-            fit.path(at(visits, schedule.times), schedule.times),
-            schedule._replace(row=visits),
-        )
     when, states = _sampled(fit, path, schedule, rng)
     seen = np.flatnonzero(states >= 0)
     table = at(seen, when[seen]).with_columns(
@@ -92,10 +87,30 @@ def _sampled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A state with no exits that is read with error does not end a record: that would reveal it."""
     process = fit.process_from(fit.at_estimate(path)).starting_at(-path.times)
-    when, states = process.sample(schedule, rng, process.mask(fit.dynamics.exact))
+    exact = process.mask(fit.dynamics.exact)
+    if fit.clock.step and exact.any():
+        return _wave_by_wave(process, schedule, rng, exact)
+    when, states = process.sample(schedule, rng, exact)
     if fit.dynamics.sees_states:
         return when, states
     return when, carried_on(states, process.mask(fit.absorbing_states))
+
+
+def _wave_by_wave(
+    process: Process, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """With every wave drawn, so that an `exact` entry can bring the next visit forward."""
+    step = process.step or 1.0
+    steps = np.rint(np.diff(schedule.times, append=0.0) / step).astype(np.int64)
+    visit, later = spread(np.where(np.roll(schedule.opens, -1), 1, np.maximum(steps, 1)))
+    times = schedule.times[visit] + step * later
+    waves = Schedule(schedule.subject[visit], times, schedule.row[visit], schedule.states[visit])
+    states = process.sample(waves, rng, exact)[1]
+    own = np.flatnonzero(later == 0)
+    entries = np.append(np.flatnonzero((states >= 0) & exact[states]), len(states))
+    entry = entries[np.searchsorted(entries, np.roll(own, 1), side="right")]
+    shown = np.where(~schedule.opens & (entry < own), entry, own)
+    return times[shown], states[shown]
 
 
 class Simulator:
@@ -114,7 +129,11 @@ class Simulator:
         are_visits = fit.dynamics.at_visits and set(fit.dynamics.exact) <= set(fit.absorbing_states)
         self._adapts = are_visits and gaps_follow_state(like)
         group = self._groups(like.codes) if self._adapts else 0
-        self._donors = Donors(panel.subject, panel.times, like.absorbed, exact, group)
+        times = panel.times
+        if step := fit.clock.step:  # an entry lies within its step, before that step's visit
+            gaps = np.diff(cast(np.ndarray, like.wave), prepend=0) - 0.5
+            times = np.where(exact & ~like.opens, np.roll(times, 1) + step * gaps, times)
+        self._donors = Donors(panel.subject, times, like.absorbed, exact, group)
         self._growth = {
             c: rate
             for c, rate in fit.clock.advancing.items()

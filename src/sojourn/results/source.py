@@ -1,5 +1,6 @@
 """What a fit is made from: a model applied to data, and the maximum of its likelihood."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -108,3 +109,11 @@ class Source:
     @property
     def solution(self) -> Solution:
         return self.maximum[1]
+
+
+class Partitioned(ABC):
+    """Data that stay where they are, so that a model must be sent to each part of them."""
+
+    @abstractmethod
+    def prepared(self, prepare: Callable[[Any], Prepared[Result]]) -> Prepared[Result]:
+        """A model prepared on every part, and joined."""

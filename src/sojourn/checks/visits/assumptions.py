@@ -39,7 +39,7 @@ def markov_test(fit: MultiStateFit) -> TestResult:
     lasted = times - times[np.maximum.accumulate(np.where(same, 0, np.arange(len(visits))))]
     doublings = np.zeros(len(panel))
     doublings[visits] = np.log2(1 + lasted / np.median(np.diff(times)[continues[1:]]))
-    opens_interval = np.isin(np.arange(len(panel)), visits[:-1][continues[1:]])
+    opens_interval = np.isin(np.arange(len(panel)), kept.rows[kept.begin])
     by_origin = {
         state: doublings * (codes == code) * opens_interval for code, state in enumerate(fit.states)
     }

@@ -20,9 +20,9 @@ from sojourn.models.bouts.likelihood import StateModel
 from sojourn.notes import option
 from sojourn.processes.semi_markov.duration import Law
 from sojourn.processes.semi_markov.families import FAMILIES
-from sojourn.processes.semi_markov.process import SemiMarkovProcess
+from sojourn.processes.semi_markov.process import SemiMarkovProcess, simulate_bouts
 from sojourn.processes.semi_markov.renewal import jumps_and_means
-from sojourn.processes.semi_markov.simulation import simulate_bouts, simulate_like
+from sojourn.processes.semi_markov.simulation import simulate_like
 from sojourn.results.dynamics import Dynamics, Simulated
 from sojourn.results.fit import Fit
 from sojourn.results.states import StateFit
@@ -175,6 +175,15 @@ class SemiMarkovFit(StateFit):
             f"Chance of each next state{where}": self._jump_probabilities(means, 0.95),
         }
 
+    def from_their_starts(self, bouts: Bouts) -> Bouts:
+        """Records to simulate the like of, each of which then begins with a new bout."""
+        if self.model.by_age(bouts) is not bouts:
+            raise ModelError(
+                "Some records begin during a stay, and simulated ones cannot. Simulate new "
+                "records by their number, or use those that begin with a new stay."
+            )
+        return bouts
+
     def simulate(  # type: ignore[override]
         self, like: Bouts | int | None = None, *, newdata: Any = None, **options: Any
     ) -> Bouts:
@@ -193,6 +202,8 @@ class SemiMarkovFit(StateFit):
             bouts = bouts.take(~missing(bouts.table, self.process_columns))
             opening = bouts.table.take(np.diff(bouts.record, prepend=-1) != 0)
             process = self.process_from(self.at_estimate(self.path(opening)))
-            return simulate_like(process, bouts, options.get("seed"))
+            return simulate_like(
+                process.exits, self.states, self.from_their_starts(bouts), options.get("seed")
+            )
         process = self.process_from(self.at_estimate(self.path(new_rows(newdata))))
         return simulate_bouts(process, like, covariates=newdata, **options)

@@ -108,7 +108,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         return SemiMarkovFit
 
     def prepare(self, data: Any, options: Options) -> Prepared[SemiMarkovFit]:
-        rows = usable(self._by_age(data), options.weights, self.formula, self.destinations)
+        rows = usable(self.by_age(data), options.weights, self.formula, self.destinations)
         bouts = rows.bouts
         models = self._state_models(bouts)
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
@@ -134,7 +134,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
             bouts.recurring,
         )
 
-    def _by_age(self, data: Any) -> Bouts:
+    def by_age(self, data: Any) -> Bouts:
         """The age of a stay does not matter in an exponential with no minimum."""
         bouts = as_bouts(data)
         families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))

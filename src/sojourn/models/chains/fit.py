@@ -104,7 +104,10 @@ class ChainFit(StateFit):
         return Dynamics(
             equations=self.equations,
             absorbing=tuple(itertools.compress(self.states, self.absorbing)),
-            exact=(),
+            exact=tuple(
+                self.states[state_index(s, self.states)]
+                for s in getattr(self.model, "exact_entry", ())
+            ),
             cuts=(),
             advancing=tuple(self.clock.advancing),
             supplied=duration,

@@ -1,7 +1,8 @@
 """A logistic regression fitted by Firth's penalised likelihood."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FREE, Estimate
 from sojourn.estimation.flatness import Spectrum
+from sojourn.estimation.likelihood import Derivatives, Likelihood
 from sojourn.estimation.newton import newton
+from sojourn.kernels.logit import logit_chances
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.results.fit import Fit
 from sojourn.results.source import Source
@@ -21,11 +24,45 @@ _NOTE = (
 )
 
 
+def penalised(plain: Likelihood, design: np.ndarray, trials: np.ndarray) -> Likelihood:
+    """Firth's version of a `binomial_likelihood` of these rows."""
+    if plain.records is not None:
+        examples = np.unique(plain.records, return_index=True)[1]
+        design, trials = design[:, examples], trials[examples]
+    # The design is whitened; this constant puts its determinant in the user's units.
+    units = np.log(np.abs(np.diag(np.linalg.qr(plain.layout.to_working.T, mode="r")))).sum()
+    penalty = partial(_half_log_determinant, design, trials, float(units))
+    return replace(plain, penalty=penalty, concave=False, can_sample=False)
+
+
+def _half_log_determinant(
+    design: np.ndarray,
+    trials: np.ndarray,
+    constant: float,
+    working: np.ndarray,
+    weights: Sequence[np.ndarray],
+    order: int,
+) -> Derivatives:
+    """Of the information of the whole design, whatever coefficients are held."""
+    no, yes = logit_chances((working @ design)[None])
+    variance, size = np.concatenate(weights) * trials * no * yes, len(working)
+    curvature, axes = np.linalg.eigh(np.nan_to_num(design * variance @ design.T))
+    value = constant + float(np.log(curvature).sum()) / 2 if curvature[0] > 0 else -np.inf
+    if order == 0 or value == -np.inf:
+        return Derivatives(value, np.zeros(size), np.zeros((size, size)))
+    sphered = (axes / np.sqrt(curvature)).T @ design  # on which the information is the identity
+    leverage = variance * (sphered**2).sum(axis=0)
+    # The information's derivative in each coefficient.
+    third = np.array([(sphered * row) @ sphered.T for row in design * (variance * (no - yes))])
+    flat = third.reshape(size, -1)
+    hessian = design * (leverage * (1 - 6 * no * yes)) @ design.T - flat @ flat.T
+    return Derivatives(value, design @ (leverage * (no - yes)) / 2, hessian / 2)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FirthFit(LogisticFit):
     """`loglik` is the plain log-likelihood at the estimates that maximise `penalised_loglik`."""
 
-    penalised_loglik: float
     profiles: np.ndarray | None = None  # (keys, 3): 95% limits and p-value, kept on saving
 
     title = "Logistic regression with Firth's penalty"
@@ -33,22 +70,16 @@ class FirthFit(LogisticFit):
 
     @classmethod
     def of(cls, *, estimate: Estimate, **fields: Any) -> "FirthFit":
+        """With errors from the plain information."""
         source: Source = fields["source"]
-        solution, objective = source.solution, source.solution.objective
-        part: Any = objective.likelihood.parts[0]
-        weights = np.split(objective.weights[0], part.plain.bounds[1:-1])
-        plain = replace(objective, likelihood=part.plain, weights=weights).point(solution.optimum.u)
-        # The penalty was taken on the whitened design; this puts it in the user's units.
-        loadings = objective.likelihood.layout.to_working
-        units = float(np.log(np.abs(np.diag(np.linalg.qr(loadings.T, mode="r")))).sum())
-        unpenalised = replace(
-            estimate,
-            root=objective.coordinates.basis @ Spectrum(objective.coordinates, plain).root,
-            loglik=plain.loglik,
-            aic=2 * (estimate.n_params - plain.loglik),
-            notes=(_NOTE,),
-        )
-        return cls(estimate=unpenalised, penalised_loglik=estimate.loglik + units, **fields)
+        objective = source.solution.objective.unpenalised()
+        spectrum = Spectrum(objective.coordinates, objective.point(source.solution.optimum.u))
+        root = objective.coordinates.basis @ spectrum.root
+        return cls(estimate=replace(estimate, root=root, notes=(_NOTE,)), **fields)
+
+    @property
+    def penalised_loglik(self) -> float:
+        return self.loglik + self.estimate.penalty
 
     def lacks(self, smaller: Fit) -> str | None:
         if smaller.model == self.model:

@@ -15,9 +15,9 @@ from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.formulas.parsing import parse
 from sojourn.likelihoods.designs import Designs
-from sojourn.models.logistic.firth import FirthFit
+from sojourn.models.logistic.firth import FirthFit, penalised
 from sojourn.models.logistic.fit import LogisticFit
-from sojourn.models.logistic.likelihood import binomial_likelihood, penalised
+from sojourn.models.logistic.likelihood import binomial_likelihood
 from sojourn.models.logistic.outcomes import Outcomes, log_binomials, saturated_logliks
 from sojourn.models.model import Model
 from sojourn.notes import option

@@ -31,7 +31,7 @@ from sojourn.models.multistate.hidden import HiddenStates
 from sojourn.models.multistate.identity import label_problems, with_findings
 from sojourn.models.multistate.initial import Initial
 from sojourn.models.multistate.latent import prepare_chains
-from sojourn.models.multistate.pilot import piloted
+from sojourn.models.multistate.preliminary import piloted
 from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.visits import observation_types, refuse_inexact

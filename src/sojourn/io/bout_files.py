@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data import boris
 from sojourn.data.bouts import Bouts
-from sojourn.data.files import read_table
 from sojourn.data.graph import as_labels, state_index
 from sojourn.data.labels import coded, label
 from sojourn.data.resolution import on_grid
 from sojourn.data.table import Table, origin_of, with_origin
 from sojourn.errors import DataError
+from sojourn.io import boris
+from sojourn.io.files import read_table
 from sojourn.wording import counted
 
 _LAYOUT = ("start", "stop", "duration", "time", "epoch")

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.data.shards import Shards
 from sojourn.data.table import Table
+from sojourn.distributed.shards import Shards
 from sojourn.errors import ModelError
 from sojourn.estimation.basis import Basis, Spread
 from sojourn.formulas.design import Encoder, learn

@@ -2,25 +2,27 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn.data.columns import groups
-from sojourn.data.partitioned import PartitionedPanel
-from sojourn.data.shards import Shards
 from sojourn.data.table import Table
 from sojourn.data.waves import thinned
 from sojourn.data.weights import Weights
+from sojourn.distributed.agreement import Prepare, differing_models, prepared_everywhere
+from sojourn.distributed.likelihood import RemoteLikelihood, RemotePart
+from sojourn.distributed.shards import Shards
 from sojourn.estimation.layout import Layout
-from sojourn.estimation.remote import RemoteLikelihood, RemotePart
 from sojourn.estimation.weights import Weighting
 from sojourn.formulas.equations import columns_read
-from sojourn.models.agreement import Prepare, differing_models, prepared_everywhere
 from sojourn.notes import added_up
 from sojourn.results.sample import Sample, checksum
 from sojourn.results.source import Prepared
+
+if TYPE_CHECKING:
+    from sojourn.distributed.panel import PartitionedPanel
 
 _NOTHING = np.zeros(0, dtype=int)
 _TYPICAL_ROWS = 200_000
@@ -57,7 +59,7 @@ def _weighted(weights: Weights, cluster: str | None, own: Prepared[Any]) -> Any:
     return replace(weighting, clusters=None), sample, names
 
 
-def prepare_partitioned(prepare: Prepare, panel: PartitionedPanel) -> Prepared[Any]:
+def prepare_partitioned(prepare: Prepare, panel: "PartitionedPanel") -> Prepared[Any]:
     shards = prepared_everywhere(prepare, panel.shards, panel.n_rows)
     outlines, sizes, n_units = zip(*shards.gather(_outline), strict=True)
     first, likelihoods = outlines[0], [outline.likelihood for outline in outlines]

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.data import numerals, ragged, stored
-from sojourn.data.cells import Grid, Request, Words, sheet_errors, typed
-from sojourn.data.delimited import read_delimited
-from sojourn.data.header import Rows, Wanted
+from sojourn.data import numerals
 from sojourn.data.labels import label, tidy
-from sojourn.data.strays import strays
 from sojourn.data.table import LINE, Table, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
+from sojourn.io import ragged, stored
+from sojourn.io.cells import Grid, Request, Words, sheet_errors, typed
+from sojourn.io.delimited import read_delimited
+from sojourn.io.header import Rows, Wanted
+from sojourn.io.non_data_rows import strays
 from sojourn.notes import Note, option, warn
 from sojourn.wording import counted, quoted
 

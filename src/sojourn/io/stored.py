@@ -14,11 +14,11 @@ import pandas as pd
 from pandas.api import types
 
 from sojourn import limits
-from sojourn.data.cells import Grid, Request, Words, decimal_mark
-from sojourn.data.header import find_header
 from sojourn.data.labels import label, matching
 from sojourn.data.table import LINE, ROW
 from sojourn.errors import DataError, SojournError
+from sojourn.io.cells import Grid, Request, Words, decimal_mark
+from sojourn.io.header import find_header
 from sojourn.notes import option
 from sojourn.wording import choices, quoted
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import numerals
-from sojourn.data.header import Rows, Wanted
 from sojourn.data.labels import folded, tidied
+from sojourn.io.header import Rows, Wanted
 
 _TEXT = pd.Series(["text"]).dtype  # object before pandas 3
 
@@ -126,5 +126,5 @@ def _numbers(texts: list[str], decimal: str | None) -> np.ndarray | None:
         return None
     values, *others = numerals.readings(texts, decimal)
     only_signs = np.isnan(values).all() and any(texts)
-    in_doubt = others or only_signs or any(map(numerals.is_code, texts))
+    in_doubt = others or only_signs or numerals.any_code(texts)
     return values if _all_read(texts, values) and not in_doubt else None

@@ -8,9 +8,9 @@ import pandas as pd
 
 from sojourn.data import columns
 from sojourn.data.bout_layouts import refuse
-from sojourn.data.files import preamble
 from sojourn.data.table import Table, origin_of, with_origin
 from sojourn.errors import DataError
+from sojourn.io.files import preamble
 from sojourn.notes import Note, option
 from sojourn.wording import counted, quoted
 

@@ -1,22 +1,24 @@
 """A panel too large for one machine's memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from sojourn.data.panel import Panel
-from sojourn.data.shards import Shards, require_dask, streaming_client
 from sojourn.data.table import Table
+from sojourn.distributed.preparing import prepare_partitioned
+from sojourn.distributed.shards import Shards, require_dask, streaming_client
 from sojourn.errors import DataError
+from sojourn.results.source import Partitioned, Prepared, Result
 
 ROWS_PER_PARTITION = 400_000
 _SUBJECT = "sojourn subject"  # the column that rows are brought together by
 
 
-class PartitionedPanel:
+class PartitionedPanel(Partitioned):
     """A Parquet data set or Dask frame that models are fitted to where it lies.
 
     Rows may be in any order and any partition; each subject's are brought together, and stay on
@@ -71,6 +73,9 @@ class PartitionedPanel:
         names = {"id": self.id, "time": self.time, "state": self.state, "time_unit": time_unit}
         self.shards = Shards(client, filled).map(partial(_panel, self.origin, names))
         self.n_subjects = sum(self.shards.gather(lambda panel: panel.n_subjects))
+
+    def prepared(self, prepare: Callable[[Panel], Prepared[Result]]) -> Prepared[Result]:
+        return prepare_partitioned(prepare, self)
 
     def __repr__(self) -> str:
         return f"<PartitionedPanel: {self.n_rows:,} rows in {len(self.shards):,} partitions>"

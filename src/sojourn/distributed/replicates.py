@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from sojourn.data.partitioned import connected
-from sojourn.data.shards import Shards
+from sojourn.distributed.panel import connected
+from sojourn.distributed.shards import Shards
+from sojourn.estimation.resampling import ELSEWHERE
 from sojourn.notes import quietly
 from sojourn.threads import single_threaded_blas
 
 _BATCHES_PER_THREAD = 4
-
-active_client: ContextVar[Any] = ContextVar("active_client", default=None)
 
 
 @contextmanager
@@ -22,23 +21,23 @@ def on_cluster(client: Any) -> Iterator[None]:
     `client` is a `dask.distributed.Client` or a scheduler's address; None changes nothing. Each
     replicate has its own seed, so the results are those of one machine.
     """
-    opened = connected(client) if client else active_client.get()
-    token = active_client.set(opened)
+    opened = connected(client)
+    token = ELSEWHERE.set(partial(map_on_cluster, opened) if client else ELSEWHERE.get())
     try:
         yield
     finally:
-        active_client.reset(token)
+        ELSEWHERE.reset(token)
         if client and isinstance(client, str):
             opened.close()
 
 
 def map_on_cluster(
-    function: Callable[[Any], Any], items: Sequence[Any], advance: Callable[[], None]
+    client: Any, function: Callable[[Any], Any], items: Sequence[Any], advance: Callable[[], None]
 ) -> list[Any]:
     """`function` of each item, in order. The function, with the data it holds, is sent once."""
     import cloudpickle
 
-    client, results = active_client.get(), []
+    results = []
     # A cluster that is still starting its workers has no threads yet.
     threads = max(sum(client.nthreads().values()), 1)
     step = -(-len(items) // (_BATCHES_PER_THREAD * threads))

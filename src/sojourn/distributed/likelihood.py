@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sojourn.data.shards import Shards
+from sojourn.distributed.shards import Shards
 from sojourn.estimation.likelihood import Derivatives, Likelihood, summed
 
 
@@ -21,6 +21,8 @@ class RemotePart(NamedTuple):
 class RemoteLikelihood(Likelihood):
     parts: Sequence[Any]  # of RemotePart
     client: Any
+
+    is_local = False
 
     @cached_property
     def _shards(self) -> Shards:

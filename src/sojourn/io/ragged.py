@@ -3,14 +3,12 @@
 import csv
 import io
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.cells import Words
-from sojourn.data.scans import count_delimiters
 from sojourn.errors import DataError
+from sojourn.io.cells import Words
 
 _ADVICE = "Put quotes around a cell that holds the delimiter, and double any quote inside it."
 _FIGURES = re.compile(r"[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?")
@@ -30,21 +28,18 @@ def explained(error: pd.errors.ParserError, skipped: int) -> DataError:
     return DataError(str(error).strip())
 
 
-def refuse_overflow(beyond_header: list[Any], index: pd.Index) -> None:
+def refuse_overflow(beyond_header: list[Words], index: pd.Index) -> None:
     for column in beyond_header:
-        if isinstance(column, Words):
-            filled = np.array([bool(text.strip()) for text in column.texts] + [False])[column.codes]
-        else:
-            filled = ~pd.isna(column)
+        filled = np.array([bool(text.strip()) for text in column.texts] + [False])[column.codes]
         if filled.any():
             raise _too_long(index[filled.argmax()])
 
 
-def refuse_swallowed(cells: list[Any], index: pd.Index, delimiter: str) -> None:
+def refuse_swallowed(cells: list[Words], index: pd.Index, delimiter: str) -> None:
     """Two stray quotes in a column, such as ditto marks, make one cell of the rows between."""
     last = len(cells) - 1
     for position, column in enumerate(cells):
-        for code, text in enumerate(column.texts if isinstance(column, Words) else ()):
+        for code, text in enumerate(column.texts):
             counts = [line.count(delimiter) for line in text.split("\n")] if "\n" in text else []
             if last > 1 and counts == [last - position, *[last] * (len(counts) - 2), position]:
                 start = index[(column.codes == code).argmax()]
@@ -54,13 +49,10 @@ def refuse_swallowed(cells: list[Any], index: pd.Index, delimiter: str) -> None:
                 )
 
 
-def row_sizes(data: bytes, delimiter: str, padded: bool, index: pd.Index, width: int) -> pd.Series:
-    """By line, the number of cells in each row below the first; perhaps none, if all are full."""
-    body = memoryview(data)[data.find(b"\n") + 1 :]
-    if delimiter != " " and count_delimiters(body, delimiter) == len(index) * (width - 1):
-        return pd.Series(dtype=int)
+def row_sizes(body: bytes, delimiter: str, index: pd.Index) -> pd.Series:
+    """By line, the number of cells in each row."""
     lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8")
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         return pd.Series(np.fromiter(map(len, rows), dtype=int), index)
     except (csv.Error, ValueError):

@@ -1,0 +1,1 @@
+"""All that uses Dask: data in partitions, and replicates on a cluster."""
