@@ -46,5 +46,8 @@ def is_flag(value: Any) -> bool:
 
 Seed = int | np.random.Generator | None
 
-Labels = str | int | Iterable[str | int] | None  # one state or several
-Start = str | int | Mapping[Any, float] | None
+Label = str | int  # a state or a subject, as the data have it
+Labels = Label | Iterable[Label] | None  # one or several
+Start = Label | Mapping[str, float] | Mapping[int, float] | None  # a state, or their probabilities
+Transitions = str | Iterable[str | tuple[Label, Label]]  # as in "a<->b", or pairs
+Formulas = str | Mapping[str, str]  # one for all, or by transition

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
+from sojourn.arguments import Seed
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.tally import as_frequency
 from sojourn.data.binary import as_groups
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import as_counts
+from sojourn.data.weights import Weights
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import option, warn
 from sojourn.results.weighting import read_weights
@@ -27,9 +29,9 @@ def association_test(
     by: str | None = None,
     *,
     repeated: bool = True,
-    weights: Any = None,
+    weights: Weights = None,
     method: str = "auto",
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the state is independent of the column `by`, over all visits of a panel.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from sojourn.arguments import Transitions
 from sojourn.checks import chains
 from sojourn.checks.association import association_test
 from sojourn.checks.result import TestResult
@@ -40,7 +41,7 @@ def check_chain(
     by: str | None = None,
     periods: Any = None,
     matrix: Any = None,
-    transitions: Any = None,
+    transitions: Transitions | None = None,
     **options: Any,
 ) -> ChainChecks:
     """The tests of `independence`, `order` and `stationarity`; given `by`, of `homogeneity` and

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Seed, Transitions
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult
 from sojourn.checks.tally import Tally
@@ -38,11 +39,11 @@ def order_test(
     order: int = 1,
     *,
     against: int | None = None,
-    transitions: Any = None,
+    transitions: Transitions | None = None,
     step: float | None = None,
     weights: Frequency | None = None,
     method: str = "auto",
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test a chain of this `order` against a higher one, by default the next.
 
@@ -55,7 +56,9 @@ def order_test(
     if against == 1:
         return tally.reported(*_independence(tally, method, seed))
     older = tally.moves.histories(against, order + 1)[0]
-    name = f"Test of order {order} against {against}" + " (the Markov property)" * (order == 1)
+    name = f"Test of order {order} against {against}" + (
+        " (the Markov property)" if order == 1 else ""
+    )
     return tally.reported(
         tally.within_histories(order, older, name, False, method=method, seed=seed)
     )
@@ -64,11 +67,11 @@ def order_test(
 def independence_test(
     data: Any,
     *,
-    transitions: Any = None,
+    transitions: Transitions | None = None,
     step: float | None = None,
     weights: Frequency | None = None,
     method: str = "auto",
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the next state depends on the present one at all: order 0 against 1.
 
@@ -96,11 +99,11 @@ def stationarity_test(
     periods: int | str | Sequence[float] | None = None,
     *,
     order: int = 1,
-    transitions: Any = None,
+    transitions: Transitions | None = None,
     step: float | None = None,
     weights: Frequency | None = None,
     method: str = "auto",
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the transition probabilities are the same in every period.
 
@@ -173,11 +176,11 @@ def homogeneity_test(
     by: str | Sequence[str],
     *,
     order: int = 1,
-    transitions: Any = None,
+    transitions: Transitions | None = None,
     step: float | None = None,
     weights: Frequency | None = None,
     method: str = "auto",
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the groups that a column (or several) makes share one transition matrix.
 
@@ -212,7 +215,7 @@ def matrix_test(
     step: float | None = None,
     weights: Frequency | None = None,
     method: str = "auto",
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the data come from a given one-step matrix.
 
@@ -232,5 +235,7 @@ def matrix_test(
     result = contingency.given_probabilities(counts, stack[0], name, method=method, seed=seed)
     ruled_out = [states[i] + ARROW + states[j] for i, j in np.argwhere(counts * (stack[0] == 0))]
     notes = [f"The matrix is read in the order {listed(states, 12)}."] * is_bare
-    notes += [f"The data hold {listed(ruled_out)}, which the matrix rules out."] * bool(ruled_out)
+    notes += (
+        [f"The data hold {listed(ruled_out)}, which the matrix rules out."] if ruled_out else []
+    )
     return tally.reported(result, *notes)

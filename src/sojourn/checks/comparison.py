@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Seed
 from sojourn.checks.likelihood_ratio import require_same_responses
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import Groups, map_refits, refit
@@ -18,7 +19,7 @@ _MOST_FOLDS = 1000
 
 
 def compare(
-    fits: Mapping[str, Fit] | Sequence[Fit], *, folds: int | None = 10, seed: Any = 0
+    fits: Mapping[str, Fit] | Sequence[Fit], *, folds: int | None = 10, seed: Seed = 0
 ) -> pd.DataFrame:
     """AIC, BIC and cross-validated log-likelihood, with the best AIC first.
 

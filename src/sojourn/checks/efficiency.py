@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Label
 from sojourn.checks.risk.effects import contrast_name, everyone_at, typical_values
 from sojourn.checks.risk.terms import column_of, terms_of
 from sojourn.checks.summarised import Summarised
@@ -16,6 +17,7 @@ from sojourn.data.graph import ARROW
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
+from sojourn.data.weights import Weights
 from sojourn.errors import DataError
 from sojourn.estimation.intervals import STEP
 from sojourn.estimation.links import LINKS
@@ -78,9 +80,9 @@ def compare_marginal(
     *,
     exposures: str | Sequence[str] | None = None,
     dependence: str = "~ 1",
-    event: Any = None,
+    event: Label | None = None,
     step: float | None = None,
-    weights: Any = None,
+    weights: Weights = None,
     cluster: Any = None,
 ) -> Comparison:
     """Fit first-order `MarginalLogit` and `TransitionLogit` to the same outcomes, and compare them.
@@ -93,7 +95,10 @@ def compare_marginal(
     model = MarginalLogit(formula, dependence=dependence, event=event, step=step)
     common, step, dropped = _unbroken(as_panel(panel), model)
     warn(*dropped)
-    options = {"weights": weights, "cluster": common.id if cluster is None else cluster}
+    options: dict[str, Any] = {
+        "weights": weights,
+        "cluster": common.id if cluster is None else cluster,
+    }
     marginal = MarginalLogit(formula, dependence=dependence, event=common.states[1], step=step).fit(
         common, **options
     )

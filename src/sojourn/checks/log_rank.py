@@ -1,10 +1,9 @@
 """Whether groups differ in how soon bouts end, whatever the law of their lengths."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Label, Seed
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.replicates import Replicates
 from sojourn.checks.bouts.tallies import Quantity, individuals
@@ -17,13 +16,13 @@ from sojourn.likelihoods.partial import RiskSets
 
 def log_rank_test(
     bouts: Bouts,
-    state: Any,
+    state: Label,
     *,
     by: str,
-    to: Any = None,
+    to: Label | None = None,
     cluster: str | None = None,
     replicates: int | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Compare the groups in the column `by` on the end of `state`, or on its exit `to` alone.
 

@@ -1,10 +1,10 @@
 """How many exponential components the lengths need."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from sojourn.arguments import Seed
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.result import TestResult
 from sojourn.errors import ModelError
@@ -17,7 +17,9 @@ from sojourn.models.bouts.mixture_likelihood import Lengths, mixture_likelihood,
 from sojourn.notes import in_python
 
 
-def mixture_test(fit: ExponentialMixtureFit, *, replicates: int = 199, seed: Any = 0) -> TestResult:
+def mixture_test(
+    fit: ExponentialMixtureFit, *, replicates: int = 199, seed: Seed = 0
+) -> TestResult:
     """Test a mixture against one with a component fewer, by a parametric bootstrap.
 
     The likelihood ratio is not chi-square here. Simulated lengths are rounded and censored as the

@@ -53,7 +53,7 @@ def constraints_in(settings: dict[str, Any]) -> tuple[list[list[str]], dict[str,
     equal, fixed = settings.get("equal", []), settings.get("fixed", {})
     groups = equal if isinstance(equal, list) else [equal]
     if all(isinstance(key, str) and "*" not in key for key in groups):
-        groups = [groups] * bool(groups)
+        groups = [groups] if groups else []
     groups = [group if isinstance(group, list) else [group] for group in groups]
     if not (isinstance(fixed, dict) and all(isinstance(k, str) for g in groups for k in g)):
         raise ModelError("equal should list groups of keys, and fixed be a table of values by key.")

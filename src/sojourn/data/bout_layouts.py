@@ -143,7 +143,9 @@ def _past_midnight(
         later["end"] = (last["days"] + (values["end"] - last["time"] < -day / 2)).to_numpy()
     count = len(np.unique(record[np.any(list(later.values()), axis=0)]))
     note = f"The clock passes midnight in {counted(count, 'record')}, and is counted on."
-    return values | {k: values[k] + day * n for k, n in later.items()}, (note,) * (count > 0)
+    return values | {k: values[k] + day * n for k, n in later.items()}, (
+        (note,) if count > 0 else ()
+    )
 
 
 def _clocks(
@@ -233,13 +235,12 @@ def _closed(table: Table, rows: Spans, tolerance: float, noise: float) -> tuple[
         raise DataError(
             f"Two bouts overlap from {following[first]:.10g} to {shared:.10g}: "
             f"{table.where(np.sort(rows.row[first : first + 2]))}."
-            + f" There are {len(clashes):,} such pairs."
-            * (len(clashes) > 1)
+            + (f" There are {len(clashes):,} such pairs." if len(clashes) > 1 else "")
             + " One record can be in only one state at a time. Correct the times, keep only "
             "states that exclude each other, or set a tolerance if this is rounding."
         )
     moved = int((near & (np.abs(gap) > noise)).sum())
-    notes = [f"Closed {counted(moved, 'gap')} of up to {tolerance:g}."] * bool(moved)
+    notes = [f"Closed {counted(moved, 'gap')} of up to {tolerance:g}."] if moved else []
     return rows._replace(stop=np.where(near, following, rows.stop)), notes
 
 

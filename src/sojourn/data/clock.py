@@ -17,7 +17,7 @@ from sojourn.errors import DataError
 from sojourn.notes import Note, option
 from sojourn.wording import listed, quoted
 
-_SAMPLED = 5000  # rows looked at to see how a covariate changes
+_SAMPLED = 2000  # rows looked at to see how a covariate changes
 _ODD = 0.1  # the share of rows that may be miscoded
 _SCATTER = 0.35  # of a gap: how far the dates of one wave's interviews may spread
 # How fast one calendar unit runs in another, and the usual years between waves.

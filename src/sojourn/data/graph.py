@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sojourn import limits
+from sojourn.arguments import Label
 from sojourn.data.labels import in_order, is_number, label, matching
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
@@ -108,7 +109,7 @@ def as_labels(states: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(label, states if several else [states])))
 
 
-def progressive(stages: Any, *, recovery: bool = False, death: Any = None) -> list[str]:
+def progressive(stages: Any, *, recovery: bool = False, death: Label | None = None) -> list[str]:
     """Transitions from each stage to the next; back again with `recovery`; from all to `death`.
 
     >>> progressive(["mild", "severe"], recovery=True, death="dead")
@@ -123,7 +124,7 @@ def progressive(stages: Any, *, recovery: bool = False, death: Any = None) -> li
 
 
 def illness_death(
-    well: Any = "well", ill: Any = "ill", dead: Any = "dead", *, recovery: bool = False
+    well: Label = "well", ill: Label = "ill", dead: Label = "dead", *, recovery: bool = False
 ) -> list[str]:
     """The three-state model of illness and death."""
     return progressive([well, ill], recovery=recovery, death=dead)

@@ -143,8 +143,7 @@ class Panel:
             raise DataError(
                 f"Two states at one time: {quoted(labels[code] for code in codes[pair])} at "
                 f"{table.where(rows[pair])}. Correct or remove one of the rows."
-                + f" There are {len(conflict):,} such pairs."
-                * (len(conflict) > 1)
+                + (f" There are {len(conflict):,} such pairs." if len(conflict) > 1 else "")
             )
         extra = first != np.arange(len(rows))
         keep = np.ones(len(table), dtype=bool)
@@ -251,7 +250,7 @@ class Panel:
                 f"{quoted(states, 12)}. Add transitions for the new state, or correct the rows."
             )
         changed = [f"{a!r} as {b!r}" for a, b in zip(self.labels, meant, strict=True) if a != b]
-        return codes, [f"Read the states {listed(changed)}."] * bool(changed)
+        return codes, ([f"Read the states {listed(changed)}."] if changed else [])
 
     def pair_counts(self) -> np.ndarray:
         """`transition_counts` as an array."""

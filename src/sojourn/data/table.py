@@ -203,12 +203,16 @@ class Table:
         index = self.frame.index
         named = index.name in (LINE, ROW) or index.is_unique
         numbers = list(dict.fromkeys(map(label, index[shown] if named else shown)))
-        noun = ("line" if index.name == LINE else "row") + "s" * (len(numbers) > 1 or hidden > 0)
+        noun = ("line" if index.name == LINE else "row") + (
+            "s" if len(numbers) > 1 or hidden > 0 else ""
+        )
         text = f"{noun} {listed(numbers + [f'{hidden:,} more'] * (hidden > 0), most + 1)}"
         if self.id is None:
             return text
         subjects = dict.fromkeys(map(label, self._whole(self.id).take(shown).dropna()))
-        return text + f" (subject{'s' * (len(subjects) > 1)} {listed(subjects)})" * bool(subjects)
+        return text + (
+            f" (subject{'s' * (len(subjects) > 1)} {listed(subjects)})" if subjects else ""
+        )
 
 
 def new_rows(newdata: object) -> Table:

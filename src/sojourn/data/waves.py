@@ -120,7 +120,7 @@ def _elapsed(panel: Panel, step: float) -> np.ndarray:
 
 
 def _step_notes(panel: Panel, step: float) -> tuple[str, ...]:
-    return (f"One step is {step_text(step, panel.time_unit)}.",) * (step != 1)
+    return (f"One step is {step_text(step, panel.time_unit)}.",) if step != 1 else ()
 
 
 def calendar_slack(panel: Panel, step: float) -> float:
@@ -160,7 +160,9 @@ def step_text(step: float, unit: str | None) -> str:
     for name, days in DAYS_IN.items():
         count = step * DAYS_IN[unit] / days
         if count > 0.5 and abs(count - round(count)) < 1e-6:
-            return counted(round(count), name[:-1]) + f" ({step:.6g} {unit})" * (name != unit)
+            return counted(round(count), name[:-1]) + (
+                f" ({step:.6g} {unit})" if name != unit else ""
+            )
     return f"{step:.6g} {unit}"
 
 
@@ -200,8 +202,10 @@ def _refuse_uneven(
     def first_of(faulty: np.ndarray) -> str:
         at = int(faulty.argmax())
         visit = np.flatnonzero(within)[at]
-        others = f"; {faulty.sum():,} of the {len(gaps):,} gaps are like that" * bool(
-            faulty.sum() > 1
+        others = (
+            f"; {faulty.sum():,} of the {len(gaps):,} gaps are like that"
+            if faulty.sum() > 1
+            else ""
         )
         place = panel.table.where(np.array([visit, visit + 1]))
         return f"{place} are {gaps[at]:.6g} apart{others}"

@@ -72,7 +72,7 @@ def newton(
         if gain < 10 * _WEAK and weak.any():
             # On an asymptote each plain step gains only a factor of e.
             running = weak & (np.abs(step) * objective.coordinates.reach(axes) > 0.5)
-            trials[:0] = [np.where(running, _STRETCH, 1.0) * step] * bool(running.any())
+            trials[:0] = [np.where(running, _STRETCH, 1.0) * step] if running.any() else []
         found = _first_ascent(objective, point, [axes @ trial for trial in trials])
         if found is None:
             stalled_at_top = gain < 1e4 * max(tolerance, noise(point.loglik))

@@ -88,7 +88,7 @@ def _needs_jackknife(solution: Solution, scores: np.ndarray, n_clusters: int) ->
 def _one_cluster(keys: tuple[str, ...], where: str) -> tuple[Problem, ...]:
     text = f"No error can be given for {listed(keys)}, which only one cluster informs."
     remedy = option("cluster", False), " compares that cluster with the rest, not the level."
-    return (Problem("one_cluster", keys, Note(text, where=where, remedy=remedy)),) * bool(keys)
+    return (Problem("one_cluster", keys, Note(text, where=where, remedy=remedy)),) if keys else ()
 
 
 def _root(solution: Solution, scores: np.ndarray) -> tuple[np.ndarray, list[str]]:

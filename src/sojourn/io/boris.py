@@ -51,7 +51,7 @@ def state_events(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
         table, start, stop = table.take(starts), times[starts], times[stops]
     events = frame.take(table.positions()).assign(start=start, stop=stop)
     notes = ["Read as a BORIS export: a record is one subject in one observation."]
-    notes += [f"Left out {counted(points.sum(), 'point event')}."] * bool(points.any())
+    notes += [f"Left out {counted(points.sum(), 'point event')}."] if points.any() else []
     if frame["id"].nunique() > subjects.nunique() > 1:
         notes.append(
             Note(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Labels
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import as_labels, state_index
 from sojourn.data.labels import coded, label
@@ -25,7 +26,7 @@ _LAYOUT = ("start", "stop", "duration", "time", "epoch")
 def read_bouts(
     path: str | os.PathLike[str],
     *,
-    keep: Any = None,
+    keep: Labels = None,
     lump: Mapping[Any, Any] | None = None,
     bridge: Mapping[Any, float] | None = None,
     between: tuple[float, float] | None = None,

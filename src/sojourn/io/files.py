@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Labels
 from sojourn.data import numerals
 from sojourn.data.labels import label, tidy
 from sojourn.data.table import LINE, Table, origin_of, with_origin
@@ -41,8 +42,8 @@ def read_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
-    missing: Any = (),
-    not_missing: Any = (),
+    missing: Labels = (),
+    not_missing: Labels = (),
     encoding: str | None = None,
     codes: bool = False,
     short_rows: bool = False,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sojourn.data import wide as wide_layout
 from sojourn.data.columns import numbers
@@ -28,7 +29,7 @@ def read_panel(
     state: str = "state",
     time_unit: str | None = None,
     wide: Any = None,
-    wave_times: Any = None,
+    wave_times: ArrayLike | None = None,
     varying: Any = None,
     **how: Any,
 ) -> Panel:

@@ -101,7 +101,7 @@ def read_workbook(path: Path, request: Request) -> Grid:
         _sheet_column([row[i] for row in body], request.keeps_text(title), decimal)
         for i, title in enumerate(header)
     ]
-    index, warnings = pd.Index(lines, dtype=int, name=LINE) + 1, [choice] * bool(others)
+    index, warnings = pd.Index(lines, dtype=int, name=LINE) + 1, ([choice] if others else [])
     return Grid(header, columns, index, decimal or ".", heads[name][:at], warnings=warnings)
 
 

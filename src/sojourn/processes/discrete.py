@@ -194,7 +194,7 @@ class DiscreteProcess(MarkovProcess):
             "The chain in the long run",
             {"classes": len(self._classes), "recurrent classes": len(self._closed)},
             {name: table.reset_index() for name, table in tables.items()},
-            notes=[cycles] * bool((periods[recurrent] > 1).any()),
+            notes=([cycles] if (periods[recurrent] > 1).any() else []),
         )
 
 

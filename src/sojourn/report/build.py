@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from sojourn import __version__
 from sojourn.errors import ModelError
@@ -61,7 +62,7 @@ def build_report(
     path: str | os.PathLike[str] | None = None,
     *,
     title: str | None = None,
-    times: Any = None,
+    times: ArrayLike | None = None,
     checks: bool = True,
     replicates: int | None = None,
     seed: int = 0,
@@ -116,7 +117,7 @@ def build_report(
         "Methods": [Paragraph(text) for text in methods],
         "Reproducing this report": list(provenance(fit, asked | {"seed": seed}, files, command)),
     }
-    about = [fit.title] * bool(title) + [file.name for file in files[:1]]
+    about = ([fit.title] if title else []) + [file.name for file in files[:1]]
     about.append(f"{counted(fit.n_subjects, 'subject')}, {fit.n_obs:,} {fit.sample.unit}")
     report = Report(title or fit.title, " · ".join(about), sections, files)
     for omitted in report.omitted:

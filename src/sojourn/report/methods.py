@@ -59,7 +59,7 @@ def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
     if isinstance(options.get("weights"), Frequency):
         weighting = ", with frequency weights"
     else:
-        weighting = f", with the sampling weights “{weights}”" * bool(weights)
+        weighting = f", with the sampling weights “{weights}”" if weights else ""
     fixed, edge = with_status(FIXED), with_status(LOW, HIGH)
     lost = with_status(UNIDENTIFIED, DROPPED)
     return joined(

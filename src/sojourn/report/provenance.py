@@ -32,7 +32,7 @@ def provenance(
         lines = [
             f"model = {_written(fit.model)}",
             f"fit = model.fit({_arguments(fit.source.options, 'data')})"
-            + f".with_limits({fit.limit_method!r})" * bool(fit.limit_method),
+            + (f".with_limits({fit.limit_method!r})" if fit.limit_method else ""),
             f"report = sj.build_report({_arguments(asked, 'fit')})",
         ]
         yield Code("\n".join(["import sojourn as sj", "", *lines]))

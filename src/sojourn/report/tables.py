@@ -188,7 +188,7 @@ def _spread(frame: pd.DataFrame, across: str) -> list[Column]:
     columns = [_column(str(name), values) for name, values in names.items()]
     for value, rows in groups:
         cells = [
-            number(estimate) + f" ({limits})" * (bool(limits) and not is_certain)
+            number(estimate) + (f" ({limits})" if bool(limits) and not is_certain else "")
             for estimate, limits, is_certain in zip(
                 rows["estimate"], _limits(rows, number), rows["lower"] == rows["upper"], strict=True
             )

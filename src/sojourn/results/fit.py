@@ -71,7 +71,7 @@ class Fit(ABC):
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
     def __repr__(self) -> str:
-        trouble = f", problems: {len(self.problems)}" * bool(self.problems)
+        trouble = f", problems: {len(self.problems)}" if self.problems else ""
         return f"<{self.title}: {self.n_params} parameters, loglik {self.loglik:.3f}{trouble}>"
 
     def _repr_html_(self) -> str:
@@ -405,10 +405,14 @@ class Fit(ABC):
             return ["The parameters' limits are from the profile likelihood."]
         lopsided = [skew.name for skew in self.skews_in_use]
         wald = option("limits", "wald", "with_limits('wald')")
-        return [
-            f"The likelihood is lopsided in {listed(lopsided)}, and limits allow for that. "
-            f"For plain Wald limits, use {wald}."
-        ] * bool(lopsided)
+        return (
+            [
+                f"The likelihood is lopsided in {listed(lopsided)}, and limits allow for that. "
+                f"For plain Wald limits, use {wald}."
+            ]
+            if lopsided
+            else []
+        )
 
     def coefficient_tables(self) -> dict[str, pd.DataFrame]:
         return {

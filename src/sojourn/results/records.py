@@ -26,7 +26,7 @@ def panel_from(table: Table, names: tuple[str, str, str], columns: Mapping[str, 
     cells = {}
     for name, values in {**table.derived, **columns}.items():
         known = matching(name, table.names)
-        labels += [name] * (known is None)
+        labels += [name] if known is None else []
         cells[len(labels) - 1 if known is None else table.names.index(known)] = values
     for place, (_, column) in enumerate(table.frame.items()):
         if place not in cells:

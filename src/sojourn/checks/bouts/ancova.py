@@ -124,7 +124,11 @@ def _rows(
         names = np.array(encoder.names)[redundant]
         raise ModelError(f"{quoted(names)} adds nothing to the terms before it. Remove it.")
     absent = everyone - len(who)
-    notes = (f"Left out {counted(absent, 'individual')} never seen in the state.",) * (absent > 0)
+    notes = (
+        (f"Left out {counted(absent, 'individual')} never seen in the state.",)
+        if absent > 0
+        else ()
+    )
     return encoder, design.T, events, time, notes
 
 

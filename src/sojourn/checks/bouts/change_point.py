@@ -1,12 +1,11 @@
 """Tests of whether a state's bouts change in the course of a record."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice, check_probability
+from sojourn.arguments import Label, Seed, check_choice, check_probability
 from sojourn.checks.bouts.change_scan import Scan, Scanner
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
@@ -24,16 +23,16 @@ _EVIDENCE = {
 
 def change_point(
     bouts: Bouts,
-    state: Any,
+    state: Label,
     *,
     of: str = "lengths",
     method: str = "likelihood_ratio",
     search: str = "single",
-    id: Any = None,
+    id: Label | None = None,
     min_segment: int = 2,
     alpha: float = 0.05,
     replicates: int | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the `"lengths"`, `"destinations"` or `"both"` of a state's bouts change.
 

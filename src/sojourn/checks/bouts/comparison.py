@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice, check_probability
+from sojourn.arguments import Seed, check_choice, check_probability
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.rates import estimates
 from sojourn.checks.bouts.replicates import Replicates
@@ -26,7 +26,7 @@ def compare_rates(
     method: str = "permutation",
     level: float = 0.95,
     replicates: int | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test whether the groups of the column `by` have the same rates.
 

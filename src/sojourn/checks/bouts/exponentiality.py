@@ -1,11 +1,9 @@
 """Tests of whether a state's lengths are exponential, as a Markov chain requires."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import Label, Seed, check_choice
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import STATISTICS, Spacings
@@ -16,13 +14,13 @@ from sojourn.notes import option, quietly
 
 def exponentiality_test(
     bouts: Bouts,
-    state: Any,
+    state: Label,
     *,
     method: str = "ks",
     pooled: bool = False,
-    id: Any = None,
+    id: Label | None = None,
     replicates: int | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test that a state's lengths are exponential, or geometric if the bouts have a resolution.
 

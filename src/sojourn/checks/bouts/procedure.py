@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_probability
+from sojourn.arguments import Seed, check_probability
 from sojourn.checks.bouts import dependence
 from sojourn.checks.bouts.change_point import change_table
 from sojourn.checks.bouts.change_scan import Scan, Scanner
@@ -28,7 +27,7 @@ _LEAST_ALPHA = 0.001
 _AS_EXTREME = 20  # draws after which a test stops
 
 
-def check_bouts(bouts: Bouts, *, alpha: float = 0.05, seed: Any = 0) -> BoutCheck:
+def check_bouts(bouts: Bouts, *, alpha: float = 0.05, seed: Seed = 0) -> BoutCheck:
     """Say which model fits each state, why, and what to do next.
 
     Three stages test for changes over time, for lengths that are not exponential, and for

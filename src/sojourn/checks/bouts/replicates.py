@@ -63,8 +63,10 @@ class Replicates:
             residuals = _between(events, exposure, groups, per_exit)
         left = len(np.unique(individuals.codes[~used]))
         seen = "only one group" if paired else "several groups"
-        notes = (f"The p-value leaves out {counted(left, 'individual')} seen in {seen}.",) * (
-            left > 0
+        notes = (
+            (f"The p-value leaves out {counted(left, 'individual')} seen in {seen}.",)
+            if left > 0
+            else ()
         )
         blocks = [(np.arange(len(events)), residuals - strata.means(residuals))]
         shuffled = "groups within individuals" if paired else "individuals"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import Label, Seed, check_choice
 from sojourn.checks.bouts import dependence
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.series import Series
@@ -33,14 +33,14 @@ TESTS: dict[str, tuple[Callable[..., dependence.Dependence], str]] = {
 
 def sequence_test(
     bouts: Bouts,
-    state: Any = None,
+    state: Label | None = None,
     *,
     against: str = "second_order",
     scores: str = "ranks",
     lag: int = 1,
-    id: Any = None,
+    id: Label | None = None,
     replicates: int | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test the bouts of a state, or of every state, for one kind of dependence.
 
@@ -85,7 +85,7 @@ def sequence_test(
         for name in table["state"][table["pvalue"].isna()]
     ]
     result = TestResult(
-        f"Test of whether {claim}" + f", for {every[0].state!r}" * (state is not None),
+        f"Test of whether {claim}" + (f", for {every[0].state!r}" if state is not None else ""),
         *table[["statistic", "df"]].sum(min_count=1).tolist(),
         float(table["adjusted pvalue"].min()),
         plan.describe("permutation within individuals"),

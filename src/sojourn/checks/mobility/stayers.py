@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.arguments import Seed
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import DataError, ModelError
@@ -32,7 +33,7 @@ _DIRECTIONS = 4000  # random ones, to find the weights of the chi-square mixture
 _ENOUGH = 20  # simulated statistics above the observed, after which more would change nothing
 
 
-def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Any = 0) -> TestResult:
+def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Seed = 0) -> TestResult:
     """The likelihood-ratio test of a fit with stayers or a frailty against the Markov model.
 
     Shares and variances cannot be negative, so the null law is a mixture of chi-squares. Given

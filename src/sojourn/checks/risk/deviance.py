@@ -55,7 +55,7 @@ def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Any = None) -> 
     )
     removed = list(dict.fromkeys(term.name for term in chosen))
     note = f"The test removes {listed(removed, 12)}."
-    return replace(test, notes=(note,) * (len(removed) > len(names)) + test.notes)
+    return replace(test, notes=((note,) if len(removed) > len(names) else ()) + test.notes)
 
 
 def term_tests(fit: Fit, *, by_equation: bool = False) -> pd.DataFrame:

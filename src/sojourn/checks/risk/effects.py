@@ -11,7 +11,7 @@ import pandas as pd
 from sojourn.checks.risk.terms import Term, column_of, terms_of
 from sojourn.data.columns import numbers
 from sojourn.data.labels import is_number, label, matching
-from sojourn.data.table import Table, as_frame
+from sojourn.data.table import Rows, Table, as_frame
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.design import Encoder
 from sojourn.formulas.equations import Covariates, Equation
@@ -200,7 +200,7 @@ def standardised_risks(
     exposure: str,
     *,
     values: Sequence[Any] | None = None,
-    newdata: Any = None,
+    newdata: Rows | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The mean risk if everyone had each of `values`, with differences and ratios to the first.

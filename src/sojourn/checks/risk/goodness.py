@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import Seed, check_choice
 from sojourn.checks.contingency import METHODS, simulated_pvalue
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
@@ -27,7 +27,7 @@ def deviance_test(
     merge: bool = False,
     method: str = "auto",
     replicates: int = 499,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Test a `Logistic` fit against a separate risk for each group.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_probability
+from sojourn.arguments import Label, check_probability
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.risk.confounding import DESCRIPTIVE, NOT_COLLAPSIBLE
 from sojourn.checks.risk.deviance import rows_of
@@ -62,8 +62,8 @@ def mantel_haenszel(
     *,
     trials: str | None = None,
     weights: Frequency | None = None,
-    event: Any = None,
-    exposed: Any = None,
+    event: Label | None = None,
+    exposed: Label | None = None,
     case_control: bool = False,
     level: float = 0.95,
 ) -> Stratified:

@@ -78,7 +78,7 @@ def _added(
 ) -> TestResult:
     """The likelihood-ratio test of one more covariate on each transition that can bear it."""
     tested = [t for t in _well_determined(fit) if np.ptp(covariates[t]) > 0]
-    notes = [note] * bool(tested)
+    notes = [note] if tested else []
     if left_out := [t for t in fit.transitions if t not in tested]:
         notes.append(f"Not tested, as the data say too little about them: {listed(left_out, 20)}.")
     untestable = TestResult(name, np.nan, 0, np.nan, "none", notes=tuple(notes))

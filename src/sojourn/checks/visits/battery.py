@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from sojourn.arguments import Seed
 from sojourn.checks.influence import influence
 from sojourn.checks.result import TestResult
 from sojourn.checks.visits.assumptions import constant_rates_test, markov_test
@@ -35,7 +36,10 @@ class FitChecks:
 
     def summary(self) -> Summary:
         tests = [t for t in (self.pearson, self.markov, self.constant_rates) if t is not None]
-        rows = [(t.name, t.statistic, f"{t.df:g}" * (t.df > 0), t.pvalue, t.method) for t in tests]
+        rows = [
+            (t.name, t.statistic, (f"{t.df:g}" if t.df > 0 else ""), t.pvalue, t.method)
+            for t in tests
+        ]
         tables = {
             "Tests": pd.DataFrame(rows, columns=["test", "statistic", "df", "pvalue", "method"])
         }
@@ -90,7 +94,7 @@ _CHECKS: dict[str, Callable[..., Any]] = _SIMULATING | {
 
 
 def check_fit(
-    fit: Fit, only: Sequence[str] | str | None = None, *, replicates: int = 199, seed: Any = 0
+    fit: Fit, only: Sequence[str] | str | None = None, *, replicates: int = 199, seed: Seed = 0
 ) -> FitChecks:
     """Run every check that suits the fit, or `only` those named, which must then suit it.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Seed
 from sojourn.checks.result import TestResult
 from sojourn.checks.visits.observed import Visits
 from sojourn.checks.visits.replicas import Replicas, counted_visits, settled_model
@@ -46,7 +47,7 @@ def pearson_test(
     length_groups: int = 2,
     covariate_groups: int = 2,
     replicates: int = 499,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> TestResult:
     """Compare the observed and expected moves between visits, in groups of like intervals.
 

@@ -1,11 +1,12 @@
 """Observed against expected numbers in each state, and survival against Kaplan-Meier."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import Seed
 from sojourn.checks.visits.observed import Visits
 from sojourn.checks.visits.replicas import Replicas, bands, replicas_of, time_grid
 from sojourn.errors import ModelError, SojournError
@@ -17,7 +18,12 @@ _ROUNDING = 1e-12
 
 
 def prevalence_check(
-    fit: StateFit, times: Any = None, *, replicates: int = 200, level: float = 0.95, seed: Any = 0
+    fit: StateFit,
+    times: ArrayLike | None = None,
+    *,
+    replicates: int = 200,
+    level: float = 0.95,
+    seed: Seed = 0,
 ) -> pd.DataFrame:
     """The number last seen in each state at each time, beside what the model leads one to expect.
 
@@ -89,7 +95,12 @@ def _projected(replicas: Replicas, elapsed: np.ndarray) -> np.ndarray:
 
 
 def survival_check(
-    fit: StateFit, times: Any = None, *, replicates: int = 200, level: float = 0.95, seed: Any = 0
+    fit: StateFit,
+    times: ArrayLike | None = None,
+    *,
+    replicates: int = 200,
+    level: float = 0.95,
+    seed: Seed = 0,
 ) -> pd.DataFrame:
     """The Kaplan-Meier curve of the time from first visit to absorption, beside the model's.
 

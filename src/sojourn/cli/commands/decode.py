@@ -56,7 +56,7 @@ def command(
         written = Table(with_origin(table, decimal=origin_of(panel.table.frame).decimal))
         with suppress(sj.DataError):  # measurements are numbers, but categories need not be
             table["observed"] = numbers(written, "observed")
-    if plot is not None:
+    if plot is not None and subject is not None:
         save_plot(sj.plot_subject(fit, subject, panel), plot)
     if output is not None:
         write_table(table, output)

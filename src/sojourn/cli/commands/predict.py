@@ -122,14 +122,14 @@ def command(
     reading, level = read.as_fitted(fit, reading), asked.get("level", 0.95)
     refitting = [f for f, v in {"data": data, "scheduler": scheduler, **fitting}.items() if v]
     if refitting and not bootstrap:
-        hint = " To weight an average, use --average-by." * ("weights" in refitting)
+        hint = " To weight an average, use --average-by." if "weights" in refitting else ""
         raise click.UsageError(f"--{refitting[0]} goes with --bootstrap.{hint}")
     is_risk = asked.get("quantity") == "risk" or not isinstance(fit, StateFit)
     if is_risk and not isinstance(fit, RiskFit):
         raise sj.ModelError(f"{saved} holds a fit that cannot predict this: {fit.title}.")
     if is_risk:
         asked = {flag: v for flag, v in asked.items() if (flag, v) != ("quantity", "risk")}
-        others = [*asked, *["bootstrap"] * bool(bootstrap), *["plot"] * bool(plot)]
+        others = [*asked, *(["bootstrap"] if bootstrap else []), *(["plot"] if plot else [])]
         options.refuse(others, ("set", "average", "level"), "does not apply to a risk")
         people = _rows(fit.equations[:1], fit.equations[0].encoder.columns, file, asked, reading)
         table, name = fit.risk(people.frame if file else people, **asked), "risk"
@@ -159,7 +159,7 @@ def command(
         if len(table) > _MOST_SHOWN:
             raise click.UsageError(f"That is {len(table):,} rows. Add --output FILE or --average.")
         shown = table.astype({"id": str} if "id" in table else {})
-        shown = shown.drop(columns=["row"] * (file is None), errors="ignore")
+        shown = shown.drop(columns=(["row"] if file is None else []), errors="ignore")
         title = f"{name.capitalize()}, with {100 * level:g}% limits"
         notes = []
         if advancing := table.attrs.get("advancing"):

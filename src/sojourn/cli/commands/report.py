@@ -165,8 +165,10 @@ def _fitted(
     except sj.DataError as error:
         if "column" not in str(error).lower() or (is_chosen and fitter.name != "mover-stayer"):
             raise
-        hint = "For another kind of study, give --study waves, bouts or mobility. " * (
-            not is_chosen
+        hint = (
+            "For another kind of study, give --study waves, bouts or mobility. "
+            if not is_chosen
+            else ""
         )
         raise sj.DataError(
             f"{error}\nThe file was read as for `sojourn {fitter.name}`. {hint}"

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sojourn.arguments import check_choice, check_probability
+from sojourn.arguments import Label, check_choice, check_probability
 from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError, ModelError
@@ -35,7 +36,7 @@ def _on_age(bouts: Bouts, state: int) -> Stays:
 
 
 def kaplan_meier(
-    bouts: Bouts, state: Any = None, *, by: str | None = None, level: float = 0.95
+    bouts: Bouts, state: Label | None = None, *, by: str | None = None, level: float = 0.95
 ) -> pd.DataFrame:
     """The chance that a bout lasts beyond each age at which one ended, for a state or for all.
 
@@ -74,7 +75,12 @@ def _survival(stays: Stays, state: str, level: float) -> pd.DataFrame:
 
 
 def cumulative_incidence(
-    bouts: Bouts, state: Any, ages: Any = None, *, by: str | None = None, level: float = 0.95
+    bouts: Bouts,
+    state: Label,
+    ages: ArrayLike | None = None,
+    *,
+    by: str | None = None,
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """The chance that a bout of `state` has given way to each other state by each age.
 
@@ -100,7 +106,7 @@ def cumulative_incidence(
 
 def aalen_johansen(
     bouts: Bouts,
-    times: Any = None,
+    times: ArrayLike | None = None,
     *,
     start: Any = None,
     since: float | None = None,

@@ -166,7 +166,7 @@ class SemiMarkovFit(StateFit):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         means, where = self.held_still(), self.for_whom(self.equations)
-        unit = f" in {self.time_unit}" * bool(self.time_unit)
+        unit = f" in {self.time_unit}" if self.time_unit else ""
         bout = "bout" if self.rounding == "exact" else "recorded bout"
         lengths = self._mean_sojourn(means, 0.95)
         lengths.insert(1, "family", [part.family for part in self.parts])

@@ -34,17 +34,21 @@ def rounding_for(bouts: Bouts, choice: str) -> tuple[str, list[str]]:
     """
     step, notes = bouts.resolution, []
     if not step or choice == "exact":
-        return "exact", ["Times are taken as exact."] * bool(step)
+        return "exact", (["Times are taken as exact."] if step else [])
     if choice == "auto":
         coarse, unresolved = _states_by_coarseness(bouts)
         if not (bouts.resolution_given or coarse.any()):
             return "exact", ["The steps are fine beside the lengths, so times are taken as exact."]
         choice = "up" if unresolved.any() else "nearest"
-        notes = [
-            f"So many bouts of {quoted(np.array(bouts.states)[unresolved])} last one step that "
-            "those lost between steps cannot be allowed for. The fit describes the bouts that "
-            "were recorded."
-        ] * bool(unresolved.any())
+        notes = (
+            [
+                f"So many bouts of {quoted(np.array(bouts.states)[unresolved])} last one step that "
+                "those lost between steps cannot be allowed for. The fit describes the bouts that "
+                "were recorded."
+            ]
+            if unresolved.any()
+            else []
+        )
     how = "to the nearest" if choice == "nearest" else "up to a"
     return choice, [
         Note(

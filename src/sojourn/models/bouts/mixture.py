@@ -185,7 +185,7 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
 
     def prepare(self, data: Any, options: Options) -> Prepared[ExponentialMixtureFit]:
         lengths, table, units = self.read(data)
-        notes = [f"Lengths are counted in steps of {lengths.step:.6g}."] * bool(lengths.step)
+        notes = [f"Lengths are counted in steps of {lengths.step:.6g}."] if lengths.step else []
         cluster = self._own(data).recurring if isinstance(data, Bouts) else None
         if isinstance(data, Bouts):
             later = (data.codes == state_index(self.state, data.states)).sum() - len(units)
@@ -193,7 +193,7 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
                 f"Left out {counted(later, 'piece')} of bouts whose beginning was not seen; "
                 "any earlier piece is censored."
             )
-            notes = [*data.notes, *notes, *[cut] * bool(later)]
+            notes = [*data.notes, *notes, *([cut] if later else [])]
         responses = checksum(lengths.survived, lengths.complete)
         sample = Sample(len(np.unique(units)), len(units), "lengths", responses, tuple(notes))
         likelihood = mixture_likelihood(lengths, units, self.components)

@@ -160,7 +160,7 @@ class MarkovChain(Model[MarkovChainFit]):
             moves.subject[records >= 0],
             start,
             records[records >= 0],
-            other_starts=[start - np.log(size) - np.maximum(start, 0)] * bool(options.equal),
+            other_starts=([start - np.log(size) - np.maximum(start, 0)] if options.equal else []),
             concave=bool(direct.all()),  # in the probabilities
             draw_start=lambda rng: shares.coefficients(
                 rng.exponential(size=len(keys)), options.fixed

@@ -150,7 +150,7 @@ class MarginalFit(StateFit, RiskFit):
         power = np.array([_MEANINGS[key][1] for key in rows.index])
         varies = len(self.equations) > 1 and bool(self.equations[1].encoder.columns)
         names = [
-            _MEANINGS[key][0] + " where its terms are 0" * (varies and key == LOG_PSI)
+            _MEANINGS[key][0] + (" where its terms are 0" if varies and key == LOG_PSI else "")
             for key in rows.index
         ]
         limits = {c: np.exp(power * rows[c].to_numpy()) for c in ("estimate", "lower", "upper")}

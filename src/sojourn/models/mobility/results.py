@@ -31,7 +31,7 @@ class MoverStayerFit(MixtureFit):
         name = "Markov model" if self.model.stayers is None else "Mover-stayer model"
         if self.model.generalised:
             return "Generalised mover-stayer model"
-        return name + " in continuous time" * (not isinstance(self.motion, Stepwise))
+        return name + (" in continuous time" if not isinstance(self.motion, Stepwise) else "")
 
     @cached_property
     def mixing(self) -> Stayers:

@@ -76,7 +76,9 @@ class Assembly:
             timed = (
                 " Every entry to a state in exact_entry needs its own row. If only some are timed, "
                 f"mark those with {option('observation_type')} instead."
-            ) * bool(self.records.timed.any())
+                if self.records.timed.any()
+                else ""
+            )
             raise DataError(
                 "The model cannot give what is recorded at "
                 f"{self.records.panel.table.where(visits)}, given the subject's earlier rows. "

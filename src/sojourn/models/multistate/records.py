@@ -272,4 +272,4 @@ def _if_stays_began_earlier(model: "MultiState", space: Space, kept: Intervals) 
     origin = in_python("hidden=sj.Misclassified([], initial=..., origin=0)")
     text = "A stay with phases is taken to begin at the first visit in {count} that begin late."
     remedy = "If it began earlier, say where everyone was at an earlier time, with ", origin, "."
-    return [Note(text, count=count, unit="record", remedy=remedy)] * bool(count)
+    return [Note(text, count=count, unit="record", remedy=remedy)] if count else []

@@ -33,7 +33,7 @@ class Space:
             index = state_index(name, states)
             if self.absorbing[index]:
                 raise ModelError(f"{name!r} is never left, so it cannot have phases.")
-            stem = states[index] + "_" * (not states[index][-1].isdigit())
+            stem = states[index] + ("_" if not states[index][-1].isdigit() else "")
             own = names[states[index]] = [stem + c for c in string.ascii_lowercase[:count]]
             self.stands_for |= dict.fromkeys(map(ARROW.join, itertools.pairwise(own)))
         for transition in transitions:

@@ -77,7 +77,11 @@ def exact_matrix(
         if (negative[:, 0] == negative[:, 1]).all():
             reason += ", so the law has too few moves for the movement seen"
     opening = "No per-move matrix gives" if certain else "No per-move matrix was found that gives"
-    doubt = " With complex or repeated eigenvalues, another branch might hold one." * (not certain)
+    doubt = (
+        " With complex or repeated eigenvalues, another branch might hold one."
+        if not certain
+        else ""
+    )
     raise DataError(f"{opening} the observed matrix under this law: {reason}.{doubt} {_NEAREST}")
 
 

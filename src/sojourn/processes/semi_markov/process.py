@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import as_amount
+from sojourn.arguments import Seed, as_amount
 from sojourn.data.bouts import Bouts
 from sojourn.data.table import as_frame
 from sojourn.errors import ModelError
@@ -197,7 +197,7 @@ def simulate_bouts(
     after_bout: Mapping[int, Any] | None = None,
     covariates: Any = None,
     resolution: float = 0.0,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> Bouts:
     """Simulate records until the time `duration`, for `n_bouts` complete bouts, or to absorption.
 

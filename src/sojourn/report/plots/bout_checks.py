@@ -1,11 +1,12 @@
 """Plots of continuously observed bouts: the record, its lengths, and its changes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
+from sojourn.arguments import Label
 from sojourn.checks.bouts.change_point import change_point
 from sojourn.checks.bouts.series import Series, select
 from sojourn.checks.bouts.tallies import ratio
@@ -16,12 +17,15 @@ from sojourn.estimation.kaplan_meier import kaplan_meier
 from sojourn.report.plots import style
 from sojourn.report.plots.diagram import plot_diagram
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_RECORDS = 40  # in a timeline
 _MOST_NAMED = 10  # lines that a legend tells apart
 _MOST_SHAPES = 5_000  # past which a vector file holds the bouts as an image
 
 
-def plot_timeline(bouts: Bouts, *, id: Any = None, ax: Any = None) -> Any:
+def plot_timeline(bouts: Bouts, *, id: Label | None = None, ax: "Axes | None" = None) -> "Axes":
     """Bouts as coloured bars: a row for each individual, or for each state if there is only one.
 
     Unobserved time is blank. The first 40 individuals are shown, and the title says so.
@@ -50,7 +54,9 @@ def plot_timeline(bouts: Bouts, *, id: Any = None, ax: Any = None) -> Any:
     return style.finish(ax, title, _with_unit("Time", bouts))
 
 
-def plot_log_survivor(bouts: Bouts, states: Any = None, *, id: Any = None, ax: Any = None) -> Any:
+def plot_log_survivor(
+    bouts: Bouts, states: Any = None, *, id: Label | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """The share of bouts that outlast each length (Kaplan-Meier), on a log scale.
 
     Exponential lengths follow the thin straight line. A curve that sags below it and then rises
@@ -88,8 +94,13 @@ def _slope(series: Series) -> float:
 
 
 def plot_cumulative_length(
-    bouts: Bouts, state: Any, *, id: Any = None, changes: Any = None, ax: Any = None
-) -> Any:
+    bouts: Bouts,
+    state: Label,
+    *,
+    id: Label | None = None,
+    changes: Any = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Time in a state against its number of complete bouts, a line for each individual.
 
     A kink is a change of rate. Dots mark `changes`, a table with `id` and `k` such as that of
@@ -120,7 +131,7 @@ def plot_cumulative_length(
     return style.finish(ax, title, "Bout number", _with_unit("Time in the state", bouts))
 
 
-def plot_rates(bouts: Bouts, *, ax: Any = None) -> Any:
+def plot_rates(bouts: Bouts, *, ax: "Axes | None" = None) -> "Axes":
     """The state diagram, with each arrow as thick as its transition rate."""
     counts = as_bouts(bouts).transition_counts()
     time = np.bincount(bouts.codes, bouts.length, len(counts))

@@ -1,11 +1,12 @@
 """Plots for models of bouts: proportional hazards, product-limit curves and mixtures."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from sojourn.arguments import Label
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.resolution import detect, noise_in
@@ -13,6 +14,9 @@ from sojourn.errors import DataError, ModelError
 from sojourn.estimation.kaplan_meier import kaplan_meier
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.report.plots import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_CURVES = 40
 _DASHES = ("-", "--", ":", "-.")  # for groups, where colour tells the states apart
@@ -36,8 +40,8 @@ def _plain_ticks(*axes: Any) -> None:
 
 
 def plot_proportional_hazards(
-    bouts: Bouts, state: Any, *, by: str, to: Any = None, ax: Any = None
-) -> Any:
+    bouts: Bouts, state: Label, *, by: str, to: Label | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Each group's cumulative hazard of leaving `state` (for `to`, if given) on log scales.
 
     The curves are parallel if hazards are proportional, and straight if they are Weibull.
@@ -63,7 +67,7 @@ def plot_proportional_hazards(
     return style.finish(ax, title, "Age of the bout", "Cumulative hazard")
 
 
-def plot_curves(table: pd.DataFrame, *, ax: Any = None) -> Any:
+def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Steps with their limits, from `kaplan_meier`, `cumulative_incidence` or `aalen_johansen`."""
     columns = set(getattr(table, "columns", ()))
     if not ({"estimate", "lower", "upper"} <= columns and {"time", "age"} & columns):
@@ -96,7 +100,7 @@ def plot_curves(table: pd.DataFrame, *, ax: Any = None) -> Any:
     return style.finish(ax, None, "Age of the bout", share)
 
 
-def plot_mixture(fit: ExponentialMixtureFit, *, ax: Any = None) -> Any:
+def plot_mixture(fit: ExponentialMixtureFit, *, ax: "Axes | None" = None) -> "Axes":
     """The lengths and the fitted components on a log scale, with each bout criterion."""
     if not isinstance(fit, ExponentialMixtureFit):
         raise ModelError("Give a fit of sj.ExponentialMixture.")

@@ -1,6 +1,6 @@
 """States as boxes and transitions as arrows."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,16 @@ from matplotlib.colors import to_rgba
 from sojourn.errors import ModelError
 from sojourn.report.plots import style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_LABELLED = 30  # arrows; past this, numbers would hide each other
 NEXT_TO_NOTHING = 1e-300  # an entry that has an arrow, labelled 0
 _BEND = 0.14
 _ALONG = np.linspace(0.25, 0.75, 21)[:, None]  # where on its arrow a number may stand
 
 
-def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> Any:
+def plot_diagram(matrix: Any, ax: "Axes | None" = None, *, title: str | None = None) -> "Axes":
     """The state diagram of a labelled square matrix (rows = from), or of a process.
 
     Each positive entry off the diagonal is an arrow, labelled with it and thicker the larger it
@@ -32,7 +35,9 @@ def plot_diagram(matrix: Any, ax: Any = None, *, title: str | None = None) -> An
     for name, place, stay, colour in zip(
         table.index, places, values.diagonal(), style.colours(size), strict=True
     ):
-        label = style.text(name, 16 if size < 10 else 12) + f"\nstay {stay:.3g}" * bool(stay > 0)
+        label = style.text(name, 16 if size < 10 else 12) + (
+            f"\nstay {stay:.3g}" if stay > 0 else ""
+        )
         box = {"boxstyle": "round,pad=0.5", "fc": to_rgba(colour, 0.2), "ec": colour, "lw": 1.5}
         font = "medium" if size < 10 else "small"
         written = ax.text(*place, label, ha="center", va="center", size=font, bbox=box, zorder=2)

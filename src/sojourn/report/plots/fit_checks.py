@@ -1,6 +1,6 @@
 """Plots of the checks of a fit. Each takes the result of its check."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,9 @@ from matplotlib.lines import Line2D
 
 from sojourn.report.plots import style
 from sojourn.report.plots.predictions import columns_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _BANDED = ["time", "observed", "expected", "lower", "upper"]
 _NAMED = 5  # of the most influential subjects
@@ -24,7 +27,7 @@ def _dot() -> Any:
     return Line2D([], [], color=style.INK, marker="o", ms=3.5, ls="")
 
 
-def plot_prevalence(table: pd.DataFrame, ax: Any = None) -> Any:
+def plot_prevalence(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """Observed shares in each state, as dots, against the model's line and band."""
     table = columns_of(table, [*_BANDED, "state", "subjects"], "prevalence_check")
     shares = table.assign(**{name: table[name] / table["subjects"] for name in _BANDED[1:]})
@@ -37,7 +40,7 @@ def plot_prevalence(table: pd.DataFrame, ax: Any = None) -> Any:
     return style.finish(ax, "Observed prevalence and the model's band", "time", "share of subjects")
 
 
-def plot_survival(table: pd.DataFrame, ax: Any = None) -> Any:
+def plot_survival(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """The Kaplan-Meier estimate, as dots, against the model's line and band."""
     table, ax, colour = (
         columns_of(table, _BANDED, "survival_check"),
@@ -53,7 +56,7 @@ def plot_survival(table: pd.DataFrame, ax: Any = None) -> Any:
     return style.finish(ax, title, "time since the first visit", "chance of not being absorbed")
 
 
-def plot_residuals(test: Any, ax: Any = None) -> Any:
+def plot_residuals(test: Any, ax: "Axes | None" = None) -> "Axes":
     """The residual of each cell of a `pearson_test`, by move, coloured by time group."""
     table = columns_of(getattr(test, "table", None), ["from", "to", "residual"], "pearson_test")
     moves = table["from"] + " → " + table["to"]
@@ -76,12 +79,12 @@ def plot_residuals(test: Any, ax: Any = None) -> Any:
     ax.set_yticks(range(len(names)), texts, size="small")
     ax.set_ylim(len(names) - 0.5, -0.5)
     style.legend(ax, dots, [f"time group {group}" for group in groups])
-    cut = f": the {_MOST_MOVES} furthest" * (len(worst) > _MOST_MOVES)
+    cut = f": the {_MOST_MOVES} furthest" if len(worst) > _MOST_MOVES else ""
     title = f"Moves between visits{cut} (p = {test.pvalue:.3g})"
     return style.finish(ax, title, "(observed - expected) / √expected")
 
 
-def plot_influence(table: pd.DataFrame, ax: Any = None) -> Any:
+def plot_influence(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """Each subject's influence against their rank, with the largest named."""
     table = columns_of(table, ["influence"], "influence").sort_values("influence", ascending=False)
     ax, ranks = style.axes(ax), np.arange(1, len(table) + 1)
@@ -99,7 +102,7 @@ def plot_influence(table: pd.DataFrame, ax: Any = None) -> Any:
     return style.finish(ax, "Influence of each subject", "rank", "squared shift in standard errors")
 
 
-def plot_comparison(table: pd.DataFrame, ax: Any = None) -> Any:
+def plot_comparison(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """How far each model falls short of the best by AIC, BIC and cross-validation."""
     table = columns_of(table, ["model", "delta_aic", "delta_bic"], "compare")
     ax, places = style.axes(ax, (7.2, 1.3 + 0.5 * max(len(table), 3))), np.arange(len(table))

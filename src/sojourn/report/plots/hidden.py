@@ -1,9 +1,10 @@
 """One subject's hidden states over their visits."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sojourn.arguments import Label
 from sojourn.data.labels import label
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
@@ -11,8 +12,13 @@ from sojourn.models.multistate.decoding import one_subject
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.report.plots import style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def plot_subject(fit: Any, subject: Any, panel: Panel | None = None, *, ax: Any = None) -> Any:
+
+def plot_subject(
+    fit: Any, subject: Label, panel: Panel | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
     """Each state's posterior probability at each visit, with the likeliest path through them.
 
     A disc's area is the probability, and a cross marks a recorded state. The panel is by default

@@ -1,7 +1,7 @@
 """Plots for movers, stayers and counts of moves."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,16 @@ from sojourn.errors import ModelError
 from sojourn.models.counts.fit import MoveCountsFit
 from sojourn.report.plots import style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_STATES = 24
 _MOST_BARS = 60
 
 
-def plot_diagonal(table: pd.DataFrame, states: Any = None, *, ax: Any = None) -> Any:
+def plot_diagonal(
+    table: pd.DataFrame, states: Any = None, *, ax: "Axes | np.ndarray | None" = None
+) -> "Axes | np.ndarray":
     """A `diagonal_table`: observed shares as points with limits, and a line for each model.
 
     There is a panel for each of `states`, by default the 24 most observed. `ax` is one axes or
@@ -30,7 +35,7 @@ def plot_diagonal(table: pd.DataFrame, states: Any = None, *, ax: Any = None) ->
     known = sizes.index.tolist()
     shown = [known[state_index(state, known)] for state in as_labels(states)]
     shown = shown or [state for state in known if state in sizes.nlargest(_MOST_STATES).index]
-    panels = _grid(len(shown)) if ax is None else np.ravel(ax)
+    panels = _grid(len(shown)) if ax is None else np.asarray(ax).ravel()
     if len(panels) != len(shown):
         raise ModelError(f"Give {len(shown)} axes, one for each state, or choose with states=.")
     models = [name for name in table.columns if name not in FIXED_COLUMNS]
@@ -71,7 +76,7 @@ def _grid(count: int) -> np.ndarray:
     return panels
 
 
-def plot_counts(fits: Any, *, ax: Any = None) -> Any:
+def plot_counts(fits: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Observed numbers of moves as bars, and those that one or more fits expect as points.
 
     `fits` is a fit of `MoveCounts`, several, or a dict of them by name. The scale is the square
@@ -102,5 +107,5 @@ def plot_counts(fits: Any, *, ax: Any = None) -> Any:
     ax.set_xticks([*ticks, middles[-1]], [*(f"{t:.0f}" for t in ticks), f"{starts[-1]}+"])
     names = [fit.law.title if name is None else name for name, fit in named]
     style.legend(ax, handles, ["Observed", *names])
-    xlabel = "Moves" + f", in bands of {width}" * (width > 1)
+    xlabel = "Moves" + (f", in bands of {width}" if width > 1 else "")
     return style.finish(ax, "Observed and expected counts", xlabel, "Subjects (square-root scale)")

@@ -1,6 +1,6 @@
 """Plots of predictions and of effects."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from sojourn.errors import ModelError
 from sojourn.report.plots import style
 from sojourn.wording import quoted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_EFFECTS = 150
 
@@ -37,7 +40,7 @@ def _curves(table: Any) -> tuple[str, dict[str, pd.DataFrame]]:
     }
 
 
-def plot_prediction(table: pd.DataFrame, ax: Any = None) -> Any:
+def plot_prediction(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """A curve with its band for each state, from `predict`, `contrast` or `life_expectancy`."""
     along, curves = _curves(table)
     ax, lines = style.axes(ax, _size(curves)), []
@@ -55,7 +58,7 @@ def plot_prediction(table: pd.DataFrame, ax: Any = None) -> Any:
     return style.finish(ax, xlabel=along, ylabel=table.attrs.get("quantity", "estimate"))
 
 
-def plot_stacked(table: pd.DataFrame, ax: Any = None) -> Any:
+def plot_stacked(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """Predicted occupancy, or time in state, with the states stacked in their order."""
     along, curves = _curves(table)
     heights = np.array([rows["estimate"] for rows in curves.values()])
@@ -76,7 +79,7 @@ def _size(curves: dict[str, pd.DataFrame]) -> tuple[float, float]:
     return 5.4 + (0.5 + 0.065 * min(max(map(len, curves)), 24)) * -(-rows // 20), 4.2
 
 
-def plot_forest(source: Any, ax: Any = None) -> Any:
+def plot_forest(source: Any, ax: "Axes | None" = None) -> "Axes":
     """Hazard or odds ratios with 95% limits, on a log scale, grouped by term.
 
     `source` is a fit, some rows of its `ratios()`, or the result of `markov_test` or

@@ -158,8 +158,8 @@ class Gaps(_Records):
         model = self.fit.model
         return joined(
             f"We fitted a mixture of {model.components} exponential distributions to the lengths"
-            + f" of “{model.state}”" * (model.state is not None)
-            + f", less a minimum of {model.minimum:g}" * bool(model.minimum)
+            + (f" of “{model.state}”" if model.state is not None else "")
+            + (f", less a minimum of {model.minimum:g}" if model.minimum else "")
             + ".",
             model.state is not None and _CENSORING,
             model.components > 1

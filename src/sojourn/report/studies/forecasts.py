@@ -85,7 +85,7 @@ def forecasts(
     table = curves[curves["time"].isin(times)]
     yield Table("Chance of being in each state, with 95% limits", table, across="time")
     caption = "Expected time spent in each state so far, with 95% limits"
-    caption += ". Each wave's state counts until the next wave" * bool(step)
+    caption += ". Each wave's state counts until the next wave" if step else ""
     yield from attempted(
         "Time in each state", lambda: [Table(caption, predicted("time_in_state", times), "time")]
     )

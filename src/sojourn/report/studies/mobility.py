@@ -103,7 +103,9 @@ class MoveCounts(Study):
         counts = self.observed
         facts = {
             "subjects": self.fit.n_subjects,
-            "moves" + ", at least" * bool(counts.is_open.any()): int(counts.copies @ counts.moves),
+            "moves" + (", at least" if counts.is_open.any() else ""): int(
+                counts.copies @ counts.moves
+            ),
             "never moved": int(counts.copies @ (counts.moves == 0)),
             "total exposure": float(counts.copies @ counts.times),
         }

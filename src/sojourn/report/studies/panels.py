@@ -79,7 +79,7 @@ class Panels(Study):
                 "each were in the starting state at their first visit.",
                 fit.process_columns
                 and "Covariates keep their values from that visit"
-                + f", except {listed(clocks)}, advancing with time" * bool(clocks)
+                + (f", except {listed(clocks)}, advancing with time" if clocks else "")
                 + ".",
             )
         else:
@@ -138,7 +138,8 @@ def _plot_states(table: pd.DataFrame) -> Any:
         return fit_checks.plot_prevalence(table)
     panels = style.grid(len(groups), 3, (8.0, 0.6 + 1.7 * -(-len(groups) // 3)))
     for ax, (state, rows) in zip(panels, groups, strict=True):
-        fit_checks.plot_prevalence(rows, ax).get_legend().remove()
+        if legend := fit_checks.plot_prevalence(rows, ax).get_legend():
+            legend.remove()
         ax.set(xlabel="", ylabel="")
         ax.set_title(style.text(state, 26, 2), loc="left", fontsize="small")
     panels[0].figure.supxlabel("time", fontsize="medium")

@@ -107,7 +107,9 @@ class Study(ABC):
     def _terms(self) -> Blocks:
         tables = {"Likelihood-ratio test of each term, given the others": term_tests(self.fit)}
         yield from laid_out(Summary("Likelihood-ratio tests", tables=tables))
-        robust = ", with Rao and Scott's correction" * (self.fit.estimate.n_clusters is not None)
+        robust = (
+            ", with Rao and Scott's correction" if self.fit.estimate.n_clusters is not None else ""
+        )
         yield Method(f"Each term was tested given the others by likelihood ratio{robust}.")
 
     def tested(

@@ -128,7 +128,7 @@ class Marginal(_Waves):
         )
         return joined(
             f"We fitted Azzalini's marginal logistic model for the chance of “{fit.states[1]}”"
-            + f" at {self._spacing}" * bool(model.order)
+            + (f" at {self._spacing}" if model.order else "")
             + ".",
             regressions(fit.equations[:1], "log odds"),
             dependence[model.order],
