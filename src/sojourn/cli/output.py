@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -59,7 +59,6 @@ def show_fit(fit: Any, as_json: bool, **extra: Any) -> None:
     """
     from sojourn.summary import Summary
 
-    click.get_current_context().meta["shown_fit"] = fit, extra  # for `sojourn report`
     if as_json:
         record = {name: getattr(fit, name) for name in _OF_A_FIT} | dict(fit.confint().items())
         record["limits"] = fit.limit_method or fit.limit_methods[0]
@@ -70,3 +69,31 @@ def show_fit(fit: Any, as_json: bool, **extra: Any) -> None:
         show("\n\n".join([fit.summary(), *others]), False)
     if not fit.converged:
         click.get_current_context().exit(3)
+
+
+class Fitted:
+    """What a fitting command found: the fit, and its answers to any further flags."""
+
+    def __init__(self, fit: Any, **extra: object) -> None:
+        self.fit, self.extra = fit, extra
+
+
+class Views(NamedTuple):
+    """A result whose JSON is not that of its text."""
+
+    text: object
+    json: object
+
+
+class FittingCommand(click.Command):
+    """Its function returns what it found and prints nothing, so that the report can call it too."""
+
+    def invoke(self, ctx: click.Context) -> None:
+        as_json = ctx.params.pop("as_json")
+        found = super().invoke(ctx)
+        if isinstance(found, Fitted):
+            show_fit(found.fit, as_json, **found.extra)
+        elif isinstance(found, Views):
+            show(found.json if as_json else found.text, as_json)
+        else:
+            show(found, as_json)

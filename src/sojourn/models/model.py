@@ -50,11 +50,28 @@ class Model(ABC, Generic[Result]):
     ) -> Result:
         """Fit by maximum likelihood.
 
-        `equal` lists groups of keys that share a value; a pattern such as `"*:age"` is a group.
-        `fixed` and `start` map keys to values. `weights` is `Frequency(column)` or
-        `Sampling(column)`; a bare column name means sampling weights. `cluster` names the column
-        that errors are robust to; False turns off any clustering that a model does by default.
-        Weights and clusters are constant within a subject.
+        Parameters
+        ----------
+        data
+            A `Panel`, `Bouts`, `Counts` or frame, as the model describes.
+        equal
+            Groups of keys that share one value. A pattern such as `"*:age"` is a group.
+        fixed
+            Values to hold, by key or pattern.
+        weights
+            `Frequency(column)` or `Sampling(column)`; a bare name means sampling weights. They are
+            constant within a subject.
+        cluster
+            The column that errors are robust to. False turns off a model's default clustering.
+        start
+            Starting values by key. None are needed.
+        control
+            Settings of the optimiser.
+
+        Returns
+        -------
+        Fit
+            Frozen. Anything that the data cannot estimate is in its `problems`.
         """
         prepared = self._prepared(data, Options(equal, fixed, start, weights, control or Control()))
         likelihood = prepared.likelihood

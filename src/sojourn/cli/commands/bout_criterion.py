@@ -7,10 +7,10 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 
 
-@click.command("bout-criterion")
+@click.command("bout-criterion", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.bouts
 @click.option("--of", metavar="STATE", help="The state whose bouts are the gaps.")
@@ -31,8 +31,7 @@ def command(
     test: bool,
     fitting: dict[str, Any],
     seed: int,
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Find the gap length that separates bouts.
 
     \b
@@ -45,4 +44,4 @@ def command(
     model = sj.ExponentialMixture(components, state=of, column=lengths, minimum=minimum)
     fit = fitted(model, read.data_for(model, file, reading, fitting.get("cluster")), fitting)
     result = sj.mixture_test(fit, seed=seed).summary() if test else None
-    show_fit(fit, as_json, components=fit.components(), criterion=fit.criterion(), test=result)
+    return Fitted(fit, components=fit.components(), criterion=fit.criterion(), test=result)

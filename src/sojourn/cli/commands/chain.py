@@ -7,10 +7,10 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 
 
-@click.command("chain")
+@click.command("chain", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.panel
 @read.counts
@@ -27,8 +27,7 @@ def command(
     mixture: bool,
     long_run: bool,
     fitting: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Estimate a Markov chain in discrete time.
 
     \b
@@ -49,4 +48,4 @@ def command(
     if long_run:
         process = fit.process()
         more["long_run"] = (process if model.order == 1 else process.history_chain()).describe()
-    show_fit(fit, as_json, **more)
+    return Fitted(fit, **more)

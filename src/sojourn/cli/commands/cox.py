@@ -7,11 +7,11 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
 
 
-@click.command("cox")
+@click.command("cox", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.bouts
 @options.formula("'rest ~ age' or 'rest->walk ~ age'")
@@ -40,8 +40,7 @@ def command(
     clock: str | None,
     fitting: dict[str, Any],
     questions: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Fit a Cox model to each transition of bouts.
 
     Also tests whether the hazards are proportional.
@@ -57,4 +56,4 @@ def command(
         if fit.converged
         else {}
     )
-    show_fit(fit, as_json, **tests, **answers(fit, questions))
+    return Fitted(fit, **tests, **answers(fit, questions))

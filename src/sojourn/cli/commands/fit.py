@@ -7,11 +7,11 @@ from sojourn.cli import cluster, options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fitted
 from sojourn.cli.model_options import multistate
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
 
 
-@click.command("fit")
+@click.command("fit", cls=FittingCommand)
 @click.argument("file", type=cluster.DATA_SET)
 @read.panel
 @multistate
@@ -25,8 +25,7 @@ def command(
     fitting: dict[str, Any],
     questions: dict[str, Any],
     scheduler: str | None,
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Fit a continuous-time multi-state model to visits.
 
     \b
@@ -37,4 +36,4 @@ def command(
       sojourn fit lung.csv --state fev --model lung.toml --save lung.json
     """
     fit = fitted(model, cluster.read_or_partition(file, reading, scheduler), fitting)
-    show_fit(fit, as_json, **answers(fit, questions))
+    return Fitted(fit, **answers(fit, questions))

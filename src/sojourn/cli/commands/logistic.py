@@ -7,11 +7,11 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
 
 
-@click.command("logistic")
+@click.command("logistic", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @click.option("--formula", required=True, help="As in 'disease ~ smoker + age'.")
 @options.gathered(
@@ -36,8 +36,7 @@ def command(
     fitting: dict[str, Any],
     reading: dict[str, Any],
     seed: int,
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Fit a logistic regression to single or grouped outcomes.
 
     \b
@@ -56,4 +55,4 @@ def command(
     if goodness:
         merge = model.trials is None or "frequency" in fitting
         more["goodness"] = sj.deviance_test(fit, merge=merge, seed=seed).summary()
-    show_fit(fit, as_json, **more, **answers(fit, questions))
+    return Fitted(fit, **more, **answers(fit, questions))

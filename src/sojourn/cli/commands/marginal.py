@@ -7,11 +7,11 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fit_options, fitted
-from sojourn.cli.output import show, show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
 
 
-@click.command("marginal")
+@click.command("marginal", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.panel
 @click.option("--formula", default="~ 1", help="Covariates of prevalence, as in '~ age + sex'.")
@@ -40,8 +40,7 @@ def command(
     compare: bool,
     questions: dict[str, Any],
     fitting: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> object:
     """Fit Azzalini's model of prevalence over waves.
 
     \b
@@ -53,8 +52,7 @@ def command(
         fit = fitted(
             sj.MarginalLogit(formula, **described), sj.read_panel(file, **reading), fitting
         )
-        show_fit(fit, as_json, **answers(fit, questions))
-        return
+        return Fitted(fit, **answers(fit, questions))
     taken = ("dependence", "event", "step", "weights", "frequency", "cluster")
     options.refuse(described | questions | fitting, taken, "does not go with --compare")
     chosen = fit_options(fitting)
@@ -65,4 +63,4 @@ def command(
         weights=chosen["weights"],
         cluster=chosen["cluster"],
     )
-    show(comparison.summary(), as_json)
+    return comparison.summary()

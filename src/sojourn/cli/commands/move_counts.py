@@ -7,13 +7,13 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fit_options, fitted
-from sojourn.cli.output import show, show_fit
+from sojourn.cli.output import Fitted, FittingCommand, Views
 from sojourn.cli.paths import plot_option, save_plot
 
 _DRAWN = 3  # the best families, when all are ranked
 
 
-@click.command("move-counts")
+@click.command("move-counts", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @options.gathered(
     "reading",
@@ -38,8 +38,7 @@ def command(
     moments: bool,
     plot: Path | None,
     fitting: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> object:
     """Fit the distribution of the number of moves people make.
 
     \b
@@ -62,13 +61,13 @@ def command(
             save_plot(sj.plot_counts(table["fit"][:_DRAWN]), plot)
         tables = {"From the lowest AIC": table.drop(columns="fit")}
         facts = {"subjects": table["fit"][0].n_subjects}
-        return show(Summary("Families of counts", facts, tables, notes=counts.notes), as_json)
+        return Summary("Families of counts", facts, tables, notes=counts.notes)
     model = sj.MoveCounts(family, stayers=stayers, components=components)
     if moments:
         law = model.moments(counts)
         summary = Summary(f"{law.title}, by moments", dict(law.params), notes=counts.notes)
-        return show({"params": law.params} if as_json else summary, as_json)
+        return Views(summary, {"params": law.params})
     fit = fitted(model, counts, fitting)
     if plot:
         save_plot(sj.plot_counts(fit), plot)
-    show_fit(fit, as_json, test=sj.count_fit_test(fit).summary())
+    return Fitted(fit, test=sj.count_fit_test(fit).summary())

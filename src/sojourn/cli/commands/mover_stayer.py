@@ -7,12 +7,12 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.paths import plot_option, save_plot, write_table
 from sojourn.cli.terms import answers, term_questions
 
 
-@click.command("mover-stayer")
+@click.command("mover-stayer", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.panel
 @options.formula()
@@ -65,8 +65,7 @@ def command(
     questions: dict[str, Any],
     fitting: dict[str, Any],
     seed: int,
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Fit a model in which some never move, or move faster.
 
     \b
@@ -94,7 +93,7 @@ def command(
         write_table(fit.posterior().reset_index(allow_duplicates=True), posterior)
     if hasattr(fit, "movers"):
         more |= {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
-    show_fit(fit, as_json, **more, **answers(fit, questions))
+    return Fitted(fit, **more, **answers(fit, questions))
 
 
 def _model(formula: Any, form: dict[str, Any]) -> Any:

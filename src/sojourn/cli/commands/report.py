@@ -1,16 +1,15 @@
-import contextlib
-import io
 import os
 import shlex
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
 import sojourn as sj
 from sojourn.cli import options, report_options
-from sojourn.cli.output import show, show_fit
+from sojourn.cli.output import Fitted, show, show_fit
 
 # The commands that fit each kind of study. The first that takes every flag given is run.
 _STUDIES = {
@@ -158,10 +157,10 @@ def _fitted(
     context: click.Context, fitter: click.Command, flags: dict[str, Any], is_chosen: bool
 ) -> tuple[Any, dict[str, Any]]:
     """The fit that the command shows, and its answers to any further flags."""
+    unused = {str(p.name): None for p in fitter.params if p.name != "as_json"}
     try:
-        # It exits if the fit did not converge, which the report should explain.
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(click.exceptions.Exit):
-            context.invoke(fitter, **flags)
+        arguments = unused | flags
+        found = context.invoke(cast(Callable[..., Fitted], fitter.callback), **arguments)
     except sj.DataError as error:
         if "column" not in str(error).lower() or (is_chosen and fitter.name != "mover-stayer"):
             raise
@@ -174,6 +173,4 @@ def _fitted(
             f"{error}\nThe file was read as for `sojourn {fitter.name}`. {hint}"
             "For counts of moves, name their column with --count."
         ) from None
-    context.meta["printed"].clear()
-    fit, extras = context.meta["shown_fit"]
-    return fit, extras
+    return found.fit, found.extra

@@ -7,7 +7,7 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
 
 
@@ -18,7 +18,7 @@ def _by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
     return options.assignments(context, parameter, values)
 
 
-@click.command("semi-markov")
+@click.command("semi-markov", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.bouts
 @click.option(
@@ -63,8 +63,7 @@ def command(
     settings: dict[str, Any],
     fitting: dict[str, Any],
     questions: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Fit a semi-Markov regression to bouts.
 
     \b
@@ -73,4 +72,4 @@ def command(
     """
     model = sj.SemiMarkov(family, formula, **settings)
     fit = fitted(model, sj.read_bouts(file, **reading), fitting)
-    show_fit(fit, as_json, **answers(fit, questions))
+    return Fitted(fit, **answers(fit, questions))

@@ -7,11 +7,11 @@ import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
-from sojourn.cli.output import show_fit
+from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
 
 
-@click.command("transition-logit")
+@click.command("transition-logit", cls=FittingCommand)
 @click.argument("file", type=options.FILE)
 @read.panel
 @options.formula()
@@ -39,8 +39,7 @@ def command(
     original: bool,
     questions: dict[str, Any],
     fitting: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> Fitted:
     """Regress the moves between waves on covariates.
 
     \b
@@ -57,4 +56,4 @@ def command(
         table = fit.muenz_rubinstein().replace({"status": {"free": ""}})
         tables = {f"Log odds of {fit.states[0]!r} at the next wave, with 95% limits": table}
         more["original"] = Summary("Muenz-Rubinstein form", tables=tables)
-    show_fit(fit, as_json, **more, **answers(fit, questions))
+    return Fitted(fit, **more, **answers(fit, questions))

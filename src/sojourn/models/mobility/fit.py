@@ -15,7 +15,7 @@ from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import CovariatePath, Predictors, Unseen
 from sojourn.models.mobility.classes import Classes, Frailty, Mixing
 from sojourn.models.mobility.histories import Histories
-from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
+from sojourn.models.mobility.motion import ContinuousTime, DiscreteTime, Motion
 from sojourn.models.mobility.posterior import Posterior
 from sojourn.notes import to_be_heard, warn
 from sojourn.processes.mixture import MixtureProcess
@@ -37,7 +37,7 @@ class MixtureFit(StateFit):
 
     @cached_property
     def motion(self) -> Motion:
-        kind = Stepwise if self.clock.step else Anytime
+        kind = DiscreteTime if self.clock.step else ContinuousTime
         return kind(self.transitions, self.states, exact_entry=self.exact_entry)
 
     @property
@@ -50,7 +50,7 @@ class MixtureFit(StateFit):
 
     @property
     def ratio_name(self) -> str:  # type: ignore[override]
-        return "Odds ratios" if isinstance(self.motion, Stepwise) else "Hazard and odds ratios"
+        return "Odds ratios" if isinstance(self.motion, DiscreteTime) else "Hazard and odds ratios"
 
     @cached_property
     def dynamics(self) -> Dynamics:

@@ -13,7 +13,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.formulas.equations import factor_columns, formula_columns, formula_for_each
 from sojourn.formulas.path import advanced
-from sojourn.models.mobility.motion import Motion, Spans, Stepwise
+from sojourn.models.mobility.motion import DiscreteTime, Motion, Spans
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Histories:
             motion.allowed.sum(axis=1) == 0,
             formula_columns([*formulas.values(), getattr(model, "stayers", None) or "~ 1"]),
             followed_until=model.followed_until,
-            in_waves=isinstance(motion, Stepwise),
+            in_waves=isinstance(motion, DiscreteTime),
             step=getattr(model, "step", None),
         )
         return cls(Intervals.of(panel, scheme, clock), motion)

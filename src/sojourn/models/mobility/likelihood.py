@@ -16,7 +16,7 @@ from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
 from sojourn.models.mobility.classes import Joint, Mixing, Records, tally
 from sojourn.models.mobility.histories import Histories
-from sojourn.models.mobility.motion import Motion, Spans, Stepwise
+from sojourn.models.mobility.motion import DiscreteTime, Motion, Spans
 from sojourn.models.mobility.terms import ClassTerms
 
 _NUMBERS = 2**21  # in the largest array of a part
@@ -155,7 +155,7 @@ class _Parts:
         """Parts for independent intervals, and the order in which they hold them."""
         parts: list[Part] = []
         order, (source, target), spans = [kinds[:0]], self.motion.edges, self.spans
-        if isinstance(self.motion, Stepwise) and len(kinds) * len(source) ** 2 > 20_000:
+        if isinstance(self.motion, DiscreteTime) and len(kinds) * len(source) ** 2 > 20_000:
             # A single step depends only on the logits of its own origin.
             is_single = (spans.gaps[kinds] == 1) & ~spans.alive[kinds]
             single, kinds = kinds[is_single], kinds[~is_single]

@@ -23,7 +23,7 @@ from sojourn.models.mobility.frailties import FRAILTIES
 from sojourn.models.mobility.goodman import Goodman, goodman_estimates
 from sojourn.models.mobility.histories import Histories
 from sojourn.models.mobility.likelihood import mixture_likelihood
-from sojourn.models.mobility.motion import Anytime, Motion, Stepwise
+from sojourn.models.mobility.motion import ContinuousTime, DiscreteTime, Motion
 from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
 from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
 from sojourn.models.model import Model
@@ -210,7 +210,7 @@ class MoverStayer(_WithStayers):
         if self.transitions is not None:
             states = states_of(self.transitions)
             by_origin = np.argsort(edges(self.transitions, states)[0], kind="stable")
-            return Stepwise(tuple(self.transitions[i] for i in by_origin), states)
+            return DiscreteTime(tuple(self.transitions[i] for i in by_origin), states)
         states = panel.states
         left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
         if kept := [state for state in states if state not in left]:
@@ -219,7 +219,7 @@ class MoverStayer(_WithStayers):
                 "it is taken to be absorbing."
             )
         moves = tuple(a + ARROW + b for a in left for b in states if a != b)
-        return Stepwise(moves, states)
+        return DiscreteTime(moves, states)
 
 
 class _InContinuousTime(_Mixture[Result]):
@@ -251,7 +251,7 @@ class _InContinuousTime(_Mixture[Result]):
                 f"In this model exact_entry takes only states that are entered and never left, "
                 f"such as death, and not {quoted(others)}."
             )
-        return Anytime(transitions, states, exact_entry=tuple(states[s] for s in exact))
+        return ContinuousTime(transitions, states, exact_entry=tuple(states[s] for s in exact))
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Motion(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Stepwise(Motion):
+class DiscreteTime(Motion):
     """Predictors are the log odds of each move against staying."""
 
     def kernel(self, spans: Spans) -> RowKernel:
@@ -115,7 +115,7 @@ class Stepwise(Motion):
 
 
 @dataclass(frozen=True, eq=False)
-class Anytime(Motion):
+class ContinuousTime(Motion):
     """Predictors are log rates."""
 
     @cached_property

@@ -13,7 +13,7 @@ from sojourn.formulas.path import CovariatePath, Predictors
 from sojourn.models.mobility.classes import HORIZON, Frailty, Stayers
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.frailties import FRAILTIES, nodes
-from sojourn.models.mobility.motion import Stepwise
+from sojourn.models.mobility.motion import DiscreteTime
 from sojourn.models.mobility.terms import EFFECTS, VARIANCE, stayer_mixing, stayer_name
 from sojourn.processes.mixture import MixtureProcess
 
@@ -31,7 +31,7 @@ class MoverStayerFit(MixtureFit):
         name = "Markov model" if self.model.stayers is None else "Mover-stayer model"
         if self.model.generalised:
             return "Generalised mover-stayer model"
-        return name + (" in continuous time" if not isinstance(self.motion, Stepwise) else "")
+        return name + (" in continuous time" if not isinstance(self.motion, DiscreteTime) else "")
 
     @cached_property
     def mixing(self) -> Stayers:
