@@ -17,7 +17,7 @@ from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives, Likelihood
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.designs import Designs
-from sojourn.likelihoods.hidden import ChainPart, Term, coefficient_slots
+from sojourn.likelihoods.hidden import ChainPart, OutcomeTerm, coefficient_slots
 from sojourn.likelihoods.rows import RowPart, Wiring
 from sojourn.likelihoods.steps import DiscreteStep
 from sojourn.models.model import Model
@@ -62,7 +62,9 @@ class HiddenChain(Model):
             part = RowPart(
                 Wiring(layout, slice(2 + state, 3 + state)), [np.ones((1, len(seen)))], misread
             )
-            terms.append(Term(part, seen, slice(state, state + 1), coefficient_slots([error])))
+            terms.append(
+                OutcomeTerm(part, seen, slice(state, state + 1), coefficient_slots([error]))
+            )
         step = DiscreteStep(np.arange(2), np.arange(2)[::-1], np.arange(2), np.eye(2))
         chains = ChainPart(
             wiring=Wiring(layout, slice(2)),

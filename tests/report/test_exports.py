@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 
 import sojourn as sj
-from sojourn.report.tables import Table
+from sojourn.report.tables import TableBlock
 
 LABELS = ["=1+1", "@x", "-2", "50% & $x_1$", "a|b", "[c] \\d{e} ~^#", "<b>", "*"]
-TABLE = Table(
+TABLE = TableBlock(
     "Rates at 50%",
     pd.DataFrame({"state": LABELS, "estimate": -1 / 3, "lower": -np.inf, "upper": 0.123456}),
 )
@@ -37,7 +37,7 @@ def test_markdown_and_latex_escape_labels():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
 def test_latex_compiles_within_the_margins(tmp_path):
     wide = TABLE.frame.assign(**dict.fromkeys("abcd", "many words in one cell"))
-    tables = [TABLE, Table("Wide", wide), Table("Long", pd.concat([wide] * 8))]
+    tables = [TABLE, TableBlock("Wide", wide), TableBlock("Long", pd.concat([wide] * 8))]
     (tmp_path / "t.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
         + "".join(table.latex() for table in tables)

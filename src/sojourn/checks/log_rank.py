@@ -5,8 +5,8 @@ import pandas as pd
 
 from sojourn.arguments import Label, Seed
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
-from sojourn.checks.bouts.replicates import Replicates
-from sojourn.checks.bouts.tallies import Quantity, individuals
+from sojourn.checks.bouts.replicates import ExchangeableUnits
+from sojourn.checks.bouts.tallies import ExitRate, individuals
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
@@ -52,11 +52,11 @@ def log_rank_test(
     counts = {"events": observed.astype(int), "expected": observed - excess}
     table = pd.DataFrame({"group": [labels[g] for g in present], **counts})
 
-    name = f"Log-rank test of {Quantity(source, target).name(bouts)!r} by {by}"
+    name = f"Log-rank test of {ExitRate(source, target).name(bouts)!r} by {by}"
     who = individuals(bouts, cluster)
     if np.bincount(who[rows], ~bouts.resumes[rows]).max() <= 1:
         return TestResult(name, statistic, df, chi_square_tail(statistic, df), table=table)
-    units = Replicates.of(bouts, who, groups, [Quantity(source, target)], expected)
+    units = ExchangeableUnits.of(bouts, who, groups, [ExitRate(source, target)], expected)
     plan = MonteCarlo.for_size(units.size, replicates, seed)
     pvalue, how = float(units.pvalues(plan)[0]), plan.describe(f"permutation of {units.shuffled}")
     details = {"pooled pvalue": chi_square_tail(statistic, df)}

@@ -45,7 +45,7 @@ def state_codes(
     return recoded(codes, labels, states), states
 
 
-class Timing(NamedTuple):
+class BoutTimes(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
     unit: str | None
@@ -84,7 +84,7 @@ class TimeColumns:
             return {"start": "start", "stop": "stop"} | roles
         return roles
 
-    def read(self, table: Table, record: np.ndarray, unit: str | None) -> Timing:
+    def read(self, table: Table, record: np.ndarray, unit: str | None) -> BoutTimes:
         """Each row's start and stop. Rows without a clock follow each other in the table."""
         values, unit, origin = _clocks(table, self.names, unit)
         notes: tuple[str, ...] = ()
@@ -101,14 +101,14 @@ class TimeColumns:
             steps = pd.Series(values.get("duration", np.ones(len(table)))).groupby(record)
             ends = steps.cumsum() * (self.epoch or 1.0)
             start = ends.groupby(record).shift(fill_value=0.0).to_numpy()
-            return Timing(start, ends.to_numpy(), unit, origin)
+            return BoutTimes(start, ends.to_numpy(), unit, origin)
         if "stop" in values:
             stop = values["stop"]
         elif length is not None:
             stop = start + length
         else:
             stop = self._next_times(table, record, start, values.get("end", self.end))
-        return Timing(start, stop, unit, origin, notes, is_calendar)
+        return BoutTimes(start, stop, unit, origin, notes, is_calendar)
 
     def _next_times(self, table: Table, record: np.ndarray, time: np.ndarray, end: Any) -> Any:
         order = np.lexsort((time, record))
@@ -175,7 +175,7 @@ def linked(
     table: Table,
     record: np.ndarray,
     codes: np.ndarray,
-    timing: Timing,
+    timing: BoutTimes,
     tolerance: float,
     gap: int | None,
 ) -> tuple[Spans, list[str]]:

@@ -16,7 +16,7 @@ _TEXT = pd.Series(["text"]).dtype  # object before pandas 3
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """The checked arguments of `read_table`."""
 
     columns: Wanted
@@ -76,7 +76,7 @@ def decimal_mark(columns: Iterable[Iterable[str]]) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
-def sheet_errors(column: Any, request: Request) -> list[int]:
+def sheet_errors(column: Any, request: ReadOptions) -> list[int]:
     """The codes of a column's spreadsheet errors, apart from those the user has spoken for."""
     joined = "".join(column.texts) if isinstance(column, Words) else ""
     if not any(sign in joined for sign in numerals.ERROR_SIGNS):
@@ -86,7 +86,7 @@ def sheet_errors(column: Any, request: Request) -> list[int]:
     return [code for code, text in texts if numerals.is_sheet_error(text) and text not in settled]
 
 
-def typed(name: str, column: Any, request: Request, decimal: str | None) -> Any:
+def typed(name: str, column: Any, request: ReadOptions, decimal: str | None) -> Any:
     """A column as numbers if every cell is one beyond doubt, and otherwise as tidied text.
 
     A column in doubt stays text, so that it is refused only if it is used.

@@ -15,7 +15,7 @@ from sojourn.data import numerals
 from sojourn.data.table import LINE
 from sojourn.errors import DataError
 from sojourn.io import ragged
-from sojourn.io.cells import Grid, Request, Words, decimal_mark
+from sojourn.io.cells import Grid, ReadOptions, Words, decimal_mark
 from sojourn.io.header import Rows, find_header
 from sojourn.notes import option
 
@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
     lines: list[str]  # down to the header's last
 
 
-def read_delimited(path: Path, request: Request) -> Grid:
+def read_delimited(path: Path, request: ReadOptions) -> Grid:
     """Every cell as text. What kind of thing a column holds is decided later, for all formats."""
     data = path.read_bytes()
     if path.suffix.lower() == ".gz":
@@ -64,7 +64,7 @@ def read_delimited(path: Path, request: Request) -> Grid:
     return Grid(names, cells, index, decimal, layout.preamble, notes, short)
 
 
-def _parsed(body: bytes, layout: _Layout, request: Request) -> list[Words]:
+def _parsed(body: bytes, layout: _Layout, request: ReadOptions) -> list[Words]:
     try:
         frame = pd.read_csv(
             io.BytesIO(b"\n" + body),  # a line to skip, so that an empty body is no error
@@ -94,7 +94,7 @@ def _encoding(data: bytes) -> str:
     return found
 
 
-def _layout(data: bytes, request: Request) -> _Layout:
+def _layout(data: bytes, request: ReadOptions) -> _Layout:
     first = data[:_HEAD].splitlines(keepends=True)
     whole = first[:-1] if len(data) > _HEAD else first
     lines = [line.decode() for line in whole[: limits.PREAMBLE_LINES]]

@@ -16,7 +16,7 @@ from sojourn.data.labels import label, tidy
 from sojourn.data.table import LINE, Table, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
 from sojourn.io import ragged, stored
-from sojourn.io.cells import Grid, Request, Words, sheet_errors, typed
+from sojourn.io.cells import Grid, ReadOptions, Words, sheet_errors, typed
 from sojourn.io.delimited import read_delimited
 from sojourn.io.header import Rows, Wanted
 from sojourn.io.non_data_rows import strays
@@ -24,7 +24,7 @@ from sojourn.notes import Note, option, warn
 from sojourn.wording import counted, quoted
 
 SHEET_ERRORS = "spreadsheet errors"  # a kind of note
-_READERS: dict[str, Callable[[Path, Request], Grid]] = {
+_READERS: dict[str, Callable[[Path, ReadOptions], Grid]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], stored.read_workbook),
     **dict.fromkeys([".parquet", ".pq"], stored.read_parquet),
     **dict.fromkeys(stored.STATISTICAL, stored.read_statistical),
@@ -65,7 +65,7 @@ def read_table(
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n' or delimiter > "~"):
         raise ModelError(f"The delimiter should be one character or 'tab', not {delimiter!r}.")
     with_origin(pd.DataFrame(), decimal=decimal, dates=dates)  # to check them before the work
-    request = Request(
+    request = ReadOptions(
         [columns] if isinstance(columns, str) else columns,
         [text] if isinstance(text, str) else text,
         [labels] if isinstance(labels, str) else labels,
@@ -115,7 +115,7 @@ def preamble(frame: pd.DataFrame) -> Rows:
     return json.loads(origin_of(frame).preamble)
 
 
-def _blank_errors(grid: Grid, request: Request) -> list[str]:
+def _blank_errors(grid: Grid, request: ReadOptions) -> list[str]:
     """Empty the cells such as #REF!, which are neither values nor labels, and say where."""
     names, found, rows = [], [], np.zeros(len(grid.index), dtype=bool)
     for name, column in zip(grid.header, grid.columns, strict=True):
@@ -133,7 +133,7 @@ def _blank_errors(grid: Grid, request: Request) -> list[str]:
 
 
 def _without_strays(
-    frame: pd.DataFrame, grid: Grid, request: Request, short_rows: bool
+    frame: pd.DataFrame, grid: Grid, request: ReadOptions, short_rows: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     lone = grid.short.index[(grid.short == 1) & (not short_rows)].to_numpy()
     found = [(rows, what) for rows, what in strays(frame, lone) if rows.any()]
@@ -152,7 +152,7 @@ def _words(words: Any) -> frozenset[str]:
     return frozenset(map(label, words if several else [words]))
 
 
-def _grid(path: Path, request: Request) -> Grid:
+def _grid(path: Path, request: ReadOptions) -> Grid:
     reader = _READERS.get(path.suffix.lower(), read_delimited)
     try:
         if not path.is_file() and not (reader is stored.read_parquet and path.is_dir()):
@@ -180,7 +180,7 @@ def _grid(path: Path, request: Request) -> Grid:
     raise DataError(f"Cannot read {path}. {reason}")
 
 
-def _frame(grid: Grid, request: Request) -> pd.DataFrame:
+def _frame(grid: Grid, request: ReadOptions) -> pd.DataFrame:
     """Typed columns, without the rows and the unnamed columns that hold nothing."""
     names, arrays = [], []
     empty = np.ones(len(grid.index), dtype=bool)

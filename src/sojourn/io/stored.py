@@ -17,7 +17,7 @@ from sojourn import limits
 from sojourn.data.labels import label, matching
 from sojourn.data.table import LINE, ROW
 from sojourn.errors import DataError, SojournError
-from sojourn.io.cells import Grid, Request, Words, decimal_mark
+from sojourn.io.cells import Grid, ReadOptions, Words, decimal_mark
 from sojourn.io.header import find_header
 from sojourn.notes import option
 from sojourn.wording import choices, quoted
@@ -65,7 +65,7 @@ def _library(name: str) -> Iterator[Any]:
         raise DataError(f"It is damaged, or not what its ending says ({error}).") from None
 
 
-def read_workbook(path: Path, request: Request) -> Grid:
+def read_workbook(path: Path, request: ReadOptions) -> Grid:
     with _library("python_calamine") as calamine, path.open("rb") as file:
         book = calamine.CalamineWorkbook.from_filelike(file)
         merges = path.suffix.lower() != ".ods"  # calamine cannot see them there
@@ -148,7 +148,7 @@ def _written(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def read_parquet(path: Path, request: Request) -> Grid:
+def read_parquet(path: Path, request: ReadOptions) -> Grid:
     with _library("pyarrow.parquet") as parquet:
         table = parquet.read_table(path.resolve())
         frame = table.to_pandas(
@@ -157,7 +157,7 @@ def read_parquet(path: Path, request: Request) -> Grid:
     return _grid(frame, request, {})
 
 
-def read_statistical(path: Path, request: Request) -> Grid:
+def read_statistical(path: Path, request: ReadOptions) -> Grid:
     with _library("pyreadstat") as readstat:
         reader = getattr(readstat, STATISTICAL[path.suffix.lower()])
         options = {"encoding": request.encoding} if request.encoding else {}
@@ -183,7 +183,7 @@ def _dated(column: pd.Series, form: str, ending: str) -> pd.Series:
     return column
 
 
-def _grid(frame: pd.DataFrame, request: Request, labels: Mapping[str, Any]) -> Grid:
+def _grid(frame: pd.DataFrame, request: ReadOptions, labels: Mapping[str, Any]) -> Grid:
     header = [str(name) for name in frame.columns]
     find_header({"": [header]}, request.columns)
     columns = [
@@ -195,7 +195,7 @@ def _grid(frame: pd.DataFrame, request: Request, labels: Mapping[str, Any]) -> G
     return Grid(header, columns, pd.RangeIndex(1, len(frame) + 1, name=ROW), request.decimal or ".")
 
 
-def _stored_column(column: pd.Series, request: Request) -> Any:
+def _stored_column(column: pd.Series, request: ReadOptions) -> Any:
     as_text = request.keeps_text(str(column.name), whole=True)  # a stored number loses nothing
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array
@@ -208,7 +208,7 @@ def _stored_column(column: pd.Series, request: Request) -> Any:
     return column.astype(float).array if kind == "decimal" else column.array
 
 
-def _labelled(column: pd.Series, labels: Mapping[Any, str], request: Request) -> Any:
+def _labelled(column: pd.Series, labels: Mapping[Any, str], request: ReadOptions) -> Any:
     """Labels for codes: categories in the order of the codes, if every code has a label."""
     codes, values = pd.factorize(column, sort=True)
     uses = Counter(labels[value].strip() for value in values if value in labels)

@@ -22,7 +22,7 @@ _EXTREME = 1e130  # odds past this would underflow a cell
 _NEGLIGIBLE = 36.0  # a node whose log weight is this far below the largest ends the grid
 
 
-class Histories(NamedTuple):
+class BinaryHistories(NamedTuple):
     """Subjects' runs of consecutive waves, each beginning and ending with one that was seen."""
 
     order: int

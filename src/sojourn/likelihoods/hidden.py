@@ -21,7 +21,7 @@ from sojourn.likelihoods.rows import RowPart, Wiring
 from sojourn.likelihoods.steps import Step
 
 
-class Term(NamedTuple):
+class OutcomeTerm(NamedTuple):
     """The log density of an outcome at some nodes, if the chain is in a run of states there."""
 
     rows: RowPart
@@ -52,7 +52,7 @@ class ChainPart:
     kinds: Sequence[tuple[slice, Step]]
     step: np.ndarray  # by node: the step that leads to it, or -1 if it opens a chain
     fixed_logs: np.ndarray  # (K, nodes): the part of each state's log weight with no parameters
-    terms: Sequence[Term]
+    terms: Sequence[OutcomeTerm]
     signs: np.ndarray  # by chain: -1 for an event that the likelihood is conditional on
     visit: np.ndarray  # by node: its position in the panel, or -1
 

@@ -15,7 +15,7 @@ from sojourn.processes.process import Process, Schedule, draw_states
 _PAIRS = ("00", "01", "10", "11")
 
 
-class Predictors(Protocol):
+class ByWave(Protocol):
     """A model's predictors in some rows, each so many waves on from its start."""
 
     def log_odds(self, rows: np.ndarray, waves: np.ndarray) -> np.ndarray: ...
@@ -75,7 +75,7 @@ class MarginalProcess(Process):
     def of(
         cls,
         states: tuple[str, ...],
-        at: Predictors,
+        at: ByWave,
         n_rows: int,
         sd: float,
         step: float,

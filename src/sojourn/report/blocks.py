@@ -6,7 +6,7 @@ from typing import Any
 
 from sojourn.errors import SojournError
 from sojourn.report.figures import Figure
-from sojourn.report.tables import Table, heading
+from sojourn.report.tables import TableBlock, heading
 from sojourn.summary import Summary, fact
 
 
@@ -61,7 +61,9 @@ class Omitted:
     is_fault: bool = False  # of the program, not a limit of the model or data
 
 
-Block = Heading | Paragraph | Code | Notes | Facts | Concern | Method | Omitted | Table | Figure
+Block = (
+    Heading | Paragraph | Code | Notes | Facts | Concern | Method | Omitted | TableBlock | Figure
+)
 Blocks = Iterator[Block]
 
 
@@ -87,5 +89,5 @@ def laid_out(summary: Summary) -> Blocks:
     yield Heading(summary.title)
     yield Facts.of(summary.facts)
     for caption, frame in summary.tables.items():
-        yield Table(summary.title if caption == "Details" else caption, frame)
+        yield TableBlock(summary.title if caption == "Details" else caption, frame)
     yield Notes((*summary.problems, *summary.notes))

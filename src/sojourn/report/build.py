@@ -44,14 +44,14 @@ from sojourn.summary import Summary
 from sojourn.wording import counted
 
 _STUDIES: dict[type, type[Study]] = {
-    MultiStateFit: visits.Visits,
-    ChainFit: waves.Chain,
+    MultiStateFit: visits.VisitsStudy,
+    ChainFit: waves.ChainStudy,
     MarginalFit: waves.Marginal,
-    SemiMarkovFit: bouts.SemiMarkov,
-    CoxFit: bouts.Cox,
-    ExponentialMixtureFit: bouts.Gaps,
+    SemiMarkovFit: bouts.SemiMarkovStudy,
+    CoxFit: bouts.CoxStudy,
+    ExponentialMixtureFit: bouts.GapsStudy,
     MixtureFit: mobility.Movers,
-    MoveCountsFit: mobility.MoveCounts,
+    MoveCountsFit: mobility.CountsStudy,
     LogisticFit: risks.Risks,
 }
 _PROBLEMS = {"boundary": "An estimate is at its limit", "not_identified": "Not estimable"}

@@ -13,7 +13,7 @@ import jinja2
 from sojourn.errors import SojournError
 from sojourn.report.blocks import Block, Concern, Omitted
 from sojourn.report.figures import FORMATS, Figure
-from sojourn.report.tables import Table
+from sojourn.report.tables import TableBlock
 from sojourn.wording import counted
 from sojourn.writing import write_atomically
 
@@ -52,9 +52,9 @@ class Report:
         return [b for blocks in self.sections.values() for b in blocks if isinstance(b, kind)]
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableBlock]:
         """In the page's order. Each has `caption`, `frame`, `csv()`, `markdown()` and `latex()`."""
-        return self._blocks(Table)
+        return self._blocks(TableBlock)
 
     @property
     def figures(self) -> list[Figure]:

@@ -44,7 +44,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TableBlock:
     """`frame` holds the numbers in full. For reading, each value of `across` gets a column."""
 
     caption: str

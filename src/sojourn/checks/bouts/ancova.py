@@ -7,7 +7,7 @@ import pandas as pd
 
 from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, individuals, tally
+from sojourn.checks.bouts.tallies import ExitRate, individuals, tally
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
@@ -43,7 +43,7 @@ def rate_ancova(
 
     check_choice("weights", weights, ("random", "events"))
     check_probability("level", level)
-    quantity = Quantity.named(of, as_bouts(bouts))
+    quantity = ExitRate.named(of, as_bouts(bouts))
     encoder, design, events, time, notes = _rows(bouts, quantity, formula, cluster)
     log_rates, residual_df = np.log(events / time), len(design) - design.shape[1]
     _, inverse, q = _least_squares(design, log_rates, events)
@@ -87,7 +87,7 @@ def rate_ancova(
 
 
 def _rows(
-    bouts: Bouts, quantity: Quantity, formula: str, cluster: str | None
+    bouts: Bouts, quantity: ExitRate, formula: str, cluster: str | None
 ) -> tuple[Encoder, np.ndarray, np.ndarray, np.ndarray, tuple[str, ...]]:
     """The design, events and time, with a row for each individual and setting of the covariates."""
     parsed, name = parse(formula), cluster or bouts.id

@@ -8,9 +8,9 @@ import pandas as pd
 from sojourn.arguments import Seed, check_choice, check_probability
 from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.rates import estimates
-from sojourn.checks.bouts.replicates import Replicates
+from sojourn.checks.bouts.replicates import ExchangeableUnits
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, individuals, ratio, tally
+from sojourn.checks.bouts.tallies import ExitRate, individuals, ratio, tally
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.errors import DataError
@@ -68,7 +68,7 @@ def compare_rates(
 
     details: dict[str, Any] = {"pooled pvalue": chi_square_tail(statistic, df)}
     if method == "permutation":
-        units = Replicates.of(bouts, who, group, quantities, exposures)
+        units = ExchangeableUnits.of(bouts, who, group, quantities, exposures)
         plan = MonteCarlo.for_size(units.size, replicates, seed)
         pvalue, *own = units.pvalues(plan)
         how, notes = plan.describe(f"permutation of {units.shuffled}"), units.notes
@@ -91,12 +91,12 @@ def compare_rates(
     return TestResult(name, statistic, df, float(pvalue), how, details, table, notes)
 
 
-def _quantities(bouts: Bouts, of: Any, probabilities: bool) -> tuple[list[Quantity], str]:
+def _quantities(bouts: Bouts, of: Any, probabilities: bool) -> tuple[list[ExitRate], str]:
     """What is compared, and its description."""
-    seen = Quantity.transitions(bouts)
+    seen = ExitRate.transitions(bouts)
     if of is None:
         return seen, "all transition probabilities" if probabilities else "all transition rates"
-    quantity = Quantity.named(of, bouts)
+    quantity = ExitRate.named(of, bouts)
     name = repr(quantity.name(bouts))
     if quantity.target is not None:
         return [quantity], f"the {'probability' if probabilities else 'rate'} of {name}"

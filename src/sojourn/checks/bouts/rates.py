@@ -7,7 +7,7 @@ import pandas as pd
 
 from sojourn.arguments import check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
-from sojourn.checks.bouts.tallies import Quantity, individuals, ratio, tally
+from sojourn.checks.bouts.tallies import ExitRate, individuals, ratio, tally
 from sojourn.checks.summarised import Summarised
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.estimation.proportions import wilson_interval
@@ -67,7 +67,7 @@ def bout_rates(
     cells = Strata(group, individuals(bouts, cluster))
     groups = Strata(group[cells.firsts])
 
-    def table(kind: str, quantities: list[Quantity], per_exit: bool = False) -> pd.DataFrame:
+    def table(kind: str, quantities: list[ExitRate], per_exit: bool = False) -> pd.DataFrame:
         events, exposure = tally(
             bouts, cells, quantities, bouts.complete if per_exit else bouts.exposure
         )
@@ -80,8 +80,8 @@ def bout_rates(
         frame = frame[frame["exposure"] > 0].reset_index(drop=True)
         return frame.drop(columns="group") if by is None else frame
 
-    moves = Quantity.transitions(bouts)
-    termination = table("state", [Quantity(code) for code in range(len(bouts.states))])
+    moves = ExitRate.transitions(bouts)
+    termination = table("state", [ExitRate(code) for code in range(len(bouts.states))])
     transitions = table("transition", moves)
     loglik = xlogy(transitions["events"], transitions["estimate"]) - transitions["events"]
     notes = _notes(bouts, termination, interval == "robust", (groups.sizes == 1).any())

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.strata import Strata, count_each
-from sojourn.checks.bouts.tallies import Quantity, ratio, tally
+from sojourn.checks.bouts.tallies import ExitRate, ratio, tally
 from sojourn.data.bouts import Bouts
 from sojourn.wording import counted
 
@@ -16,7 +16,7 @@ _SPARSE = 5  # events for each group, below which the exposures can outweigh the
 
 
 @dataclass(frozen=True)
-class Replicates:
+class ExchangeableUnits:
     """Units that are exchangeable within `strata` if the groups do not differ.
 
     Each of `blocks` is some units and their residuals (units, quantities). These have about equal
@@ -36,9 +36,9 @@ class Replicates:
         bouts: Bouts,
         who: np.ndarray,
         group: np.ndarray,
-        quantities: list[Quantity],
+        quantities: list[ExitRate],
         exposures: np.ndarray,
-    ) -> "Replicates":
+    ) -> "ExchangeableUnits":
         """`who` is each bout's individual, and `exposures` are as for `tally`."""
         cells, per_exit = Strata(who, group), exposures.dtype == bool
         individuals = Strata(who[cells.firsts])
@@ -120,7 +120,7 @@ class Replicates:
 
 
 def _by_bout(
-    bouts: Bouts, quantities: list[Quantity], exposures: np.ndarray
+    bouts: Bouts, quantities: list[ExitRate], exposures: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     blocks = []
     for source, own in groupby(quantities, lambda quantity: quantity.source):

@@ -13,14 +13,14 @@ from sojourn.errors import ModelError
 
 
 @dataclass(frozen=True)
-class Quantity:
+class ExitRate:
     """Exits from the state `source` to `target`, or to anywhere if that is None."""
 
     source: int
     target: int | None = None
 
     @classmethod
-    def named(cls, name: Any, bouts: Bouts) -> "Quantity":
+    def named(cls, name: Any, bouts: Bouts) -> "ExitRate":
         """From a state, or from `from->to`."""
         if not isinstance(name, str) or ARROW not in name:
             return cls(state_index(name, bouts.states))
@@ -29,7 +29,7 @@ class Quantity:
         return cls(*(state_index(state, bouts.states) for state in named[0].split(ARROW)))
 
     @classmethod
-    def transitions(cls, bouts: Bouts) -> list["Quantity"]:
+    def transitions(cls, bouts: Bouts) -> list["ExitRate"]:
         """Those that were seen."""
         seen = bouts.transitions
         return [cls(a, b) for a, b in zip(*edges(seen, bouts.states), strict=True)] if seen else []
@@ -51,7 +51,7 @@ def individuals(bouts: Bouts, cluster: str | None) -> np.ndarray:
 
 
 def tally(
-    bouts: Bouts, cells: Strata, quantities: list[Quantity], exposures: np.ndarray
+    bouts: Bouts, cells: Strata, quantities: list[ExitRate], exposures: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Events and exposure, each (cells, quantities).
 

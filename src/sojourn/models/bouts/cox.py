@@ -96,10 +96,17 @@ class CoxFit(Fit):
 class Cox(Model[CoxFit]):
     """Proportional hazards for `Bouts`, with a baseline of any shape for each transition.
 
-    `formula` is one string, or a dict by state or by `"from->to"`. `transitions` picks some of
-    those seen; bouts that end otherwise are censored. `ties` is `"efron"` or `"breslow"`.
-    The baseline follows the age of the bout with `clock="reset"`, and the records' own time with
-    `clock="forward"`.
+    Parameters
+    ----------
+    formula
+        One string, or a dict by state or by `"from->to"`.
+    transitions
+        Some of those seen; bouts that end otherwise are censored. By default, all.
+    ties
+        "efron" or "breslow".
+    clock
+        The baseline follows the time in the state with "reset", the default, and the records' own
+        time with "forward".
     """
 
     formula: Any

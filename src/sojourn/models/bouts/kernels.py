@@ -6,7 +6,7 @@ Predictors come exit by exit: eta, then the log of the family's other parameter 
 import numpy as np
 
 from sojourn.models.bouts.grid import Ages
-from sojourn.processes.semi_markov.families import Family
+from sojourn.processes.semi_markov.families import DurationFamily
 
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -18,7 +18,7 @@ class _Survival:
         self.rows = slice(None) if (ages > 0).all() else np.flatnonzero(ages > 0)
         self.u = np.log(ages[self.rows])
 
-    def __call__(self, family: Family, eta: np.ndarray, extra: float) -> np.ndarray:
+    def __call__(self, family: DurationFamily, eta: np.ndarray, extra: float) -> np.ndarray:
         terms = np.zeros((6, len(eta)))
         terms[:, self.rows] = family.terms(self.u, 0.0, eta[self.rows], extra)
         return terms
@@ -27,7 +27,7 @@ class _Survival:
 class ExactExit:
     """One exit at exact ages. A bout that ends otherwise is censored for it."""
 
-    def __init__(self, family: Family, ages: Ages, event: np.ndarray) -> None:
+    def __init__(self, family: DurationFamily, ages: Ages, event: np.ndarray) -> None:
         self.family, self.event = family, event.astype(float)
         self.u = np.log(np.maximum(ages.reached, 1e-300))
         self.entry = _Survival(ages.entry) if ages.entry.any() else None
@@ -47,7 +47,7 @@ class GridExits:
     it are. That is exact if the hazards are proportional within the step.
     """
 
-    def __init__(self, family: Family, ages: Ages, events: np.ndarray) -> None:
+    def __init__(self, family: DurationFamily, ages: Ages, events: np.ndarray) -> None:
         self.family, self.events, self.complete = family, events, events.any(axis=0)
         self.entry, self.reached = _Survival(ages.entry), _Survival(ages.reached)
         self.next = _Survival(np.maximum(ages.reached + ages.step, ages.step / 2))

@@ -16,7 +16,7 @@ from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
 from sojourn.models.bouts.grid import Ages
 from sojourn.models.bouts.kernels import Destinations, ExactExit, GridExits
-from sojourn.processes.semi_markov.families import FAMILIES, Family
+from sojourn.processes.semi_markov.families import FAMILIES, DurationFamily
 
 _SAMPLE = 2000  # bouts from which a starting shape is found
 
@@ -139,11 +139,13 @@ def _blocks(
         )
 
 
-def _on_rows(kind: Any, family: Family, ages: Ages, events: np.ndarray, some: np.ndarray) -> Any:
+def _on_rows(
+    kind: Any, family: DurationFamily, ages: Ages, events: np.ndarray, some: np.ndarray
+) -> Any:
     return kind(family, ages.take(some), events[..., some])
 
 
-def _start(family: Family, ages: Ages, event: np.ndarray) -> tuple[float, float]:
+def _start(family: DurationFamily, ages: Ages, event: np.ndarray) -> tuple[float, float]:
     """Parameters like those of a rough Weibull fit with no covariates."""
 
     def sampled_logs(reached: np.ndarray) -> np.ndarray:

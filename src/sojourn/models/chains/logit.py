@@ -17,7 +17,7 @@ from sojourn.formulas.parsing import parse
 from sojourn.models.chains.fit import DURATION, structure
 from sojourn.models.chains.gaps import Gaps
 from sojourn.models.chains.logit_fit import TransitionLogitFit
-from sojourn.models.chains.logit_likelihood import Origin, logit_likelihood
+from sojourn.models.chains.logit_likelihood import FromState, logit_likelihood
 from sojourn.models.chains.moves import (
     Moves,
     allowed_moves,
@@ -116,7 +116,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
             may_stay = row[state] or (not moves.is_direct.all() and moves.allowed[state, state])
             reference = state if may_stay else _reference(name, texts, row)
             texts.pop(reference, None)
-            origins.append(Origin(name, reference, texts))
+            origins.append(FromState(name, reference, texts))
             zeros += int(np.delete(moves.made[state], [reference, *texts]).sum())
         if not any(origin.formulas for origin in origins):
             raise DataError("Every state is always followed by the same one: nothing is uncertain.")
@@ -180,7 +180,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
         return moves, table.with_columns({duration: lasted[moves.ends - 1]} if duration else {})
 
     def _notes(
-        self, moves: Moves, origins: list[Origin], last: np.ndarray, counts: np.ndarray
+        self, moves: Moves, origins: list[FromState], last: np.ndarray, counts: np.ndarray
     ) -> list[str]:
         states, notes = moves.states, []
         if restless := [

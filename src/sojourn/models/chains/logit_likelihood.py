@@ -25,7 +25,7 @@ from sojourn.threads import parallel_map
 _PART_ROWS = 16_384
 
 
-class Origin(NamedTuple):
+class FromState(NamedTuple):
     """A history, the state that odds are against, and a formula for each other that may follow."""
 
     name: str
@@ -36,7 +36,7 @@ class Origin(NamedTuple):
 class _Block(NamedTuple):
     """An origin's share of the model. Its records are its distinct rows, and come in `runs`."""
 
-    origin: Origin
+    origin: FromState
     predictors: list[Predictor]
     outcomes: np.ndarray  # of the records: 0 for the reference, and then as the formulas run
     records: np.ndarray | None  # of each of the origin's rows, if any are pooled
@@ -47,7 +47,7 @@ class _Block(NamedTuple):
 
 
 def logit_likelihood(
-    origins: Sequence[Origin],
+    origins: Sequence[FromState],
     moves: Moves,
     shared: str | None,
     table: Table,
@@ -122,7 +122,7 @@ def logit_likelihood(
     return likelihood, (*equations, *(e for e, _ in sharing.values())), list(sharing)
 
 
-def _unseen_step(origins: Sequence[Origin], states: tuple[str, ...], sharing: list[int]) -> Step:
+def _unseen_step(origins: Sequence[FromState], states: tuple[str, ...], sharing: list[int]) -> Step:
     reference = np.arange(len(states))
     for origin in origins:
         reference[states.index(origin.name)] = origin.reference
@@ -150,7 +150,10 @@ def _learned(
 
 
 def _sharing(
-    text: str | None, table: Table, live: list[tuple[Origin, np.ndarray]], states: tuple[str, ...]
+    text: str | None,
+    table: Table,
+    live: list[tuple[FromState, np.ndarray]],
+    states: tuple[str, ...],
 ) -> tuple[dict[int, tuple[Equation, Predictor]], dict[str, np.ndarray]]:
     """An equation for each state but the first that moves lead to, and each origin's design."""
     if text is None:
@@ -172,7 +175,7 @@ def _sharing(
 
 
 def _block(
-    origin: Origin,
+    origin: FromState,
     equations: list[Equation],
     designs: dict[str, np.ndarray],
     outcomes: np.ndarray,

@@ -10,7 +10,7 @@ from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Derivatives, Likelihood
 from sojourn.likelihoods.rows import pool, runs
 from sojourn.models.counts.moments import freed, rate_and_excess
-from sojourn.processes.counts.families import Family
+from sojourn.processes.counts.families import CountFamily
 
 _LEAST_EXCESS = 0.05  # of the variance over the mean, at the start
 
@@ -19,7 +19,7 @@ _LEAST_EXCESS = 0.05  # of the variance over the mean, at the start
 class CountPart:
     """Counts that are all exact, or all lower bounds."""
 
-    family: Family
+    family: CountFamily
     moves: np.ndarray
     times: np.ndarray
     is_open: bool
@@ -41,7 +41,7 @@ class CountPart:
         return value, slope
 
 
-def count_likelihood(family: Family, counts: Counts) -> Likelihood:
+def count_likelihood(family: CountFamily, counts: Counts) -> Likelihood:
     layout = Layout(
         [Predictor(key, (key,), link=link, quantity="value") for key, link in family.links.items()]
     )

@@ -15,7 +15,7 @@ from sojourn.models.counts.likelihood import count_likelihood
 from sojourn.models.counts.moments import moment_estimates, rate_and_excess, underdispersed
 from sojourn.models.model import Model
 from sojourn.notes import option, quietly, warn
-from sojourn.processes.counts.families import MIXTURE, Family, family_name, family_of
+from sojourn.processes.counts.families import MIXTURE, CountFamily, family_name, family_of
 from sojourn.processes.counts.law import CountLaw
 from sojourn.results.sample import Sample, checksum
 from sojourn.results.source import Options, Prepared
@@ -53,7 +53,7 @@ class MoveCounts(Model[MoveCountsFit]):
         family_of(self.family, self.stayers, self.components)
 
     @property
-    def entry(self) -> Family:
+    def entry(self) -> CountFamily:
         return family_of(self.family, self.stayers, self.components)
 
     def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MoveCountsFit:

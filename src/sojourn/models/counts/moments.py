@@ -9,10 +9,10 @@ from sojourn.errors import DataError
 from sojourn.estimation.jets import Jet
 from sojourn.estimation.links import LINKS
 from sojourn.notes import Note
-from sojourn.processes.counts.families import Family
+from sojourn.processes.counts.families import CountFamily
 
 
-def freed(family: Family, values: Sequence[float]) -> np.ndarray:
+def freed(family: CountFamily, values: Sequence[float]) -> np.ndarray:
     """Parameters on the scales that they are fitted on."""
     pairs = zip(family.links.values(), values, strict=True)
     return np.array([LINKS[link].free(value) for link, value in pairs])
@@ -27,7 +27,7 @@ def rate_and_excess(
     return float(rate), float((squares - copies @ moves) / (rate * (copies @ times**2)))
 
 
-def moment_estimates(family: Family, counts: Counts) -> dict[str, float]:
+def moment_estimates(family: CountFamily, counts: Counts) -> dict[str, float]:
     """Parameters that give the counts' mean, variance and as many more moments as are needed."""
     from scipy.optimize import least_squares
 

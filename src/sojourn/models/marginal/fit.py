@@ -15,7 +15,7 @@ from sojourn.formulas.path import Predictors
 from sojourn.kernels.marginal import odds_ratio_tables
 from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR, WavePredictors
 from sojourn.models.marginal.records import (
-    Records,
+    WaveRecords,
     marginal_intervals,
     missing_at_random,
     records_of,
@@ -127,7 +127,7 @@ class MarginalFit(StateFit, RiskFit):
             self._drawn, like.source, records_of(like, bool(self.model.order), self.model.fill)
         )
 
-    def _drawn(self, panel: Panel, records: Records, rng: np.random.Generator) -> Panel:
+    def _drawn(self, panel: Panel, records: WaveRecords, rng: np.random.Generator) -> Panel:
         position = records.position
         # The dependence formula has seen only waves that end a pair.
         stacked = np.zeros((3, len(position)))

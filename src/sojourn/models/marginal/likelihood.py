@@ -9,9 +9,9 @@ import numpy as np
 
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives, Likelihood
-from sojourn.kernels.marginal import LOCALS, Histories, subject_logliks
+from sojourn.kernels.marginal import LOCALS, BinaryHistories, subject_logliks
 from sojourn.likelihoods.rows import pool
-from sojourn.models.marginal.records import Records
+from sojourn.models.marginal.records import WaveRecords
 
 _WAVES = 8192  # in a part; an eighth as many with a random intercept
 _PAIRS = [(i, j) for i in range(len(LOCALS)) for j in range(i + 1)]
@@ -22,7 +22,7 @@ _LARGEST_LOG_VAR = 9.0  # the grid grows with the standard deviation, which is 9
 class Subjects:
     """A `Part`. `design` is that of `histories`, as (coefficients, waves)."""
 
-    histories: Histories
+    histories: BinaryHistories
     design: np.ndarray
     random: bool
 
@@ -65,7 +65,7 @@ class Subjects:
 
 
 def marginal_likelihood(
-    records: Records, layout: Layout, designs: Sequence[np.ndarray], order: int, random: bool
+    records: WaveRecords, layout: Layout, designs: Sequence[np.ndarray], order: int, random: bool
 ) -> Likelihood:
     """`designs` has the whitened design of each predictor, for every wave."""
     design, outcomes, starts = np.concatenate(designs), records.outcomes, records.starts
@@ -86,7 +86,7 @@ def marginal_likelihood(
         begin, end = starts[first], starts[last]
         own = np.ascontiguousarray(design[:, begin:end])
         bounds = starts[first : last + 1] - begin, offsets[begin : end + 1]
-        histories = Histories(order, *bounds, windows, np.ascontiguousarray(own.T), spans)
+        histories = BinaryHistories(order, *bounds, windows, np.ascontiguousarray(own.T), spans)
         parts.append(Subjects(histories, own, random))
     units = records.subject[records.starts[:-1]]
     return Likelihood(layout, parts, units, start, kinds, concave=order == 0 and not random)
@@ -105,7 +105,7 @@ def _windows(outcomes: np.ndarray, position: np.ndarray, order: int) -> tuple[An
     return np.append(0, np.cumsum(possible.sum(axis=1))), np.flatnonzero(possible) % (2 << order)
 
 
-def _pooled(records: Records, position: np.ndarray, design: np.ndarray) -> Any:
+def _pooled(records: WaveRecords, position: np.ndarray, design: np.ndarray) -> Any:
     """One subject of each kind and each subject's kind, where many are alike."""
     lengths = np.diff(records.starts)
     waves = pool([records.outcomes, *design])

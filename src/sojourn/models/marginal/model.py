@@ -24,7 +24,7 @@ from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.likelihood import marginal_likelihood
 from sojourn.models.marginal.records import (
     FILLS,
-    Records,
+    WaveRecords,
     marginal_intervals,
     missing_at_random,
     records_of,
@@ -120,7 +120,7 @@ class MarginalLogit(Model[MarginalFit]):
             kept.clock,
         )
 
-    def _check(self, records: Records) -> None:
+    def _check(self, records: WaveRecords) -> None:
         seen = records.outcomes >= 0
         most = int(np.add.reduceat(seen, records.starts[:-1], dtype=int).max())
         if most <= (needed := max(self.order, int(self.random_intercept))):
@@ -134,7 +134,7 @@ class MarginalLogit(Model[MarginalFit]):
                 "data hold one outcome for each subject: fit Logistic to their first rows."
             )
 
-    def _dependence(self, records: Records) -> Designs:
+    def _dependence(self, records: WaveRecords) -> Designs:
         """Learned from the waves that end a pair, so that a term in time is not collinear."""
         later = records.position > 0
         designs = Designs.of({LOG_PSI: self.dependence}, records.table.take(later), "odds ratio")
@@ -148,7 +148,7 @@ class MarginalLogit(Model[MarginalFit]):
         )
 
 
-def _result(records: Records, *, estimate: Estimate, **fields: Any) -> MarginalFit:
+def _result(records: WaveRecords, *, estimate: Estimate, **fields: Any) -> MarginalFit:
     """Explains a fit that ran along the crease that the likelihood has at an infinite psi."""
     if not estimate.converged and LOG_PSI in estimate.keys:
         changes = records.changes

@@ -22,7 +22,7 @@ _MOST_ABSENT = 1_000_000  # waves without a row, beyond ten for each row there i
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
+class WaveRecords:
     """Every wave from each subject's first usable outcome to their last."""
 
     table: Table  # a row of covariates for each wave
@@ -65,7 +65,7 @@ def missing_at_random(panel: Panel) -> Note:
     return Note(f"{{count}} with no {panel.state}, taken as missing at random.")
 
 
-def records_of(kept: Intervals, in_waves: bool, fill: str) -> Records:
+def records_of(kept: Intervals, in_waves: bool, fill: str) -> WaveRecords:
     """Unless `in_waves`, the outcomes are independent, and missing ones are simply left out."""
     panel, visits, notes = kept.source, kept.rows, list(kept.notes)
     panel = panel.with_table(replace(panel.table, weights=kept.panel.table.weights))
@@ -98,7 +98,7 @@ def records_of(kept: Intervals, in_waves: bool, fill: str) -> Records:
             *filled,
         ]
     starts = np.append(place[opens], size)
-    return Records(table, codes, subject, starts, visits, tuple(notes))
+    return WaveRecords(table, codes, subject, starts, visits, tuple(notes))
 
 
 def _with_gaps(

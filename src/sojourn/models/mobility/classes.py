@@ -10,7 +10,7 @@ import numpy as np
 
 from sojourn.data.graph import reachable
 from sojourn.models.mobility.frailties import FrailtyLaw, nodes
-from sojourn.models.mobility.motion import Motion, Spans
+from sojourn.models.mobility.motion import IntervalKinds, Motion
 
 HORIZON = 1000.0  # the expected moves up to which a frailty's nodes serve a prediction
 
@@ -106,14 +106,14 @@ class Joint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
+class PooledRecords:
     """Subjects, as a sparse table `counts` of how often each had each of some `spans`.
 
     Those `known` to be movers belong to class 0, even with none of their spans here.
     """
 
     motion: Motion
-    spans: Spans
+    spans: IntervalKinds
     counts: Any
     known: np.ndarray | bool = False
 
@@ -159,7 +159,7 @@ class Records:
 
 
 def tally(lengths: np.ndarray, spans: np.ndarray, n_spans: int) -> Any:
-    """The `counts` of `Records`, from each subject's number of intervals and each one's span."""
+    """The `counts` of `PooledRecords`, from each subject's number of intervals and each one's span."""
     from scipy.sparse import csr_array
 
     bounds = np.append(0, np.cumsum(lengths))

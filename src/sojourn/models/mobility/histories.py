@@ -13,7 +13,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.formulas.equations import factor_columns, formula_columns, formula_for_each
 from sojourn.formulas.path import advanced
-from sojourn.models.mobility.motion import DiscreteTime, Motion, Spans
+from sojourn.models.mobility.motion import DiscreteTime, IntervalKinds, Motion
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +67,11 @@ class Histories:
         return np.bincount(self.first + size * self.moved, None, 2 * size).reshape(2, size)
 
     @cached_property
-    def spans(self) -> Spans:
+    def spans(self) -> IntervalKinds:
         kept, exact = self.kept, np.isin(self.motion.states, self.motion.exact_entry)
         first, alive = kept.codes[kept.begin], kept.added[kept.begin + 1]
         last = np.where(alive, first, kept.codes[kept.begin + 1])
-        return Spans(kept.gaps, first, last, exact[last] & (first != last), alive)
+        return IntervalKinds(kept.gaps, first, last, exact[last] & (first != last), alive)
 
     def covariates(self, formulas: Iterable[str]) -> Table:
         """Each interval's. In a gap of several waves, what runs with the clock takes its mean."""

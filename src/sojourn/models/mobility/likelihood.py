@@ -14,9 +14,9 @@ from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
-from sojourn.models.mobility.classes import Joint, Mixing, Records, tally
+from sojourn.models.mobility.classes import Joint, Mixing, PooledRecords, tally
 from sojourn.models.mobility.histories import Histories
-from sojourn.models.mobility.motion import DiscreteTime, Motion, Spans
+from sojourn.models.mobility.motion import DiscreteTime, IntervalKinds, Motion
 from sojourn.models.mobility.terms import ClassTerms
 
 _NUMBERS = 2**21  # in the largest array of a part
@@ -29,7 +29,7 @@ class MixturePart:
     wiring: Wiring
     designs: list[np.ndarray]
     mixing: Mixing
-    records: Records
+    records: PooledRecords
     class_design: np.ndarray  # (n, S, coefficients of class)
 
     @property
@@ -135,7 +135,7 @@ class _Parts:
 
     layout: Layout
     motion: Motion
-    spans: Spans
+    spans: IntervalKinds
     designs: Designs
     examples: np.ndarray
 
@@ -185,7 +185,7 @@ class _Parts:
             own, subjects = counts[run], examples[run]
             rows = np.unique(own.indices)
             rows = rows[np.argsort(self.spans.gaps[rows])]
-            held = Records(self.motion, self.spans.take(rows), own[:, rows], known[subjects])
+            held = PooledRecords(self.motion, self.spans.take(rows), own[:, rows], known[subjects])
             designs = self._rows(matrices, rows)
             parts.append(MixturePart(wiring, designs, terms.mixing, held, terms.design(subjects)))
         return parts

@@ -21,7 +21,7 @@ from sojourn.processes.process import Process
 from sojourn.results.dynamics import rate_process
 
 
-class Spans(NamedTuple):
+class IntervalKinds(NamedTuple):
     """Intervals: their lengths (in steps, if time is discrete), end states and exact entries."""
 
     gaps: np.ndarray
@@ -30,8 +30,8 @@ class Spans(NamedTuple):
     entered: np.ndarray
     alive: np.ndarray  # whether the end is only known not to be absorbing; `last` is then `first`
 
-    def take(self, rows: np.ndarray) -> "Spans":
-        return Spans(*(column[rows] for column in self))
+    def take(self, rows: np.ndarray) -> "IntervalKinds":
+        return IntervalKinds(*(column[rows] for column in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +52,16 @@ class Motion(ABC):
         allowed[self.edges] = True
         return allowed
 
-    def ends(self, spans: Spans) -> Ends:
+    def ends(self, spans: IntervalKinds) -> Ends:
         table = np.vstack([np.eye(len(self.states)), self.allowed.any(axis=1)])
         last = np.where(spans.alive, len(self.states), spans.last)
         return Ends(table, spans.first.astype(np.int32), last.astype(np.int32), 1.0 * spans.entered)
 
     @abstractmethod
-    def kernel(self, spans: Spans) -> RowKernel: ...
+    def kernel(self, spans: IntervalKinds) -> RowKernel: ...
 
     @abstractmethod
-    def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
+    def crude(self, spans: IntervalKinds, copies: np.ndarray) -> np.ndarray:
         """Rough predictors, for a start."""
 
     @abstractmethod
@@ -79,11 +79,11 @@ class Motion(ABC):
 class DiscreteTime(Motion):
     """Predictors are the log odds of each move against staying."""
 
-    def kernel(self, spans: Spans) -> RowKernel:
+    def kernel(self, spans: IntervalKinds) -> RowKernel:
         ends = self.ends(spans)
         return lambda logits, order: step_logliks(*self.edges, logits, spans.gaps, ends, order)
 
-    def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
+    def crude(self, spans: IntervalKinds, copies: np.ndarray) -> np.ndarray:
         size = len(self.states)
         pairs = np.bincount(spans.first * size + spans.last, copies, size**2).reshape(size, size)
         stays = np.bincount(spans.first, spans.gaps * copies, size)
@@ -122,13 +122,13 @@ class ContinuousTime(Motion):
     def graph(self) -> Graph:
         return Graph.of(*self.edges, len(self.states))
 
-    def kernel(self, spans: Spans) -> RowKernel:
+    def kernel(self, spans: IntervalKinds) -> RowKernel:
         ends = self.ends(spans)
         return lambda log_rates, order: interval_logliks(
             self.graph, np.exp(log_rates, order="C"), spans.gaps, ends, order
         )
 
-    def crude(self, spans: Spans, copies: np.ndarray) -> np.ndarray:
+    def crude(self, spans: IntervalKinds, copies: np.ndarray) -> np.ndarray:
         return np.asarray(np.log(crude_rates(self.graph, *spans[:3], copies)))
 
     def matrices(self, predictors: np.ndarray) -> np.ndarray:

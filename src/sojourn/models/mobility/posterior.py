@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.data.intervals import Intervals
 from sojourn.formulas.equations import Covariates, formula_for_each
 from sojourn.likelihoods.rows import pool, runs
-from sojourn.models.mobility.classes import HORIZON, Classes, Records, tally
+from sojourn.models.mobility.classes import HORIZON, Classes, PooledRecords, tally
 from sojourn.models.mobility.histories import Histories
 
 if TYPE_CHECKING:
@@ -47,12 +47,12 @@ class Posterior:
         examples, kinds = pool([*spans, *moving]) or (np.arange(len(spans.gaps)),) * 2
         spans, moving = spans.take(examples), moving[:, examples]
         counts = tally(lengths, kinds, len(examples))
-        everyone = Records(fit.motion, spans, counts)
+        everyone = PooledRecords(fit.motion, spans, counts)
         load, moves = everyone.load(moving), everyone.most_moves
         chances = []
         for run in runs(len(lengths), 2**18 // fit.mixing.typical_size):
             rows = np.unique(counts[run].indices)
-            records = Records(fit.motion, spans.take(rows), counts[run][:, rows])
+            records = PooledRecords(fit.motion, spans.take(rows), counts[run][:, rows])
             classes = fit.mixing.classes(chosen[run], load + HORIZON, moves)
             with np.errstate(all="ignore"):
                 chances.append(records.joint(moving[:, rows], classes, 0).posterior)

@@ -14,12 +14,12 @@ from sojourn.estimation.layout import Layout, Predictor
 from sojourn.formulas.equations import Equation
 from sojourn.likelihoods.continuous import SNAPSHOT, TRANSITION
 from sojourn.likelihoods.designs import Designs
-from sojourn.likelihoods.hidden import ChainPart, Term, coefficient_slots
+from sojourn.likelihoods.hidden import ChainPart, OutcomeTerm, coefficient_slots
 from sojourn.likelihoods.rows import RowPart, Wiring
 from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, Step
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.evidence import Emission, Parameter
-from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, Records
+from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, VisitRecords
 from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.notes import option
 from sojourn.wording import listed
@@ -45,7 +45,7 @@ _OPENS, _MOVES, _UNTIMED, _STAYS, _JUMPS = range(5)
 class Assembly:
     """The layout of all the predictors, rates first, and the chains in runs of whole subjects."""
 
-    def __init__(self, records: Records, make_designs: DesignMaker = Designs.of) -> None:
+    def __init__(self, records: VisitRecords, make_designs: DesignMaker = Designs.of) -> None:
         self.records, self.steps = records, 1
         if records.timing.advancing:
             self.steps = records.model.steps or DEFAULT_STEPS
@@ -185,7 +185,7 @@ class Assembly:
                     for matrix, covered in map(self._designs.__getitem__, wiring.bases)
                 ]
                 rows = RowPart(wiring, designs, emission.kernel(at[own]))
-                terms.append(Term(rows, own, space.phases_of(emission.state), slots))
+                terms.append(OutcomeTerm(rows, own, space.phases_of(emission.state), slots))
         is_divisor = np.append(marks.kind[run][1:] == SURVIVAL, False)[marks.opens[run]]
         return ChainPart(
             *wired[0],

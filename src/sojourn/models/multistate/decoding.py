@@ -16,13 +16,15 @@ from sojourn.formulas.equations import Equation
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.hidden import ChainPart
 from sojourn.models.multistate.assembly import Assembly
-from sojourn.models.multistate.records import Records
+from sojourn.models.multistate.records import VisitRecords
 
 
 class Decoder:
     """Results run over the usable visits, and are by phase."""
 
-    def __init__(self, records: Records, equations: Sequence[Equation], at: np.ndarray) -> None:
+    def __init__(
+        self, records: VisitRecords, equations: Sequence[Equation], at: np.ndarray
+    ) -> None:
         self.records = records
         fitted = {equation.name: equation for equation in equations}
         self._assembly = Assembly(records, partial(_as_fitted, fitted))

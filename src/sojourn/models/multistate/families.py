@@ -14,7 +14,7 @@ _LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class OutcomeFamily:
     """The formula gives the first parameter, which `quantity` names on its natural scale.
 
     The others, `shapes`, are positive. All three functions use the parameters on their free
@@ -172,50 +172,50 @@ def _draw_truncated(rng: Any, mean: Any, log_sd: Any, bounds: Any) -> Any:
 
 
 FAMILIES = {
-    "normal": Family(
+    "normal": OutcomeFamily(
         *("mean", ("sd",), _normal, _moments),
         lambda rng, mean, sd: rng.normal(mean, np.exp(sd)),
         in_units=True,
     ),
-    "lognormal": Family(
+    "lognormal": OutcomeFamily(
         *("median", ("sdlog",)),
         lambda y, mean, sd: _normal(np.log(y), mean, sd) - np.log(y),
         lambda y: _moments(np.log(y)),
         lambda rng, mean, sd: rng.lognormal(mean, np.exp(sd)),
         lambda y: y > 0,
     ),
-    "t": Family(
+    "t": OutcomeFamily(
         *("centre", ("scale", "df"), _student),
         lambda y: (*_moments(y), 2.0),
         lambda rng, centre, scale, df: centre + np.exp(scale) * rng.standard_t(np.exp(df)),
         in_units=True,
     ),
-    "gamma": Family(
+    "gamma": OutcomeFamily(
         *("mean", ("shape",), _gamma),
         lambda y: (np.log(y.mean()), 2 * (np.log(y.mean()) - _moments(y)[1])),
         lambda rng, mean, shape: rng.gamma(np.exp(shape), np.exp(mean - shape)),
         lambda y: y > 0,
     ),
-    "weibull": Family(
+    "weibull": OutcomeFamily(
         *("scale", ("shape",), _weibull),
         lambda y: (np.log(y.mean()), min(-_moments(np.log(y))[1], 1.0)),
         lambda rng, scale, shape: np.exp(scale) * rng.weibull(np.exp(shape)),
         lambda y: y > 0,
     ),
-    "exponential": Family(
+    "exponential": OutcomeFamily(
         *("mean", ()),
         lambda y, mean: -mean - y * exp(-mean),
         lambda y: (np.log(y.mean() or 1.0),),
         lambda rng, mean: rng.exponential(np.exp(mean)),
         lambda y: y >= 0,
     ),
-    "beta": Family(
+    "beta": OutcomeFamily(
         *("odds", ("precision",), _beta),
         lambda y: (_share(y, 1), np.log(y.mean() * (1 - y.mean())) - 2 * _moments(y)[1]),
         _draw_beta,
         lambda y: (y > 0) & (y < 1),
     ),
-    "poisson": Family(
+    "poisson": OutcomeFamily(
         *("mean", ()),
         lambda y, mean: y * mean - exp(mean) - special.gammaln(y + 1),
         lambda y: (_log_mean(y),),
@@ -223,14 +223,14 @@ FAMILIES = {
         _is_count,
         discrete=True,
     ),
-    "negative_binomial": Family(
+    "negative_binomial": OutcomeFamily(
         *("mean", ("shape",), _negative_binomial),
         lambda y: (_log_mean(y), 1.0),
         lambda rng, mean, shape: rng.poisson(rng.gamma(np.exp(shape), np.exp(mean - shape))),
         _is_count,
         discrete=True,
     ),
-    "binomial": Family(
+    "binomial": OutcomeFamily(
         *("odds", (), _binomial),
         lambda y, trials: (_share(y, trials),),
         lambda rng, logit, trials: rng.binomial(np.int64(trials), special.expit(logit)),
@@ -238,7 +238,7 @@ FAMILIES = {
         discrete=True,
         settings=("trials",),
     ),
-    "beta_binomial": Family(
+    "beta_binomial": OutcomeFamily(
         *("odds", ("precision",), _beta_binomial),
         lambda y, trials: (_share(y, trials), 2.0),
         lambda rng, *own, trials: rng.binomial(np.int64(trials), _draw_beta(rng, *own)),
@@ -246,13 +246,13 @@ FAMILIES = {
         discrete=True,
         settings=("trials",),
     ),
-    "truncated_normal": Family(
+    "truncated_normal": OutcomeFamily(
         *("mean", ("sd",), _truncated, _moments, _draw_truncated),
         lambda y, bounds: (y >= bounds[0]) & (y <= bounds[1]),
         settings=("bounds",),
         in_units=True,
     ),
-    "truncated_normal_with_error": Family(
+    "truncated_normal_with_error": OutcomeFamily(
         *("mean", ("sd", "error_sd"), _truncated_with_error),
         lambda y, bounds: (*_moments(y), _moments(y)[1] - 1),
         lambda rng, *own, bounds: rng.normal(
@@ -262,7 +262,7 @@ FAMILIES = {
         settings=("bounds",),
         in_units=True,
     ),
-    "uniform_with_error": Family(
+    "uniform_with_error": OutcomeFamily(
         *("bias", ("error_sd",), _uniform_with_error),
         lambda y, bounds: (0.0, _moments(y)[1]),
         lambda rng, bias, sd, bounds: rng.normal(bias + rng.uniform(*bounds, len(sd)), np.exp(sd)),

@@ -8,14 +8,14 @@ import numpy as np
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.likelihoods.continuous import aliasing
 from sojourn.models.multistate.assembly import Assembly
-from sojourn.models.multistate.records import Records
+from sojourn.models.multistate.records import VisitRecords
 from sojourn.models.multistate.starts import Starts
 from sojourn.results.sample import Sample, checksum, responses
 from sojourn.results.source import Prepared
 
 
 def prepare_chains(
-    records: Records, notes: Sequence[str], result: Callable[..., Any]
+    records: VisitRecords, notes: Sequence[str], result: Callable[..., Any]
 ) -> Prepared[Any]:
     kept, space, is_hidden = records.kept, records.space, records.model.hidden is not None
     records.refuse_possible_reentries()
@@ -51,7 +51,7 @@ def _always(working: np.ndarray) -> bool:
     return True
 
 
-def _responses(records: Records) -> int:
+def _responses(records: VisitRecords) -> int:
     """The same as for fully observed states, where the likelihood explains the same things."""
     kept, evidence, initial = records.kept, records.evidence, records.model.first_states
     total = responses(kept, records.types, evidence.shown)

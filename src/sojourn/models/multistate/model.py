@@ -46,29 +46,44 @@ from sojourn.wording import quoted
 class MultiState(Model[MultiStateFit]):
     """A continuous-time Markov model for states seen at visits.
 
-    `transitions` lists the instantaneous moves, as in `["well->ill", "ill->dead"]`; None takes the
-    changes seen between consecutive visits. `formula` gives each log rate, as one string or a
-    dict by `"from->to"`. Covariates hold their value from one visit until the next.
+    Covariates hold their value from one visit until the next. The options combine freely.
 
-    The other arguments combine freely:
-
-    - `exact_entry`: states, such as death, whose every entry has a row at the time it happens. By
-      default these are the absorbing states whose rows plainly fall between visits.
-    - `followed_until`: a time, a date or a column. Deaths are known until then, as from a
-      register, so those without one were then alive.
-    - `initial`, `initial_formula`: the distribution of a censored first state, as for hidden
-      states. `initial=False` gives each member of its set the weight 1, as msm does.
-    - `exact_times`: every change is recorded when it happens.
-    - `observation_type`: a column that says how each row was observed: 1 or "snapshot", 2 or
-      "transition" (the previous state lasted until then), 3 or "entry".
-    - `censored`: codes that stand for a set of states, as in `{"alive": ["well", "ill"]}`.
-    - `cuts`: times at which the rates change. Each rate gains the terms `period[2]`, ...,
-      unless the formula says itself where `period` belongs.
-    - `advancing`: covariates, such as age, that grow with time between visits. A dict gives each
-      one's growth per unit of time. Every interval is taken in `steps` pieces; by default, enough
-      to bring the estimates within 0.01 standard errors of the exact ones.
-    - `phases`: states whose stays have a Coxian distribution, as in `{"ill": 2}`.
-    - `hidden`: `Misclassified(...)` or `Hidden(...)`, if the true state is not what is seen.
+    Parameters
+    ----------
+    transitions
+        The instantaneous transitions, as in `["well->ill", "ill->dead"]`. None takes the changes
+        seen between consecutive visits.
+    formula
+        Each log rate, as one string or a dict by `"from->to"`.
+    exact_entry
+        States, such as death, whose every entry has a row at the time it happens. By default
+        these are the absorbing states whose rows plainly fall between visits.
+    followed_until
+        A time, a date or a column. Deaths are known until then, as from a register, so those
+        without one were then alive.
+    exact_times
+        Whether every change is recorded when it happens.
+    observation_type
+        A column that says how each row was observed: 1 or "snapshot", 2 or "transition" (the
+        previous state lasted until then), 3 or "entry".
+    censored
+        Codes that stand for a set of states, as in `{"alive": ["well", "ill"]}`.
+    initial, initial_formula
+        The distribution of a censored first state, as for hidden states. `initial=False` gives
+        each member of its set the weight 1, as msm does.
+    cuts
+        Times at which the rates change. Each rate gains the terms `period[2]`, ..., unless the
+        formula says itself where `period` belongs.
+    advancing
+        Covariates, such as age, that grow with time between visits. A dict gives each one's
+        growth per unit of time.
+    steps
+        The pieces in which an interval is then taken. By default, enough to bring the estimates
+        within 0.01 standard errors of the exact ones.
+    phases
+        States whose sojourns have a Coxian distribution, as in `{"ill": 2}`.
+    hidden
+        `Misclassified(...)` or `Hidden(...)`, if the true state is not what is seen.
     """
 
     transitions: Any = None

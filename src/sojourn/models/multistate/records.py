@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 VISIT, ORIGIN, SURVIVAL = 0, 1, 2
 
 
-class Marks(NamedTuple):
+class Nodes(NamedTuple):
     """The points at which something is known, in order of chain and time.
 
     Under late entry a subject's chain opens at the origin, and a second chain, from the origin to
@@ -55,7 +55,7 @@ class Stretches(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
+class VisitRecords:
     model: "MultiState"  # with all that it left to the data filled in
     space: Space
     kept: Intervals
@@ -130,17 +130,17 @@ class Records:
         return np.asarray(entry > self.origin)
 
     @cached_property
-    def marks(self) -> Marks:
+    def marks(self) -> Nodes:
         rows, opens = np.arange(len(self.panel)), self.kept.opens
         types = np.full(len(rows), SNAPSHOT, dtype=np.int8)
         kinds, watched = np.full_like(types, VISIT), np.zeros(len(rows), dtype=bool)
         types[~opens], watched[~opens] = self.types, self.timed.any()
-        marks = Marks(rows, self.panel.times, kinds, opens, types, watched)
+        marks = Nodes(rows, self.panel.times, kinds, opens, types, watched)
         late = self.kept.firsts[self.is_late]
         if not len(late):
             return marks
         origin = np.full(len(late), self.origin or 0.0)
-        added = Marks(
+        added = Nodes(
             np.repeat(rows[late], 3),
             np.column_stack([origin, marks.time[late], origin]).ravel(),
             np.tile([ORIGIN, SURVIVAL, ORIGIN], len(late)),
@@ -151,7 +151,7 @@ class Records:
         opens = opens.copy()
         opens[late] = False
         pairs = zip(marks._replace(opens=opens), added, strict=True)
-        return Marks(*(np.insert(old, np.repeat(late, 3), new) for old, new in pairs))
+        return Nodes(*(np.insert(old, np.repeat(late, 3), new) for old, new in pairs))
 
     @cached_property
     def stretches(self) -> Stretches:
@@ -234,7 +234,7 @@ def read_intervals(
     return kept.without(unusable, Note(text, LEFT_OUT))
 
 
-def read_records(model: "MultiState", space: Space, kept: Intervals) -> Records:
+def read_records(model: "MultiState", space: Space, kept: Intervals) -> VisitRecords:
     """What the visits say, and the model with the initial distribution that they call for."""
     timing, notes = Timing(model.cuts, model.advancing), []
     formulas = timing.formulas(space.formulas(model.formula), kept.panel.table)
@@ -254,7 +254,7 @@ def read_records(model: "MultiState", space: Space, kept: Intervals) -> Records:
     types, reread = observation_types(kept, *how, changed, is_exact)
     types[~(before @ ~space.absorbing)] = SNAPSHOT
     notes = [*notes, *_if_stays_began_earlier(model, space, kept)]
-    records = Records(model, space, kept, timing, formulas, evidence, types, (*notes, *reread))
+    records = VisitRecords(model, space, kept, timing, formulas, evidence, types, (*notes, *reread))
     if (initial := model.first_states) is None:
         return records
     initial, told = initial.settled(

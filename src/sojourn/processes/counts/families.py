@@ -17,7 +17,7 @@ MOST_COMPONENTS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class CountFamily:
     """`links` gives each parameter's scale, and `form` takes the parameters on those scales.
 
     `matching(mean, d)` gives parameters with that mean and a variance of `mean (1 + d)` at time 1.
@@ -31,15 +31,15 @@ class Family:
     largest_count: int = 10_000  # the cost of a probability grows as the square of its count
 
 
-def _polya_aeppli(title: str, bursts: bool) -> Family:
+def _polya_aeppli(title: str, bursts: bool) -> CountFamily:
     def form(log_lambda: Jet, logit_rho: Jet) -> Form:
         return Tweedie(exp(log_lambda) * (1 + exp(logit_rho)), 2 * exp(logit_rho), 0.5, bursts)
 
     links = {"lambda": "log", "rho": "logit"}
-    return Family(title, links, form, lambda mean, d: (2 * mean / (2 + d), d / (2 + d)))
+    return CountFamily(title, links, form, lambda mean, d: (2 * mean / (2 + d), d / (2 + d)))
 
 
-def _poisson_mixture(components: int) -> Family:
+def _poisson_mixture(components: int) -> CountFamily:
     """`weight[g]` is the share of component g among itself and the later ones."""
 
     def form(*free: Jet) -> Form:
@@ -55,14 +55,14 @@ def _poisson_mixture(components: int) -> Family:
 
     links = {f"rate[{g + 1}]": "log" for g in range(components)}
     links |= {f"weight[{g}]": "logit" for g in range(1, components)}
-    return Family(f"Mixture of {components} Poissons", links, form, matching, 1_000_000)
+    return CountFamily(f"Mixture of {components} Poissons", links, form, matching, 1_000_000)
 
 
 FAMILIES = {
-    "poisson": Family(
+    "poisson": CountFamily(
         "Poisson", {"mean": "log"}, _poisson_mixture(1).form, lambda mean, d: (mean,), 1_000_000
     ),
-    "negative_binomial": Family(
+    "negative_binomial": CountFamily(
         "Negative binomial",
         {"mean": "log", "shape": "log"},
         lambda mean, shape: Tweedie(exp(mean), exp(mean - shape), 1.0),
@@ -71,13 +71,13 @@ FAMILIES = {
     ),
     "polya_aeppli": _polya_aeppli("Polya-Aeppli (mixed)", bursts=False),
     "polya_aeppli_compound": _polya_aeppli("Polya-Aeppli (compound)", bursts=True),
-    "poisson_inverse_gaussian": Family(
+    "poisson_inverse_gaussian": CountFamily(
         "Poisson-inverse-Gaussian",
         {"mean": "log", "d": "log"},
         lambda mean, d: Tweedie(exp(mean), exp(d), 2.0),
         lambda mean, d: (mean, d),
     ),
-    "compound_poisson_gamma": Family(
+    "compound_poisson_gamma": CountFamily(
         "Compound Poisson-gamma",
         {"theta": "log", "nu": "log", "b": "log"},
         lambda theta, nu, b: Tweedie(
@@ -85,7 +85,7 @@ FAMILIES = {
         ),
         lambda mean, d: (2 * mean / d, 1.0, d / 2),
     ),
-    "neyman_a": Family(
+    "neyman_a": CountFamily(
         "Neyman type A",
         {"theta": "log", "phi": "log"},
         lambda theta, phi: Tweedie(exp(theta + phi), exp(phi), 0.0),
@@ -104,7 +104,7 @@ def family_name(name: object) -> str:
     return key
 
 
-def family_of(name: str, stayers: bool = False, components: int | None = None) -> Family:
+def family_of(name: str, stayers: bool = False, components: int | None = None) -> CountFamily:
     """A family from the table, with any stayers as its first parameter."""
     family = FAMILIES[name]
     if components is not None:
@@ -120,7 +120,7 @@ def family_of(name: str, stayers: bool = False, components: int | None = None) -
         return own / (mean + own), *family.matching(mean + own, d - own)
 
     links = {("mover_mean" if key == "mean" else key): link for key, link in family.links.items()}
-    return Family(
+    return CountFamily(
         f"{family.title} with stayers",
         {"stayers": "logit", **links},
         lambda logit, *others: WithStayers(family.form(*others), logit),

@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.arguments import as_amount
 from sojourn.errors import ModelError
-from sojourn.processes.semi_markov.families import FAMILIES, Family, family_name
+from sojourn.processes.semi_markov.families import FAMILIES, DurationFamily, family_name
 from sojourn.wording import listed
 
 _AT_ONCE = 700.0  # a log rate so high that a bout ends as soon as its minimum is over
@@ -19,7 +19,7 @@ class Law(NamedTuple):
     With `spent`, the draw is what remains of one that is known to have outlasted that.
     """
 
-    family: Family
+    family: DurationFamily
     eta: np.ndarray
     extra: float = 0.0
     minimum: float = 0.0

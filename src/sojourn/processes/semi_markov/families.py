@@ -65,7 +65,7 @@ _LOGISTIC = Standard(
 
 
 @dataclass(frozen=True)
-class Family(ABC):
+class DurationFamily(ABC):
     extra_name: str | None
     natural: Callable[..., tuple[Any, Any]]  # parameters as `Duration` takes them -> eta, extra
     like_weibull: Callable[[float, float], tuple[float, float]]  # log scale, shape -> eta, extra
@@ -97,7 +97,7 @@ class Family(ABC):
         """
 
 
-class HazardFamily(Family):
+class HazardFamily(DurationFamily):
     """The cumulative hazard is exp(eta) t^shape."""
 
     ratio = "hazard"
@@ -117,7 +117,7 @@ class HazardFamily(Family):
         return out
 
 
-class TimeFamily(Family):
+class TimeFamily(DurationFamily):
     """The log length is eta + spread W."""
 
     def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: float) -> np.ndarray:
@@ -131,7 +131,7 @@ class TimeFamily(Family):
         )
 
 
-class GammaFamily(Family):
+class GammaFamily(DurationFamily):
     """The length is exp(eta) times a standard gamma variable."""
 
     def placement(self, eta: Any, extra: Any) -> tuple[Any, Any]:
@@ -171,7 +171,7 @@ class GammaFamily(Family):
         return out
 
 
-FAMILIES: dict[str, Family] = {
+FAMILIES: dict[str, DurationFamily] = {
     "exponential": HazardFamily(None, lambda rate: (np.log(rate), 0.0), lambda m, k: (-m, 0.0)),
     "weibull": HazardFamily(
         "shape",

@@ -62,7 +62,7 @@ class _Records(Study):
             yield Concern(f"The bouts of {named(rows['state'])} look {verdict}", remedy)
 
 
-class SemiMarkov(_Records):
+class SemiMarkovStudy(_Records):
     def model_in_words(self) -> str:
         fit = self.fit
         families: dict[str, list[str]] = {}
@@ -123,7 +123,7 @@ def _typical(values: pd.Series) -> Any:
     return values.mode().iloc[0]
 
 
-class Cox(_Records):
+class CoxStudy(_Records):
     criterion = "maximum partial likelihood"
     has_derived = False
 
@@ -153,7 +153,7 @@ class Cox(_Records):
         yield from self.assumptions(("semi-Markov",))
 
 
-class Gaps(_Records):
+class GapsStudy(_Records):
     def model_in_words(self) -> str:
         model = self.fit.model
         return joined(

@@ -11,7 +11,7 @@ from sojourn.report.blocks import Blocks, Method, Paragraph, attempted, drawn
 from sojourn.report.methods import joined
 from sojourn.report.plots import style
 from sojourn.report.plots.predictions import plot_prediction
-from sojourn.report.tables import Table
+from sojourn.report.tables import TableBlock
 
 _MOST_STARTS = 6
 _POINTS = 40  # of a curve
@@ -83,11 +83,12 @@ def forecasts(
     caption = "Chance of being in each state. The bands are pointwise 95% limits."
     yield from drawn(caption, _plot_starts, curves, f"time, in {unit}")
     table = curves[curves["time"].isin(times)]
-    yield Table("Chance of being in each state, with 95% limits", table, across="time")
+    yield TableBlock("Chance of being in each state, with 95% limits", table, across="time")
     caption = "Expected time spent in each state so far, with 95% limits"
     caption += ". Each wave's state counts until the next wave" if step else ""
     yield from attempted(
-        "Time in each state", lambda: [Table(caption, predicted("time_in_state", times), "time")]
+        "Time in each state",
+        lambda: [TableBlock(caption, predicted("time_in_state", times), "time")],
     )
     yield Method(joined("State probabilities were predicted from the fitted model.", whom))
 

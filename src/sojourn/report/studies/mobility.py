@@ -14,7 +14,7 @@ from sojourn.report.methods import joined, named, regressions
 from sojourn.report.plots.mobility import plot_counts, plot_diagonal
 from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.report.studies.study import Study
-from sojourn.report.tables import Table
+from sojourn.report.tables import TableBlock
 from sojourn.summary import Summary
 
 _CLEARLY_BETTER = 6.0  # in AIC
@@ -83,11 +83,11 @@ class Movers(Panels):
             plot_diagonal,
             table,
         )
-        yield Table(f"{caption}: observed with 95% limits, and under each model", table)
+        yield TableBlock(f"{caption}: observed with 95% limits, and under each model", table)
         yield Method("The observed and fitted shares in their first state were compared over time.")
 
 
-class MoveCounts(Study):
+class CountsStudy(Study):
     def model_in_words(self) -> str:
         counts = self.observed
         return joined(
@@ -117,7 +117,7 @@ class MoveCounts(Study):
             usual = 1.0 if self.observed is None else np.median(self.observed.times)
             times = float(f"{usual:.2g}") * np.array([1, 2, 5])
         caption = "Chance of each number of moves in a time at risk, with 95% limits"
-        yield Table(caption, self.fit.predict("counts", times=times), across="time")
+        yield TableBlock(caption, self.fit.predict("counts", times=times), across="time")
 
     def checks(self) -> Blocks:
         yield from self.tested(
@@ -135,7 +135,7 @@ class MoveCounts(Study):
         table: pd.DataFrame = rank_count_families(self.observed, **options)
         best = table["fit"].iloc[0]
         yield Heading("Other distributions")
-        yield Table(
+        yield TableBlock(
             "Distributions for these counts, from the lowest AIC", table.drop(columns="fit")
         )
         yield Method(f"AIC was compared between {len(table)} distributions.")

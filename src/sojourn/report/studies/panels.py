@@ -16,7 +16,7 @@ from sojourn.report.methods import joined
 from sojourn.report.plots import fit_checks, style
 from sojourn.report.studies.forecasts import default_times, forecasts, sampled, saved_times
 from sojourn.report.studies.study import Study, judged
-from sojourn.report.tables import Table
+from sojourn.report.tables import TableBlock
 from sojourn.results.records import fitted_panel, rebuilt
 from sojourn.summary import Summary
 from sojourn.wording import listed
@@ -106,9 +106,9 @@ class Panels(Study):
             f"from a parametric bootstrap of up to {self.replicates} refits."
         )
         for block in judged(test, method, remedy):
-            if isinstance(block, Table):
+            if isinstance(block, TableBlock):
                 worst = block.frame.sort_values("residual", key=abs, ascending=False).head(8)
-                block = Table("The moves that are furthest from what the model expects", worst)
+                block = TableBlock("The moves that are furthest from what the model expects", worst)
             yield block
         caption = "Residuals of the moves between visits. Most should lie in the grey band."
         yield from drawn(caption, fit_checks.plot_residuals, test)
@@ -120,7 +120,7 @@ class Panels(Study):
         table = influence(self.fit).head(5)
         yield Heading("Influential subjects")
         caption = "The most influential subjects. The shift is in standard errors of the parameter"
-        yield Table(caption, table.astype({table.columns[0]: str}))
+        yield TableBlock(caption, table.astype({table.columns[0]: str}))
 
 
 def against_simulations(study: Study, has_states: bool = True) -> Blocks:

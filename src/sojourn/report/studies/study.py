@@ -24,7 +24,7 @@ from sojourn.report.blocks import (
 )
 from sojourn.report.plots.diagram import NEXT_TO_NOTHING, plot_diagram
 from sojourn.report.plots.predictions import plot_forest
-from sojourn.report.tables import Table
+from sojourn.report.tables import TableBlock
 from sojourn.summary import Summary
 
 LEVEL = 0.05  # at which a check is flagged
@@ -85,7 +85,7 @@ class Study(ABC):
     def estimates(self) -> Blocks:
         fit, tables = self.fit, self.fit.summary().tables
         yield from attempted("The state diagram", self.diagram, tables)
-        yield from (Table(caption, table) for caption, table in tables.items())
+        yield from (TableBlock(caption, table) for caption, table in tables.items())
         if 0 < len(fit.ratios()) <= _MOST_EFFECTS:
             caption = f"{fit.ratio_name}. Each is for one unit of its term, given the others."
             yield from drawn(caption, plot_forest, fit)
@@ -121,8 +121,8 @@ class Study(ABC):
 
 def judged(test: TestResult, method: str, remedy: str | None) -> Blocks:
     for block in laid_out(test.summary()):
-        if isinstance(block, Table) and {"transition", "estimate"} <= set(block.frame.columns):
-            block = Table(f"{test.name}: hazard ratios", block.frame)
+        if isinstance(block, TableBlock) and {"transition", "estimate"} <= set(block.frame.columns):
+            block = TableBlock(f"{test.name}: hazard ratios", block.frame)
         yield block
     if (count := test.details.get("replicates")) and np.isclose(test.pvalue, 1 / (count + 1)):
         yield Notes((f"This p-value is the smallest that {count} simulations can give.",))

@@ -9,7 +9,7 @@ from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.wording import listed
 
 
-class Visits(Panels):
+class VisitsStudy(Panels):
     def model_in_words(self) -> str:
         fit, model, hidden = self.fit, self.fit.model, self.fit.model.hidden
         rates = [e for e in fit.equations if e.name in fit.space.moves]

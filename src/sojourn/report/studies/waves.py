@@ -47,7 +47,7 @@ class _Waves(Panels):
         return bool(self.fit.lasting)
 
 
-class Chain(_Waves):
+class ChainStudy(_Waves):
     def model_in_words(self) -> str:
         fit, model = self.fit, self.fit.model
         kind = (
