@@ -285,3 +285,9 @@ def test_damaged_text_is_read_or_refused(saved):
             except sj.SojournError:
                 continue
     assert read > 100
+
+
+def test_ids_that_are_plain_integers_come_back_as_numbers(tmp_path):
+    (tmp_path / "a.csv").write_text("id,time,state\n1,0,+1\n1,1,1\n2,0,-1\n")
+    panel = sj.read_panel(tmp_path / "a.csv")
+    assert (panel.subjects.tolist(), panel.states) == ([1, 2], ("-1", "1"))

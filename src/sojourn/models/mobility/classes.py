@@ -159,7 +159,7 @@ class PooledRecords:
 
 
 def tally(lengths: np.ndarray, spans: np.ndarray, n_spans: int) -> Any:
-    """The `counts` of `PooledRecords`, from each subject's number of intervals and each one's span."""
+    """`PooledRecords.counts`, from each subject's number of intervals and each one's span."""
     from scipy.sparse import csr_array
 
     bounds = np.append(0, np.cumsum(lengths))
