@@ -45,10 +45,12 @@ def bootstrap():
     return [Result(work, "25 msm fits", seconds, 25 * msm_seconds(), 1)]
 
 
-def population(fit, times):
+def population(fit, times, ageing=None):
     rng = np.random.default_rng(0)
     people = pd.DataFrame({"dage": rng.uniform(15, 55, 10_000), "age": rng.uniform(30, 65, 10_000)})
-    return fit.predict("occupancy", times=times, start=1, newdata=people, average=True)
+    return fit.predict(
+        "occupancy", times=times, start=1, newdata=people, average=True, ageing=ageing
+    )
 
 
 def _fit_and_predict():
@@ -57,12 +59,17 @@ def _fit_and_predict():
 
 def averaged_occupancy():
     fit, work = cav_fit("~ dage + age"), "Averaged occupancy with limits, 10,000 people at 50"
-    grids = {"times": np.linspace(0.2, 10, 50), "uneven times": np.geomspace(0.2, 10, 50)}
+    even, uneven = np.linspace(0.2, 10, 50), np.geomspace(0.2, 10, 50)
+    grids = {
+        "times, age advancing": (even, None),
+        "times, age held": (even, False),
+        "uneven times, age held": (uneven, False),
+    }
     results = [
         Result(
             f"{work} {name}",
             "one msm fit of cav",
-            timed(lambda t=times: population(fit, t))[0],
+            timed(lambda t=times: population(fit, *t))[0],
             msm_seconds(),
             1,
         )

@@ -6,13 +6,30 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import sojourn as sj
-from benchmarks.files import visits as visit_file
 from benchmarks.harness import Result, timed
 from tests.examples import EXAMPLES, bouts, waves
 
 ROWS = 30_000
+
+
+def visit_file(rows, text):
+    """Simulated visits; with `text`, ids are words and times are dates."""
+    rng, row = np.random.default_rng(0), np.arange(rows)
+    days = 365 * (row % 8) + rng.integers(365, size=rows)
+    ids = pd.Series(row // 8 + 1)
+    return pd.DataFrame(
+        {
+            "id": "P" + ids.astype(str) if text else ids,
+            "time": np.datetime64("2010-01-01") + days if text else (days / 365.25).round(4),
+            "state": rng.choice(["well", "ill", "dead"], rows),
+            "age": rng.normal(60, 9, rows).round(1),
+            "sex": rng.choice(["F", "M"], rows),
+            "score": rng.normal(size=rows).round(4),
+        }
+    )
 
 
 def enlarged(frame, rows):

@@ -325,8 +325,10 @@ class Intervals:
             on_grid = np.flatnonzero(source.times < ends[source.subject])
         seen = source.take(on_grid) if dated.any() else source
         waves = Waves.of(seen, step, pairs=not (is_new or dated.any()), skips=self.scheme.skips)
-        wave = waves.number[np.searchsorted(on_grid, self.rows, side="right") - 1]
-        if dated.any():
+        if not dated.any():
+            wave = waves.number[self.rows]
+        else:
+            wave = waves.number[np.searchsorted(on_grid, self.rows, side="right") - 1]
             gaps = np.diff(self.panel.times, prepend=0.0) - calendar_slack(source, waves.step)
             steps = np.maximum(np.ceil(gaps / waves.step - 1e-9), 1).astype(np.int64)
             wave = np.where(dated, np.roll(wave, 1) + steps, wave)

@@ -12,7 +12,6 @@ from sojourn.data import numerals
 from sojourn.data.labels import folded, tidied
 from sojourn.io.header import Rows, Wanted
 
-_INTEGER = re.compile(r"[+-]?[0-9]+")
 _TEXT = pd.Series(["text"]).dtype  # object before pandas 3
 
 
@@ -100,7 +99,7 @@ def typed(name: str, column: Any, request: ReadOptions, decimal: str | None) -> 
     texts = [text if text not in request.missing else "" for text in tidied(column.texts)]
     if (
         column.untyped
-        and not request.keeps_text(name, whole=_are_plain_integers(texts, column.codes))
+        and not request.keeps_text(name)
         and (values := _numbers(texts, decimal)) is not None
     ):
         values[np.isin(values, request.missing_numbers)] = np.nan
@@ -112,10 +111,6 @@ def typed(name: str, column: Any, request: ReadOptions, decimal: str | None) -> 
     return pd.Series([text or None for text in texts] + [None], dtype=_TEXT).array.take(
         column.codes
     )
-
-
-def _are_plain_integers(texts: list[str], codes: np.ndarray) -> bool:
-    return bool(all(map(_INTEGER.fullmatch, texts)) and (codes >= 0).all())
 
 
 def may_be_numbers(texts: list[str]) -> bool:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import itertools
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from sojourn import limits
 from sojourn.data import numerals
+from sojourn.data.labels import tidied
 from sojourn.data.table import LINE
 from sojourn.errors import DataError
 from sojourn.io import ragged
@@ -20,6 +22,7 @@ from sojourn.io.header import Rows, find_header
 from sojourn.notes import option
 
 _HEAD = 1 << 20  # bytes in which the header is looked for
+_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _DELIMITERS = "\t;|,"  # a comma last, as it may be a decimal mark
 # Among more code pages than these, a short file with few accents is often misread.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -61,7 +64,18 @@ def read_delimited(path: Path, request: ReadOptions) -> Grid:
         notes.append("Read as Windows-1252 text. If letters look wrong, name the encoding.")
     decimal = layout.decimal or decimal_mark(column.texts for column in cells)
     names = layout.header + [""] * (layout.width - len(layout.header))
-    return Grid(names, cells, index, decimal, layout.preamble, notes, short)
+    columns = [_as_label(*pair, request) for pair in zip(names, cells, strict=True)]
+    return Grid(names, columns, index, decimal, layout.preamble, notes, short)
+
+
+def _as_label(name: str, column: Words, request: ReadOptions) -> Words | np.ndarray:
+    """A text file cannot say that an id or a state is text, so plain integers are numbers."""
+    if request.keeps_text(name, whole=True) or not request.keeps_text(name):
+        return column
+    texts = tidied(column.texts)
+    if (column.codes < 0).any() or not all(map(_INTEGER.fullmatch, texts)):
+        return column
+    return np.array(list(map(int, texts)), dtype=np.int64)[column.codes]
 
 
 def _parsed(body: bytes, layout: _Layout, request: ReadOptions) -> list[Words]:
