@@ -16,6 +16,7 @@ from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
 from sojourn.data.clock import Clock
 from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
+from sojourn.data.intervals import last_known
 from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, begin_unseen, counting
@@ -212,11 +213,10 @@ class Bouts:
             return self
         spans, filled, notes = self._spans.cut(self._joins), {}, []
         for name in gapped:
-            absent, rows = missing(source, [name])[spans.row], np.arange(len(source))
-            latest = np.maximum.accumulate(np.where(absent, 0, np.arange(len(absent))))
-            found = absent & ~absent[latest] & (spans.record[latest] == spans.record)
-            if found.any():
-                rows[spans.row[found]] = spans.row[latest[found]]
+            latest = spans.row[last_known(missing(source, [name])[spans.row], spans.record)]
+            if (found := latest != spans.row).any():
+                rows = np.arange(len(source))
+                rows[spans.row[found]] = latest[found]
                 filled[source.resolve(name)] = source.column(name).array.take(rows)
                 text = f"The last known {name!r} holds in {{count}} where it is missing."
                 notes.append(Note(text, count=int(found.sum())))

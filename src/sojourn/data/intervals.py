@@ -220,30 +220,6 @@ class Intervals:
         panel = self.panel.with_table(self.panel.table.weighted(weights))
         return replace(self, panel=panel, notes=tuple(notes))
 
-    def has_exact_entries(self, state: int) -> bool:
-        """Whether the rows that enter a state plainly come when it happens, and not at visits.
-
-        A change that is found at a visit is likelier the longer the gap, while one that is dated
-        cuts its gap short. Where changes among the living come early too, that is how visits were
-        made or kept, and it says nothing about this state.
-        """
-        origin, ends = self.shown[self.begin], self.shown[self.begin + 1]
-        visited = ~(self.absorbed | self.added)[self.begin + 1]
-        early = self._earliness(ends == state, visited)
-        others = self._earliness(visited & (ends != origin), visited & (ends == origin))
-        if not early.sum() > 3 * np.sqrt(len(early) / 12):
-            return False
-        return bool(early.mean() > 0.15 + (max(others.mean(), 0.0) if len(others) else 0.0))
-
-    def _earliness(self, chosen: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """A half less each chosen gap's rank, by length, among the usual ones from its state."""
-        origin, ranks = self.shown[self.begin], [np.empty(0)]
-        for own in (origin == code for code in np.unique(origin[chosen])):
-            if len(others := np.sort(self.gaps[own & usual])):
-                shares = np.append(0.0, np.cumsum(others)) / others.sum()
-                ranks.append(shares[np.searchsorted(others, self.gaps[own & chosen] * (1 + 1e-9))])
-        return np.asarray(0.5 - np.concatenate(ranks))
-
     def _possible(self) -> "Intervals":
         """Rows that repeat an absorbing state have probability 1, so they earn only a note."""
         allowed, states = self.scheme.allowed, self.scheme.states
@@ -340,10 +316,8 @@ class Intervals:
         if self.scheme.followed_until is None:
             return self
         lasts, step = self.lasts, self.clock.step
-        extra = self.followed_until() - self.panel.times[lasts]
-        if step:
-            extra = step * np.floor(extra / step + 0.02)
-        goes_on = ~self.absorbed[lasts] & (extra > 1e-9 * np.ptp(self.clock.span))
+        extra = self.time_left(self.panel.times[lasts])
+        goes_on = ~self.absorbed[lasts] & (extra > 0)
         if not goes_on.any():
             return self
         lasts, extra = lasts[goes_on], extra[goes_on]
@@ -356,6 +330,13 @@ class Intervals:
         if longer.wave is not None:
             longer.wave[added] += np.rint(extra / step).astype(np.int64)
         return replace(longer, panel=longer.panel.with_times(times))
+
+    def time_left(self, ends: np.ndarray) -> np.ndarray:
+        """From each subject's end to `followed_until`, in whole steps if any; 0 if it is past."""
+        left = self.followed_until() - ends
+        if step := self.clock.step:
+            left = step * np.floor(left / step + 0.02)
+        return np.where(left > 1e-9 * np.ptp(self.clock.span), left, 0.0)
 
     def followed_until(self) -> np.ndarray:
         """For each subject, the time until which a death would be known."""
@@ -476,26 +457,3 @@ def guess_note(transitions: Sequence[str]) -> Note:
     pairs = listed(transitions, 40)
     text = f"No transitions were given, so the pairs seen at consecutive visits are used: {pairs}."
     return Note(text, CAUTION, remedy=("Leave out any that only happens by way of another state.",))
-
-
-def dated_entries(intervals: Intervals) -> tuple[tuple[str, ...], list[Note]]:
-    """The absorbing states whose entries are plainly dated, for a model that was not told."""
-    absorbing, states = np.flatnonzero(intervals.scheme.absorbing), intervals.scheme.states
-    exact = tuple(
-        states[state] for state in absorbing.tolist() if intervals.has_exact_entries(state)
-    )
-    text = (
-        f"Rows that enter {quoted(exact)} fall between visits, so their times are taken as exact."
-    )
-    remedy = "If they are visits, give ", option("exact_entry", []), "."
-    notes = [Note(text, remedy=remedy)] if exact else []
-    if others := [states[state] for state in absorbing if states[state] not in exact]:
-        remedy = (
-            "If the times are exact, as dates of death are, give ",
-            option("exact_entry", others),
-            ".",
-        )
-        notes.append(
-            Note(f"Entry to {quoted(others)} is taken as found at a visit.", remedy=remedy)
-        )
-    return exact, notes

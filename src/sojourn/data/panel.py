@@ -64,17 +64,8 @@ class Panel:
         self.table = table.with_columns({self.time: self.times})
         self.continues = continuing(self.subject)
 
-    @cached_property
-    def subject(self) -> np.ndarray:
-        """Each visit's position in `subjects`."""
-        return np.cumsum(np.roll(~self.continues, 1)) - 1
-
-    @cached_property
-    def subjects(self) -> pd.Index:
-        return pd.Index(self.table.column(self.id).to_numpy()[~self.continues])
-
     def _tidied(self, table: Table, times: np.ndarray) -> tuple[Table, np.ndarray]:
-        """The usable rows in order. Sets `subject` and `subjects`."""
+        """The usable rows in order. Sets `subjects`, and each visit's `subject` among them."""
         subject, self.subjects = columns.groups(table, self.id)
         _check_ids(table, subject, self.subjects, times)
         rows = None

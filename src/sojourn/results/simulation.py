@@ -187,11 +187,8 @@ class Simulator:
         kept = own | (~like.added[plan.like] & (plan.times < until[record]))
         row, times, kind = (values[kept] for values in plan)
         ends = np.flatnonzero(np.diff(record[kept], append=-1))
-        step = like.clock.step
-        extra = (
-            step * np.floor((until - times[ends]) / step + 0.02) if step else until - times[ends]
-        )
-        more = like.absorbed[lasts] & (extra > 1e-9 * np.ptp(like.clock.span))
+        extra = like.time_left(times[ends])
+        more = like.absorbed[lasts] & (extra > 0)
         added = row[ends], times[ends] + extra, np.full(len(ends), like.added.argmax())
         pairs = zip((row, times, kind), added, strict=True)
         return Planned(*(np.insert(old, ends[more] + 1, new[more]) for old, new in pairs))

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sojourn import limits
+from sojourn.data.exact_entries import dated_entries
 from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
-from sojourn.data.intervals import as_followed_until, dated_entries, guess_note, pairs_seen
+from sojourn.data.intervals import as_followed_until, guess_note, pairs_seen
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import as_step
 from sojourn.data.weights import Weights

@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 
 from sojourn.arguments import is_count, is_flag
+from sojourn.data.exact_entries import dated_entries
 from sojourn.data.graph import as_labels, censoring_codes, parse_transitions, states_of
-from sojourn.data.intervals import (
-    Intervals,
-    as_followed_until,
-    dated_entries,
-    guess_note,
-    pairs_seen,
-)
+from sojourn.data.intervals import Intervals, as_followed_until, guess_note, pairs_seen
 from sojourn.data.labels import matching
 from sojourn.data.panel import as_panel
 from sojourn.data.weights import Weights
