@@ -382,8 +382,7 @@ class Intervals:
             if self.scheme.in_waves and self.added.any() and undated.sum() >= _MANY:
                 raise DataError(
                     f"{undated.sum():,} deaths come after the last wave, so each gives its own "
-                    f"step and not a visit. Say so with {option('exact_entry')}, in a model that "
-                    "takes it."
+                    f"step and not a visit. Say so with {option('exact_entry')}."
                 )
             return
         latest = self.panel.times[~absorbed].max()

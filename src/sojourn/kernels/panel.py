@@ -49,6 +49,16 @@ class Graph(NamedTuple):
         source, target, incoming, run_ends = (np.array(a, dtype=np.uint64) for a in arrays)
         return cls(source, target, incoming, run_ends, int(source.max()) + 1)
 
+    @property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.source.astype(np.intp), self.target.astype(np.intp)
+
+    @property
+    def allowed(self) -> np.ndarray:
+        allowed = np.zeros((len(self.incoming_end),) * 2, dtype=bool)
+        allowed[self.edges] = True
+        return allowed
+
 
 class Ends(NamedTuple):
     """What is known at both ends of each interval, as rows of a table of state weights."""

@@ -29,7 +29,7 @@ def step_logliks(
     pairs = P * (P + 1) // 2
     results = np.empty(n), np.empty((P * (order > 0), n)), np.empty((pairs * (order > 1), n))
     work = np.empty((3, depth, K)), np.empty((depth, P)), np.empty((P, P))
-    _fill(source, target, odds, steps, first, last, ends.table, *work, *results)
+    _fill(source, target, odds, steps, first, last, ends.entered, ends.table, *work, *results)
     return results
 
 
@@ -41,6 +41,7 @@ def _fill(
     steps: Any,
     first: Any,
     last: Any,
+    entered: Any,
     table: Any,
     vectors: Any,
     pull: Any,
@@ -69,6 +70,8 @@ def _fill(
             for p in range(P):
                 v[k + 1, target[p]] += v[k, source[p]] * move[p]
                 g[back, source[p]] += move[p] * g[back + 1, target[p]]
+            if k == 0 and entered[row]:  # the last state, which is absorbing, is new in this step
+                g[back, last[row]] = 0.0
         f = g[0, first[row]]
         loglik[row] = np.log(f)
         for p in range(len(gradient)):

@@ -13,6 +13,7 @@ from sojourn.estimation.layout import Predictor
 from sojourn.formulas.design import Encoder, learn
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
+from sojourn.likelihoods.rows import Wiring
 
 Design = tuple[Encoder, Basis, np.ndarray]
 
@@ -59,8 +60,17 @@ class Designs:
             predictors.append(Predictor(name or "the outcome", keys, basis, quantity=quantity))
         return cls(tuple(equations), tuple(predictors), tuple(z for _, _, z in shared.values()))
 
-    def take(self, rows: np.ndarray | slice) -> list[np.ndarray]:
-        """Some rows of each design, contiguous, as a part needs them."""
+    @property
+    def columns(self) -> list[np.ndarray]:
+        """Values by row that settle every design, for `pool`."""
+        return [row for matrix in self.matrices for row in matrix]
+
+    def take(self, rows: np.ndarray | slice, wiring: Wiring | None = None) -> list[np.ndarray]:
+        """Some rows of each design, or of those that a `wiring` reads, as a part needs them."""
+        bases = list(dict.fromkeys(predictor.basis for predictor in self.predictors))
+        chosen = [
+            self.matrices[bases.index(basis)] for basis in (wiring.bases if wiring else bases)
+        ]
         if isinstance(rows, slice):
-            return [np.ascontiguousarray(matrix[:, rows]) for matrix in self.matrices]
-        return [matrix.take(rows, axis=1) for matrix in self.matrices]
+            return [np.ascontiguousarray(matrix[:, rows]) for matrix in chosen]
+        return [matrix.take(rows, axis=1) for matrix in chosen]

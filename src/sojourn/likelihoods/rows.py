@@ -14,7 +14,8 @@ from sojourn.kernels.linear import fill_predictors, weighted_products
 
 # kernel(predictors (P, n), order) gives each row's log-likelihood (n), its gradient (P, n) and
 # its Hessian (P(P+1)/2, n), packed as the lower triangle, row by row. It may overwrite its input.
-RowKernel = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
+RowDerivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
+RowKernel = Callable[[np.ndarray, int], RowDerivatives]
 
 
 class Wiring:
@@ -146,3 +147,8 @@ def _hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
         hashes ^= hashes >> np.uint64(32)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
     return hashes
+
+
+def rows_in_a_part(n_predictors: int, most: int = 4096, least: int = 256) -> int:
+    """Fewer rows for more predictors, to bound the size of a part's Hessians."""
+    return int(np.clip(2**19 // n_predictors**2, least, most))

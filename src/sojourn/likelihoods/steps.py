@@ -18,6 +18,8 @@ from sojourn.kernels.panel import (
     interval_tangents,
     transition_matrices,
 )
+from sojourn.kernels.steps import step_logliks
+from sojourn.likelihoods.rows import RowDerivatives
 
 
 class Step(Protocol):
@@ -34,12 +36,18 @@ class ContinuousStep:
     graph: Graph
     gaps: np.ndarray
 
+    def logliks(self, predictors: np.ndarray, ends: Ends, order: int) -> RowDerivatives:
+        return interval_logliks(self.graph, np.exp(predictors, order="C"), self.gaps, ends, order)
+
+    def start(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log(crude_rates(self.graph, self.gaps, first, last)))
+
     def matrices(self, predictors: np.ndarray) -> np.ndarray:
         return transition_matrices(self.graph, np.exp(predictors), self.gaps)[0]
 
     def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
         if order < 2:
-            return interval_logliks(self.graph, np.exp(predictors), self.gaps, ends, order)[1:2]
+            return self.logliks(predictors, ends, order)[1:2]
         return interval_tangents(self.graph, np.exp(predictors), self.gaps, ends)
 
 
@@ -104,13 +112,22 @@ class DiscreteStep:
     reference: np.ndarray  # by state
     mixing: np.ndarray
 
+    @classmethod
+    def against_staying(cls, graph: Graph) -> "DiscreteStep":
+        return cls(*graph.edges, np.arange(len(graph.incoming_end)), np.eye(len(graph.source)))
+
     def matrices(self, predictors: np.ndarray) -> np.ndarray:
         size = len(self.reference)
         logits = np.full((size, size, predictors.shape[1]), -np.inf)
         logits[np.arange(size), self.reference] = 0.0
-        logits[self.source, self.target] = self.mixing @ predictors
+        logits[self.source, self.target] = self._logits(predictors)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+    def _logits(self, predictors: np.ndarray) -> np.ndarray:
+        # A predictor of -inf shuts its move, and would make a product undefined.
+        is_plain = len(self.mixing) == len(predictors)
+        return predictors if is_plain else np.asarray(self.mixing @ predictors)
 
     def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
         """As the recursion scales them, `a'Tb` is 1."""
@@ -132,3 +149,44 @@ class DiscreteStep:
         tangents[1, each, source] = gains
         tangents = np.array([np.tensordot(pulled, own, 1) for own in tangents])
         return pulled @ slopes, hessian[np.tril_indices(len(pulled))], tangents
+
+
+@dataclass(frozen=True, eq=False)
+class RepeatedStep:
+    """`gaps` waves pass, each with the same log odds of each move against staying: `T = P^d`."""
+
+    graph: Graph
+    gaps: np.ndarray
+
+    def logliks(self, predictors: np.ndarray, ends: Ends, order: int) -> RowDerivatives:
+        return step_logliks(*self.graph.edges, predictors, self.gaps, ends, order)
+
+    def start(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        size, edges = len(self.graph.incoming_end), self.graph.edges
+        pairs = np.bincount(first * size + last, None, size**2).reshape(size, size)
+        stays = np.bincount(first, self.gaps, size) + pairs.diagonal() - pairs.sum(axis=1)
+        return np.asarray(np.log((pairs[edges] + 0.3) / (stays[edges[0]] + 0.3)))
+
+
+# The steps that can span a whole interval between two visits, with no recursion.
+WholeStep = type[ContinuousStep] | type[RepeatedStep]
+
+
+def crude_rates(graph: Graph, gaps: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Moves over time at risk, as if each change took a shortest path at an even pace."""
+    size = len(graph.incoming_end)
+    source, target = graph.source.astype(int), graph.target.astype(int)
+    pairs = first * size + last
+    counts = np.bincount(pairs, None, size**2).reshape(size, size)
+    lengths = np.bincount(pairs, gaps, size**2).reshape(size, size)
+    steps = np.where(np.eye(size), 0.0, np.inf)
+    steps[source, target] = 1
+    for state in range(size):
+        steps = np.minimum(steps, steps[:, state, None] + steps[state])
+    moves, exposure = np.zeros(len(source)), np.zeros(size)
+    for r, s in np.argwhere(counts * np.isfinite(steps)).tolist():
+        on_path = steps[r] + steps[:, s] == steps[r, s]
+        exposure += on_path * lengths[r, s] / on_path.sum()
+        used = steps[r, source] + 1 + steps[target, s] == steps[r, s]
+        moves += used * counts[r, s] * steps[r, s] / max(used.sum(), 1)
+    return np.asarray((moves + 0.3) / (exposure[source] + lengths.sum() / counts.sum()))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sojourn.data.graph import ARROW, reachable
+from sojourn.data.graph import ARROW, edges, reachable
 from sojourn.data.intervals import Intervals, Scheme
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
@@ -14,7 +14,11 @@ from sojourn.errors import DataError
 from sojourn.estimation.intervals import Z_95
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import Predictors, Unseen
+from sojourn.kernels.panel import Graph
+from sojourn.likelihoods.steps import DiscreteStep
+from sojourn.processes.evolving import EvolvingProcess
 from sojourn.processes.in_time import continuous_process
+from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process
 
 PREVIOUS = "previous_states"  # the optional covariate that gives the history before the start
@@ -104,3 +108,28 @@ def rate_process(
     transitions += tuple(states[move.origin] + ARROW + states[move.target] for move in opened)
     size = n_rows * (1 if shifts is None else shifts.shape[1])
     return continuous_process(transitions, states, log_rates, size, path.jumps, bool(path.growth))
+
+
+def logit_process(
+    predictors: Predictors,
+    transitions: tuple[str, ...],
+    states: tuple[str, ...],
+    equations: Sequence[Equation],
+    shifts: np.ndarray,
+) -> Process:
+    """Like `rate_process`, for a chain whose log odds against staying are the `equations`."""
+    size, path, n_rows = len(states), predictors.path, predictors.n_rows
+    one = DiscreteStep.against_staying(Graph.of(*edges(transitions, states), size))
+    step = path.step or 1.0
+
+    def matrices(rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> np.ndarray:
+        classes, rows = np.divmod(rows, n_rows)
+        values = list(predictors.at(rows, waves * step, equations).values())
+        return np.moveaxis(one.matrices(values + shifts[:, classes, rows % shifts.shape[2]]), 2, 0)
+
+    memory = Memory.of(np.arange(size)[:, None], np.ones(size), size)
+    stuck = ~np.isin(np.arange(size), one.source[np.isfinite(shifts[:, 0, 0])])
+    rows = n_rows * shifts.shape[1]
+    return EvolvingProcess(
+        states, memory, matrices, stuck, rows, step, not path.is_constant
+    ).simplest()

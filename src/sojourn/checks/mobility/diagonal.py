@@ -40,7 +40,7 @@ def diagonal_table(panel: Panel, fits: Any = None, *, level: float = 0.95) -> pd
         else _plain_markov(panel)
     )
     models = {"Markov": markov, **models}
-    states, alive = markov.states, markov.motion.allowed.any(axis=1)
+    states, alive = markov.states, markov.graph.allowed.any(axis=1)
     codes, step = panel.codes_in(states)[0], markov.clock.step
     clock = Waves.of(panel, step).number * step if step else panel.times
 
@@ -52,7 +52,7 @@ def diagonal_table(panel: Panel, fits: Any = None, *, level: float = 0.95) -> pd
     ]
     used = ~opens & alive[codes[visits]] & ~missing(panel.table, dict.fromkeys(needed))[entry]
     # From a state that leads only to absorption, everyone who is still seen is still there.
-    used &= ((reachable(markov.motion.allowed) & alive).sum(axis=1) > 1)[codes[entry]]
+    used &= ((reachable(markov.graph.allowed) & alive).sum(axis=1) > 1)[codes[entry]]
     visits, entry = visits[used], entry[used]
     if not len(visits):
         raise DataError(

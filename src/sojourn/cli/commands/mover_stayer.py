@@ -104,5 +104,9 @@ def _model(formula: Any, form: dict[str, Any]) -> Any:
     if is_continuous or "generalised" in form:
         options.refuse(form, set(form) - {"step"}, "does not apply to continuous time")
         return sj.ContinuousMoverStayer(transitions, formula, **form)
-    options.refuse(form, ["stayers", "step", "followed_until"], "does not apply to discrete time")
+    options.refuse(
+        form,
+        ["stayers", "step", "exact_entry", "followed_until"],
+        "does not apply to discrete time",
+    )
     return sj.MoverStayer(formula, transitions=transitions, **form)

@@ -13,7 +13,7 @@ from sojourn.estimation.layout import Layout
 from sojourn.formulas.equations import factor_columns
 from sojourn.formulas.path import advanced
 from sojourn.likelihoods.hidden import ChainPart, coefficient_slots
-from sojourn.likelihoods.rows import Wiring, runs
+from sojourn.likelihoods.rows import Wiring, rows_in_a_part, runs
 from sojourn.likelihoods.steps import Step
 from sojourn.models.chains.moves import Moves
 
@@ -62,7 +62,7 @@ class Gaps:
     def parts(self, layout: Layout, designs: Sequence[np.ndarray], kind: Step) -> list[ChainPart]:
         """Each gap as a short chain. `designs` run over the steps."""
         wiring, slots = Wiring(layout), coefficient_slots(layout.predictors)
-        most = int(np.clip(2**19 // len(layout.predictors) ** 2, 16, 4096) / self.steps.mean()) + 1
+        most = int(rows_in_a_part(len(layout.predictors), least=16) / self.steps.mean()) + 1
         bounds, parts = np.append(0, np.cumsum(self.steps)), []
         for run in runs(len(self.steps), most):
             gap, place = spread(self.steps[run] + 1)

@@ -16,7 +16,7 @@ from sojourn.formulas.design import Encoder, learn
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import LogitRows
-from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, rows_in_a_part, runs
 from sojourn.likelihoods.steps import DiscreteStep, Step
 from sojourn.models.chains.gaps import Gaps
 from sojourn.models.chains.moves import Moves
@@ -188,7 +188,7 @@ def _block(
     examples, records = pooled or (slice(None), None)
     tally = np.bincount(outcomes, minlength=len(equations) + 1)
     outcomes = outcomes[examples]
-    most = int(np.clip(2**19 // len(equations) ** 2, 256, _PART_ROWS))
+    most = rows_in_a_part(len(equations), _PART_ROWS)
     spans = own = runs(len(outcomes), most) if count else []
     if total > count:
         spans = [*own, slice(len(outcomes), None)]

@@ -9,18 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.data.graph import edges
 from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel, as_panel
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import CovariatePath, Predictors, Unseen
+from sojourn.kernels.panel import Graph
+from sojourn.likelihoods.steps import DiscreteStep
 from sojourn.models.mobility.classes import Classes, Frailty, Mixing
-from sojourn.models.mobility.histories import Histories
-from sojourn.models.mobility.motion import ContinuousTime, DiscreteTime, Motion
 from sojourn.models.mobility.posterior import Posterior
 from sojourn.notes import to_be_heard, warn
 from sojourn.processes.mixture import MixtureProcess
 from sojourn.processes.process import Process
-from sojourn.results.dynamics import Continued, Draw, Dynamics, Simulated, last_states
+from sojourn.results.dynamics import (
+    Continued,
+    Draw,
+    Dynamics,
+    Simulated,
+    last_states,
+    logit_process,
+    rate_process,
+)
 from sojourn.results.fit import Fit
 from sojourn.results.records import held_in_memory
 from sojourn.results.simulation import Simulator
@@ -36,9 +45,8 @@ class MixtureFit(StateFit):
     unseen: tuple[Unseen, ...] = ()
 
     @cached_property
-    def motion(self) -> Motion:
-        kind = DiscreteTime if self.clock.step else ContinuousTime
-        return kind(self.transitions, self.states, exact_entry=self.exact_entry)
+    def graph(self) -> Graph:
+        return Graph.of(*edges(self.transitions, self.states), len(self.states))
 
     @property
     @abstractmethod
@@ -50,13 +58,13 @@ class MixtureFit(StateFit):
 
     @property
     def ratio_name(self) -> str:  # type: ignore[override]
-        return "Odds ratios" if isinstance(self.motion, DiscreteTime) else "Hazard and odds ratios"
+        return "Odds ratios" if self.clock.step else "Hazard and odds ratios"
 
     @cached_property
     def dynamics(self) -> Dynamics:
         return Dynamics(
             equations=self.equations,
-            absorbing=tuple(itertools.compress(self.states, self.motion.allowed.sum(axis=1) == 0)),
+            absorbing=tuple(itertools.compress(self.states, self.graph.allowed.sum(axis=1) == 0)),
             exact=self.exact_entry,
             cuts=(),
             advancing=(),
@@ -70,7 +78,7 @@ class MixtureFit(StateFit):
         )
 
     def intervals(self, panel: Panel) -> Intervals:
-        return Histories.of(self.model, panel, self.motion, self.clock).kept
+        return Intervals.of(panel, self.model.scheme(self.graph, self.states), self.clock)
 
     def simulator(self, like: Intervals) -> Draw:
         return Simulator(self, like)
@@ -80,11 +88,11 @@ class MixtureFit(StateFit):
 
     @property
     def move_equations(self) -> tuple[Equation, ...]:
-        return self.equations[: len(self.motion.transitions)]
+        return self.equations[: len(self.transitions)]
 
     @property
     def class_equations(self) -> tuple[Equation, ...]:
-        return self.equations[len(self.motion.transitions) :]
+        return self.equations[len(self.transitions) :]
 
     def lacks(self, smaller: Fit) -> str | None:
         if (
@@ -95,9 +103,14 @@ class MixtureFit(StateFit):
             return f"a {smaller.title} is no special case of a {self.title}"
         return None
 
-    def moving(self, predictors: Predictors) -> np.ndarray:
-        """The predictors of the moves at the start, as (P, n)."""
-        return np.array(list(predictors.at(equations=self.move_equations).values()))
+    def _matrix(self, predictors: Predictors) -> np.ndarray:
+        """A mover's one-step matrix or generator, for one row."""
+        values = np.array(list(predictors.at(equations=self.move_equations).values()))
+        if self.clock.step:
+            return DiscreteStep.against_staying(self.graph).matrices(values)[..., 0]
+        rates = np.zeros((len(self.states),) * 2)
+        rates[self.graph.edges] = np.exp(values[:, 0])
+        return np.asarray(rates - np.diag(rates.sum(axis=1)))
 
     def population(
         self, predictors: Predictors, shifts: np.ndarray, weights: np.ndarray
@@ -109,8 +122,9 @@ class MixtureFit(StateFit):
         begins[
             :: max((_ROWS if predictors.path.is_constant else _ROWS // 16) // predictors.n_rows, 1)
         ] = True
+        markov = logit_process if self.clock.step else rate_process
         groups = [
-            self.motion.process(predictors, self.move_equations, own)
+            markov(predictors, self.transitions, self.states, self.move_equations, own)
             for own in np.split(shifts, np.flatnonzero(begins)[1:], axis=1)
         ]
         weights = np.broadcast_to(weights, (len(shut.T), predictors.n_rows, len(self.states)))
@@ -147,12 +161,12 @@ class MixtureFit(StateFit):
         return self._moves(*self.at_stated(covariates, level))
 
     def _moves(self, at: CovariatePath, level: float = 0.95) -> pd.DataFrame:
-        motion, in_waves = self.motion, bool(self.clock.step)
-        source, target = np.nonzero(motion.allowed | np.diag(motion.allowed.any(axis=1) & in_waves))
+        allowed, in_waves = self.graph.allowed, bool(self.clock.step)
+        source, target = np.nonzero(allowed | np.diag(allowed.any(axis=1) & in_waves))
         labels = {"from": np.take(self.states, source), "to": np.take(self.states, target)}
 
         def cells(predictors: Predictors) -> np.ndarray:
-            return motion.matrices(self.moving(predictors))[0, source, target]
+            return self._matrix(predictors)[source, target]
 
         return self.tabled(at, cells, labels, "logit" if in_waves else "log", level)
 

@@ -19,13 +19,11 @@ class Goodman(NamedTuple):
 
 
 def goodman_estimates(histories: Histories) -> Goodman:
-    spans, states, size = histories.spans, histories.motion.states, len(histories.motion.states)
-    first, used = (
-        histories.first,
-        histories.moved[histories.owner] & (spans.gaps == 1) & ~spans.alive,
-    )
-    pairs = np.bincount(spans.first * size + spans.last, used, size**2).reshape(size, size)
-    pairs += np.diag(~histories.motion.allowed.any(axis=1))
+    seen, states, first = histories.observed, histories.states, histories.first
+    used = histories.moved[histories.owner] & (seen.gaps == 1) & (seen.last == seen.seen)
+    size = len(states)
+    pairs = np.bincount(seen.first * size + seen.seen, used, size**2).reshape(size, size)
+    pairs += np.diag(histories.kept.scheme.absorbing)
     with np.errstate(invalid="ignore"):
         shares = np.bincount(first, ~histories.moved, size) / np.bincount(first, minlength=size)
         matrix = pairs / pairs.sum(axis=1, keepdims=True)

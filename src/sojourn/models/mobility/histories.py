@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from sojourn.data.clock import Clock
-from sojourn.data.intervals import Intervals, Scheme
-from sojourn.data.panel import Panel
+from sojourn.data.intervals import Intervals
 from sojourn.data.table import Table
-from sojourn.formulas.equations import factor_columns, formula_columns, formula_for_each
+from sojourn.formulas.equations import factor_columns
 from sojourn.formulas.path import advanced
-from sojourn.models.mobility.motion import DiscreteTime, IntervalKinds, Motion
+from sojourn.kernels.panel import Graph
+from sojourn.likelihoods.markov import ENTRY, SNAPSHOT, Observed
+from sojourn.likelihoods.steps import ContinuousStep, RepeatedStep, WholeStep
+from sojourn.results.records import is_among
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +21,16 @@ class Histories:
     """Arrays by subject run over all who have a usable visit."""
 
     kept: Intervals
-    motion: Motion
+    graph: Graph
+    exact_entry: tuple[str, ...]
 
-    @classmethod
-    def of(
-        cls, model: Any, panel: Panel, motion: Motion, clock: Clock | None = None
-    ) -> "Histories":
-        formulas = formula_for_each(model.formula, motion.transitions)
-        scheme = Scheme(
-            motion.states,
-            motion.allowed,
-            motion.allowed.sum(axis=1) == 0,
-            formula_columns([*formulas.values(), getattr(model, "stayers", None) or "~ 1"]),
-            followed_until=model.followed_until,
-            in_waves=isinstance(motion, DiscreteTime),
-            step=getattr(model, "step", None),
-        )
-        return cls(Intervals.of(panel, scheme, clock), motion)
+    @property
+    def step(self) -> WholeStep:
+        return RepeatedStep if self.kept.clock.step else ContinuousStep
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.kept.scheme.states
 
     @cached_property
     def owner(self) -> np.ndarray:
@@ -50,28 +43,22 @@ class Histories:
         return self.kept.codes[self.kept.firsts]
 
     @cached_property
-    def lengths(self) -> np.ndarray:
-        """Each subject's number of intervals."""
-        return self.kept.lasts - self.kept.firsts
-
-    @cached_property
     def moved(self) -> np.ndarray:
         """Whether each subject's state ever changes."""
-        changes = self.owner[self.spans.first != self.spans.last]
+        changes = self.owner[self.observed.first != self.observed.seen]
         return np.bincount(changes, minlength=len(self.first)) > 0
 
     @cached_property
     def starters(self) -> np.ndarray:
         """By first state, how many subjects never move (row 0) and how many do."""
-        size = len(self.motion.states)
+        size = len(self.states)
         return np.bincount(self.first + size * self.moved, None, 2 * size).reshape(2, size)
 
     @cached_property
-    def spans(self) -> IntervalKinds:
-        kept, exact = self.kept, np.isin(self.motion.states, self.motion.exact_entry)
-        first, alive = kept.codes[kept.begin], kept.added[kept.begin + 1]
-        last = np.where(alive, first, kept.codes[kept.begin + 1])
-        return IntervalKinds(kept.gaps, first, last, exact[last] & (first != last), alive)
+    def observed(self) -> Observed:
+        kept = self.kept
+        entered = is_among(kept.codes[kept.begin + 1], self.exact_entry, self.states)
+        return Observed.of(kept, np.where(entered, np.int8(ENTRY), np.int8(SNAPSHOT)))
 
     def covariates(self, formulas: Iterable[str]) -> Table:
         """Each interval's. In a gap of several waves, what runs with the clock takes its mean."""

@@ -1,30 +1,108 @@
-"""One likelihood for every mixture over subjects: `L = sum_c w_c prod_j f_c(interval j)`.
+"""The likelihood of classes of subjects whose moves differ only by a shift in their predictors."""
 
-With g_c and H_c the derivatives of the log of term c, and p_c its posterior share, the Hessian of
-log L is `sum_c p_c (H_c + (g_c - g)(g_c - g)')`, where g is the mean of the g_c.
-"""
-
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from sojourn.estimation.layout import Layout
-from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
-from sojourn.kernels.logit import LogitRows
+from sojourn.estimation.likelihood import Likelihood, Part
+from sojourn.kernels.panel import Graph
 from sojourn.likelihoods.designs import Designs
-from sojourn.likelihoods.rows import RowPart, Wiring, pool, runs
-from sojourn.models.mobility.classes import Joint, Mixing, PooledRecords, tally
+from sojourn.likelihoods.markov import Observed, interval_likelihood
+from sojourn.likelihoods.mixed import InClasses, MixedPart
+from sojourn.likelihoods.rows import Wiring, pool, runs
+from sojourn.likelihoods.steps import WholeStep
+from sojourn.models.mobility.classes import Classes, Mixing
 from sojourn.models.mobility.histories import Histories
-from sojourn.models.mobility.motion import DiscreteTime, IntervalKinds, Motion
 from sojourn.models.mobility.terms import ClassTerms
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _NUMBERS = 2**21  # in the largest array of a part
 
 
 @dataclass(frozen=True, eq=False)
-class MixturePart:
-    """Some subjects. The coefficients of class follow those of the moves."""
+class PooledRecords:
+    """Subjects, as a sparse table `counts` of how often each had each kind of interval.
+
+    Those `known` to be movers belong to class 0, even with none of their intervals here.
+    """
+
+    step: WholeStep
+    graph: Graph
+    kinds: Observed
+    counts: "csr_array"
+    known: np.ndarray | bool = False
+
+    @classmethod
+    def of(
+        cls, histories: Histories, used: np.ndarray, columns: Sequence[np.ndarray]
+    ) -> tuple[Self, np.ndarray]:
+        """The `used` intervals, pooled where they and `columns` agree; and one of each kind."""
+        from scipy.sparse import csr_array
+
+        rows = np.flatnonzero(used)
+        values = [column[rows] for column in (*histories.observed.columns, *columns)]
+        examples, kinds = (pool(values) if len(rows) else None) or (np.arange(len(rows)),) * 2
+        size = len(histories.first)
+        bounds = np.append(0, np.cumsum(np.bincount(histories.owner[rows], minlength=size)))
+        counts = csr_array((np.ones(len(rows)), kinds, bounds), (size, len(examples)))
+        observed = histories.observed.take(rows[examples])
+        return cls(histories.step, histories.graph, observed, counts), rows[examples]
+
+    def take(self, subjects: np.ndarray | slice) -> tuple[Self, np.ndarray]:
+        """Some subjects, and the kinds of interval that they have, in order of length."""
+        counts = self.counts[subjects]
+        counts.sum_duplicates()
+        kinds = np.unique(counts.indices)
+        kinds = kinds[np.argsort(self.kinds.gaps[kinds])]
+        return replace(self, kinds=self.kinds.take(kinds), counts=counts[:, kinds]), kinds
+
+    @cached_property
+    def most_moves(self) -> float:
+        """The fewest moves that explain the busiest record."""
+        allowed, ends = self.graph.allowed, (self.kinds.first, self.kinds.seen)
+        within, fewest = np.eye(len(allowed), dtype=bool), np.zeros(len(self.kinds.gaps))
+        while (further := ~within[ends]).any():
+            fewest, within = fewest + further, within | within @ allowed
+        return float((self.counts @ fewest).max())
+
+    def load(self, moving: np.ndarray) -> float:
+        """A bound on the moves expected of any one subject."""
+        loads = self.counts @ (np.exp(moving).sum(axis=0) * self.kinds.gaps)
+        return float(np.fmin(loads.max(), 1e6))
+
+    def in_classes(
+        self, moving: np.ndarray, classes: Classes, order: int
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
+        """For the predictors of the moves (P, kinds): `InClasses.logs`, the (class, kind) pairs
+        that had to be computed, and their gradients and Hessians in the predictors.
+        """
+        kinds, size = self.kinds, len(moving)
+        possible = classes.reach[:, kinds.first, kinds.seen]
+        # A state that a class cannot leave is kept with certainty.
+        cells = np.nonzero(possible & (classes.reach.sum(axis=2) > 1)[:, kinds.first])
+        logliks = np.where(possible, 0.0, -np.inf)
+        slopes, curvatures = np.empty((size, 0)), np.empty((size * (size + 1) // 2, 0))
+        if len(cells[0]):
+            kernel = kinds.take(cells[1]).kernel(self.step, self.graph)
+            shifted = moving[:, cells[1]] + classes.shifts[:, cells[0]]
+            logliks[cells], slopes, curvatures = kernel(shifted, order)
+            if (lost := logliks[cells] < -690).any():  # underflow, with no usable derivatives
+                for derivatives in (slopes, curvatures):
+                    derivatives[:, lost] = 0.0
+        logs = classes.log_weights + self.counts @ logliks.T
+        logs[np.flatnonzero(self.known), 1:] = -np.inf
+        return logs, cells, slopes, curvatures
+
+
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    """The terms of a `MixedPart`. The coefficients of class follow those of the moves."""
 
     wiring: Wiring
     designs: list[np.ndarray]
@@ -32,169 +110,87 @@ class MixturePart:
     records: PooledRecords
     class_design: np.ndarray  # (n, S, coefficients of class)
 
-    @property
-    def size(self) -> int:
-        return len(self.class_design)
-
-    def _joint(self, working: np.ndarray, order: int) -> Joint:
-        moving = self.wiring.predictors(working, self.designs)
-        chosen, records = self.class_design @ working[self.wiring.size :], self.records
+    def __call__(self, working: np.ndarray, order: int) -> InClasses:
+        wiring, records, moves = self.wiring, self.records, self.wiring.size
+        moving = wiring.predictors(working, self.designs)
+        chosen = self.class_design @ working[moves:]
         classes = self.mixing.classes(chosen, records.load(moving), records.most_moves)
-        return records.joint(moving, classes, order)
+        logs, (own, kinds), slopes, curvatures = records.in_classes(moving, classes, order)
+        designs = [design.take(kinds, axis=1) for design in self.designs] if order else []
 
-    def _gradients(self, joint: Joint) -> tuple[np.ndarray, np.ndarray]:
-        """Of each subject's term in each class (n, C, size), and of their log-likelihood."""
-        (n, n_classes), (own, spans) = joint.posterior.shape, joint.cells
-        by_span = np.zeros((len(self.records.spans.gaps), n_classes, self.wiring.n_working))
-        designs = [design[:, spans] for design in self.designs]
-        by_span[spans, own] = self.wiring.row_gradients(joint.slopes, designs)
-        flat = by_span.reshape(len(by_span), n_classes * by_span.shape[2])
-        by_class = (self.records.counts @ flat).reshape(n, n_classes, -1)
-        by_class[..., self.wiring.size :] = joint.classes.slopes @ self.class_design
-        return by_class, (joint.posterior[:, None] @ by_class)[:, 0]
+        def gradients() -> np.ndarray:
+            by_kind = np.zeros((len(records.kinds.gaps), logs.shape[1], len(working)))
+            by_kind[kinds, own] = wiring.row_gradients(slopes, designs)
+            flat = by_kind.reshape(len(by_kind), logs.shape[1] * len(working))
+            by_class = (records.counts @ flat).reshape(*logs.shape, -1)
+            by_class[..., moves:] = classes.slopes @ self.class_design
+            return np.asarray(by_class)
 
-    def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
-        joint = self._joint(working, order)
-        loglik = float(np.where(weights > 0, joint.loglik, 0.0) @ weights)
-        if order == 0:
-            return Derivatives(loglik, np.empty(0), np.empty(0))
-        by_class, scores = self._gradients(joint)
-        if order == 1:
-            return Derivatives(loglik, weights @ scores, np.empty(0))
-        shares, moves = joint.posterior * weights[:, None], self.wiring.size
-        by_class -= scores[:, None]
-        by_class *= np.sqrt(shares)[..., None]
-        spread = by_class.reshape(-1, len(working))
-        hessian = spread.T @ spread
+        def hessian(shares: np.ndarray) -> np.ndarray:
+            total, uses = np.zeros((len(working),) * 2), (records.counts.T @ shares)[kinds, own]
+            total[:moves, :moves] = wiring.hessian(np.ascontiguousarray(curvatures), uses, designs)
+            bends = (shares[..., None] * classes.curves).sum(axis=1).reshape(-1, 1)
+            design = self.class_design.reshape(len(bends), -1)
+            total[moves:, moves:] = (design * bends).T @ design
+            return total
 
-        own, spans = joint.cells
-        designs = [design.take(spans, axis=1) for design in self.designs]
-        uses = (self.records.by_span @ shares)[spans, own]
-        curvatures = np.ascontiguousarray(joint.curvatures)
-        hessian[:moves, :moves] += self.wiring.hessian(curvatures, uses, designs)
-        bends = (shares[..., None] * joint.classes.curves).sum(axis=1).reshape(-1, 1)
-        design = self.class_design.reshape(len(bends), -1)
-        hessian[moves:, moves:] += (design * bends).T @ design
-        return Derivatives(loglik, weights @ scores, hessian)
-
-    def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        joint = self._joint(working, 1)
-        return joint.loglik, self._gradients(joint)[1]
+        return InClasses(logs, gradients, hessian)
 
 
 def mixture_likelihood(
-    histories: Histories,
-    designs: Designs,
-    terms: ClassTerms | None,
-    known: np.ndarray,
-    concave: bool,
+    histories: Histories, designs: Designs, terms: ClassTerms | None, known: np.ndarray
 ) -> Likelihood:
     """Without `terms`, this is the Markov model, in which every subject is `known` to be a mover.
 
-    The intervals of known movers are independent, so they are pooled across subjects. What is
-    left of such a subject is the chance of being a mover.
+    The intervals of known movers are independent. What is left of such a subject is the
+    probability of being a mover.
     """
-    motion, spans, owner, kept = histories.motion, histories.spans, histories.owner, histories.kept
     layout = Layout([*designs.predictors, *(terms.predictors if terms else ())])
-    covariates = [row for z in designs.matrices for row in z if np.ptp(row)]
-    size = len(motion.states)
-    ends = (spans.first * size + spans.last) * 2 + spans.alive  # which settle an exact entry too
-    examples, kinds = pool([spans.gaps, ends, *covariates]) or (np.arange(len(ends)),) * 2
-    pooled, alone = _Parts(layout, motion, spans.take(examples), designs, examples), known[owner]
-    parts, order = pooled.row_parts(np.flatnonzero(np.bincount(kinds[alone])))
-    place = np.zeros(len(examples), dtype=np.int32)
-    place[order] = np.arange(len(order))
-    units, records = kept.panel.subject[kept.begin[alone]], place[kinds[alone]]
-    start = Layout(designs.predictors).flat_start(
-        motion.crude(
-            pooled.spans,
-            1.0 * np.bincount(kinds[alone] if alone.any() else kinds, None, len(examples)),
-        )
-    )
-    if terms is not None:
-        counts = tally(histories.lengths * ~known, kinds[~alone], len(examples))
-        # Two sums of random tags tell apart subjects' sets of intervals, all but for certain.
-        sums = counts @ (1.0 * np.random.default_rng(0).integers(2**38, size=(len(examples), 2)))
-        subjects, own = (
-            pool([*sums.T, histories.first, *terms.columns]) or (np.arange(len(known)),) * 2
-        )
-        counts = counts[subjects]
-        counts.sum_duplicates()
-        parts += pooled.mixture_parts(terms, counts, subjects, known)
-        units = np.append(units, kept.panel.subject[kept.firsts])
-        records, start = np.append(records, len(order) + own), np.append(start, terms.start)
-    # A known mover's record is spread over parts of two kinds, so those cannot be sampled.
+    step, graph, observed = histories.step, histories.graph, histories.observed
+    if terms is None:
+        return interval_likelihood(step, graph, observed, designs, layout)
+    alone = known[histories.owner]
+    mixed, records = _mixed_parts(histories, designs, layout, terms, known)
+    units = histories.kept.panel.subject[histories.kept.firsts]
+    if not alone.any():
+        levels = step(graph, observed.gaps).start(observed.first, observed.seen)
+        start = np.append(Layout(designs.predictors).flat_start(levels), terms.start)
+        return Likelihood(layout, mixed, units, start, records)
+    rows = np.flatnonzero(alone)
+    own = replace(designs, matrices=tuple(designs.take(rows)))
+    movers = interval_likelihood(step, graph, observed.take(rows), own, layout)
+    shares = np.arange(len(rows)) if movers.records is None else movers.records
     return Likelihood(
-        layout, parts, units, start, records, concave=concave, can_sample=not known.any()
+        layout,
+        [*movers.parts, *mixed],
+        np.append(movers.units, units),
+        np.append(movers.start, terms.start),
+        np.append(shares, movers.bounds[-1] + records),
+        can_sample=False,  # a known mover's record is spread over parts of two kinds
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Parts:
-    """Makes parts from the distinct intervals, with the row of the designs that stands for each."""
+def _mixed_parts(
+    histories: Histories, designs: Designs, layout: Layout, terms: ClassTerms, known: np.ndarray
+) -> tuple[list[Part], np.ndarray]:
+    """Parts that hold one subject of each kind, and each subject's record in them."""
+    everyone, examples = PooledRecords.of(histories, ~known[histories.owner], designs.columns)
+    # Two sums of random tags tell apart subjects' sets of intervals, all but for certain.
+    tags = 1.0 * np.random.default_rng(0).integers(2**38, size=(len(examples), 2))
+    columns = [*(everyone.counts @ tags).T, histories.first, *terms.columns]
+    subjects, records = pool(columns) or (np.arange(len(known)),) * 2
+    wiring = Wiring(layout, slice(len(designs.predictors)))
 
-    layout: Layout
-    motion: Motion
-    spans: IntervalKinds
-    designs: Designs
-    examples: np.ndarray
-
-    def _wired(self, predictors: slice = slice(None)) -> tuple[Wiring, list[np.ndarray]]:
-        """The wiring of some of the moves' predictors, and the whole designs that it needs."""
-        moves = self.designs.predictors
-        by_basis = dict(
-            zip(dict.fromkeys(p.basis for p in moves), self.designs.matrices, strict=True)
+    # Runs of subjects short enough for their derivatives in every class to fit in memory.
+    room = _NUMBERS / terms.mixing.typical_size
+    widest, most = max(layout.size, wiring.n_predictors**2 // 2), room / layout.size
+    if len(examples) * widest > room:
+        most = min(most, room / widest * len(known) / everyone.counts.nnz)
+    parts: list[Part] = []
+    for own in (subjects[run] for run in runs(len(subjects), int(np.clip(most, 8, 8192)))):
+        held, kinds = everyone.take(own)
+        held, rows = replace(held, known=known[own]), designs.take(examples[kinds])
+        parts.append(
+            MixedPart(len(own), _Terms(wiring, rows, terms.mixing, held, terms.design(own)))
         )
-        wiring = Wiring(self.layout, slice(*predictors.indices(len(moves))))
-        return wiring, [by_basis[basis] for basis in wiring.bases]
-
-    def _rows(self, matrices: list[np.ndarray], kinds: np.ndarray) -> list[np.ndarray]:
-        return [matrix.take(self.examples[kinds], axis=1) for matrix in matrices]
-
-    def row_parts(self, kinds: np.ndarray) -> tuple[list[Part], np.ndarray]:
-        """Parts for independent intervals, and the order in which they hold them."""
-        parts: list[Part] = []
-        order, (source, target), spans = [kinds[:0]], self.motion.edges, self.spans
-        if isinstance(self.motion, DiscreteTime) and len(kinds) * len(source) ** 2 > 20_000:
-            # A single step depends only on the logits of its own origin.
-            is_single = (spans.gaps[kinds] == 1) & ~spans.alive[kinds]
-            single, kinds = kinds[is_single], kinds[~is_single]
-            for origin in np.unique(spans.first[single]):
-                moves, own = np.flatnonzero(source == origin), single[spans.first[single] == origin]
-                wiring, matrices = self._wired(slice(moves[0], moves[-1] + 1))
-                for rows in (own[run] for run in runs(len(own))):
-                    kernel = LogitRows(1.0 * (spans.last[rows] == target[moves, None]))
-                    parts.append(RowPart(wiring, self._rows(matrices, rows), kernel))
-                    order.append(rows)
-        if len(kinds):
-            wiring, matrices = self._wired()
-            for run in runs(len(kinds), int(np.clip(2**19 // len(source) ** 2, 32, 4096))):
-                rows = kinds[run][np.argsort(spans.gaps[kinds[run]])]
-                general = self.motion.kernel(spans.take(rows))
-                parts.append(RowPart(wiring, self._rows(matrices, rows), general))
-                order.append(rows)
-        return parts, np.concatenate(order)
-
-    def mixture_parts(
-        self, terms: ClassTerms, counts: Any, examples: np.ndarray, known: np.ndarray
-    ) -> list[Part]:
-        """Parts for the whole records of the subjects `examples`, which are rows of `counts`."""
-        wiring, matrices = self._wired()
-        parts: list[Part] = []
-        for run in self._runs(terms.mixing, counts):
-            own, subjects = counts[run], examples[run]
-            rows = np.unique(own.indices)
-            rows = rows[np.argsort(self.spans.gaps[rows])]
-            held = PooledRecords(self.motion, self.spans.take(rows), own[:, rows], known[subjects])
-            designs = self._rows(matrices, rows)
-            parts.append(MixturePart(wiring, designs, terms.mixing, held, terms.design(subjects)))
-        return parts
-
-    def _runs(self, mixing: Mixing, counts: Any) -> list[slice]:
-        """Runs of subjects short enough for their derivatives in every class to fit in memory."""
-        room = _NUMBERS / mixing.typical_size
-        widest = max(self.layout.size, len(self.motion.transitions) ** 2 // 2)
-        most, n = room / self.layout.size, counts.shape[0]
-        if len(self.examples) * widest > room:
-            most = min(most, room / widest * n / max(counts.nnz, 1))
-        return runs(n, int(np.clip(most, 8, 8192)))
+    return parts, records

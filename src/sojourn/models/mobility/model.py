@@ -10,13 +10,14 @@ import numpy as np
 from sojourn import limits
 from sojourn.data.exact_entries import dated_entries
 from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
-from sojourn.data.intervals import as_followed_until, guess_note, pairs_seen
+from sojourn.data.intervals import Intervals, Scheme, as_followed_until, guess_note, pairs_seen
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.waves import as_step
 from sojourn.data.weights import Weights
 from sojourn.errors import DataError, ModelError
-from sojourn.formulas.equations import as_formulas, columns_read, formula_for_each
+from sojourn.formulas.equations import as_formulas, columns_read, formula_columns, formula_for_each
 from sojourn.formulas.parsing import parse
+from sojourn.kernels.panel import Graph
 from sojourn.likelihoods.designs import Designs
 from sojourn.models.mobility.classes import Frailty
 from sojourn.models.mobility.fit import MixtureFit
@@ -24,7 +25,6 @@ from sojourn.models.mobility.frailties import FRAILTIES
 from sojourn.models.mobility.goodman import Goodman, goodman_estimates
 from sojourn.models.mobility.histories import Histories
 from sojourn.models.mobility.likelihood import mixture_likelihood
-from sojourn.models.mobility.motion import ContinuousTime, DiscreteTime, Motion
 from sojourn.models.mobility.results import MoverStayerFit, RateFrailtyFit
 from sojourn.models.mobility.terms import ClassTerms, frailty_terms, stayer_terms
 from sojourn.models.model import Model
@@ -43,10 +43,12 @@ class _Mixture(Model[Result]):
 
     formula: Any
     transitions: Any
+    exact_entry: Any
     followed_until: float | str | None
 
     @abstractmethod
-    def _motion(self, panel: Panel, notes: list[str]) -> Motion: ...
+    def _moves(self, panel: Panel, notes: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The transitions and the states."""
 
     @abstractmethod
     def markov(self) -> "MoverStayer | ContinuousMoverStayer":
@@ -55,26 +57,44 @@ class _Mixture(Model[Result]):
     def _normalise(self) -> None:
         object.__setattr__(self, "formula", as_formulas(self.formula))
         object.__setattr__(self, "followed_until", as_followed_until(self.followed_until))
+        if self.exact_entry is not None:
+            object.__setattr__(self, "exact_entry", as_labels(self.exact_entry))
         if self.transitions is not None:
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
             formula_for_each(self.formula, self.transitions)
 
+    def scheme(self, graph: Graph, states: tuple[str, ...]) -> Scheme:
+        """How the model reads a panel, in continuous time."""
+        formulas = [self.formula] if isinstance(self.formula, str) else [*self.formula.values()]
+        read = formula_columns([*formulas, getattr(self, "stayers", None) or "~ 1"])
+        absorbing = graph.allowed.sum(axis=1) == 0
+        return Scheme(states, graph.allowed, absorbing, read, followed_until=self.followed_until)
+
     def _histories(self, data: Any, notes: list[str], weights: Weights) -> Histories:
         panel = as_panel(data)
-        motion = self._motion(panel, notes)
-        if len(motion.transitions) > limits.RATES:
+        transitions, states = self._moves(panel, notes)
+        if len(transitions) > limits.RATES:
             raise ModelError(
-                f"The model has {len(motion.transitions):,} transitions; the limit is "
+                f"The model has {len(transitions):,} transitions; the limit is "
                 f"{limits.RATES}. Merge states, or list the possible moves in "
                 f"{option('transitions')}."
             )
-        kept = Histories.of(self, panel, motion).kept.to_fit(weights)
-        kept = kept.without_lone_visits()
-        if getattr(self, "exact_entry", ()) is None:
+        formula_for_each(self.formula, transitions)
+        left, entered = edges(transitions, states)
+        exact = tuple(states[state_index(state, states)] for state in self.exact_entry or ())
+        if others := [
+            s for s in exact if states.index(s) in left or states.index(s) not in entered
+        ]:
+            raise ModelError(
+                f"In this model exact_entry takes only states that are entered and never left, "
+                f"such as death, and not {quoted(others)}."
+            )
+        graph = Graph.of(left, entered, len(states))
+        kept = Intervals.of(panel, self.scheme(graph, states)).to_fit(weights).without_lone_visits()
+        if self.exact_entry is None and not kept.clock.step:
             exact, said = dated_entries(kept)
-            motion = replace(motion, exact_entry=exact)
             notes += said
-        histories = Histories(kept, motion)
+        histories = Histories(kept, graph, exact)
         if not histories.moved.any():
             raise DataError("Nobody changes state, so there are no transitions to estimate.")
         return histories
@@ -86,37 +106,40 @@ class _Mixture(Model[Result]):
         known: np.ndarray,
         notes: list[str],
     ) -> Prepared[Result]:
-        kept, motion, spans = histories.kept, histories.motion, histories.spans
+        kept, spans, states = histories.kept, histories.observed, histories.states
+        transitions = tuple(
+            states[r] + ARROW + states[s] for r, s in zip(*histories.graph.edges, strict=True)
+        )
         if terms is not None and len(kept.begin) == len(known):
             _refuse_two_waves(spans.gaps, notes)
         formulas, in_waves = (
-            formula_for_each(self.formula, motion.transitions),
+            formula_for_each(self.formula, transitions),
             bool(kept.clock.step),
         )
         table = histories.covariates(formulas.values())
         designs = Designs.of(formulas, table, "odds" if in_waves else "rate")
         equations = (*designs.equations, *(terms.equations if terms else ()))
-        if skips := in_waves and bool((spans.gaps > 1).any() or spans.alive.any()):
+        if skips := in_waves and bool((spans.gaps > 1).any() or kept.added.any()):
             notes.append("A gap of d waves counts as d unseen steps.")
         # Frydman's profile likelihood for each state is concave.
         concave = in_waves and not skips and not columns_read(equations)
-        explained = responses(kept, spans.entered.astype(np.int8))
+        explained = responses(kept, None if in_waves else spans.types)
         return Prepared(
-            mixture_likelihood(histories, designs, terms, known, concave),
+            replace(mixture_likelihood(histories, designs, terms, known), concave=concave),
             equations,
             Sample(len(known), len(kept.begin), "intervals", explained, (*kept.notes, *notes)),
             table,
             kept.panel.subject[kept.begin],
             partial(
                 self.result,
-                states=motion.states,
-                transitions=motion.transitions,
-                exact_entry=motion.exact_entry,
+                states=states,
+                transitions=transitions,
+                exact_entry=histories.exact_entry,
                 unseen=() if self.transitions or in_waves else unseen_rates(kept),
             ),
             kept.clock,
             skewed=terms is not None or not concave,  # nobody is seen to be a stayer
-            decided=motion.exact_entry,
+            decided=histories.exact_entry,
         )
 
 
@@ -155,10 +178,10 @@ class _WithStayers(_Mixture[MoverStayerFit]):
     def prepare(self, data: Any, options: Options) -> Prepared[MoverStayerFit]:
         notes: list[str] = []
         histories = self._histories(data, notes, options.weights)
-        motion, moved = histories.motion, histories.moved
+        moved = histories.moved
         if self.stayers is None:
             return self._assembled(histories, None, np.ones_like(moved), notes)
-        sticky = np.unique(motion.edges[0])
+        sticky = np.unique(histories.graph.edges[0])
         if self.generalised and len(sticky) > MOST_STICKY_STATES:
             raise ModelError(
                 f"The generalised model allows {MOST_STICKY_STATES} states that can be left, not "
@@ -169,8 +192,8 @@ class _WithStayers(_Mixture[MoverStayerFit]):
             and (empty := sticky[histories.starters.sum(axis=0)[sticky] == 0]).size
         ):
             notes.append(
-                f"Nobody starts in {quoted(motion.states[state] for state in empty)}, so the share "
-                "of stayers there is unknown. Predictions from there are for movers."
+                f"Nobody starts in {quoted(histories.states[state] for state in empty)}, so the "
+                "share of stayers there is unknown. Predictions from there are for movers."
             )
         terms = stayer_terms(histories, self.stayers, self.generalised)
         known = moved & (not self.generalised)
@@ -192,6 +215,7 @@ class MoverStayer(_WithStayers):
     stayers: str | None = "~ 1"
     transitions: Any = None
     step: float | None = None
+    exact_entry: Any = ()
     followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
@@ -201,17 +225,21 @@ class MoverStayer(_WithStayers):
     def markov(self) -> "MoverStayer":
         return replace(self, stayers=None)
 
+    def scheme(self, graph: Graph, states: tuple[str, ...]) -> Scheme:
+        scheme = super().scheme(graph, states)
+        return replace(scheme, in_waves=True, step=self.step, exact_entry=self.exact_entry or ())
+
     def goodman(self, data: Any) -> Goodman:
         """Goodman's estimates, which count every constant record as a stayer's."""
         histories = self._histories(data, [], None)
         warn(*to_be_heard(histories.kept.notes))
         return goodman_estimates(histories)
 
-    def _motion(self, panel: Panel, notes: list[str]) -> Motion:
+    def _moves(self, panel: Panel, notes: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         if self.transitions is not None:
             states = states_of(self.transitions)
             by_origin = np.argsort(edges(self.transitions, states)[0], kind="stable")
-            return DiscreteTime(tuple(self.transitions[i] for i in by_origin), states)
+            return tuple(self.transitions[i] for i in by_origin), states
         states = panel.states
         left = [states[state] for state in np.unique(edges(pairs_seen(panel), states)[0])]
         if kept := [state for state in states if state not in left]:
@@ -220,17 +248,10 @@ class MoverStayer(_WithStayers):
                 "it is taken to be absorbing."
             )
         moves = tuple(a + ARROW + b for a in left for b in states if a != b)
-        return DiscreteTime(moves, states)
+        return moves, states
 
 
 class _InContinuousTime(_Mixture[Result]):
-    exact_entry: Any
-
-    def _normalise(self) -> None:
-        super()._normalise()
-        if self.exact_entry is not None:
-            object.__setattr__(self, "exact_entry", as_labels(self.exact_entry))
-
     def markov(self) -> "ContinuousMoverStayer":
         return ContinuousMoverStayer(
             self.transitions,
@@ -240,19 +261,12 @@ class _InContinuousTime(_Mixture[Result]):
             followed_until=self.followed_until,
         )
 
-    def _motion(self, panel: Panel, notes: list[str]) -> Motion:
+    def _moves(self, panel: Panel, notes: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         transitions = self.transitions or pairs_seen(panel)
         states = states_of(transitions) if self.transitions else panel.states
         if not self.transitions:
             notes.append(guess_note(transitions))
-        exact = [state_index(state, states) for state in self.exact_entry or ()]
-        left, entered = edges(transitions, states)
-        if others := [states[s] for s in exact if s in left or s not in entered]:
-            raise ModelError(
-                f"In this model exact_entry takes only states that are entered and never left, "
-                f"such as death, and not {quoted(others)}."
-            )
-        return ContinuousTime(transitions, states, exact_entry=tuple(states[s] for s in exact))
+        return transitions, states
 
 
 @dataclass(frozen=True)
@@ -308,6 +322,6 @@ class RateFrailty(_InContinuousTime[RateFrailtyFit]):
     def prepare(self, data: Any, options: Options) -> Prepared[RateFrailtyFit]:
         notes: list[str] = []
         histories = self._histories(data, notes, options.weights)
-        terms = frailty_terms(Frailty(histories.motion, FRAILTIES[self.family]))
+        terms = frailty_terms(Frailty(histories.graph, FRAILTIES[self.family]))
         known = np.zeros_like(histories.moved)
         return self._assembled(histories, terms, known, notes)

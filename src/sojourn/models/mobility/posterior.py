@@ -7,9 +7,11 @@ import numpy as np
 
 from sojourn.data.intervals import Intervals
 from sojourn.formulas.equations import Covariates, formula_for_each
-from sojourn.likelihoods.rows import pool, runs
-from sojourn.models.mobility.classes import HORIZON, Classes, PooledRecords, tally
+from sojourn.likelihoods.mixed import posterior
+from sojourn.likelihoods.rows import runs
+from sojourn.models.mobility.classes import HORIZON, Classes
 from sojourn.models.mobility.histories import Histories
+from sojourn.models.mobility.likelihood import PooledRecords
 
 if TYPE_CHECKING:
     from sojourn.models.mobility.fit import MixtureFit
@@ -19,7 +21,11 @@ class Posterior:
     """The records of a panel, which may be new and have a single visit, under a fit."""
 
     def __init__(self, fit: "MixtureFit", kept: Intervals) -> None:
-        self.fit, self.histories, keys = fit, Histories(kept, fit.motion), fit.estimate.keys
+        self.fit, self.histories, keys = (
+            fit,
+            Histories(kept, fit.graph, fit.exact_entry),
+            fit.estimate.keys,
+        )
         self._entry = Covariates(fit.class_equations, keys, kept.panel.table.take(kept.firsts))
         formulas = formula_for_each(fit.model.formula, fit.transitions).values()
         table = self.histories.covariates(formulas)
@@ -33,9 +39,8 @@ class Posterior:
         `alone` has other predictors of class for subjects with a single visit.
         """
         fit, histories = self.fit, self.histories
-        spans, lengths, entry = (
-            histories.spans,
-            histories.lengths,
+        lengths, entry = (
+            histories.kept.lasts - histories.kept.firsts,
             self._entry.predictors(coefficients),
         )
         entry |= {name: np.where(lengths, entry[name], own) for name, own in (alone or {}).items()}
@@ -44,16 +49,12 @@ class Posterior:
             classes = fit.mixing.classes(chosen, HORIZON, 0.0)
             return classes, np.exp(classes.log_weights) + np.zeros((len(lengths), 1))
         moving = np.array(list(self._moves.predictors(coefficients).values()))
-        examples, kinds = pool([*spans, *moving]) or (np.arange(len(spans.gaps)),) * 2
-        spans, moving = spans.take(examples), moving[:, examples]
-        counts = tally(lengths, kinds, len(examples))
-        everyone = PooledRecords(fit.motion, spans, counts)
-        load, moves = everyone.load(moving), everyone.most_moves
-        chances = []
+        everyone, examples = PooledRecords.of(histories, histories.owner >= 0, list(moving))
+        moving = moving[:, examples]
+        load, moves, found = everyone.load(moving), everyone.most_moves, []
         for run in runs(len(lengths), 2**18 // fit.mixing.typical_size):
-            rows = np.unique(counts[run].indices)
-            records = PooledRecords(fit.motion, spans.take(rows), counts[run][:, rows])
+            records, kinds = everyone.take(run)
             classes = fit.mixing.classes(chosen[run], load + HORIZON, moves)
             with np.errstate(all="ignore"):
-                chances.append(records.joint(moving[:, rows], classes, 0).posterior)
-        return classes, np.concatenate(chances)
+                found.append(posterior(records.in_classes(moving[:, kinds], classes, 0)[0])[1])
+        return classes, np.concatenate(found)

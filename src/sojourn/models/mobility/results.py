@@ -13,7 +13,6 @@ from sojourn.formulas.path import CovariatePath, Predictors
 from sojourn.models.mobility.classes import HORIZON, Frailty, Stayers
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.frailties import FRAILTIES, nodes
-from sojourn.models.mobility.motion import DiscreteTime
 from sojourn.models.mobility.terms import EFFECTS, VARIANCE, stayer_mixing, stayer_name
 from sojourn.processes.mixture import MixtureProcess
 
@@ -31,15 +30,15 @@ class MoverStayerFit(MixtureFit):
         name = "Markov model" if self.model.stayers is None else "Mover-stayer model"
         if self.model.generalised:
             return "Generalised mover-stayer model"
-        return name + (" in continuous time" if not isinstance(self.motion, DiscreteTime) else "")
+        return name + (" in continuous time" if not self.clock.step else "")
 
     @cached_property
     def mixing(self) -> Stayers:
-        return stayer_mixing(self.motion, self.model.generalised)
+        return stayer_mixing(self.graph, self.model.generalised)
 
     @property
     def optional_parts(self) -> tuple[str, ...]:
-        names = (*self.motion.transitions, *(stayer_name(self.states[s]) for s in self._holders))
+        names = (*self.transitions, *(stayer_name(self.states[s]) for s in self._holders))
         return tuple(names)
 
     @cached_property
@@ -78,7 +77,7 @@ class MoverStayerFit(MixtureFit):
         """The movers' one-step matrix, or in continuous time Q, for the typical subject."""
         at, centre = self.held_still(), self.estimate.coefficients
         matrix, *further = (
-            self.motion.matrices(self.moving(Predictors(at, point[None])))[0]
+            self._matrix(Predictors(at, point[None]))
             for point in (centre, *(centre + self.estimate.asymptotes))
         )
         for beyond in further:  # a cell on its way to 0 is reported as 0
@@ -136,11 +135,11 @@ class RateFrailtyFit(MixtureFit):
 
     @cached_property
     def mixing(self) -> Frailty:
-        return Frailty(self.motion, FRAILTIES[self.model.family])
+        return Frailty(self.graph, FRAILTIES[self.model.family])
 
     @property
     def optional_parts(self) -> tuple[str, ...]:
-        return (*self.motion.transitions, VARIANCE)
+        return (*self.transitions, VARIANCE)
 
     def class_predictors(self, predictors: dict[str, np.ndarray], first: np.ndarray) -> np.ndarray:
         return predictors[VARIANCE][:, None]

@@ -10,10 +10,10 @@ from sojourn.estimation.layout import Predictor
 from sojourn.formulas.design import INTERCEPT
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
+from sojourn.kernels.panel import Graph
 from sojourn.likelihoods.designs import Designs
 from sojourn.models.mobility.classes import Frailty, Mixing, Stayers
 from sojourn.models.mobility.histories import Histories
-from sojourn.models.mobility.motion import Motion
 
 EFFECTS, VARIANCE = "stayers", "variance"
 
@@ -34,11 +34,11 @@ def stayer_name(state: str) -> str:
     return f"stayers[{state}]"
 
 
-def stayer_mixing(motion: Motion, generalised: bool) -> Stayers:
+def stayer_mixing(graph: Graph, generalised: bool) -> Stayers:
     """One chance of never moving at all, or one for each state of never leaving it."""
-    source = motion.edges[0]
+    source = graph.source
     shuts = np.unique(source)[:, None] == source if generalised else np.ones((1, len(source)))
-    return Stayers(motion, 1.0 * shuts)
+    return Stayers(graph, 1.0 * shuts)
 
 
 def stayer_terms(histories: Histories, formula: str, generalised: bool) -> ClassTerms:
@@ -46,9 +46,9 @@ def stayer_terms(histories: Histories, formula: str, generalised: bool) -> Class
 
     Without `generalised`, a subject's logit is that of their first state.
     """
-    motion, first, (constant, moving) = histories.motion, histories.first, histories.starters
-    holders = np.unique(motion.edges[0]) if generalised else np.flatnonzero(constant + moving)
-    names = [stayer_name(motion.states[state]) for state in holders]
+    graph, first, (constant, moving) = histories.graph, histories.first, histories.starters
+    holders = np.unique(graph.edges[0]) if generalised else np.flatnonzero(constant + moving)
+    names = [stayer_name(histories.states[state]) for state in holders]
     equations = [Equation(name, (f"{name}:{INTERCEPT}",)) for name in names]
     predictors = [Predictor(e.name, e.keys, quantity="odds") for e in equations]
     covariates = np.empty((0, len(first)))
@@ -73,7 +73,7 @@ def stayer_terms(histories: Histories, formula: str, generalised: bool) -> Class
     # Goodman's estimate counts every constant record as a stayer's, so it is too high.
     shares = np.clip(0.8 * constant / np.maximum(constant + moving, 1), 0.05, 0.8)[holders]
     start = np.append(np.log(shares / (1 - shares)), np.zeros(len(covariates)))
-    mixing = stayer_mixing(motion, generalised)
+    mixing = stayer_mixing(graph, generalised)
     return ClassTerms(mixing, tuple(predictors), tuple(equations), [*covariates], design, start)
 
 

@@ -12,10 +12,10 @@ from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.formulas.equations import Equation
-from sojourn.likelihoods.continuous import SNAPSHOT, TRANSITION
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.hidden import ChainPart, OutcomeTerm, coefficient_slots
-from sojourn.likelihoods.rows import RowPart, Wiring
+from sojourn.likelihoods.markov import SNAPSHOT, TRANSITION
+from sojourn.likelihoods.rows import RowPart, Wiring, rows_in_a_part
 from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, Step
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.evidence import Emission, Parameter
@@ -116,7 +116,7 @@ class Assembly:
     def _runs(self) -> list[slice]:
         """Runs of marks with a few thousand nodes; fewer for more rates, to bound the Hessians."""
         records, marks = self.records, self.records.marks
-        most = int(np.clip(2**19 // len(records.space.moves) ** 2, 256, 4096))
+        most = rows_in_a_part(len(records.space.moves))
         nodes = 1 + np.bincount(records.stretches.mark, minlength=len(marks.row)) * self.steps
         nodes = np.maximum(nodes - 1, 1)
         starts = np.flatnonzero(np.diff(records.panel.subject[marks.row], prepend=-1))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.estimation.likelihood import Likelihood
-from sojourn.likelihoods.continuous import aliasing
+from sojourn.likelihoods.markov import aliasing
 from sojourn.models.multistate.assembly import Assembly
 from sojourn.models.multistate.records import VisitRecords
 from sojourn.models.multistate.starts import Starts

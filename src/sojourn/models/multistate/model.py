@@ -15,9 +15,11 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import as_panel
 from sojourn.data.weights import Weights
 from sojourn.errors import DataError, ModelError
+from sojourn.estimation.layout import Layout
 from sojourn.formulas.equations import as_formulas, formula_columns
-from sojourn.likelihoods.continuous import Observed, interval_likelihood
 from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.markov import Observed, aliasing, interval_likelihood
+from sojourn.likelihoods.steps import ContinuousStep
 from sojourn.models.model import Model
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.arguments import MOST_STEPS
@@ -279,16 +281,17 @@ class MultiState(Model[MultiStateFit]):
             refuse_inexact(kept, space.allowed, types)
         if (initial := self.first_states) is not None:
             model = self.starting(initial.settled(kept, sets[kept.shown], begin[:0], ())[0])
-        subject, table = kept.panel.subject[begin].astype(np.int32), kept.panel.table.take(begin)
+        observed, table = Observed.of(kept, types), kept.panel.table.take(begin)
         designs = Designs.of(space.formulas(self.formula), table)
-        observed = Observed(subject, kept.gaps, first, last, types, sets)
+        layout = Layout(designs.predictors)
+        likelihood = interval_likelihood(ContinuousStep, space.graph, observed, designs, layout)
         said = (*kept.notes, *notes, *reread)
         return Prepared(
-            interval_likelihood(space.graph, observed, designs),
+            replace(likelihood, suspect=aliasing(space.graph, layout, kept.gaps)),
             designs.equations,
             Sample(kept.n_followed, len(begin), "intervals", responses(kept, types), said),
             table,
-            subject,
+            observed.subject,
             partial(result, model),
             kept.clock,
         )

@@ -16,7 +16,7 @@ from sojourn.data.spans import begin_unseen
 from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.formulas.equations import formula_columns
-from sojourn.likelihoods.continuous import SNAPSHOT
+from sojourn.likelihoods.markov import SNAPSHOT
 from sojourn.models.multistate.evidence import Emission, Evidence, at_their_word
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.timing import Timing

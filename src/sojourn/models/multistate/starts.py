@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.data.graph import edges
 from sojourn.estimation.layout import Layout
 from sojourn.kernels.panel import Graph
-from sojourn.likelihoods.continuous import crude_rates
+from sojourn.likelihoods.steps import crude_rates
 from sojourn.models.multistate.assembly import Assembly
 
 

@@ -7,7 +7,7 @@ from sojourn.data.intervals import Intervals
 from sojourn.data.labels import coded
 from sojourn.data.table import Table
 from sojourn.errors import DataError
-from sojourn.likelihoods.continuous import ENTRY, SNAPSHOT, TRANSITION
+from sojourn.likelihoods.markov import ENTRY, SNAPSHOT, TRANSITION
 
 _TYPES = {"1": SNAPSHOT, "2": TRANSITION, "3": ENTRY}
 _TYPES |= {"snapshot": SNAPSHOT, "transition": TRANSITION, "entry": ENTRY}

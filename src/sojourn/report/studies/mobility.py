@@ -30,7 +30,7 @@ class Movers(Panels):
         if self.step:
             motion = f"a first-order Markov chain at waves {self.step:g} apart"
         else:
-            moves = named(fit.motion.transitions)
+            moves = named(fit.transitions)
             motion = f"a continuous-time Markov process with the transitions {moves}"
         if isinstance(model, RateFrailty):
             kind = (
