@@ -101,7 +101,9 @@ def both(spell):
 
 EXAMPLES = {
     "multistate": Example(lambda s: sj.MultiState(both(s), "~ x"), waves),
-    "phases": Example(lambda s: sj.MultiState(onward(s), phases={s("a"): 2}), visits),
+    "phases": Example(
+        lambda s: sj.MultiState(onward(s), phases={s("a"): 2}, known_start=True), visits
+    ),
     "advancing": Example(
         lambda s: sj.MultiState(onward(s), "~ x + time", advancing=["time"], steps=4), visits
     ),

@@ -17,7 +17,9 @@ def as_amount(name: str, value: Any, *, zero: bool = False) -> float:
     except (TypeError, ValueError):
         number = np.nan
     if not (0 < number < np.inf or (zero and number == 0)):
-        raise ModelError(f"{name} should be a number above 0{', or 0' * zero}, not {value!r}.")
+        raise ModelError(
+            f"{name} should be a number above 0{', or 0' if zero else ''}, not {value!r}."
+        )
     return number
 
 

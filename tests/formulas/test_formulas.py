@@ -255,5 +255,5 @@ def test_random_formulas_are_refused_or_give_a_finite_design():
 
 def test_a_design_too_large_for_memory_is_refused():
     rows = np.arange(1_000_000)
-    with pytest.raises(sj.DataError, match="900 columns for 1,000,000 rows"):
-        sj.Logistic("y ~ factor(g)").fit({"y": rows % 7 == 0, "g": rows % 900})
+    with pytest.raises(sj.DataError, match="901 columns for 1,000,000 rows"):
+        sj.Logistic("y ~ x:factor(g)").fit({"y": rows % 7 == 0, "x": rows, "g": rows % 900})

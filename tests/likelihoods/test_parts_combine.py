@@ -28,6 +28,9 @@ from sojourn.results.source import Options, Prepared
 class PlainFit(sj.Fit):
     optional_parts = ()
 
+    def in_words(self):
+        return "We fitted a hidden chain."
+
     def summary_tables(self):
         return self.coefficient_tables()
 

@@ -93,8 +93,8 @@ def test_late_entry_by_hand(late):
     assert restarted["age"].tolist() == [1, 2, 3]
     in_years = late.eval("start = start + 2000").eval("stop = stop + 2000")
     assert sj.kaplan_meier(sj.Bouts(in_years), "alive")["age"].tolist() == [1, 2, 3]
-    with pytest.raises(sj.ModelError, match="begin during a stay"):
-        sj.SemiMarkov("weibull").fit(sj.Bouts(late)).simulate()
+    again = sj.SemiMarkov("weibull").fit(sj.Bouts(late)).simulate(seed=1).by_age()
+    assert again.age.tolist() == again.start.tolist() == sj.Bouts(late).start.tolist()
     for clock in ("reset", "forward"):
         loglik = sj.Cox("~ x", clock=clock).loglik(sj.Bouts(late), {"alive->dead:x": np.log(2)})
         assert loglik == pytest.approx(np.log(1 / 3 * 2 / 5 * 1 / 3))

@@ -48,8 +48,10 @@ def test_clusters_and_copies_are_resampled_as_such(cohort):
 
 
 def test_failed_refits_are_counted(cohort, monkeypatch):
-    real = resampling.refit
-    monkeypatch.setattr(resampling, "refit", lambda s, w: None if w[0] > 1 else real(s, w))
+    real = resampling.reweighted_maximum
+    monkeypatch.setattr(
+        resampling, "reweighted_maximum", lambda s, w: None if w[0] > 1 else real(s, w)
+    )
     with pytest.warns(sj.SojournWarning, match=r"\d of 20 refits failed"):
         replicates = MODEL.fit(cohort).bootstrap(20)
     assert replicates.failed == 20 - len(replicates) > 0

@@ -48,9 +48,7 @@ def by_paths(
         return ratios
 
     observed = result.details["X2"] / result.df
-    pvalue, method = contingency.simulated_pvalue(
-        observed, contingency.null_draws(draw, observed, len(run), seed)
-    )
+    pvalue, method = contingency.simulated_pvalue(draw, observed, len(run), seed)
     note = "The groups are small, so the p-value is that of X2 in paths of the pooled chain."
     details = {"chi-square pvalue": result.pvalue, **result.details}
     return replace(result, pvalue=pvalue, method=method, details=details, notes=(note,))

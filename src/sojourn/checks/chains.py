@@ -151,8 +151,9 @@ def _periods(tally: Tally, periods: Any) -> tuple[np.ndarray, str]:
     period = np.searchsorted(cuts - slack, times)
     if not np.ptp(period):
         raise ModelError(
-            f"All the transitions fall in one period: they start between times {times.min():g} and "
-            f"{times.max():g}. Give cuts in that range{', or dates' * (panel.origin is not None)}."
+            f"All the transitions fall in one period: they start between times {times.min():g} "
+            f"and {times.max():g}. Give cuts in that "
+            f"range{'' if panel.origin is None else ', or dates'}."
         )
     return period, f"New periods begin at {listed(f'{c:g}' for c in cuts)}."
 

@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import Seed, check_choice
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
+from sojourn.estimation.monte_carlo import MonteCarlo
 
 Draw = Callable[[int, np.random.Generator], np.ndarray]  # given a number of replicates
 
 METHODS = ("auto", "chi-square", "simulated")
 _WORST_SIZE = 0.055  # a table is sparse if a nominal 5% test would reject more often than this
 _REPLICATES = (199, 4999)  # the fewest, for huge tables, and the usual number
-_BATCH, _PLAINLY_LARGE = 1000, 0.15
+_ENOUGH = 150  # draws as extreme as the data, which give the p-value to about 8% of itself
 _DRAWS = 4_000_000  # cells over all replicates, past which there are fewer replicates
 
 
@@ -141,40 +142,20 @@ def _tested(name: str, counts: np.ndarray, null: _Null, method: str, seed: Any) 
     if method == "chi-square" or not can_draw or (method == "auto" and not sparse):
         note = "The table is sparse, so the chi-square p-value may be far off."
         return replace(result, notes=(note,) * sparse)
-    draws = null_draws(null.draw, statistic, int(np.count_nonzero(null.expected)), seed)
-    simulated, how = simulated_pvalue(statistic, draws)
+    simulated, how = simulated_pvalue(
+        null.draw, statistic, int(np.count_nonzero(null.expected)), seed
+    )
     note = "The table is sparse, so the p-value is simulated rather than read from chi-square."
     details = {"chi-square pvalue": pvalue, **details}
     return replace(result, pvalue=simulated, method=how, details=details, notes=(note,) * sparse)
 
 
-def null_draws(draw: Draw, statistic: float, cells: int, seed: Any) -> np.ndarray:
-    """Values of a statistic under the null, each costing so many `cells`.
-
-    A p-value that is plainly large needs fewer of them.
-    """
-    rng, fitting = np.random.default_rng(seed), max(_DRAWS // cells, 1)
-    replicates = int(np.clip(fitting, *_REPLICATES))
-    draws = np.empty(0)
-    while len(draws) < replicates:
-        draws = np.append(draws, draw(min(replicates - len(draws), fitting, _BATCH), rng))
-        if len(draws) >= _BATCH and (draws >= statistic).mean() > _PLAINLY_LARGE:
-            break
-    return draws
-
-
-def simulated_pvalue(statistic: float, draws: np.ndarray) -> tuple[float, str]:
-    """The p-value from draws of a chi-square-like statistic under the null, and its method.
-
-    Beyond every draw, it is the tail of a scaled chi-square with their mean and variance.
-    """
-    beyond = int((draws >= statistic - 1e-7 * (1 + statistic)).sum())
-    pvalue, method = (1 + beyond) / (1 + len(draws)), f"simulated, {len(draws):,} replicates"
-    if beyond or not draws.var() > 0:
-        return pvalue, method
-    scale = draws.var() / (2 * draws.mean())
-    tail = chi_square_tail(statistic / scale, draws.mean() / scale)
-    return min(pvalue, tail), method + ", tail extrapolated"
+def simulated_pvalue(draw: Draw, statistic: float, cells: int, seed: Seed) -> tuple[float, str]:
+    """The p-value and its method, from draws under the null that each cost so many `cells`."""
+    rng = np.random.default_rng(seed)
+    plan = MonteCarlo(int(np.clip(_DRAWS // cells, *_REPLICATES)), _ENOUGH, rng)
+    # Tables are drawn a cell at a time for all replicates, so batches should be large.
+    return plan.chi_square_like(statistic, lambda count: draw(count, rng), 1 + cells // 80)
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:

@@ -28,9 +28,10 @@ from sojourn.models.chains.logit import TransitionLogit
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.model import MarginalLogit
-from sojourn.notes import quietly, warn
+from sojourn.notes import warn
 from sojourn.processes.marginal import by_row, odds_of
 from sojourn.results.fit import Fit
+from sojourn.results.refits import quiet_fit
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
@@ -105,11 +106,11 @@ def compare_marginal(
     moves = [ARROW.join(common.states), ARROW.join(common.states[::-1])]
     transition = TransitionLogit(formula, transitions=moves, step=step).fit(common, **options)
     entered = _with_entry(common, step)
-    with quietly():  # a term in time is constant at entry
-        entries = [_ENTRY + ARROW + state for state in common.states]
-        whole = TransitionLogit(formula, transitions=moves + entries, step=1).fit(
-            entered, **options
-        )
+    entries = [_ENTRY + ARROW + state for state in common.states]
+    # Quietly, since a term in time is constant at entry.
+    whole = quiet_fit(
+        TransitionLogit(formula, transitions=moves + entries, step=1), entered, **options
+    )
 
     efficiency = _efficiency(marginal, whole, common, entered, exposures)
     fits = [

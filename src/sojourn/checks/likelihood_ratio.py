@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,9 @@ from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import FIXED, FREE
 from sojourn.estimation.variance import Variance
 from sojourn.formulas.design import INTERCEPT
-from sojourn.notes import option, quietly
+from sojourn.notes import option
 from sojourn.results.fit import Fit
+from sojourn.results.refits import refit
 from sojourn.wording import listed
 
 _NAME = "Likelihood-ratio test"
@@ -32,13 +32,6 @@ def require_same_responses(first: Fit, second: Fit) -> None:
             "so their likelihoods cannot be compared. Usually a covariate has missing values: fit "
             "both to the rows that are complete for the larger model, or use term_test."
         )
-
-
-def refit(fit: Fit, model: Any = None, **options: Any) -> Any:
-    """The fit again on its own data, with another model or options, and without its warnings."""
-    source = fit.fitted_from("Refitting")
-    with quietly():
-        return (model or fit.model).fit(source.data, **source.options | options)
 
 
 def lr_test(small: Fit, large: Fit) -> TestResult:

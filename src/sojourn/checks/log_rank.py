@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from sojourn.arguments import Label, Seed
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.replicates import ExchangeableUnits
 from sojourn.checks.bouts.tallies import ExitRate, individuals
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.likelihoods.partial import RiskSets
 
 

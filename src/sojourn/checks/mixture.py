@@ -1,15 +1,15 @@
 """How many exponential components the lengths need."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from sojourn.arguments import Seed
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.result import TestResult
 from sojourn.errors import ModelError
-from sojourn.estimation.constraints import Constraints, Coordinates
 from sojourn.estimation.kaplan_meier import kaplan_meier
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.search import Control, search
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
@@ -38,16 +38,16 @@ def mixture_test(
         enough=max(replicates // 10, 10),
     )
     statistic, null = _likelihood_ratio(lengths, size)
-    weights, rates = weights_and_rates(null)
-
-    def simulate(count: int) -> np.ndarray:
-        samples = (_drawn(lengths, weights, rates, plan.rng) for _ in range(count))
-        return np.array([[_likelihood_ratio(sample, size)[0]] for sample in samples])
-
-    # The size given makes the batches small, as each draw costs two fits.
-    pvalue = float(plan.pvalues(np.array([statistic]), simulate, 10**6)[0])
+    pvalue = plan.by_refits(
+        statistic, partial(_replicate, lengths, null, size), "simulating"
+    ).pvalue
     name = f"Test of {size - 1} against {size} exponential components"
     return TestResult(name, statistic, np.nan, pvalue, plan.describe("parametric bootstrap"))
+
+
+def _replicate(like: Lengths, null: np.ndarray, size: int, seed: int) -> float:
+    drawn = _drawn(like, *weights_and_rates(null), np.random.default_rng(seed))
+    return _likelihood_ratio(drawn, size)[0]
 
 
 def _likelihood_ratio(lengths: Lengths, size: int) -> tuple[float, np.ndarray]:
@@ -55,10 +55,9 @@ def _likelihood_ratio(lengths: Lengths, size: int) -> tuple[float, np.ndarray]:
     found = []
     for components in (size - 1, size):
         likelihood = mixture_likelihood(lengths, np.arange(len(lengths.survived)), components)
-        coordinates = Coordinates(likelihood.layout, Constraints())
-        objective = Objective(likelihood, coordinates, likelihood.record_weights())
+        objective = Objective.of(likelihood)
         best = search(objective, likelihood.start, Control(restarts=0))
-        found.append((best.loglik, coordinates.coefficients(best.u)))
+        found.append((best.loglik, objective.coordinates.coefficients(best.u)))
     gain = 2 * (found[1][0] - found[0][0])
     return gain * (gain > 1e-4), found[0][1]
 

@@ -9,7 +9,7 @@ from sojourn.checks.tally import Tally
 from sojourn.data.weights import Frequency
 from sojourn.models.chains.mixture import MixtureTransition
 from sojourn.models.chains.moves import as_order
-from sojourn.notes import quietly
+from sojourn.results.refits import quiet_fit
 
 
 def compare_orders(
@@ -35,9 +35,8 @@ def compare_orders(
         size = (moves.made[histories[:, -1]] if order else seen).sum() - len(counts)
         rows.append(("chain", order, size, counts[seen] @ np.log(chances[seen])))
     for order in range(2, depth + 1) if mixtures else ():
-        with quietly():  # weights of 0 are to be expected
-            model = MixtureTransition(order, step=step, condition_on=depth, gaps="drop")
-            fit = model.fit(tally.moves.kept.source, weights=tally.weights)
+        model = MixtureTransition(order, step=step, condition_on=depth, gaps="drop")
+        fit = quiet_fit(model, tally.moves.kept.source, weights=tally.weights)
         size = order - 1 + np.maximum((moves.made | (fit.matrix > 0)).sum(axis=1) - 1, 0).sum()
         rows.append(("mixture", order, size, fit.loglik if fit.converged else np.nan))
     tally.warn()

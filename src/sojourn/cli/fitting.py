@@ -3,12 +3,38 @@
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 import sojourn as sj
 from sojourn.cli.options import FREQUENCY, OUTPUT, assignments, column, flag, gathered, several
+
+
+class Fitter(NamedTuple):
+    study: str  # the choice of `sojourn report --study`
+    purpose: str
+    # Flags that a report sets where the user gave none, since it needs a fit; None takes one away.
+    for_report: Mapping[str, object] = {}
+
+
+# The commands that fit a model. A report runs the first that takes every flag given.
+FITTERS = {
+    "fit": Fitter("visits", "states seen at any times"),
+    "chain": Fitter("waves", "states seen at equal steps"),
+    "transition-logit": Fitter("waves", "... with --formula"),
+    "marginal": Fitter("waves", "... prevalence, with --using marginal", {"compare": None}),
+    "semi-markov": Fitter("bouts", "states watched continuously"),
+    "cox": Fitter("bouts", "... with any baseline hazard"),
+    "bout-criterion": Fitter("bouts", "gaps within and between bouts"),
+    "mover-stayer": Fitter("mobility", "some people never move"),
+    "move-counts": Fitter(
+        "mobility",
+        "counts of moves, with --count",
+        {"moments": None, "family": "negative_binomial"},
+    ),
+    "logistic": Fitter("risks", "one outcome for each person"),
+}
 
 _OF_THE_FIT = (
     several("equal", "KEYS", "Keys that share a value: 'a->b:x b->c:x' or '*:x'.", None),

@@ -41,6 +41,8 @@ _scheme = gathered(
         _names_or_values(click.FLOAT),
     ),
     several("phases", "STATES", "Phase-type stays: 'ill' or 'ill=3'.", _names_or_values(click.INT)),
+    switch("known_start", "With phases: a late record's first sojourn begins with it."),
+    switch("late_entry", "With phases: that sojourn has lasted since time 0."),
 )
 _misclassified = gathered(
     "misclassified",
@@ -75,6 +77,8 @@ def multistate(command: Command) -> Command:
         fitting: dict[str, Any],
         **others: Any,
     ) -> Any:
+        if scheme.pop("late_entry", False) and scheme.setdefault("known_start", False):
+            raise click.UsageError("Give --known-start or --late-entry, not both.")
         if formula != "~ 1":
             scheme["formula"] = formula
         if "censored" in scheme and set(misclassified) <= {"initial", "initial_formula"}:

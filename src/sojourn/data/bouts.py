@@ -14,7 +14,7 @@ from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
 from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
 from sojourn.data.clock import Clock
-from sojourn.data.columns import missing
+from sojourn.data.columns import missing, numbers
 from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
 from sojourn.data.intervals import last_known
 from sojourn.data.labels import label, recoded
@@ -213,12 +213,25 @@ class Bouts:
             return self
         spans, filled, notes = self._spans.cut(self._joins), {}, []
         for name in gapped:
-            latest = spans.row[last_known(missing(source, [name])[spans.row], spans.record)]
+            blank = missing(source, [name])[spans.row]
+            latest = spans.row[known := last_known(blank, spans.record)]
             if (found := latest != spans.row).any():
                 rows = np.arange(len(source))
                 rows[spans.row[found]] = latest[found]
-                filled[source.resolve(name)] = source.column(name).array.take(rows)
-                text = f"The last known {name!r} holds in {{count}} where it is missing."
+                values, seen = source.column(name).array.take(rows), spans.row[~blank]
+                read = (
+                    source.take(seen),
+                    spans.record[~blank],
+                    spans.start[~blank],
+                    [name],
+                    seen >= 0,
+                )
+                if growth := self.clock.reading(*read, {}).advancing.get(name):
+                    values = numbers(source, name)[rows]
+                    values[spans.row[found]] += growth * (spans.start - spans.start[known])[found]
+                filled[source.resolve(name)] = values
+                how = ", advanced with the clock" if growth else ""
+                text = f"The last known {name!r} holds in {{count}} where it is missing{how}."
                 notes.append(Note(text, count=int(found.sum())))
         other = self._with(self._spans, _source=source.with_columns(filled))
         other.notes += notes

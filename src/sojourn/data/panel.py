@@ -177,7 +177,7 @@ class Panel:
         """What was done to the data in reading them."""
         notes = list(origin_of(self.table.frame).notes)
         if self.origin is not None:
-            unit = f"{self.time_unit}{' of 365.25 days' * (self.time_unit == 'years')}"
+            unit = f"{self.time_unit}{' of 365.25 days' if self.time_unit == 'years' else ''}"
             notes.append(f"Time is in {unit} since {self.origin:%Y-%m-%d}.")
         elif columns.are_serial_days(self.times):
             notes.append(

@@ -211,7 +211,7 @@ class Table:
             return text
         subjects = dict.fromkeys(map(label, self._whole(self.id).take(shown).dropna()))
         return text + (
-            f" (subject{'s' * (len(subjects) > 1)} {listed(subjects)})" if subjects else ""
+            f" (subject{'s' if len(subjects) > 1 else ''} {listed(subjects)})" if subjects else ""
         )
 
 

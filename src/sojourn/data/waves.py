@@ -156,7 +156,7 @@ def as_step(step: Any) -> float | None:
 def step_text(step: float, unit: str | None) -> str:
     """Such as `2 units of time`, or `3 months` for a quarter of a year."""
     if unit is None:
-        return f"{step:.6g} unit{'s' * (step != 1)} of time"
+        return f"{step:.6g} unit{'' if step == 1 else 's'} of time"
     for name, days in DAYS_IN.items():
         count = step * DAYS_IN[unit] / days
         if count > 0.5 and abs(count - round(count)) < 1e-6:

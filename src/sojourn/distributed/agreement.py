@@ -20,7 +20,7 @@ from sojourn.estimation.basis import Basis, Spread
 from sojourn.formulas.design import Encoder, learn
 from sojourn.formulas.expressions import LEARNED
 from sojourn.formulas.parsing import parse
-from sojourn.likelihoods.designs import Design, designer
+from sojourn.likelihoods.designs import Learned, designer
 
 KNOT_ROWS = 2_000_000  # past this, knots and scalings are learned from evenly spaced rows
 
@@ -65,7 +65,7 @@ def differing_models() -> ModelError:
 def _attempt(prepare: Prepare, agreed: Agreed, panel: Any) -> Any:
     """The prepared model, or the first request that is not agreed with the rows it is for."""
 
-    def designs(formulas: Mapping[str, str], table: Table) -> list[Design]:
+    def designs(formulas: Mapping[str, str], table: Table, by_level: bool) -> list[Learned]:
         request = tuple(formulas.items())
         if request not in agreed:
             raise _Undecided(request, table)

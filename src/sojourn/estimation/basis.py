@@ -134,3 +134,15 @@ def independent_columns(
             q[rank], r[rank, j] = residual / length, length
             kept.append(j)
     return q[: len(kept)].T, r[: len(kept)], np.array(kept, dtype=int)
+
+
+def whitening_within(residuals: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `whitening` and `loadings` of what is left of a design once something is taken out."""
+    if not len(design):
+        return np.empty((0, 0)), np.empty((0, 0))
+    factor = Spread.of(residuals).root / np.sqrt(design.shape[1])
+    floors = np.maximum(_COLLINEAR * design.std(axis=1), _ROUNDING * np.abs(design.mean(axis=1)))
+    _, loadings, kept = independent_columns(factor, floors)
+    whitening = np.zeros((len(kept), len(design)))
+    whitening[:, kept] = np.linalg.inv(loadings[:, kept]).T
+    return whitening, loadings

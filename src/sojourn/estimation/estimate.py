@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sojourn.arguments import check_probability
-from sojourn.estimation.constraints import Constraints, Coordinates
+from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.jackknife import Jackknife
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.links import LINKS
@@ -142,16 +142,14 @@ def maximise(
     start: np.ndarray | None = None,
 ) -> tuple[Estimate, Solution]:
     """Fit, diagnose and summarise. `start` is in working coefficients."""
-    coordinates = Coordinates(likelihood.layout, constraints)
+    plain = Objective.of(likelihood, constraints, weighting.weights)
     with progress("fitting", "passes") as advance:
-        objective = Objective(
-            likelihood, coordinates, likelihood.record_weights(weighting.weights), advance
-        )
+        objective = replace(plain, on_evaluation=advance)
         solution = solve(
             objective, weighting, likelihood.start if start is None else start, control
         )
     solution = replace(solution, objective=replace(solution.objective, on_evaluation=None))
-    return _summarised(solution, coordinates.size), solution
+    return _summarised(solution, plain.coordinates.size), solution
 
 
 def _summarised(solution: Solution, n_params: int) -> Estimate:

@@ -105,7 +105,7 @@ def interval_from_slopes(
             variance += slope * slope
             along += np.multiply.outer(column, slope)
         if rule:
-            flat = np.nan_to_num(stacked.reshape(len(stacked), -1), posinf=0, neginf=0)
+            flat = np.nan_to_num(stacked.reshape(len(stacked), value.size), posinf=0, neginf=0)
             variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
             df = rule.df(flat).reshape(value.shape)
         z = estimate.critical(level, df)

@@ -183,6 +183,35 @@ def jackknife(
         is_lone, to_lone = shares > _LONE, clusters.uncentred[1]
     lone = own.mT[is_lone] @ to_lone
 
+    root, rule = _rule(filling, expected, lone, gains, copies, model_root)
+    return root, rule, clusters.codes[is_lone.any(axis=1)]
+
+
+def without_lone_directions(
+    spread: np.ndarray, n_clusters: int, df: int, model_root: np.ndarray
+) -> tuple[np.ndarray, Jackknife] | None:
+    """The plain sandwich, `spread @ spread.T`, with no error where it collapses, if it does.
+
+    Scores sum to 0, so they are 0 in a direction that one cluster alone informs.
+    """
+    variances, directions = np.linalg.eigh(filling := spread @ spread.T)
+    if not len(lone := directions[:, variances < 1 - _LONE].T):
+        return None
+    expected = (np.eye(len(filling)) - lone.T @ lone) * df / n_clusters
+    return _rule(
+        filling, expected, lone, np.empty((0, *filling.shape)), np.array([df + 1.0]), model_root
+    )
+
+
+def _rule(
+    filling: np.ndarray,
+    expected: np.ndarray,
+    lone: np.ndarray,
+    gains: np.ndarray,
+    copies: np.ndarray,
+    model_root: np.ndarray,
+) -> tuple[np.ndarray, Jackknife]:
+    r = model_root.shape[1]
     # Draws use the root. Its floor keeps slopes along it from losing any direction.
     scaling = _power(expected[:r, :r] + lone.T @ lone, -0.5)
     variances, turns = np.linalg.eigh(scaling @ (filling[:r, :r] + lone.T @ lone) @ scaling)
@@ -193,7 +222,7 @@ def jackknife(
     key_df = np.where(root.any(axis=1) & ~rule.rests_on_one(root.T), rule.df(root.T), np.nan)
     if gains.size > _MOST_KEPT:
         rule = replace(rule, gains=gains[:0], copies=copies.sum(keepdims=True))
-    return root, replace(rule, key_df=key_df), clusters.codes[is_lone.any(axis=1)]
+    return root, replace(rule, key_df=key_df)
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:

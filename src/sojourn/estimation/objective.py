@@ -24,6 +24,16 @@ class Objective:
     weights: Sequence[np.ndarray]  # of each part's records
     on_evaluation: Callable[[], None] | None = None
 
+    @classmethod
+    def of(
+        cls,
+        likelihood: Likelihood,
+        constraints: Constraints | None = None,
+        unit_weights: np.ndarray | None = None,
+    ) -> "Objective":
+        coordinates = Coordinates(likelihood.layout, constraints or Constraints())
+        return cls(likelihood, coordinates, likelihood.record_weights(unit_weights))
+
     def value(self, u: np.ndarray) -> float:
         loglik = self._evaluated(u, 0).loglik
         return loglik if np.isfinite(loglik) else -np.inf

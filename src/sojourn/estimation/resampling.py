@@ -187,7 +187,7 @@ class Groups:
         return np.asarray(dealt)
 
 
-def refit(solution: Solution, unit_weights: np.ndarray) -> np.ndarray | None:
+def reweighted_maximum(solution: Solution, unit_weights: np.ndarray) -> np.ndarray | None:
     """The free coordinates of the maximum under other weights; None if none is found."""
     optimum = newton(
         solution.objective.reweighted(unit_weights), solution.base, tolerance=_TOLERANCE
@@ -209,5 +209,5 @@ def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> 
 def _resampled(solution: Solution, groups: Groups, seed: int) -> np.ndarray | None:
     total = groups.copies.sum()
     counts = np.random.default_rng(seed).multinomial(total, groups.copies / total)
-    u = refit(solution, groups.weights(counts))
+    u = reweighted_maximum(solution, groups.weights(counts))
     return None if u is None else solution.objective.coordinates.coefficients(u)

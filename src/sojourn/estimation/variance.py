@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.estimation.jackknife import Jackknife, WithBaseline, clusters_of, jackknife
+from sojourn.estimation.jackknife import (
+    Jackknife,
+    WithBaseline,
+    clusters_of,
+    jackknife,
+    without_lone_directions,
+)
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.solution import Solution
 from sojourn.notes import Note, option
@@ -54,11 +60,18 @@ def sandwich(solution: Solution) -> Sandwich:
     widest += isinstance(likelihood.parts[0], WithBaseline)
     df, excess = max(n_clusters - widest, 1), float((scores**2).sum()) - size
     variance = Variance(n_clusters, df, model_root * np.sqrt(weighting.scale))
-    if not (size and _needs_jackknife(solution, scores, n_clusters)):
-        return Sandwich(plain, variance, excess, tuple(notes), ())
     scale = np.maximum(np.linalg.norm(model_root, axis=1, keepdims=True), 1e-300)
-    floor = np.linalg.lstsq(model_root / scale, plain[:, min(scores.shape) :] / scale)[0]
-    root, rule, lone = jackknife(clusters_of(solution), model_root, floor)
+    spread, lone = np.linalg.lstsq(model_root / scale, plain / scale)[0], np.empty(0, dtype=int)
+    if size and _needs_jackknife(solution, scores, n_clusters):
+        root, rule, lone = jackknife(
+            clusters_of(solution), model_root, spread[:, min(scores.shape) :]
+        )
+    elif n_clusters > 2 * size and (
+        found := without_lone_directions(spread, n_clusters, df, model_root)
+    ):
+        root, rule = found
+    else:
+        return Sandwich(plain, variance, excess, tuple(notes), ())
     keys = np.array(likelihood.layout.keys)
     if (few := keys[rule.key_df < _FEW_DF]).size:
         notes.append(

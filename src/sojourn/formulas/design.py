@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pandas.api import types
@@ -24,6 +24,7 @@ from sojourn.wording import choices, quoted
 INTERCEPT = "Intercept"
 _MEASUREMENT = re.compile(r"[^\w\s]?\s?\d[\d.,:/ -]*\D{0,6}")  # 12%, $1,200, 70 kg, 2020-04-03
 _MOST_REPEATED = 2_000_000
+_MANY_LEVELS = 16  # with fewer, products of whole columns are as fast as sums by level
 _FEW_LEVELS = 25  # doses and age bands look the same, but there are not many
 
 
@@ -152,8 +153,52 @@ class Encoder:
         return design
 
 
+class ByLevel(NamedTuple):
+    """A design that opens with an intercept, with its widest factor kept as codes."""
+
+    others: np.ndarray  # the columns after the intercept, less those of the factor
+    codes: np.ndarray
+    factor: slice  # where its columns belong
+
+
 def learn(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray]:
     """The encoder and design for rows that have no missing values in the formula's columns."""
+    return _with_design(*_encoder(formula, table), len(table))
+
+
+def learn_by_level(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray | ByLevel]:
+    """`learn`, but a factor of many levels is not written out."""
+    encoder, values = _encoder(formula, table)
+    widths = [len(names) for names in encoder.terms.values()]
+    factors = [
+        (widths[t], t, term[0][0][0])
+        for t, term in enumerate(term for term in encoder.products if term)
+        if len(term) == len(term[0]) == 1
+        and term[0][0][1]
+        and encoder.variables[term[0][0][0]].levels
+    ]
+    width, term, variable = max(factors, default=(0, 0, 0))
+    if width < _MANY_LEVELS or encoder.names[0] != INTERCEPT:
+        return _with_design(encoder, values, len(table))
+    terms, codes = [term for term in encoder.products if term], values[variable]
+    rest = replace(encoder, products=(*terms[1:term], *terms[term + 1 :]))
+    others, first = rest._assembled(values, len(table)), sum(widths[:term])
+    shares = np.bincount(codes)[1:] / len(table)
+    means = np.insert(np.append(1.0, others.mean(axis=1)), first, shares)
+    return replace(encoder, means=tuple(means.tolist())), ByLevel(
+        others, codes, slice(first, first + width)
+    )
+
+
+def _with_design(
+    encoder: Encoder, values: list[np.ndarray], n_rows: int
+) -> tuple[Encoder, np.ndarray]:
+    design = encoder._assembled(values, n_rows)
+    return replace(encoder, means=tuple(design.mean(axis=1).tolist())), design
+
+
+def _encoder(formula: Formula, table: Table) -> tuple[Encoder, list[np.ndarray]]:
+    """With the values of each variable."""
     pairs = [_learned(factor, table) for factor in formula.factors]
     variables = tuple(variable for variable, _ in pairs)
     encoder = Encoder(
@@ -165,8 +210,7 @@ def learn(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray]:
         )
     if len(set(encoder.names)) < encoder.width:
         raise ModelError(f"{formula.text!r} gives two terms one name. Remove or rename one.")
-    design = encoder._assembled([values for _, values in pairs], len(table))
-    return replace(encoder, means=tuple(design.mean(axis=1).tolist())), design
+    return encoder, [values for _, values in pairs]
 
 
 def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.kernels.compile import summing_kernel
+from sojourn.kernels.compile import kernel, summing_kernel
 
 _ROWS = 512  # rows at a time, so that the operands stay in the nearest cache
 
@@ -69,3 +69,27 @@ def weighted_products(
             for j in range(i):
                 out[m, j, i] = out[m, i, j]
     return out
+
+
+@kernel
+def add_by_level(
+    values: np.ndarray,
+    which: np.ndarray,
+    weights: np.ndarray,
+    codes: np.ndarray,
+    dense: np.ndarray,
+    other_codes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add to `out` the `weighted_products` of indicators with `dense` rows and other indicators.
+
+    `codes[b, n]` is the one row of the design that block b sets to 1 at n.
+    """
+    for m in range(len(which)):
+        for b in range(len(codes)):
+            for n in range(len(weights)):
+                row, value = out[m, codes[b, n]], values[which[m], n] * weights[n]
+                for j in range(len(dense)):
+                    row[j] += value * dense[j, n]
+                for c in range(len(other_codes)):
+                    row[other_codes[c, n]] += value

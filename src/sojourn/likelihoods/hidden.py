@@ -17,6 +17,7 @@ from sojourn.estimation.likelihood import Derivatives
 from sojourn.kernels import recursion
 from sojourn.kernels.lanes import WIDTH
 from sojourn.kernels.panel import Ends
+from sojourn.likelihoods.indicators import columns_of_design
 from sojourn.likelihoods.rows import RowPart, Wiring
 from sojourn.likelihoods.steps import Step
 
@@ -190,7 +191,7 @@ class ChainPart:
         scores = np.zeros((len(self._score_slots), len(beta)))
         free = iter(scores)
         for (rows, nodes, _, slots), outcome in zip(self.terms, done.outcomes, strict=True):
-            columns = [column for design in rows.designs for column in design]
+            columns = [column for design in rows.designs for column in columns_of_design(design)]
             for predictor, column in slots.tolist():
                 next(free)[nodes] = outcome[1][predictor] * columns[column]
         size = self.wiring.n_working

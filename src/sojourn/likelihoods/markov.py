@@ -53,7 +53,8 @@ class Observed(NamedTuple):
         return [self.gaps, self.first, self.last, self.types]
 
     def take(self, rows: np.ndarray) -> "Observed":
-        return self._make([*(values[rows] for values in self[:-1]), self.sets])
+        subject, gaps, first, last, types = (values[rows] for values in self[:-1])
+        return Observed(subject, gaps, first, last, types, self.sets)
 
     def kernel(self, kind: WholeStep, graph: Graph) -> RowKernel:
         ends = self.first.astype(np.int32), self.last.astype(np.int32), self.types == ENTRY

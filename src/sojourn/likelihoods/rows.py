@@ -10,7 +10,8 @@ import pandas as pd
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Derivatives
-from sojourn.kernels.linear import fill_predictors, weighted_products
+from sojourn.kernels.linear import fill_predictors
+from sojourn.likelihoods.indicators import Design, products
 
 # kernel(predictors (P, n), order) gives each row's log-likelihood (n), its gradient (P, n) and
 # its Hessian (P(P+1)/2, n), packed as the lower triangle, row by row. It may overwrite its input.
@@ -46,37 +47,39 @@ class Wiring:
             cells = rows * self.size + columns, columns * self.size + rows
             self._blocks.append((g, h, high * (high + 1) // 2 + low, *cells))
 
-    def predictors(self, working: np.ndarray, designs: Sequence[np.ndarray]) -> np.ndarray:
+    def predictors(self, working: np.ndarray, designs: Sequence[Design]) -> np.ndarray:
         values = np.empty((self.n_predictors, designs[0].shape[1]))
         for members, slots, design in zip(self._members, self._slots, designs, strict=True):
-            fill_predictors(working[self.span], slots, design, members, values)
+            if isinstance(design, np.ndarray):
+                fill_predictors(working[self.span], slots, design, members, values)
+            else:
+                values[members] = design.times(working[self.span][slots])
         return values
 
     def gradient(
-        self, slopes: np.ndarray, weights: np.ndarray, designs: Sequence[np.ndarray]
+        self, slopes: np.ndarray, weights: np.ndarray, designs: Sequence[Design]
     ) -> np.ndarray:
         gradient = np.empty(self.size)
         ones = np.ones((1, len(weights)))
         for members, slots, design in zip(self._members, self._slots, designs, strict=True):
-            gradient[slots] = weighted_products(slopes, members, weights, design, ones, False)[
-                ..., 0
-            ]
+            gradient[slots] = products(slopes, members, weights, design, ones)[..., 0]
         return gradient
 
     def hessian(
-        self, curvatures: np.ndarray, weights: np.ndarray, designs: Sequence[np.ndarray]
+        self, curvatures: np.ndarray, weights: np.ndarray, designs: Sequence[Design]
     ) -> np.ndarray:
         hessian = np.empty(self.size**2)
         for g, h, pairs, cells, mirrored in self._blocks:
-            block = weighted_products(curvatures, pairs, weights, designs[g], designs[h], g == h)
+            block = products(curvatures, pairs, weights, designs[g], designs[h])
             hessian[cells] = hessian[mirrored] = block
         return hessian.reshape(self.size, self.size)
 
-    def row_gradients(self, slopes: np.ndarray, designs: Sequence[np.ndarray]) -> np.ndarray:
+    def row_gradients(self, slopes: np.ndarray, designs: Sequence[Design]) -> np.ndarray:
         """Each row's gradient in all the layout's working coefficients, as (n, size)."""
         gradients = np.zeros((self.n_working, slopes.shape[1]))
         for members, slots, design in zip(self._members, self._slots, designs, strict=True):
-            gradients[self.span][slots] = slopes[members, None] * design
+            whole = design if isinstance(design, np.ndarray) else design.written_out()
+            gradients[self.span][slots] = slopes[members, None] * whole
         return gradients.T
 
 
@@ -85,7 +88,7 @@ class RowPart:
     """A `Part` made of a kernel that is bound to some rows, and those rows of the designs."""
 
     wiring: Wiring
-    designs: Sequence[np.ndarray]
+    designs: Sequence[Design]
     kernel: RowKernel
 
     @property

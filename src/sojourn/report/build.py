@@ -38,11 +38,14 @@ from sojourn.report.methods import estimation
 from sojourn.report.page import Report, check_page_path
 from sojourn.report.provenance import provenance
 from sojourn.report.studies import bouts, mobility, risks, visits, waves
+from sojourn.report.studies.panels import Panels
 from sojourn.report.studies.study import LEVEL, Study
 from sojourn.results.fit import Fit
+from sojourn.results.states import StateFit
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
+# The checks and figures for each kind of fit. The first that matches is used.
 _STUDIES: dict[type, type[Study]] = {
     MultiStateFit: visits.VisitsStudy,
     ChainFit: waves.ChainStudy,
@@ -53,6 +56,8 @@ _STUDIES: dict[type, type[Study]] = {
     MixtureFit: mobility.Movers,
     MoveCountsFit: mobility.CountsStudy,
     LogisticFit: risks.Risks,
+    StateFit: Panels,
+    Fit: Study,
 }
 _PROBLEMS = {"boundary": "An estimate is at its limit", "not_identified": "Not estimable"}
 
@@ -103,7 +108,7 @@ def build_report(
     sections["Further results"] = [block for extra in further for block in laid_out(extra)]
     done = dict.fromkeys(block.text for block in found if isinstance(block, Method))
     methods = [
-        f"{study.model_in_words()} {estimation(fit, study.criterion, study.has_derived)}",
+        f"{fit.in_words()} {estimation(fit, study.has_derived)}",
         " ".join([*done, f"The analysis used sojourn {__version__}."]),
     ]
     asked = {"title": title, "times": times, "checks": checks, "replicates": replicates}

@@ -1,18 +1,15 @@
 """The sentences of the methods paragraph that all models share."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sojourn.data.weights import Frequency
 from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.variance import Variance
-from sojourn.formulas.equations import Equation
-from sojourn.report.tables import label
 from sojourn.results.fit import Fit
 from sojourn.results.records import weight_column
-from sojourn.wording import counted, listed
+from sojourn.results.words import joined, named
+from sojourn.wording import counted
 
-_MOST = 30  # names in one sentence
 _LIMITS = {
     "adjusted": "Wald limits",  # unless they are said to be moved
     "wald": "Wald limits",
@@ -21,34 +18,7 @@ _LIMITS = {
 }
 
 
-def named(items: Iterable[object]) -> str:
-    """States or transitions in a sentence, where a bare label could pass for a word or number."""
-    return listed((f"“{label(item)}”" for item in items), _MOST)
-
-
-def regressions(equations: Sequence[Equation], what: str) -> str:
-    """Which terms the equations have. `what` is the singular for one, as in "log rate"."""
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for equation in equations:
-        if equation.encoder.columns:
-            terms = tuple(term for term in equation.encoder.terms if term not in ("1", "Intercept"))
-            groups.setdefault(terms, []).append(equation.name)
-    sentences = []
-    for terms, names in groups.items():
-        if len(names) == len(equations):
-            subject = f"{'Each' if len(names) > 1 else 'The'} {what}"
-        else:
-            subject = f"The {what} of {'each of ' * (len(names) > 1)}{named(names)}"
-        sentences.append(f"{subject} was modelled with terms for {listed(terms, _MOST)}.")
-    return " ".join(sentences)
-
-
-def joined(*sentences: Any) -> str:
-    """Those that are not empty or false."""
-    return " ".join(filter(None, sentences))
-
-
-def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
+def estimation(fit: Fit, has_derived: bool) -> str:
     """How the estimates and their limits were found."""
     estimate, options = fit.estimate, {} if fit.source is None else fit.source.options
     weights, equal = weight_column(fit), options.get("equal")
@@ -64,7 +34,8 @@ def estimation(fit: Fit, criterion: str, has_derived: bool) -> str:
     lost = with_status(UNIDENTIFIED, DROPPED)
     return joined(
         f"The model had {counted(fit.n_params, 'free parameter')} and was fitted to {fit.n_obs:,} "
-        f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by {criterion}{weighting}.",
+        f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by "
+        f"{fit.criterion_name}{weighting}.",
         fit.source is None and "The saved fit does not record any weights or equality constraints.",
         not fit.converged and "The fit did not converge.",
         fit.sample.dropped and "Some rows were left out, as listed under Data.",
@@ -100,13 +71,6 @@ def _groups(equal: Any) -> str:
     if all(isinstance(key, str) and "*" not in key for key in groups):
         groups = [groups]
     return "; and within ".join(named([g] if isinstance(g, str) else g) for g in groups)
-
-
-def followed(until: float | str | None) -> str:
-    if until is None:
-        return ""
-    when = f"the time in “{until}”" if isinstance(until, str) else f"time {until:g}"
-    return f"Survivors were taken to be alive, in an unknown state, until {when}."
 
 
 def _errors(variance: Variance | None) -> str:

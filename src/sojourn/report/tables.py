@@ -5,13 +5,13 @@ import io
 import itertools
 import math
 import re
-import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from sojourn.results.words import one_line
 from sojourn.summary import cell
 
 _HEADERS = {"se": "SE", "pvalue": "p-value", "adjusted pvalue": "adjusted p-value", "aic": "AIC"}
@@ -112,7 +112,7 @@ class TableBlock:
             opening = [r"\begin{table}", r"\centering", caption]
             opening += [r"\resizebox{\linewidth}{!}{%"] * is_wide
             opening += [rf"\begin{{tabular}}{{{alignment}}}", *head]
-            closing = [r"\end{tabular}" + "}" * is_wide, r"\end{table}"]
+            closing = [r"\end{tabular}}" if is_wide else r"\end{tabular}", r"\end{table}"]
         return "\n".join([*opening, *rows, r"\bottomrule", *closing, ""])
 
     @property
@@ -138,17 +138,9 @@ def _number(value: Any, name: object = "") -> str:
     return re.sub("^-", "\N{MINUS SIGN}", text)
 
 
-def label(value: Any) -> str:
-    """On one line, and with arrows that point from the origin in right-to-left scripts too."""
-    text = "".join(" " if unicodedata.category(c) == "Cc" else c for c in cell(value))
-    is_reversed = any(unicodedata.bidirectional(c) in ("R", "AL") for c in text)
-    mark = "\N{LEFT-TO-RIGHT MARK}" * is_reversed
-    return text.replace("->", f"{mark} → {mark}")
-
-
 def _column(header: str, values: pd.Series) -> Column:
     if values.dtype.kind not in "iuf":
-        return Column(header, [label(value) for value in values.tolist()], False)
+        return Column(header, [one_line(value) for value in values.tolist()], False)
     present = values.dropna()
     if not str(values.name).endswith("pvalue") and (present % 1 == 0).all():
         cells = [_number(int(v) if abs(v) < 1e15 else v) for v in values.tolist()]
@@ -166,7 +158,7 @@ def _limits(frame: pd.DataFrame, number: Any = _number) -> list[str]:
 
 
 def _matrix(frame: pd.DataFrame) -> list[Column]:
-    names = [label(name) for name in frame.columns[1:]]
+    names = [one_line(name) for name in frame.columns[1:]]
     headers = names
     if sum(map(len, names)) > _WIDEST_HEADER:
         headers = [f"({number})" for number in range(1, len(names) + 1)]

@@ -34,12 +34,14 @@ class Dynamics(NamedTuple):
     equations: tuple[Equation, ...]  # that the process depends on
     absorbing: tuple[str, ...]  # the states that end a record
     exact: tuple[str, ...]  # the states whose entry is recorded when it happens
+    censoring_codes: tuple[str, ...]
     cuts: tuple[float, ...]
     advancing: tuple[str, ...]  # the covariates that the likelihood itself moves between rows
     supplied: tuple[str, ...]  # names in formulas that the process supplies, such as the period
     optional: tuple[str, ...]  # columns that say more about the start, if they are given
     unseen: tuple[Unseen, ...]  # moves that are left out only because nobody made them
     sees_states: bool  # whether a recorded state is the true one
+    records_states: bool  # whether the outcome is a state at all, and not a measurement
     at_visits: bool  # whether only entries to `exact` states mark the time of a move
     row_wise: bool  # whether a row's process depends on the coefficients only by its predictors
     remembers_stay: bool  # whether it matters how long the first stay has lasted

@@ -68,6 +68,7 @@ class Fit(ABC):
 
     title: ClassVar[str] = "Fitted model"
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
+    criterion_name: ClassVar[str] = "maximum likelihood"
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
     def __repr__(self) -> str:
@@ -97,6 +98,10 @@ class Fit(ABC):
             source=None,
             findings=Findings(self.explored_region, self.measured_skews, self.typical),
         )
+
+    @abstractmethod
+    def in_words(self) -> str:
+        """The model, as the first sentences of a paper's methods."""
 
     @abstractmethod
     def summary_tables(self) -> dict[str, pd.DataFrame]:

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import chi2_contingency, chisquare, rankdata
 
 import sojourn as sj
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.strata import Strata
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.kernels.shuffles import split_totals
 
 

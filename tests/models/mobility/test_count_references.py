@@ -126,3 +126,15 @@ def test_a_matrix_that_no_markov_process_gives():
 
     for corner in np.eye(4)[np.random.default_rng(0).integers(4, size=(50, 4))]:
         assert loglik(0.999 * nearest + 0.001 * corner) < loglik(nearest) + 1e-9
+
+
+def test_dates_of_death_give_the_chains_likelihood():
+    process = sj.DiscreteProcess({"a->b": 0.2, "b->a": 0.3, "a->dead": 0.05, "b->dead": 0.15})
+    frame = process.simulate(800, range(8), start="a", seed=1)
+    missed = (np.random.default_rng(1).random(len(frame)) < 0.3) & (frame["time"] > 0)
+    panel = sj.Panel(frame[~missed | (frame["state"] == "dead")])
+    options = {"transitions": "a<->b,a->dead,b->dead", "exact_entry": "dead", "followed_until": 7}
+    movers = sj.MoverStayer(stayers=None, **options).fit(panel)
+    chain = sj.TransitionLogit(**options).fit(panel)
+    assert movers.loglik == pytest.approx(chain.loglik, abs=1e-7)
+    assert np.allclose(movers.se, chain.se[movers.se.index], rtol=1e-4)

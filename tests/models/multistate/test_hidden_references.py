@@ -53,6 +53,7 @@ def fitted(case_id):
         spec["formula"],
         observation_type=spec.get("obstype"),
         hidden=hidden_of(spec),
+        known_start=True if "phases" in spec else None,  # as msm assumes
         **{
             k: spec[k]
             for k in ("exact_entry", "exact_times", "censored", "cuts", "phases")

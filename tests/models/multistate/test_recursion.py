@@ -107,7 +107,12 @@ def test_every_feature_at_once_agrees_with_a_sum_over_all_paths():
     [
         EVERYTHING,
         sj.MultiState(
-            list(RATES), "~ x", observation_type="how", censored="alive", phases={"a": 3}
+            list(RATES),
+            "~ x",
+            observation_type="how",
+            censored="alive",
+            phases={"a": 3},
+            known_start=False,
         ),
         sj.MultiState(
             list(RATES),

@@ -7,11 +7,11 @@ import pandas as pd
 
 from sojourn.arguments import Label, Seed, check_choice, check_probability
 from sojourn.checks.bouts.change_scan import Scan, Scanner
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.result import TestResult
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.notes import option
 
 _EVIDENCE = {

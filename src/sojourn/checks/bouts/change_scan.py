@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
-from sojourn.checks.bouts.strata import Strata
+from sojourn.checks.bouts.strata import Strata, permuted
 from sojourn.errors import DataError
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.kernels.shuffles import scan_for_change
 from sojourn.notes import option
 
@@ -77,7 +77,7 @@ class Scanner:
             draws += len(orders)
             return np.asarray(statistics.sum(axis=1))
 
-        pvalue = plan.permute(movable, total)[1]
+        pvalue = permuted(plan, movable, total)[1]
         own = beyond / draws if len(pieces) > 1 else np.array([pvalue])
         return Scan(rows[pieces.bounds[:-1] + places], observed, own, pvalue)
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from sojourn.arguments import Seed, check_choice, check_probability
-from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.rates import estimates
 from sojourn.checks.bouts.replicates import ExchangeableUnits
 from sojourn.checks.bouts.strata import Strata
@@ -14,6 +13,7 @@ from sojourn.checks.bouts.tallies import ExitRate, individuals, ratio, tally
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, grouped
 from sojourn.errors import DataError
+from sojourn.estimation.monte_carlo import MonteCarlo, holm
 
 
 def compare_rates(

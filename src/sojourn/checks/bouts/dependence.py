@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
-from sojourn.checks.bouts.strata import Strata, count_each
+from sojourn.checks.bouts.strata import Strata, count_each, permuted
 from sojourn.checks.contingency import independence
 from sojourn.checks.result import chi_square_tail
+from sojourn.estimation.monte_carlo import MonteCarlo
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def second_order(series: Series, plan: MonteCarlo) -> Dependence:
         counts = tables(orders)
         return np.asarray(2 * xlogy(counts, counts / expected).sum(axis=(1, 2)))
 
-    statistic, pvalue = plan.permute(excursions, g2)
+    statistic, pvalue = permuted(plan, excursions, g2)
     effect = np.sqrt(max(statistic, 0.0) / observed.sum())
     return Dependence(statistic, pooled.df, pvalue, effect, textbook)
 
@@ -114,7 +114,9 @@ def autocorrelation(
             ((drawn[:, lag:] * drawn[:, :-lag]) @ paired - chance) / (scores @ scores)
         )
 
-    statistic, pvalue = plan.permute(strata, lambda orders: len(early) * correlations(orders) ** 2)
+    statistic, pvalue = permuted(
+        plan, strata, lambda orders: len(early) * correlations(orders) ** 2
+    )
     return Dependence(statistic, 1, pvalue, correlations(strata.unshuffled())[0], textbook)
 
 
@@ -205,7 +207,7 @@ def _tested(
 ) -> Dependence:
     if not df:
         return Dependence(textbook=textbook)
-    statistic, pvalue = plan.permute(strata, form)
+    statistic, pvalue = permuted(plan, strata, form)
     return Dependence(statistic, df, pvalue, np.sqrt(statistic / strata.freedom), textbook)
 
 

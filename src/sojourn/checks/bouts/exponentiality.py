@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 
 from sojourn.arguments import Label, Seed, check_choice
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import STATISTICS, Spacings
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts
-from sojourn.notes import option, quietly
+from sojourn.estimation.monte_carlo import MonteCarlo
+from sojourn.notes import option
+from sojourn.results.refits import quiet_fit
 
 
 def exponentiality_test(
@@ -82,11 +83,10 @@ def weibull_likelihood_ratio(series: Series) -> TestResult:
             "length": np.append(series.length, 0 * each),
         }
         lengths = Bouts(rows, duration="length", resolution=series.resolution)
-        with quietly():
-            small, large = (
-                SemiMarkov(family, grid="nearest").fit(lengths)
-                for family in ("exponential", "weibull")
-            )
+        small, large = (
+            quiet_fit(SemiMarkov(family, grid="nearest"), lengths)
+            for family in ("exponential", "weibull")
+        )
         if small.converged and large.converged:
             statistic = max(2 * (large.loglik - small.loglik), 0.0)
             details = {"bouts": len(series), "shape": float(large.params.iloc[-1])}

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from sojourn.checks.bouts.dependence import compare_lengths
-from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.series import Series
-from sojourn.checks.bouts.strata import Strata, count_each
+from sojourn.checks.bouts.strata import Strata, count_each, permuted
+from sojourn.estimation.monte_carlo import MonteCarlo, holm
 
 _FEWEST = 5  # bouts of a state, below which chi-square does not describe an individual's ranks
 
@@ -36,4 +36,4 @@ def _destinations(bouts: Series, plan: MonteCarlo) -> tuple[float, float]:
         counts = count_each(cells, len(expected))
         return np.asarray(counts**2 @ (1 / expected) - len(bouts))
 
-    return plan.permute(Strata(np.zeros(len(bouts))), pearson)
+    return permuted(plan, Strata(np.zeros(len(bouts))), pearson)

@@ -14,12 +14,12 @@ from sojourn.checks.bouts.exponentiality import weibull_likelihood_ratio
 from sojourn.checks.bouts.findings import FEWEST_BOUTS, BoutCheck, Finding, conclude
 from sojourn.checks.bouts.individuals import compare_individuals
 from sojourn.checks.bouts.length_laws import rank_laws
-from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.sequence import TESTS
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.spacings import Spacings
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
+from sojourn.estimation.monte_carlo import MonteCarlo, holm
 from sojourn.progress import progress
 
 _STAGES = 3

@@ -6,10 +6,10 @@ from math import lgamma
 
 import numpy as np
 
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.strata import Strata, count_each
 from sojourn.checks.bouts.tallies import ExitRate, ratio, tally
 from sojourn.data.bouts import Bouts
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.wording import counted
 
 _SPARSE = 5  # events for each group, below which the exposures can outweigh them

@@ -10,12 +10,12 @@ import pandas as pd
 
 from sojourn.arguments import Label, Seed, check_choice
 from sojourn.checks.bouts import dependence
-from sojourn.checks.bouts.monte_carlo import MonteCarlo, holm
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.contingency import quasi_independence
 from sojourn.checks.result import TestResult
 from sojourn.data.bouts import Bouts
 from sojourn.errors import ModelError
+from sojourn.estimation.monte_carlo import MonteCarlo, holm
 from sojourn.notes import option
 
 # Each test, and what its rejection says about a state.

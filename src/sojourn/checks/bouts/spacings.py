@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from sojourn.checks.bouts.monte_carlo import MonteCarlo
 from sojourn.checks.bouts.series import Series
 from sojourn.checks.bouts.strata import Strata
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.kernels.shuffles import split_totals
 
 

@@ -1,9 +1,11 @@
 """Groups within which values are compared, centred, ranked and shuffled."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.kernels.shuffles import shuffle_within
 
 
@@ -77,3 +79,16 @@ def count_each(cells: np.ndarray, size: int, weights: np.ndarray | None = None) 
     apart = cells + size * np.arange(len(cells))[:, None]
     repeated = None if weights is None else np.tile(weights, len(cells))
     return np.bincount(apart.ravel(), repeated, size * len(cells)).reshape(-1, size)
+
+
+def permuted(
+    plan: MonteCarlo, strata: Strata, statistic: Callable[[np.ndarray], np.ndarray]
+) -> tuple[float, float]:
+    """The observed value and upper tail of `statistic`, which maps orders to values."""
+    observed = statistic(strata.unshuffled())
+    pvalues = plan.pvalues(
+        observed,
+        lambda count: statistic(strata.shuffles(count, plan.rng))[:, None],
+        len(strata.codes),
+    )
+    return float(observed[0]), float(pvalues[0])

@@ -11,8 +11,9 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
 from sojourn.models.counts.fit import MoveCountsFit
 from sojourn.models.counts.model import MoveCounts, as_counts
-from sojourn.notes import quietly, warn
+from sojourn.notes import warn
 from sojourn.processes.counts.families import FAMILIES
+from sojourn.results.refits import quiet_fit
 
 _LEAST_EXPECTED = 5.0
 
@@ -79,9 +80,8 @@ def rank_count_families(
     warn(*counts.dropped)
     rows = []
     for family in chosen:
-        with quietly():  # they are listed in the table
-            model = family if isinstance(family, MoveCounts) else MoveCounts(family)
-            fit = model.fit(counts, **options)
+        model = family if isinstance(family, MoveCounts) else MoveCounts(family)
+        fit = quiet_fit(model, counts, **options)  # its problems are listed in the table
         test = count_fit_test(fit)
         rows.append(
             {

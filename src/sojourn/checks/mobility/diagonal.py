@@ -16,8 +16,10 @@ from sojourn.errors import DataError, ModelError
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.model import ContinuousMoverStayer, MoverStayer
-from sojourn.notes import quietly
 from sojourn.processes.process import Process
+from sojourn.results.fit import Fit
+from sojourn.results.records import weight_column
+from sojourn.results.refits import quiet_fit
 from sojourn.results.states import StateFit
 
 FIXED_COLUMNS = ("state", "time", "n", "observed", "lower", "upper")
@@ -94,7 +96,7 @@ def _named(fits: Any) -> dict[str, Any]:
     else:
         named = {}
         for fit in [] if fits is None else fits if isinstance(fits, list | tuple) else [fits]:
-            name = getattr(fit, "title", "Process")
+            name = fit.title if isinstance(fit, Fit) else "Process"
             named[f"{name} {len(named) + 1}" if name in named else name] = fit
     if not all(isinstance(fit, StateFit | Process) for fit in named.values()):
         raise ModelError("Give fits of states, or processes such as counts_fit.process(per_move).")
@@ -105,18 +107,16 @@ def _named(fits: Any) -> dict[str, Any]:
 
 def _plain_markov(panel: Panel) -> Any:
     """A chain if the visits are on a grid of waves, and otherwise a process in continuous time."""
-    with quietly():
-        try:
-            return MoverStayer(stayers=None).fit(panel)
-        except DataError:
-            return ContinuousMoverStayer(stayers=None).fit(panel)
+    try:
+        return quiet_fit(MoverStayer(stayers=None), panel)
+    except DataError:
+        return quiet_fit(ContinuousMoverStayer(stayers=None), panel)
 
 
 def _weights(fit: Any, panel: Panel) -> np.ndarray:
-    given = fit.source.options["weights"]
-    if given is None:
+    if (column := weight_column(fit)) is None:
         return np.ones(len(panel))
-    return np.nan_to_num(columns.numbers(panel.table, getattr(given, "column", given)))
+    return np.nan_to_num(columns.numbers(panel.table, column))
 
 
 def _are_copies(fit: Any) -> bool:

@@ -1,6 +1,8 @@
 """The test that everyone is alike, whose null lies on the boundary."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import comb
 from typing import Any
 
@@ -10,16 +12,18 @@ from sojourn.arguments import Seed
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.constraints import Constraints, Coordinates
-from sojourn.estimation.layout import Layout
+from sojourn.estimation.constraints import Constraints
+from sojourn.estimation.monte_carlo import MonteCarlo
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.results import RateFrailtyFit
 from sojourn.models.mobility.terms import EFFECTS
-from sojourn.notes import option, quietly
-from sojourn.progress import progress
+from sojourn.models.model import Model
+from sojourn.notes import option
+from sojourn.results.dynamics import Draw
 from sojourn.results.records import fitted_panel, rebuilt
+from sojourn.results.refits import quiet_fit
 from sojourn.results.source import Options
 
 _NAME = "Test of no stayers"
@@ -48,7 +52,7 @@ def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Seed =
             "With sampling weights or clusters the likelihood ratio has no known null law. Test "
             "a fit without them, or read the robust limits of the shares."
         )
-    held = _constraints(fit, source.prepared.likelihood.layout)
+    held = _constraints(fit)
     tied = [key for group in held.equal for key in group] if replicates is None else []
     if max([*held.fixed, *tied], default=-1) >= _n_move_keys(fit):
         raise ModelError(
@@ -73,7 +77,12 @@ def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Seed =
         pvalue = sum(w * chi_square_tail(statistic, k) for k, w in enumerate(weights) if k)
     else:
         method = "parametric bootstrap"
-        pvalue, details["replicates"] = _bootstrap(fit, null, replicates, rng)
+        plan = replace(MonteCarlo.for_size(1, replicates, rng), enough=_ENOUGH)
+        real = fitted_panel(null, _NAME)
+        models = [(own.model, _constraints(own)) for own in (fit, null)]
+        replicate = partial(_replicate, models, null.simulator(null.intervals(real)))
+        found = plan.by_refits(_gain(models, real), replicate, "simulating")
+        pvalue, details["replicates"] = found.pvalue, len(found.values)
     name = "Test of no frailty" if isinstance(fit, RateFrailtyFit) else _NAME
     pvalue = float(pvalue) if statistic > 1e-6 else 1.0
     return TestResult(name, statistic, df, pvalue, method, details, notes=tuple(notes))
@@ -83,9 +92,9 @@ def _n_move_keys(fit: MixtureFit) -> int:
     return sum(len(equation.keys) for equation in fit.move_equations)
 
 
-def _constraints(fit: MixtureFit, layout: Layout) -> Constraints:
-    given = fit.fitted_from(_NAME).options
-    return Constraints.read(layout, given["equal"], given["fixed"])
+def _constraints(fit: MixtureFit) -> Constraints:
+    source = fit.fitted_from(_NAME)
+    return source.prepared.constraints(source.options["equal"], source.options["fixed"])
 
 
 def fit_like(fit: MixtureFit, model: Any, panel: Panel) -> Any:
@@ -93,14 +102,13 @@ def fit_like(fit: MixtureFit, model: Any, panel: Panel) -> Any:
     options: dict[str, Any] = {}
     if fit.source is not None:
         keys, given = fit.estimate.keys[: _n_move_keys(fit)], fit.source.options
-        held = _constraints(fit, fit.source.prepared.likelihood.layout)
+        held = _constraints(fit)
         groups = [[keys[i] for i in group if i < len(keys)] for group in held.equal]
         options = given | {
             "fixed": {keys[i]: value for i, value in held.fixed.items() if i < len(keys)},
             "equal": [group for group in groups if len(group) > 1],
         }
-    with quietly():  # the fit itself gave the same ones
-        return model.fit(panel, **options)
+    return quiet_fit(model, panel, **options)
 
 
 def _mixture_weights(fit: MixtureFit, null: MixtureFit, rng: np.random.Generator) -> np.ndarray:
@@ -125,31 +133,21 @@ def _mixture_weights(fit: MixtureFit, null: MixtureFit, rng: np.random.Generator
     return np.bincount(positive, minlength=size + 1) / _DIRECTIONS
 
 
-def _bootstrap(
-    fit: MixtureFit, null: MixtureFit, replicates: int, rng: np.random.Generator
-) -> tuple[float, int]:
-    """Besag and Clifford's sequential p-value, and the number of replicates that it took."""
-    if not (isinstance(replicates, int) and replicates > 0):
-        raise ModelError(f"replicates should be a whole number above 0, not {replicates!r}.")
+def _gain(models: Sequence[tuple[Model[MixtureFit], Constraints]], panel: Panel) -> float:
+    """One climb for each with no diagnosis, done alike for the real and the simulated panels."""
+    tops = []
+    for model, constraints in models:
+        likelihood = model.prepare(panel, Options()).likelihood
+        objective = Objective.of(likelihood, constraints)
+        start = objective.coordinates.nearest(likelihood.start)
+        tops.append(newton(objective, start, tolerance=1e-4).loglik)
+    return round(tops[0] - tops[1], 3)  # so that gains of nothing are ties
 
-    def climbed(like: MixtureFit, panel: Panel) -> float:
-        """One climb with no diagnosis, done alike for the real and the simulated panels."""
-        likelihood = like.model.prepare(panel, Options()).likelihood
-        coordinates = Coordinates(likelihood.layout, _constraints(like, likelihood.layout))
-        objective = Objective(likelihood, coordinates, likelihood.record_weights())
-        return newton(objective, coordinates.nearest(likelihood.start), tolerance=1e-4).loglik
 
-    real = fitted_panel(null, _NAME)
-    observed, above, done = climbed(fit, real) - climbed(null, real), 0, 0
-    with progress("simulating", "panels", replicates) as advance:
-        for _ in range(replicates):
-            advance()
-            panel = null.simulate(real, seed=rng)
-            try:
-                gain = climbed(fit, panel) - climbed(null, panel)
-            except (DataError, ModelError):  # a rare state or move is absent from this panel
-                continue
-            above, done = above + int(gain >= observed - 1e-3), done + 1
-            if above == _ENOUGH:
-                return above / done, done
-    return ((above + 1) / (done + 1) if done else np.nan), done
+def _replicate(
+    models: Sequence[tuple[Model[MixtureFit], Constraints]], draw: Draw, seed: int
+) -> float | None:
+    try:
+        return _gain(models, draw(np.random.default_rng(seed)))
+    except (DataError, ModelError):  # a rare state or move is absent from this panel
+        return None

@@ -1,16 +1,18 @@
 """Goodness of fit of a logistic regression, by its deviance."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sojourn.arguments import Seed, check_choice
-from sojourn.checks.contingency import METHODS, simulated_pvalue
+from sojourn.checks.contingency import METHODS
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
+from sojourn.estimation.constraints import Coordinates
+from sojourn.estimation.monte_carlo import MonteCarlo, extrapolated
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
-from sojourn.estimation.solution import Solution
 from sojourn.kernels.logit import logit_chances
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.logistic.likelihood import binomial_likelihood
@@ -76,13 +78,12 @@ def deviance_test(
             method = "simulated"
     if method != "simulated":
         return TestResult(_NAME, deviance, df, pvalue, details=details, notes=tuple(notes))
-    rng, sizes = np.random.default_rng(seed), trials.astype(np.int64)
-    draws = [
-        _deviance(solution, design, 1.0 * rng.binomial(sizes, yes), trials)
-        for _ in range(replicates)
-    ]
+    replicate = partial(
+        _deviance, solution.objective.coordinates, solution.base, design, yes, trials
+    )
+    null = MonteCarlo.for_size(1, replicates, seed).by_refits(deviance, replicate, "deviance test")
     details["chi-square pvalue"] = pvalue
-    pvalue, method = simulated_pvalue(deviance, np.array(draws))
+    pvalue, method = extrapolated(null.pvalue, deviance, null.values)
     return TestResult(_NAME, deviance, df, pvalue, method, details, notes=tuple(notes))
 
 
@@ -105,11 +106,15 @@ def _groups(fit: LogisticFit, merge: bool) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def _deviance(
-    solution: Solution, design: np.ndarray, events: np.ndarray, trials: np.ndarray
+    coordinates: Coordinates,
+    start: np.ndarray,
+    design: np.ndarray,
+    risks: np.ndarray,
+    trials: np.ndarray,
+    seed: int,
 ) -> float:
-    """The deviance of the same model, refitted to other events."""
-    coordinates = solution.objective.coordinates
+    """The deviance of the same model, refitted to events drawn from it."""
+    events = 1.0 * np.random.default_rng(seed).binomial(trials.astype(np.int64), risks)
     likelihood = binomial_likelihood(coordinates.layout, design, events, trials)
-    objective = Objective(likelihood, coordinates, likelihood.record_weights())
-    fitted = newton(objective, solution.base, tolerance=1e-4).loglik
+    fitted = newton(Objective.of(likelihood, coordinates.constraints), start, tolerance=1e-4).loglik
     return 2 * (float(saturated_logliks(events, trials).sum()) - fitted)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sojourn.checks.likelihood_ratio import refit
 from sojourn.data.labels import matching
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints
@@ -15,6 +14,7 @@ from sojourn.formulas.design import Variable
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.results.fit import Fit
+from sojourn.results.refits import refit
 from sojourn.results.source import Options
 from sojourn.wording import choices
 

@@ -18,8 +18,8 @@ from sojourn.errors import ModelError
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
 from sojourn.formulas.equations import Covariates, formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
-from sojourn.notes import quietly
 from sojourn.results.records import held_in_memory, rebuilt
+from sojourn.results.refits import refit
 from sojourn.wording import listed
 
 _LARGEST_ERROR = 0.4  # of a log rate, which is about six events; rarer ones spoil the test's size
@@ -91,12 +91,11 @@ def _added(
         formulas[transition] += f" + {column}"
     keys = [f"{t}:{columns[id(covariates[t])]}" for t in tested]
     values = {columns[id(covariates[t])]: covariates[t] for t in tested}
-    with quietly():
-        larger = settled_model(fit, formula=formulas).fit(
-            rebuilt(panel, np.arange(len(panel)), values),
-            **fit.fitted_from(name).options,
-            start={**fit.params, **dict.fromkeys(keys, 0.0)},
-        )
+    data, start = (
+        rebuilt(panel, np.arange(len(panel)), values),
+        {**fit.params, **dict.fromkeys(keys, 0.0)},
+    )
+    larger = refit(fit, settled_model(fit, formula=formulas), data, start=start)
     if larger.n_params <= fit.n_params:
         return replace(untestable, notes=("The model's own covariates already hold this term.",))
     table = larger.ratios().loc[keys, ["estimate", "lower", "upper", "pvalue"]]

@@ -7,7 +7,6 @@ from sojourn.data.bouts import Bouts
 from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
 from sojourn.models.bouts.fit import SemiMarkovFit
-from sojourn.processes.semi_markov.paths import Paths
 from sojourn.results.records import is_among
 from sojourn.results.schedules import Donors
 
@@ -15,7 +14,7 @@ from sojourn.results.schedules import Donors
 class RecordSimulator:
     """Each record up to its first gap, as a visit at every entry and one at its end.
 
-    A simulated record begins a bout when the real one begins, and keeps its first covariates.
+    A simulated record begins as the real one does, with the same time in state and covariates.
     """
 
     def __init__(self, fit: SemiMarkovFit, bouts: Bouts) -> None:
@@ -28,6 +27,7 @@ class RecordSimulator:
         )
         opens, known = opens[rows], np.array([state_index(s, fit.states) for s in bouts.states])
         self.table, lasts = bouts.table.take(rows[opens]), rows[np.roll(opens, -1)]
+        self._ages = bouts.age[rows[opens]]
         final = known[np.where(bouts.complete, bouts.destination, bouts.codes)[lasts]]
         self.observed = self._visits(
             np.cumsum(opens) - 1,
@@ -63,8 +63,7 @@ class RecordSimulator:
         fit, first = self.fit, self._ends.take(self._ends.opens)
         rows, times, _ = self._donors.continued(rng)
         ends = times[np.diff(self._ends.subject[rows], append=-1) != 0]
-        process = fit.process_from(fit.at_estimate(fit.path(self.table)))
-        paths = Paths(first.subject, first.codes, first.times, rng)
-        paths.run(process.exits, ends)
+        paths = fit.paths(self.table, first.codes, self._ages, ends - first.times, rng)
         record, codes, entered = paths.entries()
-        return self._visits(record, entered, codes, ends, paths.state)
+        times = first.times[record] + np.maximum(entered, 0.0)
+        return self._visits(record, times, codes, ends, paths.state)

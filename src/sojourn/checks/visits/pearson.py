@@ -13,7 +13,8 @@ from sojourn.checks.visits.observed import Visits
 from sojourn.checks.visits.replicas import Replicas, counted_visits, settled_model
 from sojourn.data.intervals import Intervals
 from sojourn.errors import ModelError, SojournError
-from sojourn.estimation.resampling import map_replicates, seeds, without_failures
+from sojourn.estimation.monte_carlo import MonteCarlo
+from sojourn.estimation.resampling import as_count
 from sojourn.estimation.search import Control
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.piecewise import PiecewiseProcess
@@ -62,20 +63,17 @@ def pearson_test(
     if not all(isinstance(n, numbers.Integral) and 1 <= n <= _MOST_GROUPS for n in sizes):
         raise ModelError(f"Numbers of groups should be whole, from 1 to {_MOST_GROUPS}.")
     replicas = Replicas(fit, "A Pearson test")
-    rng = np.random.default_rng(seed)
-    others = seeds(replicates, rng)
-    cells = _cells(replicas, fit, replicas.like, sizes, rng)
+    plan = MonteCarlo.for_size(1, as_count(replicates), seed)
+    cells = _cells(replicas, fit, replicas.like, sizes, plan.rng)
     if not cells.used.any():
         raise ModelError("No two consecutive visits both record a state, so there are no moves.")
-    null = map_replicates(partial(_replicate, replicas, sizes), others, "Pearson test")
-    kept = np.array(without_failures(null))
-    pvalue = (1 + (kept >= cells.statistic - 1e-6).sum()) / (1 + len(kept))
+    null = plan.by_refits(cells.statistic, partial(_replicate, replicas, sizes), "Pearson test")
     # A row of moves has a fixed total, which the deaths in a stretch of time at risk do not.
     free = int(cells.used.sum() - cells.used[:, :-1].any(axis=-1).sum())
     details = {
-        "replicates": len(kept),
-        "failed refits": len(null) - len(kept),
-        "mean under the model": float(kept.mean()),
+        "replicates": len(null.values),
+        "failed refits": null.failed,
+        "mean under the model": float(null.values.mean()),
         "df_lower": max(free - fit.n_params, 0),
         "df_upper": free,
     }
@@ -84,7 +82,7 @@ def pearson_test(
         "Pearson-type test of fit",
         cells.statistic,
         np.nan,
-        float(pvalue),
+        null.pvalue,
         "parametric bootstrap",
         details,
         table,

@@ -62,7 +62,7 @@ def replicas_of(fit: Any, purpose: str) -> "Replicas | RecordSimulator":
         return Replicas(fit, purpose)
     if weight_column(fit) is not None:
         raise ModelError(f"{purpose} of continuous records does not take weights.")
-    return RecordSimulator(fit, fit.from_their_starts(fit.fitted_from(purpose).data))
+    return RecordSimulator(fit, fit.model.by_age(fit.fitted_from(purpose).data))
 
 
 def bands(

@@ -91,7 +91,7 @@ def command(
             save_plot(sj.plot_diagonal(table), plot)
     if posterior:
         write_table(fit.posterior().reset_index(allow_duplicates=True), posterior)
-    if hasattr(fit, "movers"):
+    if not isinstance(model, sj.RateFrailty):
         more |= {"stayers": fit.stayers, "movers": fit.movers.to_dict("index")}
     return Fitted(fit, **more, **answers(fit, questions))
 

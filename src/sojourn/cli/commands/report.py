@@ -9,24 +9,18 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options, report_options
+from sojourn.cli.fitting import FITTERS
 from sojourn.cli.output import Fitted, show, show_fit
 
-# The commands that fit each kind of study. The first that takes every flag given is run.
-_STUDIES = {
-    "visits": ("fit",),
-    "waves": ("chain", "transition-logit", "marginal"),
-    "bouts": ("semi-markov", "cox", "bout-criterion"),
-    "mobility": ("mover-stayer", "move-counts"),
-}
-_FITTERS = (*(name for names in _STUDIES.values() for name in names), "logistic")
-_WITHOUT_A_FIT = ("compare", "moments")
+_STUDIES = list(dict.fromkeys(fitter.study for fitter in FITTERS.values()))
+_LISTING = "\n".join(f"  {own.study:<10}{name:<18}{own.purpose}" for name, own in FITTERS.items())
 _CHOOSING = [
-    click.Option(["--study"], type=click.Choice(list(_STUDIES)), help="The kind of study."),
+    click.Option(["--study"], type=click.Choice(_STUDIES), help="The kind of study."),
     click.Option(
         ["--using"],
-        type=click.Choice(_FITTERS),
+        type=click.Choice(list(FITTERS)),
         metavar="COMMAND",
-        help=f"The command that fits the model: {', '.join(_FITTERS)}.",
+        help=f"The command that fits the model: {', '.join(FITTERS)}.",
     ),
 ]
 
@@ -40,7 +34,7 @@ class _WithAFitter(click.Command):
         chosen = chooser.make_context(
             None, list(args), ctx, ignore_unknown_options=True, allow_extra_args=True
         ).params
-        names = _STUDIES.get(chosen["study"], _FITTERS)
+        names = [name for name, own in FITTERS.items() if chosen["study"] in (None, own.study)]
         if chosen["using"] and chosen["using"] not in names:
             raise click.UsageError(f"For {chosen['study']}, use one of {', '.join(names)}.", ctx)
         flags = {text.partition("=")[0] for text in args if text.startswith("--")}
@@ -55,12 +49,14 @@ class _WithAFitter(click.Command):
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         own = super().get_params(ctx)
-        taken = [*(parameter.name for parameter in own), *_WITHOUT_A_FIT]
-        theirs = ctx.meta["fitter"].params if "fitter" in ctx.meta else []
-        return [*own, *(parameter for parameter in theirs if parameter.name not in taken)]
+        if (fitter := ctx.meta.get("fitter")) is None:
+            return own
+        taken = [name for name, value in FITTERS[fitter.name].for_report.items() if value is None]
+        taken += [str(parameter.name) for parameter in own]
+        return [*own, *(parameter for parameter in fitter.params if parameter.name not in taken)]
 
 
-@click.command("report", cls=_WithAFitter, params=[*_CHOOSING])
+@click.command("report", cls=_WithAFitter, params=[*_CHOOSING], epilog=f"\b\n{_LISTING}")
 @report_options.output("report.html")
 @report_options.export
 @click.option("--title", help="The page's title.")
@@ -97,17 +93,8 @@ def command(
 ) -> None:
     """Fit a model and write it up as one HTML page.
 
-    Give the flags that you would give a fitting command. The first of these that takes them all is
-    run, or the first for your --study. Add --study or --using to --help to see its flags.
-
-    \b
-      visits    fit                  states seen at any times
-      waves     chain                states seen at equal steps
-                transition-logit     ... with --formula
-                marginal             ... prevalence, with --using marginal
-      bouts     semi-markov, cox     states watched continuously
-      mobility  mover-stayer         some people never move
-                move-counts          counts of moves, with --count
+    Give the flags that you would give a fitting command. The first command below that takes them
+    all is run, or the first for your --study. Add --study or --using to --help to see its flags.
 
     \b
     Examples:
@@ -128,8 +115,9 @@ def command(
         raise click.BadParameter("they should be finite and above 0.", param_hint="--times")
     if any(parameter.name == "seed" for parameter in fitter.params):
         flags["seed"] = seed
-    if fitter.name == "move-counts" and flags["family"] is None:
-        flags["family"] = sj.MoveCounts().family
+    flags |= {
+        name: flags.get(name) or value for name, value in FITTERS[fitter.name].for_report.items()
+    }
     fit, extras = _fitted(context, fitter, flags, is_chosen=bool(study or using))
     summaries = [extra for extra in extras.values() if isinstance(extra, Summary)]
     if not as_json:  # first, so that it does not push the messages off the screen

@@ -25,6 +25,7 @@ from sojourn.notes import in_python
 from sojourn.results.fit import Fit
 from sojourn.results.source import Options, Prepared
 from sojourn.results.weighting import read_weighting
+from sojourn.results.words import CENSORING, joined, named, regressions
 from sojourn.wording import choices
 
 TIES = ("efron", "breslow")
@@ -36,10 +37,22 @@ class CoxFit(Fit):
 
     title = "Cox model for each transition"
     ratio_name = "Hazard ratios"
+    criterion_name = "maximum partial likelihood"
 
     @property
     def transitions(self) -> tuple[str, ...]:
         return tuple(equation.name for equation in self.equations)
+
+    def in_words(self) -> str:
+        is_forward = self.model.clock == "forward"
+        scale = "the records' own time" if is_forward else "the time since the bout began"
+        return joined(
+            f"We fitted a Cox model for each of {named(self.transitions)}, with a baseline "
+            f"hazard of any shape in {scale}.",
+            regressions(self.equations, "log hazard"),
+            f"Ties were handled by {self.model.ties.capitalize()}'s method.",
+            CENSORING,
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return self.coefficient_tables()

@@ -1,6 +1,8 @@
 """A fitted semi-Markov regression."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,22 +13,33 @@ from sojourn.data.columns import missing
 from sojourn.data.graph import edges
 from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel
-from sojourn.data.table import new_rows
+from sojourn.data.table import Table, new_rows
 from sojourn.errors import ModelError
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import CovariatePath, Predictors
 from sojourn.models.bouts.grid import ROUNDINGS
 from sojourn.models.bouts.likelihood import StateModel
 from sojourn.notes import option
+from sojourn.processes.process import Process
+from sojourn.processes.semi_markov.ageing import AgeingSemiMarkov
 from sojourn.processes.semi_markov.duration import Law
+from sojourn.processes.semi_markov.exits import Exits
 from sojourn.processes.semi_markov.families import FAMILIES
+from sojourn.processes.semi_markov.paths import Paths
 from sojourn.processes.semi_markov.process import SemiMarkovProcess, simulate_bouts
 from sojourn.processes.semi_markov.renewal import jumps_and_means
 from sojourn.processes.semi_markov.simulation import simulate_like
 from sojourn.results.dynamics import Dynamics, Simulated
 from sojourn.results.fit import Fit
 from sojourn.results.states import StateFit
-from sojourn.wording import quoted
+from sojourn.results.words import CENSORING, joined, named, regressions
+from sojourn.wording import listed, quoted
+
+_ROUNDING = {
+    "exact": "Lengths were taken as exact.",
+    "nearest": "The likelihood allowed for lengths being rounded to the nearest step.",
+    "up": "The likelihood allowed for lengths being rounded up to a whole step.",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,25 +73,36 @@ class SemiMarkovFit(StateFit):
             equations=(*self.equations, *(Equation(key, (key,)) for key in self._extras)),
             absorbing=tuple(state for state in self.states if state not in left),
             exact=self.states,
+            censoring_codes=(),
             cuts=(),
             advancing=(),
             supplied=(),
             optional=(),
             unseen=(),
             sees_states=True,
+            records_states=True,
             at_visits=False,
             row_wise=False,  # a shape is one number for all the rows, which share a grid of ages
             remembers_stay=True,
         )
 
-    def process_from(self, along: Predictors) -> SemiMarkovProcess:
-        if not along.path.is_constant:
+    def process_from(self, along: Predictors) -> Process:
+        if len(changing := along.path.changes.columns):
             raise ModelError(
-                f"{quoted([*along.path.growth, *along.path.changes])} would change during the "
-                "prediction, which a semi-Markov model cannot follow. Use MultiState with "
-                f"{option('exact_times', True)}, or hold it still with {option('ageing', False)}."
+                f"{quoted(changing)} would change at set times, which a semi-Markov model cannot "
+                f"follow. Use MultiState with {option('exact_times', True)}."
             )
-        predictors = along.at()
+        if not along.path.growth:
+            return self._process(along.at())._with(_bout_age=along.path.time_in_state)
+        return AgeingSemiMarkov(
+            self.states,
+            lambda rows, times: self._process(along.at(rows, times)).exits,
+            along.n_rows,
+            updated=self.clock.lag > 0,
+            bout_age=along.path.time_in_state,
+        )
+
+    def _process(self, predictors: Mapping[str, np.ndarray]) -> SemiMarkovProcess:
         durations: dict[str, Law] = {}
         destinations: dict[str, np.ndarray] = {}
         for part in self.parts:
@@ -94,7 +118,7 @@ class SemiMarkovFit(StateFit):
         step = self.resolution * (self.rounding != "exact")
         unseen = (1 - ROUNDINGS.get(self.rounding, 1)) * step
         process = SemiMarkovProcess(durations, destinations, states=self.states)
-        return process.recorded(step, unseen)._with(_bout_age=along.path.time_in_state)
+        return process.recorded(step, unseen)
 
     def intervals(self, panel: Panel) -> NoReturn:
         raise ModelError(
@@ -151,7 +175,7 @@ class SemiMarkovFit(StateFit):
         return self._jump_probabilities(*self.at_stated(covariates, level))
 
     def _whole_bouts(self, at: CovariatePath, coefficients: np.ndarray) -> tuple[Any, Any]:
-        return jumps_and_means(self.process_from(Predictors(at, coefficients[None])).exits)
+        return jumps_and_means(self._process(Predictors(at, coefficients[None]).at()).exits)
 
     def _mean_sojourn(self, at: CovariatePath, level: float) -> pd.DataFrame:
         names = [part.state for part in self.parts]
@@ -164,6 +188,25 @@ class SemiMarkovFit(StateFit):
         cells, labels = edges(self.transitions, self.states), {"transition": self.transitions}
         return self.derived(lambda c: self._whole_bouts(at, c)[0][0][cells], labels, "logit", level)
 
+    def in_words(self) -> str:
+        families: dict[str, list[str]] = {}
+        for part in self.parts:
+            families.setdefault(part.family.replace("weibull", "Weibull"), []).append(part.state)
+        laws = listed(f"{name} for {named(states)}" for name, states in families.items())
+        minima = [f"{part.minimum:g} for “{part.state}”" for part in self.parts if part.minimum]
+        return joined(
+            f"We fitted a semi-Markov model with {len(self.states)} states and the transitions "
+            f"{named(self.transitions)}, in which hazards depend on the time since a bout began.",
+            "Each state had one hazard of ending, and the next state followed a multinomial logit."
+            if self.model.kind == "proportional"
+            else "Each transition had its own cause-specific hazard.",
+            f"The family was {laws}.",
+            minima and f"The shortest possible length was taken as {listed(minima, 20)}.",
+            regressions(self.equations, "linear predictor"),
+            CENSORING,
+            _ROUNDING[self.rounding],
+        )
+
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         means, where = self.held_still(), self.for_whom(self.equations)
         unit = f" in {self.time_unit}" if self.time_unit else ""
@@ -175,14 +218,38 @@ class SemiMarkovFit(StateFit):
             f"Chance of each next state{where}": self._jump_probabilities(means, 0.95),
         }
 
-    def from_their_starts(self, bouts: Bouts) -> Bouts:
-        """Records to simulate the like of, each of which then begins with a new bout."""
-        if self.model.by_age(bouts) is not bouts:
-            raise ModelError(
-                "Some records begin during a stay, and simulated ones cannot. Simulate new "
-                "records by their number, or use those that begin with a new stay."
-            )
-        return bouts
+    def paths(
+        self,
+        table: Table,
+        states: np.ndarray,
+        ages: np.ndarray,
+        spans: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Paths:
+        """A path from time 0 for each row, whose first sojourn has then lasted its age."""
+        along = self.at_estimate(self.path(table, growth=self._growth))
+        paths, rows = Paths(np.arange(len(spans)), states, -ages, rng), np.arange(len(spans))
+
+        def exits(times: np.ndarray | float) -> Exits:
+            return self._process(along.at(rows, times)).exits
+
+        if not self._growth:
+            paths.run(exits(0.0), spans, since=0.0)
+        elif gap := 2 * self.clock.lag:  # covariates are updated about this often, as in the data
+            for time in np.arange(0.0, spans.max(), gap):
+                until = np.where(spans > time, np.minimum(time + gap, spans), -np.inf)
+                paths.run(exits(time), until, since=time)
+        else:  # each sojourn has the covariates of its start
+            going, count = spans > 0, 0
+            while going.any():
+                now, until = exits(np.maximum(paths.entered, 0.0)), np.where(going, spans, -np.inf)
+                paths.run(now, until, count + 1, 0.0 if count == 0 else -np.inf)
+                going, count = paths.done > count, count + 1
+        return paths
+
+    @property
+    def _growth(self) -> dict[str, float]:
+        return {c: rate for c, rate in self.clock.advancing.items() if c in self.process_columns}
 
     def simulate(  # type: ignore[override]
         self, like: Bouts | int | None = None, *, newdata: Any = None, **options: Any
@@ -199,11 +266,15 @@ class SemiMarkovFit(StateFit):
             if newdata is not None or set(options) - {"seed"}:
                 raise ModelError("To simulate new records, give their number in place of Bouts.")
             bouts = like or self.fitted_from("Simulating the fitted records").data
+            bouts = self.model.by_age(bouts)
             bouts = bouts.take(~missing(bouts.table, self.process_columns))
-            opening = bouts.table.take(np.diff(bouts.record, prepend=-1) != 0)
-            process = self.process_from(self.at_estimate(self.path(opening)))
-            return simulate_like(
-                process.exits, self.states, self.from_their_starts(bouts), options.get("seed")
+            rng = np.random.default_rng(options.get("seed"))
+            draw = partial(self.paths, rng=rng)
+            return simulate_like(draw, self.states, self.absorbing_states, bouts, self._growth)
+        if self._growth:
+            raise ModelError(
+                f"{quoted(self._growth)} advances, so new records cannot be drawn from one row. "
+                "Simulate the like of some Bouts, or use fit.process(...) to hold it still."
             )
-        process = self.process_from(self.at_estimate(self.path(new_rows(newdata))))
+        process = self._process(self.at_estimate(self.path(new_rows(newdata))).at())
         return simulate_bouts(process, like, covariates=newdata, **options)

@@ -13,7 +13,8 @@ from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.likelihoods.designs import Designs
-from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, runs
+from sojourn.likelihoods.indicators import columns_of_design
+from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, rows_in_a_part, runs
 from sojourn.models.bouts.grid import Ages
 from sojourn.models.bouts.kernels import Destinations, ExactExit, GridExits
 from sojourn.processes.semi_markov.families import FAMILIES, DurationFamily
@@ -72,12 +73,11 @@ def bout_likelihood(
         own = [
             matrices[b].take(block.rows, axis=1) if b in matrices else ones for b in wiring.bases
         ]
-        pooled = pool([*block.responses, *(row for matrix in own for row in matrix)])
+        pooled = pool(
+            [*block.responses, *(row for matrix in own for row in columns_of_design(matrix))]
+        )
         examples, kinds = pooled or (np.arange(len(block.rows)),) * 2
-        # Fewer rows for more predictors, to bound the size of a part's Hessians.
-        for run in runs(
-            len(examples), int(np.clip(2**19 // len(block.predictors) ** 2, 64, 24576))
-        ):
+        for run in runs(len(examples), rows_in_a_part(len(block.predictors), 24576, 64)):
             chosen = [matrix.take(examples[run], axis=1) for matrix in own]
             parts.append(RowPart(wiring, chosen, block.kernel(examples[run])))
         records.append(count + kinds)

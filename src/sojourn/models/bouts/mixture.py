@@ -23,6 +23,7 @@ from sojourn.notes import in_python, option
 from sojourn.results.fit import Fit
 from sojourn.results.sample import Sample, checksum
 from sojourn.results.source import Options, Prepared
+from sojourn.results.words import CENSORING, joined
 from sojourn.wording import counted
 
 MOST_COMPONENTS = 8
@@ -85,6 +86,19 @@ class ExponentialMixtureFit(Fit):
         beyond = np.exp(-np.outer(table["estimate"] - self.model.minimum, self.rates))
         wrong = np.where(np.arange(len(self.rates)) < faster[:, None], beyond, 1 - beyond)
         return table.assign(misassigned=wrong @ self.weights)
+
+    def in_words(self) -> str:
+        model = self.model
+        return joined(
+            f"We fitted a mixture of {model.components} exponential distributions to the lengths"
+            + (f" of “{model.state}”" if model.state is not None else "")
+            + (f", less a minimum of {model.minimum:g}" if model.minimum else "")
+            + ".",
+            model.state is not None and CENSORING,
+            model.components > 1
+            and "A bout criterion is the length at which two neighbouring components are equally "
+            "likely.",
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return {

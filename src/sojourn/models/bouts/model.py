@@ -113,7 +113,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         models = self._state_models(bouts)
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
         formulas |= {name: self.destinations for model in models for name in model.odds}
-        designs = rows.designs(formulas)
+        designs = rows.designs(formulas, by_level=True)
         rounding, notes = grids.rounding_for(bouts, self.grid)
         ages = _ages(bouts, models, rounding)
         notes += _assumptions(bouts, models)

@@ -1,13 +1,14 @@
 """The bouts that a regression can use, and their designs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.data.bouts import Bouts
 from sojourn.data.clock import Clock
-from sojourn.data.columns import missing
+from sojourn.data.columns import missing, numbers
 from sojourn.data.graph import endpoints
 from sojourn.data.weights import Weights
 from sojourn.errors import DataError
@@ -31,21 +32,29 @@ class Usable(NamedTuple):
         bouts = self.bouts
         known = ~missing(bouts.table, self.covariates)
         rows = bouts.table, bouts.record, bouts.start
-        return bouts.clock.reading(*rows, self.covariates, known, {})
+        clock = bouts.clock.reading(*rows, self.covariates, known, {})
+        later = np.flatnonzero(bouts.resumes)
+        changes = (np.diff(numbers(bouts.table, name))[later - 1] for name in clock.advancing)
+        if not any(np.count_nonzero(change) > 0.1 * len(bouts) for change in changes):
+            return clock  # a sojourn keeps the covariates that it began with
+        return replace(clock, lag=float(bouts.length @ bouts.length / (2 * bouts.length.sum())))
 
-    def designs(self, formulas: Mapping[str, str], quantity: str = "rate") -> Designs:
+    def designs(
+        self, formulas: Mapping[str, str], quantity: str = "rate", by_level: bool = False
+    ) -> Designs:
         """Each formula is learned from the bouts that have its columns, and is 0 in the rest."""
         table, matrices = self.bouts.table.weighted(self.weights), []
         found: dict[str, tuple[Equation, Predictor]] = {}
         for text in dict.fromkeys(formulas.values()):
             known = ~missing(table, columns_of(text))
             own = {name: text for name in formulas if formulas[name] == text}
-            some = Designs.of(own, table if known.all() else table.take(known), quantity)
+            made = Designs.by_level if by_level and known.all() else Designs.of
+            some = made(own, table if known.all() else table.take(known), quantity)
             found |= zip(own, zip(some.equations, some.predictors, strict=True), strict=True)
             (matrix,) = some.matrices
             if not known.all():
                 matrix = np.zeros((len(matrix), len(table)))
-                matrix[:, known] = some.matrices[0]
+                matrix[:, known] = np.asarray(some.matrices[0])
             matrices.append(matrix)
         equations, predictors = zip(*(found[name] for name in formulas), strict=True)
         return Designs(equations, predictors, tuple(matrices))

@@ -44,6 +44,9 @@ class MarkovChainFit(ShareFit):
         whole = (self.counts == np.round(self.counts)).all()
         return self._by_history(self.counts.astype(int) if whole else self.counts)
 
+    def in_words(self) -> str:
+        return self.chain_in_words("Markov chain", self.model.transitions)
+
     def unseen_moves(self) -> tuple[Unseen, ...]:
         never = np.delete(np.arange(len(self.cells)), self.shares.active)
         history, target = np.divmod(self.cells[never], len(self.states))

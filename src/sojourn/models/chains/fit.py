@@ -2,6 +2,7 @@
 
 import itertools
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -29,6 +30,7 @@ from sojourn.results.dynamics import PREVIOUS, Continued, Draw, Dynamics, Simula
 from sojourn.results.fit import Fit
 from sojourn.results.simulation import Simulator
 from sojourn.results.states import StateFit
+from sojourn.results.words import joined, named, waves_apart
 from sojourn.wording import counted, quoted
 
 DURATION = "duration"
@@ -83,6 +85,25 @@ class ChainFit(StateFit):
     def optional_parts(self) -> tuple[str, ...]:
         return ()
 
+    def chain_in_words(self, kind: str, allowed: Sequence[str] | None) -> str:
+        model = self.model
+        sums = model.gaps != "drop" and model.order == 1
+        given = (
+            "each subject's first states"
+            if sums
+            else "the states that open each unbroken run of waves"
+        )
+        return joined(
+            f"We fitted a {kind} of order {model.order} to {len(self.states)} states at "
+            f"{waves_apart(self.clock)}, conditional on {given}.",
+            sums
+            and not self.lasting
+            and "The likelihood summed over the states at any missed waves.",
+            allowed and f"The transitions allowed were {named(allowed)}.",
+            self.dynamics.exact and f"Entry to {named(self.dynamics.exact)} was known to the step.",
+            not self.equations and "Its probabilities were the same for all subjects and waves.",
+        )
+
     def lacks(self, smaller: Fit) -> str | None:
         if isinstance(smaller, ChainFit) and smaller.memory.order > self.memory.order:
             return "the smaller has the longer memory"
@@ -108,12 +129,14 @@ class ChainFit(StateFit):
                 self.states[state_index(s, self.states)]
                 for s in getattr(self.model, "exact_entry", ())
             ),
+            censoring_codes=tuple(getattr(self.model, "censored", ())),
             cuts=(),
             advancing=tuple(self.clock.advancing),
             supplied=duration,
             optional=(*duration, PREVIOUS) if self.memory.order > 1 else duration,
             unseen=self.unseen_moves(),
             sees_states=True,
+            records_states=True,
             at_visits=True,
             row_wise=bool(self.equations),
             remembers_stay=False,

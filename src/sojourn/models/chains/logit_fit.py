@@ -11,6 +11,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.estimate import HIGH, LOW
 from sojourn.formulas.path import Predictors, Unseen
 from sojourn.models.chains.fit import DURATION, ChainFit, starting_durations
+from sojourn.results.words import joined, regressions
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,6 +29,18 @@ class TransitionLogitFit(ChainFit):
 
     title = "Transition regression"
     ratio_name = "Odds ratios"
+
+    def in_words(self) -> str:
+        moves, shared = self.equations[: len(self.targets)], self.equations[len(self.targets) :]
+        wave = "moved to" if self.reads_ahead else "moved from"
+        return joined(
+            self.chain_in_words("Markov chain", self.model.transitions),
+            "The next state followed a logistic regression for each history.",
+            regressions(moves, "log odds"),
+            regressions(shared, "shared effect on the next state"),
+            self.process_columns and f"Covariates were those of the wave {wave}.",
+            self.lasting and "Duration counted the waves so far in the present state.",
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return self.coefficient_tables()

@@ -53,6 +53,9 @@ class MixtureTransitionFit(ShareFit):
     def process_memory(self) -> Memory:
         return self.memory.complete
 
+    def in_words(self) -> str:
+        return self.chain_in_words("mixture transition distribution", None)
+
     def unseen_moves(self) -> tuple[Unseen, ...]:
         return ()
 

@@ -14,8 +14,8 @@ from sojourn.estimation.estimate import FIXED, FREE, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.proportions import score_limits
 from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
-from sojourn.notes import quietly
 from sojourn.results.fit import Fit
+from sojourn.results.refits import refit
 
 _NIL = 1e-6  # below this, a probability that runs to its boundary has arrived
 
@@ -136,11 +136,10 @@ class ShareFit(ChainFit):
         own = keys & set(self.estimate.keys)
         tables = [Fit.confint(self, level, method="profile", params=list(own))]
         if rest := keys - own:
-            source = self.fitted_from("A profile interval")
-            with quietly():
-                refit = self.model.fit(source.data, **source.options, start=self.params[list(rest)])
-            freed = list(rest & set(refit.estimate.keys))
-            tables.append(Fit.confint(refit, level, method="profile", params=freed))
+            self.fitted_from("A profile interval")
+            other = refit(self, start=self.params[list(rest)])
+            freed = list(rest & set(other.estimate.keys))
+            tables.append(Fit.confint(other, level, method="profile", params=freed))
         return pd.concat(tables)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:

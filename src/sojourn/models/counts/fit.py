@@ -13,6 +13,7 @@ from sojourn.processes.counts.law import CountLaw
 from sojourn.processes.counts.population import PopulationProcess
 from sojourn.processes.process import as_times
 from sojourn.results.fit import Fit
+from sojourn.results.words import joined
 
 _CELLS = 2**19  # probabilities computed at a time
 _SETTING_THE_MEAN = ("mean", "mover_mean", "lambda", "theta", "rate[1]")
@@ -125,6 +126,15 @@ class MoveCountsFit(Fit):
         weights = np.maximum(weights, 1e-14)
         stayers = dict(self.params.filter(["stayers"]).clip(1e-14, 1 - 1e-14))
         return CountLaw(MIXTURE, stayers, rates=np.maximum(rates, 1e-100), weights=weights).params
+
+    def in_words(self) -> str:
+        counts = self.source and self.source.data
+        return joined(
+            "We modelled the number of moves that each subject made with this distribution: "
+            f"{self.model.entry.title}.",
+            counts and np.ptp(counts.times) > 0 and "Each subject's time at risk was allowed for.",
+            counts and counts.is_open.any() and "Open classes were right-censored.",
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         def moments(coefficients: np.ndarray) -> np.ndarray:

@@ -66,6 +66,7 @@ class FirthFit(LogisticFit):
     profiles: np.ndarray | None = None  # (keys, 3): 95% limits and p-value, kept on saving
 
     title = "Logistic regression with Firth's penalty"
+    criterion_name = "Firth's penalised likelihood"
     limit_methods = ("profile", "wald")
 
     @classmethod

@@ -14,6 +14,7 @@ from sojourn.estimation.problems import Problem
 from sojourn.notes import Note, option
 from sojourn.results.fit import Fit
 from sojourn.results.risks import RiskFit
+from sojourn.results.words import joined, regressions
 from sojourn.summary import Summary
 from sojourn.wording import listed
 
@@ -84,6 +85,15 @@ class LogisticFit(RiskFit):
             "null deviance": self.null_deviance,
         }
         return Summary(base.title, facts, base.tables, base.problems, base.notes)
+
+    def in_words(self) -> str:
+        model = self.model
+        return joined(
+            f"We fitted a logistic regression for the event “{self.event}”.",
+            model.trials and f"Each row was a group whose size was “{model.trials}”.",
+            regressions(self.equations, "log odds"),
+            model.case_control and "Sampling was on the outcome, so only odds ratios are valid.",
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return {

@@ -82,7 +82,8 @@ class Logistic(Model[LogisticFit]):
         if self.trials is not None:  # a group counts once for each of its trials
             kind = Sampling if isinstance(table.weights, Sampling) else Frequency
             table = table.with_columns({_SIZE: trials * row_weights(table)}).weighted(kind(_SIZE))
-        designs = Designs.of({"": "~" + self.formula.partition("~")[2]}, table, "odds")
+        made = Designs.of if self.firth else Designs.by_level
+        designs = made({"": "~" + self.formula.partition("~")[2]}, table, "odds")
         design = designs.matrices[0]
         constants = None if self.trials is None else log_binomials(events, trials)
         layout = Layout(designs.predictors)
@@ -92,7 +93,7 @@ class Logistic(Model[LogisticFit]):
                 raise ModelError(
                     f"Firth's fit takes {_FIRTH_COLUMNS} columns at most, not {len(design):,}."
                 )
-            likelihood = penalised(likelihood, design, trials)
+            likelihood = penalised(likelihood, np.asarray(design), trials)
         unit = "rows" if self.trials is None else "groups"
         notes = ("Case-control data: the intercept reflects the sampling, not a risk.",)
         sample = Sample(

@@ -35,6 +35,7 @@ from sojourn.results.fit import Fit
 from sojourn.results.records import rebuilt
 from sojourn.results.risks import RiskFit
 from sojourn.results.states import StateFit
+from sojourn.results.words import joined, regressions, waves_apart
 
 _MEANINGS = {
     LOG_PSI: ("odds ratio of adjacent waves", 1.0),
@@ -79,12 +80,14 @@ class MarginalFit(StateFit, RiskFit):
             equations=self.equations,
             absorbing=(),
             exact=(),
+            censoring_codes=(),
             cuts=(),
             advancing=tuple(self.clock.advancing),
             supplied=(),
             optional=(),
             unseen=(),
             sees_states=True,
+            records_states=True,
             at_visits=True,
             row_wise=not self.model.random_intercept,
             remembers_stay=False,
@@ -143,6 +146,28 @@ class MarginalFit(StateFit, RiskFit):
         codes[records.visits] = draw_outcomes(stacked, position, rng)[records.outcomes >= 0]
         states = pd.Categorical.from_codes(codes, pd.Index(self.states))
         return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
+
+    def in_words(self) -> str:
+        model = self.model
+        dependence = (
+            "Waves were independent given the model's terms.",
+            "Dependence followed a first-order Markov chain, through the odds ratio of adjacent "
+            "waves.",
+            "Dependence followed a second-order Markov chain, through the odds ratios of waves "
+            "one and two apart.",
+        )
+        return joined(
+            f"We fitted Azzalini's marginal logistic model for the chance of “{self.states[1]}”"
+            + (f" at {waves_apart(self.clock)}" if model.order else "")
+            + ".",
+            regressions(self.equations[:1], "log odds"),
+            dependence[model.order],
+            regressions(self.equations[1:2], "log odds ratio of adjacent waves"),
+            model.random_intercept
+            and "Each subject had a normal random intercept, on which effects are conditional.",
+            "Missing waves were taken to be missing at random.",
+            model.fill == "previous" and "Their covariates were carried forward where needed.",
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         table = self.table()

@@ -34,6 +34,7 @@ from sojourn.results.fit import Fit
 from sojourn.results.records import held_in_memory
 from sojourn.results.simulation import Simulator
 from sojourn.results.states import StateFit
+from sojourn.results.words import followed, joined, named, regressions, waves_apart
 
 _ROWS = 50_000  # of one group of a mixture
 
@@ -66,12 +67,14 @@ class MixtureFit(StateFit):
             equations=self.equations,
             absorbing=tuple(itertools.compress(self.states, self.graph.allowed.sum(axis=1) == 0)),
             exact=self.exact_entry,
+            censoring_codes=(),
             cuts=(),
             advancing=(),
             supplied=(),
             optional=(),
             unseen=self.unseen,
             sees_states=True,
+            records_states=True,
             at_visits=True,
             row_wise=True,
             remembers_stay=False,
@@ -93,6 +96,23 @@ class MixtureFit(StateFit):
     @property
     def class_equations(self) -> tuple[Equation, ...]:
         return self.equations[len(self.transitions) :]
+
+    @abstractmethod
+    def classes_in_words(self, process: str) -> str:
+        """The first sentence of the methods, given the words for a mover's `process`."""
+
+    def in_words(self) -> str:
+        process = f"a continuous-time Markov process with the transitions {named(self.transitions)}"
+        if in_waves := self.clock.step:
+            process = f"a first-order Markov chain at {waves_apart(self.clock)}"
+        return joined(
+            self.classes_in_words(process),
+            "The likelihood was conditional on each subject's first state.",
+            self.exact_entry and f"Entry to {named(self.exact_entry)} was taken as exactly timed.",
+            followed(self.model.followed_until),
+            regressions(self.move_equations, "log odds of a move" if in_waves else "log rate"),
+            *(regressions([e], "log odds of being a stayer") for e in self.class_equations),
+        )
 
     def lacks(self, smaller: Fit) -> str | None:
         if (

@@ -11,6 +11,7 @@ from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood, Part
 from sojourn.kernels.panel import Graph
 from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.indicators import Design
 from sojourn.likelihoods.markov import Observed, interval_likelihood
 from sojourn.likelihoods.mixed import InClasses, MixedPart
 from sojourn.likelihoods.rows import Wiring, pool, runs
@@ -105,7 +106,7 @@ class _Terms:
     """The terms of a `MixedPart`. The coefficients of class follow those of the moves."""
 
     wiring: Wiring
-    designs: list[np.ndarray]
+    designs: list[Design]
     mixing: Mixing
     records: PooledRecords
     class_design: np.ndarray  # (n, S, coefficients of class)

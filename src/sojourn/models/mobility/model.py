@@ -117,7 +117,7 @@ class _Mixture(Model[Result]):
             bool(kept.clock.step),
         )
         table = histories.covariates(formulas.values())
-        designs = Designs.of(formulas, table, "odds" if in_waves else "rate")
+        designs = Designs.by_level(formulas, table, "odds" if in_waves else "rate")
         equations = (*designs.equations, *(terms.equations if terms else ()))
         if skips := in_waves and bool((spans.gaps > 1).any() or kept.added.any()):
             notes.append("A gap of d waves counts as d unseen steps.")

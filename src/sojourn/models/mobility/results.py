@@ -32,6 +32,19 @@ class MoverStayerFit(MixtureFit):
             return "Generalised mover-stayer model"
         return name + (" in continuous time" if not self.clock.step else "")
 
+    def classes_in_words(self, process: str) -> str:
+        if self.model.stayers is None:
+            return f"We fitted {process}."
+        if self.model.generalised:
+            return (
+                "We fitted a generalised mover-stayer model, in which each subject had a "
+                f"probability of never leaving each state, and otherwise followed {process}."
+            )
+        return (
+            "We fitted a mover-stayer model, in which a proportion of those first seen in each "
+            f"state never leave it, and the rest follow {process}."
+        )
+
     @cached_property
     def mixing(self) -> Stayers:
         return stayer_mixing(self.graph, self.model.generalised)
@@ -132,6 +145,12 @@ class RateFrailtyFit(MixtureFit):
     @property
     def ratio_name(self) -> str:  # type: ignore[override]
         return "Hazard ratios within a subject"
+
+    def classes_in_words(self, process: str) -> str:
+        return (
+            f"We fitted {process}. One unobserved factor with mean 1 ({self.mixing.law.title}) "
+            "multiplied all of a subject's rates."
+        )
 
     @cached_property
     def mixing(self) -> Frailty:

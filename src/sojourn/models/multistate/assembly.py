@@ -83,7 +83,7 @@ class Assembly:
                 "The model cannot give what is recorded at "
                 f"{self.records.panel.table.where(visits)}, given the subject's earlier rows. "
                 "Correct the row, or allow another "
-                f"transition{', error or initial state' * hidden}.{timed}"
+                f"transition{', error or initial state' if hidden else ''}.{timed}"
             )
 
     def _outcome_predictors(
@@ -101,7 +101,10 @@ class Assembly:
             visits = np.flatnonzero(used)
             formulas = {parameter.name: formula for parameter, _ in members}
             if not len(visits) and make_designs == Designs.of:
-                raise DataError(f"No row says anything about {listed(formulas)}. Remove them.")
+                raise DataError(
+                    f"No row says anything about {listed(formulas)}. Remove them from the model. "
+                    f"{option('initial')} applies only where some first state is not known."
+                )
             designs = make_designs(formulas, records.panel.table.take(visits))
             self._designs[designs.predictors[0].basis] = designs.matrices[0], visits
             given = {parameter.name: parameter for parameter, _ in members}

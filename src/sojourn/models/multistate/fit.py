@@ -17,6 +17,7 @@ from sojourn.formulas.path import PERIOD, Predictors, Unseen
 from sojourn.likelihoods.hidden import ChainPart
 from sojourn.models.multistate import tables
 from sojourn.models.multistate.decoding import Decoder
+from sojourn.models.multistate.measured import Hidden
 from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.models.multistate.space import Space
@@ -28,6 +29,8 @@ from sojourn.results.fit import Fit
 from sojourn.results.records import held_in_memory
 from sojourn.results.simulation import Simulator
 from sojourn.results.states import StateFit
+from sojourn.results.words import followed, joined, named, regressions
+from sojourn.wording import listed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,12 +64,14 @@ class MultiStateFit(StateFit):
             equations=self.equations[: len(space.moves)],
             absorbing=tuple(itertools.compress(self.states, model.final_states(space))),
             exact=self.states if model.exact_times else model.exact_entry or (),
+            censoring_codes=tuple(model.censored),
             cuts=model.cuts,
             advancing=tuple(c for c in self.clock.advancing if matching(c, [*model.advancing])),
             supplied=(PERIOD,) if model.cuts else (),
             optional=(),
             unseen=self.unseen,
             sees_states=model.hidden is None and not model.phases,
+            records_states=not isinstance(model.hidden, Hidden),
             at_visits=not model.exact_times and model.observation_type is None,
             row_wise=True,
             remembers_stay=False,
@@ -231,6 +236,46 @@ class MultiStateFit(StateFit):
         kept = self.intervals(as_panel(panel))
         warn(*to_be_heard(kept.notes))
         return self._decoder(kept)
+
+    def in_words(self) -> str:
+        model, hidden = self.model, self.model.hidden
+        rates = [e for e in self.equations if e.name in self.space.moves]
+        others = [e for e in self.equations if e not in rates and e.encoder.columns]
+        held = [
+            c for e in rates for c in e.encoder.columns if c not in (*model.advancing, "period")
+        ]
+        if model.exact_times:
+            seen = "Every change of state was taken to be recorded when it happened."
+        elif model.observation_type:
+            seen = f"The column “{model.observation_type}” said how each row was observed."
+        else:
+            seen = "Changes of state were taken to occur at unknown times between visits."
+        return joined(
+            f"We fitted a continuous-time multi-state {'' if model.phases else 'Markov '}model "
+            f"with {len(self.states)} states and the transitions {named(self.transitions)}.",
+            model.transitions is None and "These were the changes seen between consecutive visits.",
+            seen,
+            model.exact_entry
+            and f"Entry to {named(model.exact_entry)} was taken as exactly timed.",
+            followed(model.followed_until),
+            *(
+                f"The code “{code}” stood for an unknown one of {named(states)}."
+                for code, states in model.censored.items()
+            ),
+            *(
+                f"Stays in “{state}” had a Coxian distribution with {count} phases."
+                for state, count in model.phases.items()
+            ),
+            hidden and hidden.in_words(),
+            regressions(rates, "log rate"),
+            *(regressions([e], f"predictor “{e.name}”") for e in others),
+            model.cuts and f"Rates could change at time {listed(f'{t:g}' for t in model.cuts)}.",
+            model.advancing and f"Between visits, {listed(model.advancing)} advanced with time.",
+            held
+            and f"{'Other covariates' if model.advancing else 'Covariates'} kept their values "
+            "from one visit until the next.",
+            not (held or model.cuts or model.advancing or model.phases) and "Rates were constant.",
+        )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         at, whom = self.held_still(), self.for_whom(self.dynamics.equations)

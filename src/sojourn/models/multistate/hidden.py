@@ -49,6 +49,10 @@ class HiddenStates(ABC):
             raise ModelError("origin should be a number on the time scale.")
 
     @abstractmethod
+    def in_words(self) -> str:
+        """A sentence for the methods."""
+
+    @abstractmethod
     def check(self, space: Space, exact: np.ndarray) -> None:
         """Refuse what does not suit the model's states. `exact` marks those in exact_entry."""
 

@@ -53,6 +53,9 @@ class Hidden(HiddenStates):
             )
         object.__setattr__(self, "outcomes", outcomes)
 
+    def in_words(self) -> str:
+        return "States were hidden, and outcomes were independent given the state."
+
     def check(self, space: Space, exact: np.ndarray) -> None:
 
         given = space.mask(tuple(state for state, own in self.outcomes.items() if own))

@@ -30,6 +30,7 @@ from sojourn.models.multistate.space import Space
 from sojourn.notes import Note, option
 from sojourn.processes.process import draw_states
 from sojourn.results.dynamics import Simulated
+from sojourn.results.words import named
 
 _STRAYS = 0.005  # of the first visits
 _FLAGS = dict.fromkeys(["1", "true", "yes"], 1) | dict.fromkeys(["0", "false", "no"], 0)
@@ -73,6 +74,9 @@ class Misclassified(HiddenStates):
                 raise ModelError(f"The error {error!r} repeats another, or is no error.")
             found[true][seen] = error
         return dict(sorted(found.items()))
+
+    def in_words(self) -> str:
+        return f"States were hidden, and could be misclassified as {named(self.errors)}."
 
     def check(self, space: Space, exact: np.ndarray) -> None:
 

@@ -79,6 +79,9 @@ class MultiState(Model[MultiStateFit]):
         within 0.01 standard errors of the exact ones.
     phases
         States whose sojourns have a Coxian distribution, as in `{"ill": 2}`.
+    known_start
+        For records that begin after time 0 in such a state: True if the sojourn begins with the
+        record, as msm assumes, and False if it has lasted since time 0 (left truncation).
     hidden
         `Misclassified(...)` or `Hidden(...)`, if the true state is not what is seen.
     """
@@ -97,6 +100,7 @@ class MultiState(Model[MultiStateFit]):
     advancing: Any = None
     steps: int | None = None
     phases: Any = None
+    known_start: bool | None = None
     hidden: Any = None
 
     def __post_init__(self) -> None:
@@ -134,6 +138,8 @@ class MultiState(Model[MultiStateFit]):
             raise ModelError(
                 f"steps is a whole number from 2 to {MOST_STEPS}, and needs {option('advancing')}."
             )
+        if self.known_start is not None and not (is_flag(self.known_start) and self.phases):
+            raise ModelError(f"known_start is True or False, and needs {option('phases')}.")
         if not isinstance(self.hidden, HiddenStates | None):
             raise ModelError("hidden should be sj.Misclassified(...) or sj.Hidden(...).")
         if self.transitions is None and (self.hidden or self.censored):
@@ -263,6 +269,8 @@ class MultiState(Model[MultiStateFit]):
     ) -> Prepared[MultiStateFit]:
         records = read_records(self, space, kept if self.hidden else kept.without_lone_visits())
 
+        records.refuse_unseen_starts()
+
         def with_steps(steps: int | None) -> Prepared[MultiStateFit]:
             model = replace(records.model, steps=steps)
             return prepare_chains(replace(records, model=model), notes, partial(result, model))
@@ -282,7 +290,7 @@ class MultiState(Model[MultiStateFit]):
         if (initial := self.first_states) is not None:
             model = self.starting(initial.settled(kept, sets[kept.shown], begin[:0], ())[0])
         observed, table = Observed.of(kept, types), kept.panel.table.take(begin)
-        designs = Designs.of(space.formulas(self.formula), table)
+        designs = Designs.by_level(space.formulas(self.formula), table)
         layout = Layout(designs.predictors)
         likelihood = interval_likelihood(ContinuousStep, space.graph, observed, designs, layout)
         said = (*kept.notes, *notes, *reread)

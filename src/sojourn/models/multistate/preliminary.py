@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from sojourn.estimation.constraints import Coordinates
 from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
@@ -44,9 +43,9 @@ def piloted(
     constraints = prepared.constraints(options.equal, options.fixed)
 
     def objective(own: Prepared[Any]) -> Objective:
-        likelihood, given = own.likelihood, own.weighted(options.weights, None)[0].weights
-        coordinates = Coordinates(likelihood.layout, constraints)
-        return Objective(likelihood, coordinates, likelihood.record_weights(given))
+        return Objective.of(
+            own.likelihood, constraints, own.weighted(options.weights, None)[0].weights
+        )
 
     first = prepared.likelihood.start
     first = first if options.start is None else prepared.working(options.start, first)

@@ -21,7 +21,7 @@ from sojourn.models.multistate.evidence import Emission, Evidence, at_their_word
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.timing import Timing
 from sojourn.models.multistate.visits import observation_types
-from sojourn.notes import LEFT_OUT, Note, in_python, option
+from sojourn.notes import LEFT_OUT, Note, option
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState
@@ -118,12 +118,33 @@ class VisitRecords:
         return None if self.model.hidden is None else self.model.hidden.origin
 
     @cached_property
+    def _begins_in_phases(self) -> np.ndarray:
+        """By subject: whether the first visit may be in a state that has phases."""
+        phased = np.bincount(self.space.group) > 1
+        return np.asarray(self.evidence.possible[self.kept.firsts] @ phased)
+
+    def refuse_unseen_starts(self) -> None:
+        """Time in the state matters with phases, and a record that begins late does not show it."""
+        if not self.model.phases or self.model.known_start is not None or self.origin is not None:
+            return
+        firsts = self.kept.firsts
+        late = begin_unseen(self.panel.times[firsts], self.kept.clock.origin is not None)
+        if (rows := firsts[late & self._begins_in_phases]).size:
+            raise DataError(
+                "Records begin after time 0 in a state with phases: "
+                f"{self.panel.table.where(rows)}. If such a sojourn has lasted since time 0, give "
+                f"{option('late_entry', True, 'known_start=False')}. If it begins with the "
+                "record, as msm assumes, give "
+                f"{option('known_start', True)}."
+            )
+
+    @cached_property
     def is_late(self) -> np.ndarray:
         """By subject: whether the first visit comes after the origin."""
         firsts = self.kept.firsts
         entry = self.panel.times[firsts]
         if self.origin is None:
-            return np.zeros(len(firsts), dtype=bool)
+            return self._begins_in_phases & (entry > 0) & (self.model.known_start is False)
         if (early := firsts[entry < self.origin]).size:
             place = self.panel.table.where(early)
             raise DataError(f"A visit comes before the origin, {self.origin:g}, at {place}.")
@@ -253,7 +274,6 @@ def read_records(model: "MultiState", space: Space, kept: Intervals) -> VisitRec
     how = model.exact_times, model.observation_type
     types, reread = observation_types(kept, *how, changed, is_exact)
     types[~(before @ ~space.absorbing)] = SNAPSHOT
-    notes = [*notes, *_if_stays_began_earlier(model, space, kept)]
     records = VisitRecords(model, space, kept, timing, formulas, evidence, types, (*notes, *reread))
     if (initial := model.first_states) is None:
         return records
@@ -261,15 +281,3 @@ def read_records(model: "MultiState", space: Space, kept: Intervals) -> VisitRec
         kept, evidence.possible, records.unsure_starts, formulas.values()
     )
     return replace(records, model=model.starting(initial), notes=(*records.notes, *told))
-
-
-def _if_stays_began_earlier(model: "MultiState", space: Space, kept: Intervals) -> list[Note]:
-    if not model.phases or getattr(model.hidden, "origin", None) is not None:
-        return []
-    late = begin_unseen(kept.panel.times[kept.firsts], kept.clock.origin is not None)
-    phased = np.flatnonzero(np.bincount(space.group) > 1)
-    count = int((late & np.isin(kept.codes[kept.firsts], phased)).sum())
-    origin = in_python("hidden=sj.Misclassified([], initial=..., origin=0)")
-    text = "A stay with phases is taken to begin at the first visit in {count} that begin late."
-    remedy = "If it began earlier, say where everyone was at an earlier time, with ", origin, "."
-    return [Note(text, count=count, unit="record", remedy=remedy)] if count else []

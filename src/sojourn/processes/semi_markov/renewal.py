@@ -25,6 +25,9 @@ _COUNTED = 256  # steps of a recording, up to which they are the lattice
 _FAR = 60.0  # a cumulative hazard past which no bout lasts
 
 OCCUPANCY, STAYS, ENTRIES = range(3)
+# For a bout of a state: the time lived in each cell of the lattice (rows, steps), and the
+# probability that each law ends it at each point (laws, rows, steps).
+Cells = Callable[[Exits, int], tuple[np.ndarray, np.ndarray]]
 
 
 class Bout(NamedTuple):
@@ -41,7 +44,7 @@ def _bout(exits: Exits, own: np.ndarray, ages: np.ndarray, discount: float) -> B
     total = each.sum(axis=0) + discount * ages
     rise = np.maximum(np.diff(total), 1e-300)
     alive = np.exp(-total[:, :-1]) * (-np.expm1(-rise) / rise)
-    return Bout(_running(alive * np.diff(each)), _running(alive * np.diff(ages)), total)
+    return Bout(running(alive * np.diff(each)), running(alive * np.diff(ages)), total)
 
 
 def _spread(exits: Exits, own: np.ndarray, ages: np.ndarray) -> np.ndarray:
@@ -52,7 +55,7 @@ def _spread(exits: Exits, own: np.ndarray, ages: np.ndarray) -> np.ndarray:
     return np.asarray(before - (after - before) / rise * np.log1p(part * np.expm1(-rise)))
 
 
-def _running(steps: np.ndarray) -> np.ndarray:
+def running(steps: np.ndarray) -> np.ndarray:
     sums = np.zeros((*steps.shape[:-1], steps.shape[-1] + 1))
     np.cumsum(steps, axis=-1, out=sums[..., 1:])
     return sums
@@ -72,12 +75,12 @@ def _fine_ages(exits: Exits, own: np.ndarray, end: float, count: int) -> np.ndar
     return np.concatenate(ages)
 
 
-def _extrapolated(
-    solve: Callable[[int], np.ndarray], scale: Callable[..., np.ndarray]
+def settled(
+    solve: Callable[[int], np.ndarray], scale: Callable[..., np.ndarray], refinements: int = 9
 ) -> np.ndarray:
     coarse = solve(_STEPS[0])
     best = np.full_like(coarse, np.inf)
-    for steps in _STEPS[1:]:
+    for steps in _STEPS[1 : 1 + refinements]:
         fine, previous = solve(steps), best
         best, coarse = fine + (fine - coarse) / 3, fine
         if (change := (np.abs(best - previous) / scale(best)).max()) < _SETTLED:
@@ -91,7 +94,7 @@ def _extrapolated(
     return np.maximum(best, 0.0)
 
 
-def _in_batches(solve: Callable[[slice], np.ndarray], n_rows: int, cells: int) -> np.ndarray:
+def in_batches(solve: Callable[[slice], np.ndarray], n_rows: int, cells: int) -> np.ndarray:
     size = max(1, _CELLS // cells)
     return np.concatenate([solve(slice(at, at + size)) for at in range(0, n_rows, size)])
 
@@ -110,7 +113,7 @@ def jumps_and_means(exits: Exits, discount: float = 0.0) -> tuple[np.ndarray, np
             continue
         leaving, end = exits.take(rows), ends[rows].max() * (1 + 1e-9)
         solve = partial(_whole_bouts, leaving, own, end, discount)
-        *won, means[rows, state], heavy = _extrapolated(solve, lambda v: np.abs(v) + 1e-9).T
+        *won, means[rows, state], heavy = settled(solve, lambda v: np.abs(v) + 1e-9).T
         means[rows[heavy > 0], state] = np.inf
         jumps[rows, state] = sum(
             w[:, None] * leaving.leads_to(j) for w, j in zip(won, own, strict=True)
@@ -133,7 +136,7 @@ def _whole_bouts(
         mean = bout.lived[:, -1] + beyond / np.maximum(power - 1, 1e-6)
         return np.column_stack([*bout.ended[..., -1], np.where(heavy, 1.0, mean), heavy])
 
-    return _in_batches(solve, exits.n_rows, len(ages) * len(own))
+    return in_batches(solve, exits.n_rows, len(ages) * len(own))
 
 
 def at_times(
@@ -153,7 +156,7 @@ def at_times(
         # A state at a step allows for all the bouts that end at that step.
         asked = times[band] + exits.step / 2 * (what != STAYS)
         solve = partial(_on_lattice, exits, initial, asked, what, discount)
-        values[:, band] = _extrapolated(solve, partial(np.maximum, floor))
+        values[:, band] = settled(solve, partial(np.maximum, floor))
         stop = band.start
     return values
 
@@ -177,17 +180,36 @@ def _step_by_step(
         series = totals if what == STAYS else np.diff(totals) / step
         return np.swapaxes(series[..., at] * (1 - part) + series[..., at + 1] * part, 1, 2)
 
-    return np.maximum(_in_batches(solve, exits.n_rows, 4 * len(ages) * exits.n_states**2), 0.0)
+    return np.maximum(in_batches(solve, exits.n_rows, 4 * len(ages) * exits.n_states**2), 0.0)
 
 
 def _on_lattice(
     exits: Exits, initial: np.ndarray, times: np.ndarray, what: int, discount: float, steps: int
 ) -> np.ndarray:
-    lattice = np.linspace(0.0, times[-1] * 8 / 7, steps + 1)
-    # The totals are integrals over time: of occupancy, or of the number of entries so far.
+    lattice = lattice_for(times, steps)
+    cells = lattice_cells(exits, lattice, discount)
+
+    def solve(rows: slice) -> np.ndarray:
+        totals = _totals(exits.take(rows), initial[rows], cells, lattice[1], what)
+        return read_off(totals, lattice, times, what)
+
+    return in_batches(solve, exits.n_rows, 4 * steps * exits.n_states**2)
+
+
+def lattice_for(times: np.ndarray, steps: int) -> np.ndarray:
+    """With room past the last time for interpolation."""
+    return np.linspace(0.0, times[-1] * 8 / 7, steps + 1)
+
+
+def read_off(totals: np.ndarray, lattice: np.ndarray, times: np.ndarray, what: int) -> np.ndarray:
+    """The totals are integrals over time: of occupancy, or of the number of entries so far."""
     near, weights = _interpolation(times / lattice[1], slope=what != STAYS)
     weights = weights if what == STAYS else weights / lattice[1]
-    ages = []
+    return np.asarray(np.einsum("nktm,tm->ntk", totals[..., near], weights))
+
+
+def lattice_cells(exits: Exits, lattice: np.ndarray, discount: float) -> Cells:
+    steps, ages = len(lattice) - 1, []
     for state in range(exits.n_states):
         fine = _fine_ages(exits, exits.of_state(state), lattice[-1], 2 * steps)
         ages.append(np.union1d(lattice, fine[fine < lattice[-1]]))
@@ -205,25 +227,17 @@ def _on_lattice(
         ended = ended[: len(own)] * (gone / np.maximum(ended.sum(axis=0), 1e-300))
         return lived, np.diff(ended, prepend=0.0)
 
-    def solve(rows: slice) -> np.ndarray:
-        totals = _totals(exits.take(rows), initial[rows], cells, lattice[1], what)
-        return np.einsum("nktm,tm->ntk", totals[..., near], weights)
-
-    return _in_batches(solve, exits.n_rows, 4 * steps * exits.n_states**2)
+    return cells
 
 
 def _totals(
     exits: Exits,
     initial: np.ndarray,
-    cells: Callable[[Exits, int], tuple[np.ndarray, np.ndarray]],
+    cells: Cells,
     step: float,
     what: int,
 ) -> np.ndarray:
-    """Time in each state, or the integral of entries to it, up to each lattice point.
-
-    `cells` gives for a bout of a state the time lived in each cell (rows, steps), and the chance
-    that each law ends it at each point (laws, rows, steps).
-    """
+    """Time in each state, or the integral of entries to it, up to each lattice point."""
     size = exits.n_states
     lived, endings = zip(*(cells(exits, state) for state in range(size)), strict=True)
     steps = lived[0].shape[1]
@@ -241,7 +255,7 @@ def _totals(
     entries = np.linalg.solve(system, initial[:, None, :, None])[..., 0].swapaxes(1, 2)
     spectrum = entries - initial[..., None] if what == ENTRIES else entries * staying
     series = np.fft.irfft(spectrum)[..., :steps] / damping
-    return _running(step * series.cumsum(axis=-1) if what == ENTRIES else series)
+    return running(step * series.cumsum(axis=-1) if what == ENTRIES else series)
 
 
 def _interpolation(positions: np.ndarray, *, slope: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Simulated continuous records."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,22 @@ import pandas as pd
 
 from sojourn.data.bout_tables import with_covariates
 from sojourn.data.bouts import Bouts
+from sojourn.data.columns import numbers
 from sojourn.data.graph import state_index
-from sojourn.processes.semi_markov.exits import Exits
+from sojourn.data.table import Table
 from sojourn.processes.semi_markov.paths import Paths
 
+_ORIGIN = "origin of the first sojourn"
 
-def simulate_like(exits: Exits, states: tuple[str, ...], like: Bouts, seed: Any) -> Bouts:
-    """A record for each of `like`, from exits with one row or with a row for each.
+
+def simulate_like(
+    draw: Callable[[Table, np.ndarray, np.ndarray, np.ndarray], Paths],
+    states: tuple[str, ...],
+    absorbing: tuple[str, ...],
+    like: Bouts,
+    growth: Mapping[str, float],
+) -> Bouts:
+    """A record for each of `like`. `draw` takes their first rows, states and ages, and lengths.
 
     A record that was absorbed could have gone on, so it gets the length of the longest one.
     """
@@ -22,11 +32,10 @@ def simulate_like(exits: Exits, states: tuple[str, ...], like: Bouts, seed: Any)
     known = np.array([state_index(state, states) for state in like.states])
     spans, origin = like.stop[closes] - like.start[opens], like.start[opens]
     last = np.where(like.complete, like.destination, like.codes)[closes]
-    spans[exits.absorbing[known[last]]] = spans.max()
-    rng = np.random.default_rng(seed)
-    paths = Paths(np.arange(len(spans)), known[like.codes[opens]], np.zeros(len(spans)), rng)
-    paths.run(exits, spans)
-    ends = np.where(exits.absorbing[paths.state], paths.entered, spans)
+    is_final, first, ages = np.isin(states, absorbing), like.table.take(opens), like.age[opens]
+    spans[is_final[known[last]]] = spans.max()
+    paths = draw(first, known[like.codes[opens]], ages, spans)
+    ends = np.where(is_final[paths.state], paths.entered, spans)
     rows = path_rows(paths, ends, states, like.resolution)
     record = rows["id"].to_numpy()
     frame = with_covariates(
@@ -35,15 +44,24 @@ def simulate_like(exits: Exits, states: tuple[str, ...], like: Bouts, seed: Any)
         rows["state"].array,
         **{name: rows[name].to_numpy() + origin[record] for name in ("start", "stop")},
     )
-    resolution = like.resolution if like.resolution_given else None
+    for name, rate in growth.items():
+        frame[first.resolve(name)] = numbers(first, name)[record] + rate * rows["start"].to_numpy()
+    if is_late := (origin != ages).any() or ages.any():
+        frame[_ORIGIN] = (origin - ages)[record]
     return Bouts(
-        frame, id=like.id, state=like.state, resolution=resolution, time_unit=like.time_unit
+        frame,
+        id=like.id,
+        state=like.state,
+        resolution=like.resolution if like.resolution_given else None,
+        time_unit=like.time_unit,
+        origin=_ORIGIN if is_late else None,
     )
 
 
 def path_rows(paths: Paths, ends: np.ndarray, states: tuple[str, ...], resolution: float) -> Any:
     """Finished paths as a frame of id (from 0), state, start and stop."""
     record, state, start = paths.entries()
+    start = np.maximum(start, 0.0)  # a sojourn that was under way
     closed = (ends == paths.entered)[record]  # by an entry, which a row of no length then marks
     if resolution:
         start = resolution * np.ceil(start / resolution - 1e-9)

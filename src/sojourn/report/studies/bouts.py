@@ -13,23 +13,17 @@ from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.data.bouts import Bouts
 from sojourn.data.columns import missing, numbers
 from sojourn.report.blocks import Block, Blocks, Concern, Method, attempted, drawn, laid_out
-from sojourn.report.methods import joined, named, regressions
 from sojourn.report.plots.bout_checks import plot_log_survivor, plot_rates, plot_timeline
 from sojourn.report.plots.bout_models import plot_mixture
 from sojourn.report.studies.forecasts import default_times, forecasts, saved_times
 from sojourn.report.studies.panels import against_simulations
 from sojourn.report.studies.study import LEVEL, Study
 from sojourn.results.records import weight_column
+from sojourn.results.words import named
 from sojourn.summary import Summary, cell
 from sojourn.wording import listed
 
 _MOST_KINDS = 12  # distinct rows of covariates, since each needs renewal equations of its own
-_ROUNDING = {
-    "exact": "Lengths were taken as exact.",
-    "nearest": "The likelihood allowed for lengths being rounded to the nearest step.",
-    "up": "The likelihood allowed for lengths being rounded up to a whole step.",
-}
-_CENSORING = "Bouts cut short by a gap or by the end of a record were right-censored."
 
 
 class _Records(Study):
@@ -63,26 +57,6 @@ class _Records(Study):
 
 
 class SemiMarkovStudy(_Records):
-    def model_in_words(self) -> str:
-        fit = self.fit
-        families: dict[str, list[str]] = {}
-        for part in fit.parts:
-            families.setdefault(part.family.replace("weibull", "Weibull"), []).append(part.state)
-        laws = listed(f"{name} for {named(states)}" for name, states in families.items())
-        minima = [f"{part.minimum:g} for “{part.state}”" for part in fit.parts if part.minimum]
-        return joined(
-            f"We fitted a semi-Markov model with {len(fit.states)} states and the transitions "
-            f"{named(fit.transitions)}, in which hazards depend on the time since a bout began.",
-            "Each state had one hazard of ending, and the next state followed a multinomial logit."
-            if fit.model.kind == "proportional"
-            else "Each transition had its own cause-specific hazard.",
-            f"The family was {laws}.",
-            minima and f"The shortest possible length was taken as {listed(minima, 20)}.",
-            regressions(fit.equations, "linear predictor"),
-            _CENSORING,
-            _ROUNDING[fit.rounding],
-        )
-
     def predictions(self) -> Blocks:
         fit, bouts, size = self.fit, self.observed, len(self.fit.states)
         whom = "The start is the beginning of a bout."
@@ -124,17 +98,7 @@ def _typical(values: pd.Series) -> Any:
 
 
 class CoxStudy(_Records):
-    criterion = "maximum partial likelihood"
     has_derived = False
-
-    def model_in_words(self) -> str:
-        return joined(
-            f"We fitted a Cox model for each of {named(self.fit.transitions)}, with a baseline "
-            "hazard of any shape in the time since the bout began.",
-            regressions(self.fit.equations, "log hazard"),
-            f"Ties were handled by {self.fit.model.ties.capitalize()}'s method.",
-            _CENSORING,
-        )
 
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         if self.observed is None:
@@ -154,19 +118,6 @@ class CoxStudy(_Records):
 
 
 class GapsStudy(_Records):
-    def model_in_words(self) -> str:
-        model = self.fit.model
-        return joined(
-            f"We fitted a mixture of {model.components} exponential distributions to the lengths"
-            + (f" of “{model.state}”" if model.state is not None else "")
-            + (f", less a minimum of {model.minimum:g}" if model.minimum else "")
-            + ".",
-            model.state is not None and _CENSORING,
-            model.components > 1
-            and "A bout criterion is the length at which two neighbouring components are equally "
-            "likely.",
-        )
-
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         if self.observed is None:
             return ()

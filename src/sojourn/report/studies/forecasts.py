@@ -8,10 +8,10 @@ from matplotlib.ticker import MaxNLocator
 
 from sojourn.errors import ModelError
 from sojourn.report.blocks import Blocks, Method, Paragraph, attempted, drawn
-from sojourn.report.methods import joined
 from sojourn.report.plots import style
 from sojourn.report.plots.predictions import plot_prediction
 from sojourn.report.tables import TableBlock
+from sojourn.results.words import joined
 
 _MOST_STARTS = 6
 _POINTS = 40  # of a curve
@@ -64,7 +64,7 @@ def forecasts(
         raise ModelError("The times of the predictions should be finite, and not all 0.")
     grid = np.linspace(0, times[-1], _POINTS + 1)
     grid = np.union1d(np.rint(grid / step) * step if step else grid, times)
-    unit = getattr(fit, "time_unit", None) or "the data's units"
+    unit = fit.time_unit or "the data's units"
 
     def predicted(quantity: str, at: np.ndarray) -> pd.DataFrame:
         tables = {

@@ -8,9 +8,7 @@ import pandas as pd
 from sojourn.checks.mobility.counts import count_fit_test, rank_count_families
 from sojourn.checks.mobility.diagonal import diagonal_table
 from sojourn.checks.mobility.stayers import stayers_test
-from sojourn.models.mobility.model import RateFrailty
 from sojourn.report.blocks import Blocks, Concern, Heading, Method, attempted, drawn
-from sojourn.report.methods import joined, named, regressions
 from sojourn.report.plots.mobility import plot_counts, plot_diagonal
 from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.report.studies.study import Study
@@ -21,43 +19,6 @@ _CLEARLY_BETTER = 6.0  # in AIC
 
 
 class Movers(Panels):
-    @property
-    def step(self) -> float | None:
-        return self.fit.clock.step
-
-    def model_in_words(self) -> str:
-        fit, model = self.fit, self.fit.model
-        if self.step:
-            motion = f"a first-order Markov chain at waves {self.step:g} apart"
-        else:
-            moves = named(fit.transitions)
-            motion = f"a continuous-time Markov process with the transitions {moves}"
-        if isinstance(model, RateFrailty):
-            kind = (
-                f"We fitted {motion}. One unobserved factor with mean 1 ({fit.mixing.law.title}) "
-                "multiplied all of a subject's rates."
-            )
-        elif model.stayers is None:
-            kind = f"We fitted {motion}."
-        elif model.generalised:
-            kind = (
-                "We fitted a generalised mover-stayer model, in which each subject had a chance of "
-                f"never leaving each state, and otherwise followed {motion}."
-            )
-        else:
-            kind = (
-                "We fitted a mover-stayer model, in which a share of those first seen in each "
-                f"state never leave it, and the rest follow {motion}."
-            )
-        return joined(
-            kind,
-            "The likelihood was conditional on each subject's first state.",
-            fit.dynamics.exact
-            and f"Entry to {named(fit.dynamics.exact)} was taken as exactly timed.",
-            regressions(fit.move_equations, "log odds of a move" if self.step else "log rate"),
-            *(regressions([e], "log odds of being a stayer") for e in fit.class_equations),
-        )
-
     def checks(self) -> Blocks:
         if self.fit.class_equations:
             has_terms = any(equation.encoder.columns for equation in self.fit.class_equations)
@@ -88,17 +49,6 @@ class Movers(Panels):
 
 
 class CountsStudy(Study):
-    def model_in_words(self) -> str:
-        counts = self.observed
-        return joined(
-            "We modelled the number of moves that each subject made with this distribution: "
-            f"{self.fit.model.entry.title}.",
-            counts is not None
-            and np.ptp(counts.times) > 0
-            and "Each subject's time at risk was allowed for.",
-            counts is not None and counts.is_open.any() and "Open classes were right-censored.",
-        )
-
     def description(self) -> Summary:
         counts = self.observed
         facts = {
@@ -140,7 +90,9 @@ class CountsStudy(Study):
         )
         yield Method(f"AIC was compared between {len(table)} distributions.")
         if (gain := self.fit.aic - best.aic) > _CLEARLY_BETTER:
-            family = f"the family {best.model.family}" + " with stayers" * best.model.stayers
+            family = f"the family {best.model.family}" + (
+                " with stayers" if best.model.stayers else ""
+            )
             yield Concern(
                 "Another distribution fits better", f"AIC is {gain:.1f} lower for {family}."
             )

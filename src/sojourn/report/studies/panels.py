@@ -12,12 +12,12 @@ from sojourn.data.intervals import ABSENT
 from sojourn.data.panel import Panel
 from sojourn.data.weights import Frequency
 from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn
-from sojourn.report.methods import joined
 from sojourn.report.plots import fit_checks, style
 from sojourn.report.studies.forecasts import default_times, forecasts, sampled, saved_times
 from sojourn.report.studies.study import Study, judged
 from sojourn.report.tables import TableBlock
 from sojourn.results.records import fitted_panel, rebuilt
+from sojourn.results.words import joined
 from sojourn.summary import Summary
 from sojourn.wording import listed
 
@@ -34,8 +34,7 @@ _CAPTIONS = {
 class Panels(Study):
     def spelled(self, panel: Panel) -> Panel:
         """The panel with the model's order and spelling of states."""
-        model = self.fit.model
-        names = (*self.fit.states, *getattr(model, "censored", ()))
+        names = (*self.fit.states, *self.fit.dynamics.censoring_codes)
         states = pd.Categorical.from_codes(panel.codes_in(names)[0], pd.Index(names))
         return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
 
@@ -50,7 +49,7 @@ class Panels(Study):
             panel = fitted_panel(fit, "The description")
         elif weights is not None:
             notes.append("The counts above are not weighted.")
-        if is_measured := hasattr(getattr(fit.model, "hidden", None), "outcomes"):
+        if is_measured := not fit.dynamics.records_states:
             seen = pd.Categorical.from_codes(
                 -1 * (fit.intervals(panel).codes_by_row == ABSENT), ["seen"]
             )

@@ -1,6 +1,5 @@
 """What the report shows for any fit. Each kind of study adds to it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -33,23 +32,18 @@ _MOST_TERMS = 12  # each costs a refit
 
 
 @dataclass(frozen=True, eq=False)
-class Study(ABC):
+class Study:
     fit: Any
     times: np.ndarray | None
     replicates: int
     seed: int
 
-    criterion: ClassVar[str] = "maximum likelihood"
     has_derived: ClassVar[bool] = True  # the page shows limits of more than the parameters
 
     @property
     def observed(self) -> Any:
         """The fitted data, or None for a saved fit."""
         return None if self.fit.source is None else self.fit.source.data
-
-    @abstractmethod
-    def model_in_words(self) -> str:
-        """The first sentences of the methods."""
 
     def description(self) -> Summary | None:
         """The data as they were read, if the fit holds them."""

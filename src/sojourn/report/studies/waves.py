@@ -6,10 +6,7 @@ import pandas as pd
 
 from sojourn.checks.chains import order_test, stationarity_test
 from sojourn.models.chains.chain import MarkovChain
-from sojourn.models.chains.logit import TransitionLogit
-from sojourn.models.chains.mixture import MixtureTransition
 from sojourn.report.blocks import Blocks, attempted, drawn, laid_out
-from sojourn.report.methods import joined, named, regressions
 from sojourn.report.plots.diagram import plot_diagram
 from sojourn.report.studies.panels import Panels, against_simulations
 
@@ -20,11 +17,6 @@ _MISFIT = (
 
 
 class _Waves(Panels):
-    @property
-    def _spacing(self) -> str:
-        unit = getattr(self.observed, "time_unit", None)
-        return f"waves {self.step:g}{f' {unit}' * bool(unit)} apart"
-
     @property
     def _options(self) -> dict[str, Any]:
         return {"step": self.step, "transitions": getattr(self.fit.model, "transitions", None)}
@@ -48,41 +40,6 @@ class _Waves(Panels):
 
 
 class ChainStudy(_Waves):
-    def model_in_words(self) -> str:
-        fit, model = self.fit, self.fit.model
-        kind = (
-            "mixture transition distribution"
-            if isinstance(model, MixtureTransition)
-            else "Markov chain"
-        )
-        allowed = getattr(model, "transitions", None)
-        opening = joined(
-            f"We fitted a {kind} of order {model.order} to {len(fit.states)} states at "
-            f"{self._spacing}, conditional on "
-            + (
-                "the states that open each unbroken run of waves."
-                if model.gaps == "drop" or model.order > 1
-                else "each subject's first states."
-            ),
-            model.gaps != "drop"
-            and model.order == 1
-            and not fit.lasting
-            and "The likelihood summed over the states at any missed waves.",
-            allowed and f"The moves allowed were {named(allowed)}.",
-        )
-        if not isinstance(model, TransitionLogit):
-            return f"{opening} Its probabilities were the same for all subjects and waves."
-        moves, shared = fit.equations[: len(fit.targets)], fit.equations[len(fit.targets) :]
-        wave = "moved to" if model.covariates_at == "destination" else "moved from"
-        return joined(
-            opening,
-            "The next state followed a logistic regression for each history.",
-            regressions(moves, "log odds"),
-            regressions(shared, "shared effect on the next state"),
-            fit.process_columns and f"Covariates were those of the wave {wave}.",
-            self._has_duration and "Duration counted the waves so far in the present state.",
-        )
-
     def predictions(self) -> Blocks:
         yield from super().predictions()
         if isinstance(self.fit.model, MarkovChain) and self.fit.model.order == 1:
@@ -117,28 +74,6 @@ class ChainStudy(_Waves):
 
 
 class Marginal(_Waves):
-    def model_in_words(self) -> str:
-        fit, model = self.fit, self.fit.model
-        dependence = (
-            "Waves were independent given the model's terms.",
-            "Dependence followed a first-order Markov chain, through the odds ratio of adjacent "
-            "waves.",
-            "Dependence followed a second-order Markov chain, through the odds ratios of waves "
-            "one and two apart.",
-        )
-        return joined(
-            f"We fitted Azzalini's marginal logistic model for the chance of “{fit.states[1]}”"
-            + (f" at {self._spacing}" if model.order else "")
-            + ".",
-            regressions(fit.equations[:1], "log odds"),
-            dependence[model.order],
-            regressions(fit.equations[1:2], "log odds ratio of adjacent waves"),
-            model.random_intercept
-            and "Each subject had a normal random intercept, on which effects are conditional.",
-            "Missing waves were taken to be missing at random.",
-            model.fill == "previous" and "Their covariates were carried forward where needed.",
-        )
-
     def checks(self) -> Blocks:
         yield from against_simulations(self)
         yield from self.terms()

@@ -3,15 +3,24 @@
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sojourn.checks.bouts.strata import Strata
+from sojourn.arguments import Seed
 from sojourn.errors import ModelError
+from sojourn.estimation.resampling import map_replicates, seeds, without_failures
 
 _BATCH = 50_000  # values drawn at a time, so that they stay in the cache
 _MOST_DRAWS = 10_000_000
+_ROUNDING = 1e-9  # equal values can differ by this share
+_REFITS = 32  # at a time, between looks at the p-value
+
+
+class Refits(NamedTuple):
+    pvalue: float
+    values: np.ndarray  # of the statistic under the null
+    failed: int
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class MonteCarlo:
     rng: np.random.Generator
 
     @classmethod
-    def for_size(cls, n: int, replicates: int | None, seed: Any) -> "MonteCarlo":
+    def for_size(cls, n: int, replicates: int | None, seed: Seed) -> "MonteCarlo":
         """The plan for one test on `n` values: all of `replicates` if given, else 999 to 9,999."""
         rng = np.random.default_rng(seed)
         if replicates is None:
@@ -51,7 +60,7 @@ class MonteCarlo:
         `simulate(count)` returns (count, statistics) and handles `n` values a draw. A two-sided
         p-value doubles the smaller tail.
         """
-        slack = 1e-9 * (1 + np.abs(observed))  # equal values can differ by rounding
+        slack = _ROUNDING * (1 + np.abs(observed))
         upper_only = ~np.broadcast_to(two_sided, observed.shape)
         beyond = np.zeros((2, len(observed)), dtype=np.int64)
         tail = np.full(len(observed), np.nan)
@@ -68,20 +77,55 @@ class MonteCarlo:
         tail = np.where(np.isnan(tail), (1 + beyond.min(axis=0)) / (1 + done), tail)
         return np.asarray(np.minimum(np.where(upper_only, tail, 2 * tail), 1.0))
 
-    def permute(
-        self, strata: Strata, statistic: Callable[[np.ndarray], np.ndarray]
-    ) -> tuple[float, float]:
-        """The observed value and upper tail of `statistic`, which maps orders to values."""
-        observed = statistic(strata.unshuffled())
-        pvalues = self.pvalues(
-            observed,
-            lambda count: statistic(strata.shuffles(count, self.rng))[:, None],
-            len(strata.codes),
-        )
-        return float(observed[0]), float(pvalues[0])
+    def by_refits(
+        self, observed: float, replicate: Callable[[int], float | None], label: str
+    ) -> "Refits":
+        """For a statistic that needs a fit to each simulated data set, on threads or a cluster.
+
+        `replicate` takes a seed, and gives None if its fit fails. Those are counted and left out.
+        """
+        found: list[float | None] = []
+        least = observed - 1e-6 * (1 + abs(observed))  # a fit stops short of its maximum
+        each, size = seeds(max(self.draws, 2), self.rng)[: self.draws], max(_REFITS, self.enough)
+        for begin in range(0, self.draws, size):
+            found += map_replicates(replicate, each[begin : begin + size], label)
+            beyond = np.cumsum([value is not None and value >= least for value in found])
+            if beyond[-1] >= self.enough:
+                found = found[: int(np.searchsorted(beyond, self.enough)) + 1]
+                break
+        values = np.array(without_failures(found))
+        count, extra = int((values >= least).sum()), int(beyond[-1] < self.enough)
+        return Refits((count + extra) / (len(values) + extra), values, len(found) - len(values))
+
+    def chi_square_like(
+        self, observed: float, simulate: Callable[[int], np.ndarray], n: int
+    ) -> tuple[float, str]:
+        """`pvalues` for one statistic, and the method in words. See `extrapolated`."""
+        batches: list[np.ndarray] = []
+
+        def kept(count: int) -> np.ndarray:
+            batches.append(simulate(count))
+            return batches[-1][:, None]
+
+        pvalue = float(self.pvalues(np.array([observed]), kept, n)[0])
+        return extrapolated(pvalue, observed, np.concatenate(batches))
 
     def describe(self, what: str) -> str:
         return f"{what}, up to {self.draws:,} draws"
+
+
+def extrapolated(pvalue: float, observed: float, values: np.ndarray) -> tuple[float, str]:
+    """Beyond all the `values` of a chi-square-like statistic, the p-value is the tail of a scaled
+    chi-square with their mean and variance. Also says which it is.
+    """
+    from scipy.special import chdtrc
+
+    method = f"simulated, {len(values):,} replicates"
+    if pvalue > 1 / (1 + len(values)) or not values.var() > 0:
+        return pvalue, method
+    scale = values.var() / (2 * values.mean())
+    tail = float(chdtrc(values.mean() / scale, observed / scale))
+    return min(pvalue, tail), method + ", tail extrapolated"
 
 
 def holm(pvalues: Any) -> np.ndarray:

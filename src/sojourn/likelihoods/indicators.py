@@ -1,0 +1,119 @@
+"""Designs with blocks of indicators, which are summed by level and never made dense.
+
+A pass then costs the same for a factor of 500 levels as for one of 5.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from sojourn.estimation.basis import Basis, whitening_within
+from sojourn.kernels.linear import add_by_level, weighted_products
+
+_NO_CODES = np.empty((0, 0), dtype=np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class IndicatorDesign:
+    """Stands for the design `R diag(scale) [dense; indicators]`, as (columns, rows).
+
+    R is the reflection `I - 2 m m'` in the unit vector `mirror`; if that is 0, R does nothing.
+    """
+
+    dense: np.ndarray
+    codes: np.ndarray  # (blocks, rows) int32: the column that each block sets to 1
+    scale: np.ndarray
+    mirror: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.scale)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.dense.shape[1]
+
+    def take(self, rows: np.ndarray, axis: Literal[1]) -> "IndicatorDesign":
+        return replace(self, dense=self.dense.take(rows, axis), codes=self.codes.take(rows, axis))
+
+    def reflected(self, values: np.ndarray) -> np.ndarray:
+        """R applied along the last axis."""
+        return np.asarray(values - 2 * (values @ self.mirror)[..., None] * self.mirror)
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """`coefficients @ design`."""
+        own = self.reflected(coefficients) * self.scale
+        return np.asarray(own[:, : len(self.dense)] @ self.dense + own[:, self.codes].sum(axis=1))
+
+    def written_out(self) -> np.ndarray:
+        """The design itself, for the few rows of one part."""
+        rows = np.zeros(self.shape[::-1])
+        rows[:, : len(self.dense)] = self.dense.T
+        rows[np.arange(len(rows)), self.codes] = 1.0
+        return self.reflected(rows * self.scale).T
+
+
+Design = np.ndarray | IndicatorDesign
+
+
+def columns_of_design(design: Design) -> list[np.ndarray]:
+    """Values by row that settle the design, for `pool`."""
+    return [*design] if isinstance(design, np.ndarray) else [*design.dense, *design.codes]
+
+
+def products(
+    values: np.ndarray, which: np.ndarray, weights: np.ndarray, left: Design, right: Design
+) -> np.ndarray:
+    """`weighted_products`, for designs of either kind."""
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return np.asarray(weighted_products(values, which, weights, left, right, left is right))
+    a, b = _with_blocks(left), _with_blocks(right)
+    out = np.zeros((len(which), len(a), len(b)))
+    mirrored = np.zeros((len(which), len(b), len(a.dense)))
+    add_by_level(values, which, weights, b.codes, a.dense, _NO_CODES, mirrored)
+    out[:, : len(a.dense)] = mirrored.mT
+    out[:, : len(a.dense), : len(b.dense)] = products(values, which, weights, a.dense, b.dense)
+    add_by_level(values, which, weights, a.codes, b.dense, b.codes, out)
+    return b.reflected(a.reflected(out.mT * a.scale).mT * b.scale)
+
+
+def _with_blocks(design: Design) -> IndicatorDesign:
+    if isinstance(design, IndicatorDesign):
+        return design
+    return IndicatorDesign(design, _NO_CODES, np.ones(len(design)), np.zeros(len(design)))
+
+
+def whitened_by_level(
+    others: np.ndarray, codes: np.ndarray, factor: slice
+) -> tuple[Basis, IndicatorDesign]:
+    """`Basis.of` a design that is an intercept, a factor in the columns `factor`, and `others`.
+
+    Centred within levels, the others are orthogonal to every indicator. Indicators are orthogonal
+    already, and a reflection makes the intercept the first coordinate, as in any other basis.
+    """
+    counts = np.bincount(codes)
+    roots, width = np.sqrt(counts / len(codes)), len(others) + len(counts)
+    means = np.reshape([np.bincount(codes, row) / counts for row in others], (-1, len(counts)))
+    within = others - means[:, codes]
+    to_white, from_white = whitening_within(within, others)
+    rank = len(to_white)
+
+    rest = np.delete(np.arange(1, width), np.arange(factor.start, factor.stop) - 1)
+    levels = np.eye(width)[np.r_[0, factor]]  # each level's indicator, from the design's columns
+    levels[0, factor] = -1.0
+    whitening = np.vstack(
+        [to_white @ (np.eye(width)[rest] - means @ levels), levels / roots[:, None]]
+    )
+    loadings = np.zeros(whitening.shape)
+    loadings[:rank, rest], loadings[rank:, rest] = from_white, (means * roots).T
+    loadings[rank:, 0], loadings[rank:, factor] = roots, np.diag(roots)[:, 1:]
+
+    mirror = np.eye(len(loadings))[0] - loadings[:, 0]
+    length, dense = np.linalg.norm(mirror), to_white @ within
+    scale = np.append(np.ones(rank), 1 / roots)
+    design = IndicatorDesign(dense, (rank + codes[None]).astype(np.int32), scale, mirror / length)
+    reach = np.append(np.abs(dense).max(axis=1), 1 / roots)
+    reach += 2 * np.abs(design.mirror) * (reach[0] + 1) / length  # the most that R can add
+    reach[0] = 1.0
+    whitening, loadings = (design.reflected(matrix.T).T for matrix in (whitening, loadings))
+    return Basis(np.zeros(width), whitening, loadings, reach, np.eye(len(reach))[0], True), design
