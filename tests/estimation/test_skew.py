@@ -1,4 +1,4 @@
-"""The default limits where a likelihood is lopsided, against algebra and the profile."""
+"""The default intervals where a likelihood is skewed, against algebra and the profile."""
 
 import pickle
 
@@ -89,7 +89,7 @@ def test_an_unseen_move_is_close_to_its_profile_and_the_rest_stay_wald(unseen):
     assert (abs(wald - profile).loc[key] > 0.3 * error).all()
     assert adjusted.drop(key).equals(wald.drop(key))
     np.testing.assert_allclose(unseen.rates()[["lower", "upper"]], adjusted, rtol=1e-4)
-    assert "lopsided in 1->3," in unseen.summary().notes[-1]
+    assert "skewed in 1->3," in unseen.summary().notes[-1]
 
 
 def test_with_limits_reaches_every_table(unseen):

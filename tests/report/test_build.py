@@ -68,7 +68,9 @@ def test_predictions_are_the_weighted_mean_of_matrix_exponentials():
     up, down = (np.exp(b[f"{m}:Intercept"] + b[f"{m}:x"] * people["x"]) for m in BOTH)
     each = [expm(2.5 * np.array([[-u, u], [d, -d]])) for u, d in zip(up, down, strict=True)]
     expected = np.average(each, axis=0, weights=people["w"])
-    assert table(report, "Chance of being")["estimate"].tolist() == pytest.approx(expected.ravel())
+    assert table(report, "Probability of being")["estimate"].tolist() == pytest.approx(
+        expected.ravel()
+    )
 
 
 def test_the_methods_follow_the_options():

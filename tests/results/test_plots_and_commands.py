@@ -91,7 +91,7 @@ def test_predict_command(run, cohort_fit, aged_fit, cohort):
             totals={"well": 1, "ill": 0.5},
         ),
     )
-    assert "Occupancy, with 95% limits" in run("predict fit.json people.csv --start well --times 1")
+    assert "Occupancy, with 95% CI" in run("predict fit.json people.csv --start well --times 1")
     run("predict fit.json people.csv --start well --times 1 --draws 50 --output out.csv")
     assert np.shape(pd.read_csv("out.csv")) == (6, 6)
     aged_fit.save("fit.json")

@@ -1,13 +1,12 @@
 """The chi-square test of state against a factor, for subjects who are seen more than once."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.arguments import Seed
+from sojourn.arguments import Seed, SquareMatrix
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.tally import as_frequency
@@ -25,7 +24,7 @@ _CHUNK_CELLS = 2**21
 
 
 def association_test(
-    data: Any,
+    data: Panel | SquareMatrix,
     by: str | None = None,
     *,
     repeated: bool = True,
@@ -33,12 +32,43 @@ def association_test(
     method: str = "auto",
     seed: Seed = 0,
 ) -> TestResult:
-    """Test whether the state is independent of the column `by`, over all visits of a panel.
+    """Test whether the state is independent of a column, over all visits of a panel.
 
     A subject's visits are not independent, so Pearson's X2 is divided by its design effect, found
     from the differences between subjects (Rao and Scott's second-order correction).
-    `repeated=False` gives the textbook test, which is also what a table of counts gets. Its
-    statistic is G2, with X2 in `details`; `weights`, `method` and `seed` are as for `order_test`.
+
+    Parameters
+    ----------
+    data
+        A `Panel`, or a table of counts.
+    by
+        The column that defines groups.
+    repeated
+        False gives the textbook test, which a table of counts gets too. Its statistic is G2, with
+        X2 in `details`.
+    weights
+        Frequency or sampling weights.
+    method
+        "chi-square", "simulated", or "auto", which simulates if the table is sparse.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Rao and Scott (1984). On chi-squared tests for multiway contingency tables with cell proportions
+    estimated from survey data. Annals of Statistics 12, 46-60.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> waves = sj.ageing_cohort(500)
+    >>> round(sj.association_test(waves, "sex").pvalue, 1)
+    0.0
     """
     if not isinstance(data, Panel):
         if by is not None or weights is not None:

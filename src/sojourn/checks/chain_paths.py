@@ -24,15 +24,15 @@ def by_paths(
         return result
     (kinds, histories, counts), size = moves.tallied(order), len(moves.states)
     memory = Memory.of(histories, counts.sum(axis=1), size)
-    chances = np.eye(size)[memory.last]
-    chances[: len(counts)] = counts / counts.sum(axis=1, keepdims=True)
-    bounds, absorbing = chances.cumsum(axis=1)[None], memory.counts == 0
+    probabilities = np.eye(size)[memory.last]
+    probabilities[: len(counts)] = counts / counts.sum(axis=1, keepdims=True)
+    bounds, absorbing = probabilities.cumsum(axis=1)[None], memory.counts == 0
 
     firsts = np.flatnonzero(np.diff(moves.ends, prepend=-2) > 1)
     seen = np.diff(firsts, append=len(kinds))
     lasts = firsts + seen - 1
     absorbed = absorbing[memory.after[kinds[lasts], moves.lagged(0)[lasts]]]
-    # A path has one slot for its start, and one for the end of each move.
+    # A path has one slot for its start, and one for the end of each transition.
     run, place = spread(_planned(seen, absorbed, np.random.default_rng(seed)) + 1)
     opens, group = place == 0, groups[np.minimum(firsts[run] + place - 1, lasts[run])]
     row, steps = np.zeros(len(run), dtype=np.int64), np.ones(len(run), dtype=np.int64)

@@ -3,7 +3,7 @@
 Each takes a `Panel`, or where it can a table of counts, and these options. `transitions` and
 `step` are as for `MarkovChain`; `weights` is `Frequency(column)`. `method` is `"chi-square"`,
 `"simulated"`, or `"auto"`, which simulates (from `seed`) if the table is sparse. The statistic is
-G2, and degrees of freedom leave out the moves that never happen.
+G2, and degrees of freedom leave out the transitions that never happen.
 """
 
 import numbers
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import Seed, Transitions
+from sojourn.arguments import Seed, SquareMatrix, Transitions
 from sojourn.checks import contingency
 from sojourn.checks.result import TestResult
 from sojourn.checks.tally import Tally
@@ -35,7 +35,7 @@ _PER_CELL, _MOST_PERIODS = 25, 10
 
 
 def order_test(
-    data: Any,
+    data: Panel | SquareMatrix,
     order: int = 1,
     *,
     against: int | None = None,
@@ -45,10 +45,49 @@ def order_test(
     method: str = "auto",
     seed: Seed = 0,
 ) -> TestResult:
-    """Test a chain of this `order` against a higher one, by default the next.
+    """Test a chain of one order against a higher one.
 
     The default is the test of the Markov property. It uses the transitions that have the longer
     history. Differences between subjects look like memory, and make it reject too.
+
+    Parameters
+    ----------
+    data
+        A `Panel`.
+    order
+        How many earlier states the next depends on.
+    against
+        The higher order; by default, the next.
+    transitions
+        The transitions allowed in one step; by default, all.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+    method
+        "chi-square", "simulated", or "auto", which simulates if the table is sparse.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Anderson and Goodman (1957). Statistical inference about Markov chains. Annals of Mathematical
+    Statistics 28, 89-110.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.order_test(jobs).pvalue < 0.05
+    True
     """
     order = as_order(order, least=0)
     against = order + 1 if against is None else as_order(against, "against", order + 1)
@@ -65,7 +104,7 @@ def order_test(
 
 
 def independence_test(
-    data: Any,
+    data: Panel | SquareMatrix,
     *,
     transitions: Transitions | None = None,
     step: float | None = None,
@@ -77,6 +116,37 @@ def independence_test(
 
     Where `transitions` rules moves out, this is quasi-independence on the other cells. A
     rejection does not show the Markov property; `order_test` tests that.
+
+    Parameters
+    ----------
+    data
+        A `Panel`, or a square table of transition counts.
+    transitions
+        The transitions allowed in one step; by default, all.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+    method
+        "chi-square", "simulated", or "auto", which simulates if the table is sparse.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Anderson and Goodman (1957). Statistical inference about Markov chains. Annals of Mathematical
+    Statistics 28, 89-110.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> round(sj.independence_test([[30, 10], [20, 40]]).statistic, 2)
+    17.26
     """
     tally = Tally.of(data, 1, transitions, step, weights)
     return tally.reported(*_independence(tally, method, seed))
@@ -95,7 +165,7 @@ def _independence(tally: Tally, method: str, seed: Any) -> tuple[Any, ...]:
 
 
 def stationarity_test(
-    data: Any,
+    data: Panel | SquareMatrix,
     periods: int | str | Sequence[float] | None = None,
     *,
     order: int = 1,
@@ -107,9 +177,48 @@ def stationarity_test(
 ) -> TestResult:
     """Test whether the transition probabilities are the same in every period.
 
-    A transition belongs to the period of the wave it starts from. `periods` is a number of equal
-    runs of waves, a list of the times or dates at which a new period begins, or a column. By
-    default each wave is a period, unless there are too few subjects, as with one long sequence.
+    A transition belongs to the period of the wave that it starts from.
+
+    Parameters
+    ----------
+    data
+        A `Panel`.
+    periods
+        A number of equal runs of waves, a list of the times or dates at which a new period begins,
+        or a column. By default each wave is a period, unless there are too few subjects, as with
+        one long sequence.
+    order
+        How many earlier states the next depends on.
+    transitions
+        The transitions allowed in one step; by default, all.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+    method
+        "chi-square", "simulated", or "auto", which simulates if the table is sparse.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Anderson and Goodman (1957). Statistical inference about Markov chains. Annals of Mathematical
+    Statistics 28, 89-110.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.stationarity_test(jobs).df
+    6
     """
     order = as_order(order, least=0)
     tally = Tally.of(data, max(order, 1), transitions, step, weights)
@@ -173,7 +282,7 @@ def _as_times(cuts: Any, panel: Panel) -> np.ndarray:
 
 
 def homogeneity_test(
-    data: Any,
+    data: Panel | SquareMatrix,
     by: str | Sequence[str],
     *,
     order: int = 1,
@@ -183,10 +292,44 @@ def homogeneity_test(
     method: str = "auto",
     seed: Seed = 0,
 ) -> TestResult:
-    """Test whether the groups that a column (or several) makes share one transition matrix.
+    """Test whether groups share one transition matrix.
 
-    The group is read at the wave that a transition starts from. With the id as `by`, this tests
-    whether subjects differ.
+    Parameters
+    ----------
+    data
+        A `Panel`.
+    by
+        A column or several, read at the wave that a transition starts from. With the id, this tests
+        whether subjects differ.
+    order
+        How many earlier states the next depends on.
+    transitions
+        The transitions allowed in one step; by default, all.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+    method
+        "chi-square", "simulated", or "auto", which simulates if the table is sparse.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Anderson and Goodman (1957). Statistical inference about Markov chains. Annals of Mathematical
+    Statistics 28, 89-110.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> waves = sj.ageing_cohort(500)
+    >>> sj.homogeneity_test(waves, "sex").df
+    2
     """
     order, names = as_order(order, least=0), [by] if isinstance(by, str) else list(by)
     tally, group = _grouped(Tally.of(data, max(order, 1), transitions, step, weights), *names)
@@ -210,8 +353,8 @@ def _grouped(tally: Tally, *names: str) -> tuple[Tally, np.ndarray]:
 
 
 def matrix_test(
-    data: Any,
-    matrix: Any,
+    data: Panel | SquareMatrix,
+    matrix: SquareMatrix | DiscreteProcess,
     *,
     step: float | None = None,
     weights: Frequency | None = None,
@@ -220,8 +363,37 @@ def matrix_test(
 ) -> TestResult:
     """Test whether the data come from a given one-step matrix.
 
-    `matrix` is a `DiscreteProcess` or anything that makes one. The rows and columns of a bare
-    array are the data's states, in order. A move that it gives probability 0 makes the p-value 0.
+    Parameters
+    ----------
+    data
+        A `Panel`, or a square table of transition counts.
+    matrix
+        A `DiscreteProcess` or anything that makes one. The rows and columns of a bare array are the
+        data's states, in order. A transition that it gives probability 0 makes the p-value 0.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+    method
+        "chi-square", "simulated", or "auto", which simulates if the table is sparse.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Anderson and Goodman (1957). Statistical inference about Markov chains. Annals of Mathematical
+    Statistics 28, 89-110.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> round(sj.matrix_test([[30, 10], [20, 40]], [[0.7, 0.3], [0.4, 0.6]]).pvalue, 2)
+    0.44
     """
     tally = Tally.of(data, 1, None, step, weights)
     seen = tally.moves.states

@@ -23,10 +23,31 @@ def compare(
 ) -> pd.DataFrame:
     """AIC, BIC and cross-validated log-likelihood, with the best AIC first.
 
-    Fits of different rows, weights or observation schemes are refused. BIC counts `n_obs`, and is
-    left out for sampling weights. `cv_loglik` sums the log-likelihood of each fold of subjects (or
-    clusters) under a fit to the others; higher is better. `delta_cv` is its shortfall from the
-    best, and `delta_cv_se` the standard error of that over the folds. `folds=None` skips it.
+    Fits of different rows, weights or observation schemes are refused.
+
+    Parameters
+    ----------
+    fits
+        A list, or a dict by name.
+    folds
+        Of subjects, or of clusters. None skips cross-validation.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    pandas.DataFrame
+        BIC counts `n_obs`, and is left out for sampling weights. `cv_loglik` sums the
+        log-likelihood of each fold under a fit to the others; higher is better. `delta_cv` is its
+        shortfall from the best, and `delta_cv_se` the standard error of that over the folds.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> waves = sj.ageing_cohort(500)
+    >>> fits = {terms: sj.TransitionLogit({"0->1": terms}).fit(waves) for terms in ("~ 1", "~ sex")}
+    >>> sj.compare(fits, folds=None)["model"].tolist()
+    ['~ 1', '~ sex']
     """
     if not isinstance(fits, Mapping):
         listed = fits if isinstance(fits, Sequence) else []

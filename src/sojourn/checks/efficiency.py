@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -36,20 +36,22 @@ from sojourn.summary import Summary
 from sojourn.wording import counted
 
 _ROUNDING = 1e-4  # of a log odds; saturated models agree to within this
-_ENTRY = "(entry)"  # a state before everyone's first wave, so that a move from it is that wave
+# a state before everyone's first wave, so that a transition from it is that wave
+_ENTRY = "(entry)"
 _WAVE = "(wave)"
 _NOTES = (
     "A marginal coefficient is a log odds ratio of prevalence, and a transition coefficient one of "
     "onset or recovery. They estimate different things, so their variances are not compared.",
     "For AIC and prevalence, the transition model also has a logistic model of the first wave.",
-    "Estimands are log odds, or log odds ratios, of chances averaged over the subjects' waves. "
-    "variance_ratio is marginal over transition. Where the estimates do not agree (by a 5% "
-    "test of their difference), one model is wrong, and a smaller variance is no gain.",
+    "Estimands are log odds, or log odds ratios, of probabilities averaged over the subjects' "
+    "waves. variance_ratio is marginal over transition. Where the estimates do not agree (by a "
+    "5% test of their difference), one model is wrong, and a smaller variance is no gain.",
 )
 
-# Given the coefficients: the prevalence at each wave, and the chance of leaving each state at each
+# Given the coefficients: the prevalence at each wave, and the probability of leaving each state at
+# each
 # wave but a subject's first.
-Chances = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+Probabilities = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,14 +86,40 @@ def compare_marginal(
     event: Label | None = None,
     step: float | None = None,
     weights: Weights = None,
-    cluster: Any = None,
+    cluster: str | Literal[False] | None = None,
 ) -> Comparison:
     """Fit first-order `MarginalLogit` and `TransitionLogit` to the same outcomes, and compare them.
 
-    Both give each estimand: the log odds of prevalence and of each move, overall and contrasted
-    across each of `exposures` (by default the columns that are constant within subjects). Since
-    both models cannot be trusted at once, errors are robust by subject unless `cluster` is another
-    column, or False.
+    Both give each estimand: the log odds of prevalence and of each transition, overall and
+    contrasted across each exposure.
+
+    Parameters
+    ----------
+    panel
+        The visits.
+    formula
+        The terms of both models.
+    exposures
+        The columns to contrast; by default, those that are constant within subjects.
+    dependence, event
+        As for `MarginalLogit`.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        Frequency or sampling weights.
+    cluster
+        Both models cannot be trusted at once, so errors are robust by subject unless this is
+        another column, or False.
+
+    Returns
+    -------
+    Comparison
+        Both fits, and the estimands side by side.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> print(sj.compare_marginal(sj.ageing_cohort(), "~ sex"))  # doctest: +SKIP
     """
     model = MarginalLogit(formula, dependence=dependence, event=event, step=step)
     common, step, dropped = _unbroken(as_panel(panel), model)
@@ -193,7 +221,9 @@ def _efficiency(
         moves = [
             _transition_chances(whole, t, position) for t in _scenarios(entered, column, values)
         ]
-        first, second = (_estimands(chances, shares, position == 0) for chances in (margins, moves))
+        first, second = (
+            _estimands(probabilities, shares, position == 0) for probabilities in (margins, moves)
+        )
         own, other = marginal.derived(first, labels), whole.derived(second, labels)
         error = np.linalg.norm(_influences(marginal, first) - _influences(whole, second), axis=0)
         apart = (own["estimate"] - other["estimate"]).abs()
@@ -240,22 +270,24 @@ def _contrasts(fit: MarginalFit, panel: Panel, exposures: Any) -> list[tuple[str
     return [("", []), *(pair for pair in contrasts if len(pair[1]) > 1)]
 
 
-def _marginal_chances(fit: MarginalFit, table: Table, position: np.ndarray) -> Chances:
+def _marginal_chances(fit: MarginalFit, table: Table, position: np.ndarray) -> Probabilities:
     later, keys = np.flatnonzero(position), fit.estimate.keys
     margins, pairs = (
         Covariates(fit.equations[:1], keys, table),
         Covariates(fit.equations[1:], keys, table.take(later)),
     )
 
-    def chances(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def probabilities(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         odds, psi = (odds_of(*at.predictors(coefficients).values()) for at in (margins, pairs))
         moves = by_row(odds_ratio_tables(odds[later - 1], odds[later], psi))
         return odds / (1 + odds), moves[:, 0, 1], moves[:, 1, 0]
 
-    return chances
+    return probabilities
 
 
-def _transition_chances(fit: TransitionLogitFit, entered: Table, position: np.ndarray) -> Chances:
+def _transition_chances(
+    fit: TransitionLogitFit, entered: Table, position: np.ndarray
+) -> Probabilities:
     # Entry rows shift each wave down by one for every subject so far; its origin is one above.
     origins = np.arange(len(position)) + np.cumsum(position == 0) - 1
     at, later = fit.path(entered.take(origins), growth={}), position > 0
@@ -265,8 +297,8 @@ def _transition_chances(fit: TransitionLogitFit, entered: Table, position: np.nd
     )
     no, yes, entry = np.argsort(fit.memory.last)
 
-    def chances(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        moves = fit.chances(Predictors(at, coefficients[None]), rows, none, none + 1)
+    def probabilities(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        moves = fit.step_probabilities(Predictors(at, coefficients[None]), rows, none, none + 1)
         onset, recovery, prevalence = moves[:, no, 1], moves[:, yes, 0], np.empty(len(position))
         prevalence[first] = moves[first, entry, 1]
         for waves in rest:
@@ -274,17 +306,19 @@ def _transition_chances(fit: TransitionLogitFit, entered: Table, position: np.nd
             prevalence[waves] = before * (1 - recovery[waves]) + (1 - before) * onset[waves]
         return prevalence, onset[later], recovery[later]
 
-    return chances
+    return probabilities
 
 
 def _estimands(
-    scenarios: Sequence[Chances], shares: np.ndarray, opens: np.ndarray
+    scenarios: Sequence[Probabilities], shares: np.ndarray, opens: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """The log odds of the three mean chances; for several scenarios, each against the first."""
+    """The log odds of the three mean probabilities; for several cases, each against the first."""
     weights = [own / own.sum() for own in (shares, shares[~opens], shares[~opens])]
 
     def estimands(coefficients: np.ndarray) -> np.ndarray:
-        means = [list(map(np.dot, weights, chances(coefficients))) for chances in scenarios]
+        means = [
+            list(map(np.dot, weights, probabilities(coefficients))) for probabilities in scenarios
+        ]
         log_odds = LINKS["logit"].free(np.array(means))
         return np.ravel(log_odds[1:] - log_odds[0] if len(scenarios) > 1 else log_odds)
 

@@ -9,13 +9,30 @@ from sojourn.results.records import held_in_memory
 
 
 def influence(fit: Fit) -> pd.DataFrame:
-    """A row for each subject, the most influential first.
+    """How much each subject moves the estimates.
 
-    `influence` is `s' V s` for the subject's score s and the model-based covariance V: the squared
-    distance, in standard errors, that leaving them out moves the estimates. `parameter` is the one
-    that moves most, and `shift` its change in standard errors. Both are one Newton step from the
-    fit, so they understate a subject who alone determines a parameter. With frequency weights they
-    are for one copy.
+    The results are one Newton step from the fit, so they understate a subject who alone determines
+    a parameter. With frequency weights they are for one copy.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each subject, the most influential first. `influence` is `s' V s` for the
+        subject's score s and the model-based covariance V: the squared distance, in standard
+        errors, that leaving them out moves the estimates. `parameter` moves most, by `shift`
+        standard errors.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> len(sj.influence(fit))
+    600
     """
     source = held_in_memory(fit, "Influence")
     solution, prepared, estimate = source.solution, source.prepared, fit.estimate

@@ -40,6 +40,29 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
     With robust errors the statistic is divided by its mean design effect (Rao and Scott). Where
     `large` adds a part that `small` lacks only at the end of a parameter's range, such as a
     transition, a variance or stayers, the p-value allows for that boundary.
+
+    Parameters
+    ----------
+    small, large
+        The two fits.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Rao and Scott (1984). On chi-squared tests for multiway contingency tables with cell proportions
+    estimated from survey data. Annals of Statistics 12, 46-60.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> waves = sj.ageing_cohort(500)
+    >>> small, large = (sj.TransitionLogit({"0->1": f}).fit(waves) for f in ("~ 1", "~ sex"))
+    >>> sj.lr_test(small, large).df
+    1
     """
     if not (isinstance(small, Fit) and isinstance(large, Fit)):
         raise ModelError("lr_test takes two fits, the smaller first.")
@@ -225,7 +248,7 @@ def _design_effects(small: Fit, large: Fit, variance: Variance) -> tuple[np.ndar
 
 
 def _robust_tail(evenness: float, residual: float, statistic: float, df: float) -> float:
-    """Unequal design effects leave only a share, `evenness`, of the degrees of freedom."""
+    """Unequal design effects leave only a proportion, `evenness`, of the degrees of freedom."""
     from scipy.special import fdtrc
 
     return float(fdtrc(df * evenness, residual, statistic / df))

@@ -24,11 +24,40 @@ def log_rank_test(
     replicates: int | None = None,
     seed: Seed = 0,
 ) -> TestResult:
-    """Compare the groups in the column `by` on the end of `state`, or on its exit `to` alone.
+    """Compare groups on the end of a state's bouts.
 
-    Where records, or the clusters in the column `cluster`, have several bouts each, those are not
-    replicates. The p-value then comes from the shuffles of `compare_rates`, with each bout's
-    expected events as its exposure.
+    Where individuals have several bouts each, those are not replicates. The p-value then comes from
+    the shuffles of `compare_rates`, with each bout's expected events as its exposure.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        The state whose bouts are used.
+    by
+        The column that defines groups.
+    to
+        Count only the exit to this state.
+    cluster
+        The column that says which records are one individual.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.log_rank_test(bouts, "rest", by="arm", replicates=99).pvalue > 0.05
+    True
     """
     source = state_index(state, as_bouts(bouts).states)
     bouts, groups, labels = grouped(aged_bouts(bouts, [source]), by)

@@ -24,6 +24,32 @@ def mixture_test(
 
     The likelihood ratio is not chi-square here. Simulated lengths are rounded and censored as the
     data are. Drawing stops early once the p-value is plainly large.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Besag and Clifford (1991). Sequential Monte Carlo p-values. Biometrika 78, 301-304.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> import numpy as np
+    >>> gaps = np.random.default_rng(1).exponential([0.5, 0.5, 20.0] * 100)
+    >>> sj.mixture_test(sj.ExponentialMixture().fit(gaps), replicates=19).pvalue
+    0.05
     """
     if not isinstance(fit, ExponentialMixtureFit) or fit.model.components < 2:
         raise ModelError(

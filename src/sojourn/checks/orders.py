@@ -1,11 +1,11 @@
 """Chains of several orders, compared on the same transitions."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import SquareMatrix
 from sojourn.checks.tally import Tally
+from sojourn.data.panel import Panel
 from sojourn.data.weights import Frequency
 from sojourn.models.chains.mixture import MixtureTransition
 from sojourn.models.chains.moves import as_order
@@ -13,7 +13,7 @@ from sojourn.results.refits import quiet_fit
 
 
 def compare_orders(
-    data: Any,
+    data: Panel | SquareMatrix,
     max_order: int = 3,
     *,
     mixtures: bool = False,
@@ -22,18 +22,44 @@ def compare_orders(
 ) -> pd.DataFrame:
     """Log-likelihood, AIC and BIC of the chains of order 0 to `max_order`; lower is better.
 
-    All explain the same transitions: those with `max_order` waves before them. `mixtures` adds
-    Raftery's model of each order from 2. A move that nobody makes costs no parameter; one that
-    only some histories lack does.
+    A transition that nobody makes costs no parameter; one that only some histories lack does.
+
+    Parameters
+    ----------
+    data
+        A `Panel`, or a square table of transition counts.
+    max_order
+        All the chains explain the same transitions: those with this many waves before them.
+    mixtures
+        Add Raftery's model of each order from 2.
+    step
+        The time between waves; by default, the commonest gap.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+
+    Returns
+    -------
+    pandas.DataFrame
+        model, order, parameters, loglik, aic, bic and n.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.compare_orders(jobs, 2)["parameters"].tolist()
+    [1, 2, 4]
     """
     depth = as_order(max_order, "max_order")
     tally = Tally.of(data, depth, None, step, weights)
     rows, (moves, copies) = [], tally.moves.weighted(tally.weights)
     for order in range(depth + 1):
         _, histories, counts = moves.tallied(order, copies)
-        chances, seen = counts / counts.sum(axis=1, keepdims=True), counts > 0
+        probabilities, seen = counts / counts.sum(axis=1, keepdims=True), counts > 0
         size = (moves.made[histories[:, -1]] if order else seen).sum() - len(counts)
-        rows.append(("chain", order, size, counts[seen] @ np.log(chances[seen])))
+        rows.append(("chain", order, size, counts[seen] @ np.log(probabilities[seen])))
     for order in range(2, depth + 1) if mixtures else ():
         model = MixtureTransition(order, step=step, condition_on=depth, gaps="drop")
         fit = quiet_fit(model, tally.moves.kept.source, weights=tally.weights)

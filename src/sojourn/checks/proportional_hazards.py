@@ -67,11 +67,35 @@ class _Trend(NamedTuple):
 
 
 def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
-    """The score test for a trend in the effects with age, as Grambsch and Therneau give it.
+    """The score test for a trend in a Cox model's effects with time.
 
-    Age enters through `transform`: `"km"` (the share of bouts ended), `"log"` or `"identity"`.
-    `table` has a row for each term of each transition, and a `GLOBAL` row for each transition.
     If the fit's errors are clustered, the statistics are divided by their design effects.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    transform
+        Of time: "km" (the proportion of bouts ended), "log" or "identity".
+
+    Returns
+    -------
+    TestResult
+        Its `table` has a row for each term of each transition, and a `GLOBAL` row for each
+        transition.
+
+    References
+    ----------
+    Grambsch and Therneau (1994). Proportional hazards tests and diagnostics based on weighted
+    residuals. Biometrika 81, 515-526.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> len(sj.proportional_hazards_test(sj.Cox("~ arm").fit(bouts)).table)
+    4
     """
     if not isinstance(fit, CoxFit):
         raise ModelError(

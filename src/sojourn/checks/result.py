@@ -31,6 +31,7 @@ class TestResult(Summarised):
     notes: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
+        """The test as text, or as HTML in a notebook."""
         facts = {
             "statistic": self.statistic,
             "df": int(self.df) if float(self.df).is_integer() else self.df,

@@ -54,7 +54,7 @@ fit_flags = gathered(
     flag(
         "limits",
         type=click.Choice(["wald", "profile"]),
-        help="Default: Wald's, adjusted for a lopsided likelihood; for a chain, Wilson's.",
+        help="Default: Wald's, adjusted for a skewed likelihood; for a chain, Wilson's.",
     ),
     flag("save", type=OUTPUT, help="Save the fit as JSON."),
 )

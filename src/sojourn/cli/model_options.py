@@ -51,7 +51,7 @@ _misclassified = gathered(
     several(
         "initial",
         "STATES",
-        "True first states: 'a=0.9,b=0.1' to fix their chances, or 'a,b' to estimate them.",
+        "True first states: 'a=0.9,b=0.1' to fix their probabilities, or 'a,b' to estimate them.",
         _names_or_values(click.FLOAT),
     ),
     flag("initial_formula", metavar="FORMULA", help="Covariates of those. Default: the rates'."),

@@ -1,15 +1,17 @@
 """States watched continuously."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sojourn import limits
-from sojourn.arguments import as_amount, is_real
+from sojourn.arguments import ByLabel, Label, Labels, as_amount, is_real
+from sojourn.attributes import HidesInternals
 from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
 from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
@@ -20,51 +22,76 @@ from sojourn.data.intervals import last_known
 from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, begin_unseen, counting
-from sojourn.data.table import Table, as_frame, origin_of
+from sojourn.data.table import Rows, Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import Note, left_out, option, to_be_heard, warn
 from sojourn.summary import Summary
 from sojourn.wording import counted
 
 
-class Bouts:
+class Bouts(HidesInternals):
     """Records of which state held from when to when.
 
-    `frame` is a pandas or polars frame. `id` names the column of records (None for a single one)
-    and `state` that of states; other columns can serve as covariates. Times come in one of four
-    layouts: `start` and `stop` (the default); `duration`, with `start` or else in row order;
-    `time`, at which each state begins, until `end` (a number or a column); or one row for each
-    `epoch` of that length, at `time` or else in row order.
+    Neighbours in one state merge. The last bout of a record, and one before a gap, is censored. A
+    last row of no length marks the state entered, such as death.
 
-    Neighbours in one state merge. The last bout of a record, and one before a gap, is censored.
-    A last row of no length marks the state entered, such as death. Gaps and overlaps of up to
-    `tolerance` are closed; longer gaps are unobserved, unless `gap_state` names what went on in
-    them. States that are blank or in `unobserved` are always unobserved. `resolution` is the step
-    of the recording: by default it is found from the lengths, and 0 takes times as exact.
-    `origin`, a time or a column, is when each record's first stay began, if that was before the
-    record did; see `by_age` for the default.
+    Parameters
+    ----------
+    frame
+        A pandas or polars frame, or a dict of columns.
+    id, state
+        The columns of records (None for a single one) and of states. Others can be covariates.
+    start, stop
+        The columns of each bout's times. This is the default layout.
+    duration
+        A column of lengths instead, with `start` or else in row order.
+    time, end
+        A column of the times at which states begin, and when each record ends (a number or a
+        column).
+    epoch
+        The length of each row, if rows are equal epochs: at `time`, or else in row order.
+    resolution
+        The step of the recording. By default it is found from the lengths; 0 takes times as exact.
+    tolerance
+        Gaps and overlaps up to this long are closed. Longer gaps are unobserved.
+    unobserved
+        States that mean that nothing was seen, as a blank does.
+    gap_state
+        What went on in the gaps, if they were observed.
+    time_unit
+        The unit of time.
+    origin
+        A time or a column: when each record's first sojourn began (left truncation). By default a
+        record that begins late is truncated from 0 in a state that nothing enters, and otherwise
+        loses its first sojourn.
 
-
-    These arrays have an entry for each bout, in order of record and time:
-
-    - `record`: a position in `records`; `codes`: a position in `states`
-    - `start`, `stop`: clock times
-    - `length`: stop - start, free of rounding error. With a `resolution` (0 if there is none) a
-      complete bout lasts a whole number of steps; a censored one may end between steps.
-    - `destination`: the next state's code, or -1 if the bout is censored; `complete`: not censored
-    - `follows`: whether it directly succeeds the bout before it in the arrays
-    - `age`: how long it had lasted at `start`; 0 except for a piece made by `split`
-    - `final_age`: age + length
-    - `goes_on`: censored, but known to outlast `stop`; `resumes`: the piece before is this bout's
-    - `exposure`, `watched_age`: the part of `length` in which an end would have been seen, and the
-      age after it. They lack the last epoch before a gap or the end of a record.
-
-    `table` has each bout's first row, for covariates and messages.
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"id": 1, "state": ["rest", "walk", "rest"], "start": [0, 5, 7], "stop": [5, 7, 9]}
+    >>> sj.Bouts(rows).complete.tolist()
+    [True, True, False]
     """
+
+    # These arrays have an entry for each bout, in order of record and time:
+    # - `record`: a position in `records`; `codes`: a position in `states`
+    # - `start`, `stop`: clock times
+    # - `length`: stop - start, free of rounding error. With a `resolution` (0 if there is none) a
+    #   complete bout lasts a whole number of steps; a censored one may end between steps.
+    # - `destination`: the next state's code, or -1 if it is censored; `complete`: not censored
+    # - `follows`: whether it directly succeeds the bout before it in the arrays
+    # - `age`: how long it had lasted at `start`; 0 except for a piece made by `split`
+    # - `final_age`: age + length
+    # - `goes_on`: censored, but known to outlast `stop`; `resumes`: the piece before is this bout's
+    # - `exposure`, `watched_age`: the part of `length` in which an end would have been seen, and
+    #   the age after it. They lack the last epoch before a gap or the end of a record.
+    # `table` has each bout's first row, for covariates and messages.
+
+    _internal = "clock by_age on_clock recurring carried pieces take"
 
     def __init__(
         self,
-        frame: Any,
+        frame: Rows,
         *,
         id: str | None = "id",
         state: str = "state",
@@ -76,8 +103,8 @@ class Bouts:
         epoch: float | None = None,
         resolution: float | None = None,
         tolerance: float = 0.0,
-        unobserved: Any = (),
-        gap_state: Any = None,
+        unobserved: Labels = (),
+        gap_state: Label | None = None,
         time_unit: str | None = None,
         origin: float | str | None = None,
     ) -> None:
@@ -122,7 +149,7 @@ class Bouts:
         self._date_first_stays(origin, timing.is_calendar)
 
     def _date_first_stays(self, origin: float | str | None, is_calendar: bool) -> None:
-        """By record: when it begins, and when its first stay did, or NaN if that is unknown."""
+        """By record: when it begins, and when its first sojourn did, or NaN if that is unknown."""
         opens = np.flatnonzero(np.diff(self.record, prepend=-1))
         starts, first_rows = self.start[opens], self.table.take(opens)
         if origin is None:
@@ -151,7 +178,7 @@ class Bouts:
         """The bouts for a method that uses their ages, in the states `among` or in all.
 
         Without `origin`, a record that begins after 0 and not with the others may begin during a
-        stay. In a state that nothing enters, that stay began at 0; in another, it is left out.
+        stay. In a state that nothing enters, that sojourn began at 0; in another, it is left out.
         """
         spans, begins = self._spans, self._begins[self.record]
         first = np.abs(spans.start - spans.age - begins) <= 2 * self.noise
@@ -353,8 +380,14 @@ class Bouts:
         note = f"Left out {counted((~keep).sum(), 'bout')} whose beginning was not seen."
         return self._with(self._spans.take(keep), note)
 
-    def lump(self, groups: Mapping[Any, Any]) -> "Bouts":
-        """Treat several states as one, as in `{"sleep": ["N1", "N2"]}`; neighbours then merge."""
+    def lump(self, groups: ByLabel[Labels]) -> "Bouts":
+        """Treat several states as one, as in `{"sleep": ["N1", "N2"]}`; neighbours then merge.
+
+        Parameters
+        ----------
+        groups
+            The old states that make up each new one.
+        """
         renamed: dict[int, str] = {}
         for name, members in groups.items():
             for code in (state_index(member, self.states) for member in as_labels(members)):
@@ -367,10 +400,17 @@ class Bouts:
             states, *(recoded(c, names, states) for c in (self.codes, self.destination))
         )
 
-    def bridge(self, state: Any, shorter_than: float) -> "Bouts":
+    def bridge(self, state: Label, shorter_than: float) -> "Bouts":
         """Count short bouts of `state` as part of the act that they interrupt.
 
         This applies a bout criterion: feed, a short pause and feed again become one bout of feed.
+
+        Parameters
+        ----------
+        state
+            The state whose short bouts go.
+        shorter_than
+            A length.
         """
         short = (self.codes == state_index(state, self.states)) & self.follows
         short &= self.length < as_amount("shorter_than", shorter_than)
@@ -389,10 +429,17 @@ class Bouts:
             other = other._cut_at(cuts, name)
         return other
 
-    def split(self, at: Any, name: str = "period") -> "Bouts":
+    def split(self, at: ArrayLike, name: str = "period") -> "Bouts":
         """Cut every record at the clock times `at`, and number the periods in a new covariate.
 
         A bout that spans a cut is censored there, and goes on as a piece that knows its `age`.
+
+        Parameters
+        ----------
+        at
+            Clock times.
+        name
+            Of the column that numbers the periods.
         """
         try:
             cuts = np.unique(np.asarray(at, dtype=float))
@@ -418,7 +465,13 @@ class Bouts:
         return pieces.row[pieces.containing(record, time)]
 
     def between(self, begin: float = -np.inf, end: float = np.inf) -> "Bouts":
-        """The part of every record between two clock times."""
+        """The part of every record between two clock times.
+
+        Parameters
+        ----------
+        begin, end
+            Clock times.
+        """
         cuts = np.array([time for time in (begin, end) if np.isfinite(time)])
         spans = self._cut_at(cuts, "")._spans
         middle = (spans.start + spans.stop) / 2
@@ -448,6 +501,11 @@ class Bouts:
         """The state at each record's start and then `every` so often, except in gaps.
 
         Entry to a state that is never left, such as death, is kept at its exact time.
+
+        Parameters
+        ----------
+        every
+            The time between visits.
         """
         rows = self._with(self._spans.cut(self._joins))
         return bout_tables.sampled(rows, as_amount("every", every))

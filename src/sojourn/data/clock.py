@@ -18,7 +18,7 @@ from sojourn.notes import Note, option
 from sojourn.wording import listed, quoted
 
 _SAMPLED = 2000  # rows looked at to see how a covariate changes
-_ODD = 0.1  # the share of rows that may be miscoded
+_ODD = 0.1  # the proportion of rows that may be miscoded
 _SCATTER = 0.35  # of a gap: how far the dates of one wave's interviews may spread
 # How fast one calendar unit runs in another, and the usual years between waves.
 _CALENDAR = np.unique([a / b for a in DAYS_IN.values() for b in DAYS_IN.values()])
@@ -172,11 +172,11 @@ def _trend(first: np.ndarray, later: np.ndarray, elapsed: np.ndarray, gap: float
     gains, elapsed, values = (later - first)[known], elapsed[known], later[known]
     if not len(gains):
         return Trend(0.0, np.inf, False, False)
-    unit, paces = _resolution(np.append(first[known], values)), gains / elapsed
+    unit, slopes = _resolution(np.append(first[known], values)), gains / elapsed
     if np.count_nonzero(gains) <= _ODD * len(gains):
         # Whole years of age need not change in a short study.
         return Trend(0.0, _ODD * unit / elapsed.mean(), False, False)
-    growth = np.average(np.clip(paces, *np.quantile(paces, [0.05, 0.95])), weights=elapsed)
+    growth = np.average(np.clip(slopes, *np.quantile(slopes, [0.05, 0.95])), weights=elapsed)
     for _ in range(2):
         near = np.abs(gains - growth * elapsed) <= unit + abs(growth) * gap
         if not near.any():

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import ByLabel
 from sojourn.data import columns
-from sojourn.data.table import Table, as_frame, origin_of
+from sojourn.data.table import Rows, Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import in_python, left_out, option
 from sojourn.wording import counted, quoted
@@ -26,19 +28,35 @@ _OPEN = r"^\s*(?:(?:>=|≥)\s*(\d+)|(\d+)\s*(?:\+|or more))\s*$"
 
 
 class Counts:
-    """A list, array or Series of counts, a dict from count to frequency, or a frame.
+    """How many moves each subject made.
 
-    The arguments name a frame's columns. `frequency` is the number of subjects in a row,
-    `exposure` the time that they were watched (1 by default), and `or_more` is 1 where the count
-    is only a lower bound; a count written `6+` means the same. Columns with those very names are
-    used unless others are named. Rows with a missing value are left out and counted in `dropped`.
+    Columns with the very names of these arguments are used unless others are named. Rows with a
+    missing value are left out and counted in `dropped`. `moves`, `copies`, `times` and `is_open`
+    run over the rows of `table`.
 
-    `moves`, `copies`, `times` and `is_open` run over the rows of `table`.
+    Parameters
+    ----------
+    data
+        A list, array or Series of counts, a dict from count to frequency, or a frame.
+    count
+        The column of counts.
+    frequency
+        The column with the number of subjects in each row.
+    exposure
+        The column of times at risk; by default 1.
+    or_more
+        A column that is 1 where the count is only a lower bound, as one written `6+` is.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.Counts({0: 120, 1: 45, "2+": 35}).is_open.tolist()
+    [False, False, True]
     """
 
     def __init__(
         self,
-        data: Any,
+        data: ArrayLike | ByLabel[float] | Rows,
         *,
         count: str | None = None,
         frequency: str | None = None,

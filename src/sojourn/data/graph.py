@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sojourn import limits
-from sojourn.arguments import Label
+from sojourn.arguments import Label, Labels
 from sojourn.data.labels import in_order, is_number, label, matching
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices
@@ -86,7 +86,7 @@ def edges(transitions: Sequence[str], states: Sequence[str]) -> tuple[np.ndarray
 
 
 def reachable(allowed: np.ndarray) -> np.ndarray:
-    """Whether a path of zero or more allowed moves leads from each state (row) to each."""
+    """Whether a path of zero or more allowed transitions leads from each state (row) to each."""
     reach = allowed | np.eye(len(allowed), dtype=bool)
     for state in range(len(reach)):
         reach |= reach[:, state, None] & reach[state]
@@ -109,10 +109,27 @@ def as_labels(states: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(label, states if several else [states])))
 
 
-def progressive(stages: Any, *, recovery: bool = False, death: Label | None = None) -> list[str]:
-    """Transitions from each stage to the next; back again with `recovery`; from all to `death`.
+def progressive(stages: Labels, *, recovery: bool = False, death: Labels = None) -> list[str]:
+    """Transitions from each stage to the next.
 
-    >>> progressive(["mild", "severe"], recovery=True, death="dead")
+    Parameters
+    ----------
+    stages
+        In order.
+    recovery
+        Whether each stage can also lead back.
+    death
+        A state that every stage leads to, or several.
+
+    Returns
+    -------
+    list[str]
+        Each as `"from->to"`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.progressive(["mild", "severe"], recovery=True, death="dead")
     ['mild->severe', 'mild->dead', 'severe->mild', 'severe->dead']
     """
     names = as_labels(stages)
@@ -126,17 +143,72 @@ def progressive(stages: Any, *, recovery: bool = False, death: Label | None = No
 def illness_death(
     well: Label = "well", ill: Label = "ill", dead: Label = "dead", *, recovery: bool = False
 ) -> list[str]:
-    """The three-state model of illness and death."""
+    """The three-state model of illness and death.
+
+    Parameters
+    ----------
+    well, ill, dead
+        The states' labels.
+    recovery
+        Whether the ill can become well.
+
+    Returns
+    -------
+    list[str]
+        Each as `"from->to"`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.illness_death()
+    ['well->ill', 'well->dead', 'ill->dead']
+    """
     return progressive([well, ill], recovery=recovery, death=dead)
 
 
-def competing_risks(start: Any, causes: Any) -> list[str]:
-    """Transitions from one state to each of several absorbing ones."""
+def competing_risks(start: Label, causes: Labels) -> list[str]:
+    """Transitions from one state to each of several absorbing ones.
+
+    Parameters
+    ----------
+    start
+        The state at risk.
+    causes
+        The absorbing states.
+
+    Returns
+    -------
+    list[str]
+        Each as `"from->to"`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.competing_risks("well", ["relapse", "death"])
+    ['well->relapse', 'well->death']
+    """
     return progressive([start], death=causes)
 
 
-def all_transitions(states: Any) -> list[str]:
-    """Transitions between every two states, both ways."""
+def all_transitions(states: Labels) -> list[str]:
+    """Transitions between every two states, both ways.
+
+    Parameters
+    ----------
+    states
+        The states, in order.
+
+    Returns
+    -------
+    list[str]
+        Each as `"from->to"`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.all_transitions(["a", "b"])
+    ['a->b', 'b->a']
+    """
     names = as_labels(states)
     _check_count(len(names))
     return [a + ARROW + b for a, b in itertools.permutations(names, 2)]

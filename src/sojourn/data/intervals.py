@@ -32,7 +32,7 @@ class Scheme:
     """How a model reads a panel."""
 
     states: tuple[str, ...]
-    allowed: np.ndarray | None  # the direct moves (K, K); None takes any sequence as it is
+    allowed: np.ndarray | None  # the direct transitions (K, K); None takes any sequence as it is
     absorbing: np.ndarray  # a mask of the states that end a record
     covariates: tuple[str, ...] = ()
     _: KW_ONLY

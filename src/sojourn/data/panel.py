@@ -1,20 +1,23 @@
 """States seen at visits."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sojourn import limits
+from sojourn.arguments import Labels
+from sojourn.attributes import HidesInternals
 from sojourn.data import columns
 from sojourn.data import wide as wide_layout
 from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
-from sojourn.data.table import Table, as_frame, origin_of, with_origin
+from sojourn.data.table import Rows, Table, as_frame, origin_of, with_origin
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import left_out, option, warn
 from sojourn.summary import Summary
@@ -28,23 +31,47 @@ def continuing(subject: np.ndarray) -> np.ndarray:
     return np.append(subject[1:] == subject[:-1], False)[: len(subject)]
 
 
-class Panel:
+class TimeOptions(TypedDict, total=False):
+    time_unit: str | None
+    dates: str | None
+    decimal: str | None
+
+
+class Panel(HidesInternals):
     """One row for each visit of each subject, in any order.
 
-    `frame` is a pandas or polars frame; `id`, `time` and `state` name its columns, and the rest
-    can serve as covariates. Dates become time since the earliest one, in `time_unit` (years of
-    365.25 days by default). Rows without an id or time and exact repeats are left out and
-    counted in `notes`. Two states at one time are an error. `dates` (`"dmy"`, `"mdy"` or `"ymd"`)
-    and `decimal` (`"."` or `","`) settle text that reads two ways.
+    Rows without an id or time and exact repeats are left out and counted in `notes`. Two states at
+    one time are an error.
 
-    `table`, `subject`, `times` and `codes` run over the visits in order of subject and time.
-    They include visits with no state, whose code is -1. `continues` marks those that are followed
-    by another of their subject.
+    `table`, `subject`, `times` and `codes` run over the visits in order of subject and time. They
+    include visits with no state, whose code is -1. `continues` marks those that are followed by
+    another of their subject.
+
+    Parameters
+    ----------
+    frame
+        A pandas or polars frame, or a dict of columns.
+    id, time, state
+        The names of these columns. The rest can serve as covariates.
+    time_unit
+        The unit of time. Dates become time since the earliest, by default in years of 365.25 days.
+    dates
+        "dmy", "mdy" or "ymd", for dates that read two ways.
+    decimal
+        "." or ",", for numbers that read two ways.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.Panel({"id": [1, 1, 2], "time": [0, 2, 0], "state": ["well", "ill", "well"]})
+    <Panel: 3 visits of 2 subjects>
     """
+
+    _internal = "take with_table with_times codes_in pair_counts"
 
     def __init__(
         self,
-        frame: Any,
+        frame: Rows,
         *,
         id: str = "id",
         time: str = "time",
@@ -91,26 +118,42 @@ class Panel:
     @classmethod
     def from_wide(
         cls,
-        frame: Any,
-        waves: Any,
+        frame: Rows,
+        waves: Labels,
         *,
         id: str | None = None,
-        times: Any = None,
-        varying: Any = None,
+        times: ArrayLike | None = None,
+        varying: Labels | Mapping[str, Sequence[str]] = None,
         time: str = "time",
         state: str = "state",
-        **options: Any,
+        **options: Unpack[TimeOptions],
     ) -> "Panel":
         """From a row for each subject, with the state at each wave in a column of its own.
 
-        `waves` lists those columns, or is a range (`"y1..y5"`) or a stem (`"y"`). `times` gives
-        the waves' times, or columns that hold them; by default they are the numbers in the names,
-        or else 1, 2, ... Columns numbered like the waves, such as bmi1 and bmi2, become one
-        covariate `bmi`; `varying` lists the stems to treat so, or maps names to columns. With no
-        `id` column, each row is a subject. `time` and `state` name the new columns.
+        Parameters
+        ----------
+        frame
+            A pandas or polars frame, or a dict of columns.
+        waves
+            A list of those columns, a range (`"y1..y5"`) or a stem (`"y"`).
+        id
+            With no such column, each row is a subject.
+        times
+            The waves' times, or columns that hold them. By default the numbers in the names, or
+            else 1, 2, ...
+        varying
+            Columns numbered like the waves, such as bmi1 and bmi2, become one covariate `bmi`. This
+            lists the stems to treat so, or maps names to columns.
+        time, state
+            Names for the new columns.
+        **options
+            As for `Panel`.
 
+        Examples
+        --------
+        >>> import sojourn as sj
         >>> wide = {"y1": ["a", "b"], "y3": ["b", "b"], "bmi1": [20, 31], "bmi3": [22, 30]}
-        >>> panel = Panel.from_wide(wide, "y")
+        >>> panel = sj.Panel.from_wide(wide, "y")
         >>> panel.times.tolist(), panel.table.column("bmi").tolist()
         ([1.0, 3.0, 1.0, 3.0], [20, 22, 31, 30])
         """

@@ -71,7 +71,7 @@ def _common_step(lengths: np.ndarray, slack: float) -> float:
     closest = np.diff(values, prepend=0.0).min()
     for parts in range(1, 13):
         step, error = closest / parts, 2 * slack / parts
-        # Each distinct length fits a wrong step with a chance of 2 slack / step.
+        # Each distinct length fits a wrong step with a probability of 2 slack / step.
         if step < 8 * slack or (len(values) - 1) * np.log(2 * slack / step) > np.log(1e-5):
             break
         step = _refined(values, step, error, slack)

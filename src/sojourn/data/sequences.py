@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import ByLabel
 from sojourn.data.labels import label
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError
@@ -29,13 +30,25 @@ class CountPanel(Panel):
         return len(self) // self.n_subjects - 1
 
 
-def sequence_panel(sequences: Any) -> Panel:
-    """A panel from one sequence of states, a list of them, or a dict of them by subject.
+def sequence_panel(sequences: Iterable[object] | ByLabel[Iterable[object]]) -> Panel:
+    """A panel from sequences of states, with times that count from 0.
 
-    Lengths may differ, None or NaN is a missed wave, and times count from 0. A string is a
-    sequence of letters, but a list of strings is one sequence of states.
+    Parameters
+    ----------
+    sequences
+        One sequence, a list of them, or a dict of them by subject. Lengths may differ, and None or
+        NaN is a missed wave. A string is a sequence of letters, but a list of strings is one
+        sequence of states.
 
-    >>> sequence_panel([["a", "a", "b"], ["b", None, "a", "a"]])
+    Returns
+    -------
+    Panel
+        A visit for each element.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.sequence_panel([["a", "a", "b"], ["b", None, "a", "a"]])
     <Panel: 7 visits of 2 subjects>
     """
 
@@ -49,7 +62,7 @@ def sequence_panel(sequences: Any) -> Panel:
         sequences = dict(enumerate(items if items and is_sequence(items[0]) else [items], 1))
     if bare := [name for name, states in sequences.items() if not isinstance(states, Iterable)]:
         raise DataError(f"Sequence {bare[0]} is not a list of states.")
-    lists = [list(states) for states in sequences.values()]
+    lists = [list(cast(Iterable[object], states)) for states in sequences.values()]
     lengths = np.array([len(states) for states in lists], dtype=int)
     if not lengths.any():
         raise DataError("The sequences are empty.")

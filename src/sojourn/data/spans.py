@@ -83,7 +83,7 @@ def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def begin_unseen(starts: np.ndarray, is_calendar: bool) -> np.ndarray:
-    """Which records begin after 0 and not with all the others, and so perhaps during a stay.
+    """Which records begin after 0 and not with all the others, and so perhaps during a sojourn.
 
     Dates, times of day and calendar years have no 0 that means anything.
     """

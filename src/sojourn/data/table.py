@@ -228,4 +228,4 @@ def new_rows(newdata: object) -> Table:
     return table
 
 
-Rows = pd.DataFrame | Mapping[str, Any] | Table  # or a polars or Arrow frame
+Rows = pd.DataFrame | Mapping[str, object] | Table  # or a polars or Arrow frame

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -18,24 +18,44 @@ ROWS_PER_PARTITION = 400_000
 _SUBJECT = "sojourn subject"  # the column that rows are brought together by
 
 
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame
+    from distributed import Client
+
+
 class PartitionedPanel(Partitioned):
     """A Parquet data set or Dask frame that models are fitted to where it lies.
 
-    Rows may be in any order and any partition; each subject's are brought together, and stay on
-    the workers of `client`, a `dask.distributed.Client` or a scheduler's address. With no client
-    the data stream through this machine in bounded memory. `columns` limits the covariates read.
+    Parameters
+    ----------
+    source
+        Rows may be in any order and any partition. Each subject's are brought together.
+    id, time, state, time_unit
+        As for `Panel`.
+    columns
+        The covariates to read; by default, all.
+    client
+        A `dask.distributed.Client` or a scheduler's address. The rows stay on its workers. With
+        none, they stream through this machine in bounded memory.
+    partitions
+        How many to make.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> panel = sj.PartitionedPanel("visits/", client="tcp://scheduler:8786")  # doctest: +SKIP
     """
 
     def __init__(
         self,
-        source: Any,
+        source: "str | os.PathLike[str] | DataFrame",
         *,
         id: str = "id",
         time: str = "time",
         state: str = "state",
         time_unit: str | None = None,
         columns: Sequence[str] | None = None,
-        client: Any = None,
+        client: "Client | str | None" = None,
         partitions: int | None = None,
     ) -> None:
         require_dask()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sojourn.distributed.panel import connected
 from sojourn.distributed.shards import Shards
@@ -11,15 +11,31 @@ from sojourn.estimation.resampling import ELSEWHERE
 from sojourn.notes import quietly
 from sojourn.threads import single_threaded_blas
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _BATCHES_PER_THREAD = 4
 
 
 @contextmanager
-def on_cluster(client: Any) -> Iterator[None]:
+def on_cluster(client: "Client | str | None") -> Iterator[None]:
     """Run bootstraps, cross-validation and simulation checks on a Dask cluster.
 
-    `client` is a `dask.distributed.Client` or a scheduler's address; None changes nothing. Each
-    replicate has its own seed, so the results are those of one machine.
+    Parameters
+    ----------
+    client
+        A `dask.distributed.Client` or a scheduler's address; None changes nothing.
+
+    Yields
+    ------
+    None
+        Each replicate has its own seed, so the results are those of one machine.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> with sj.on_cluster("tcp://scheduler:8786"): drawn = fit.bootstrap()  # doctest: +SKIP
     """
     opened = connected(client)
     token = ELSEWHERE.set(partial(map_on_cluster, opened) if client else ELSEWHERE.get())

@@ -101,11 +101,12 @@ def interval_from_slopes(
     with np.errstate(all="ignore"):
         if rule := estimate.jackknife:
             slopes = stacked = np.array(list(slopes))
+            rule = rule if len(stacked) else None  # no interval was asked for
         for slope, column in zip(slopes, rows.T, strict=False):
             variance += slope * slope
             along += np.multiply.outer(column, slope)
         if rule:
-            flat = np.nan_to_num(stacked.reshape(len(stacked), value.size), posinf=0, neginf=0)
+            flat = np.nan_to_num(stacked.reshape(len(stacked), -1), posinf=0, neginf=0)
             variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
             df = rule.df(flat).reshape(value.shape)
         z = estimate.critical(level, df)
@@ -124,7 +125,7 @@ def interval_from_slopes(
 def interval_from_replicates(
     estimate: Estimate, probed: Probes, replicates: np.ndarray, link: str, level: float
 ) -> Interval:
-    """Percentile limits from a function's values at the probes and at resampled coefficients."""
+    """Percentile intervals from a function's values at the probes and at resampled coefficients."""
     scale, value = LINKS[link], probed.centre[0]
     widening = estimate.critical(level) / normal_point(level)  # for few clusters
     rank = max(round((len(replicates) + 1) * (1 - level) / 2), 1)

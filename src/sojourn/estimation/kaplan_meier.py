@@ -15,7 +15,7 @@ class SurvivalCurve(NamedTuple):
     variance: np.ndarray
 
     def at(self, times: Any) -> np.ndarray:
-        """The chance of lasting beyond each of `times`."""
+        """The probability of lasting beyond each of `times`."""
         return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="right")]
 
 

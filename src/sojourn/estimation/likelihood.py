@@ -47,7 +47,7 @@ Penalty = Callable[[np.ndarray, Sequence[np.ndarray], int], Derivatives]
 class Likelihood:
     """Parts, whose records belong to independent units (subjects).
 
-    `units[i]` has a share in record `records[i]`; records are numbered through the parts in
+    `units[i]` has a proportion in record `records[i]`; records are numbered through the parts in
     order. Where `records` is None, record i is `units[i]`'s alone.
     """
 

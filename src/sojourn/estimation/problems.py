@@ -13,7 +13,7 @@ from sojourn.wording import counted, listed, quoted
 
 _FEW_EVENTS = 3.0  # per covariate term
 _EQUAL, _FIXED = option("equal"), option("fixed")
-_WIDE = 5.0  # a standard error of a predictor past which Wald limits mean little
+_WIDE = 5.0  # a standard error of a predictor past which Wald intervals mean little
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def cautions(solution: Solution) -> tuple[str, ...]:
             Note(text, remedy=("Use fewer terms there, or share effects with ", _EQUAL, "."))
         )
     if vague:
-        text = f"The data say little about {listed(vague)}, so the limits are rough there."
+        text = f"The data say little about {listed(vague)}, so the intervals are rough there."
         profile = option("limits", "profile", "confint(method='profile')")
         notes.append(Note(text, remedy=(profile, " is more accurate.")))
     return tuple(notes)

@@ -119,7 +119,7 @@ class Replicates:
         return self.params.std().where(np.array(self.estimate.status) == FREE).rename("se")
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Percentile limits. A parameter on a boundary gets its one-sided profile limit."""
+        """Percentile intervals. A parameter on a boundary gets its one-sided profile limit."""
         estimate = self.estimate
         probed = Probes.of(estimate)
         probed = probed._replace(unbounded=probed.unbounded[:0])  # as `estimate.limits` tell

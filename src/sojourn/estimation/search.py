@@ -23,9 +23,25 @@ _HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
 class Control:
     """Optimiser settings. The defaults need no tuning.
 
-    `restarts` is the number of random starts; None makes them only when the first fit gives cause.
-    `diagnose=False` is for refits in a simulation: it spares the search for boundaries and their
-    limits, so any are reported as not identified.
+    Parameters
+    ----------
+    restarts
+        The number of random starts. None makes them only when the first fit gives cause.
+    max_iterations
+        Of each climb.
+    seed
+        For the random numbers.
+    diagnose
+        False is for refits in a simulation. It spares the search for boundaries and their limits,
+        so any are reported as not identified.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> panel = sj.demo_panel(300)
+    >>> model = sj.MultiState(sj.illness_death(recovery=True))
+    >>> model.fit(panel, control=sj.Control(restarts=2)).converged
+    True
     """
 
     restarts: int | None = None

@@ -1,9 +1,9 @@
-"""Limits that follow a lopsided likelihood.
+"""Limits that follow a skewed likelihood.
 
-Wald limits take the log-likelihood to be quadratic in a log rate. For a rare move that is never
+Wald intervals take the log-likelihood to be quadratic in a log rate. For a rare move that is never
 seen directly it is nearer quadratic in the rate itself, and such limits cover only 90%. With t
 counting standard errors, write it as `-t^2/2 - skew t^3/2`. To that order it is quadratic in
-`(exp(skew t) - 1) / skew`, and Wald limits on that scale are close to the profile's. Unlike the
+`(exp(skew t) - 1) / skew`, and Wald intervals on that scale are close to the profile's. Unlike the
 profile they cost no refit, and a saved fit can give them for any result and level.
 """
 
@@ -34,7 +34,7 @@ class Skew:
 
 
 def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
-    """For the predictors that are lopsided in some direction. Each direction costs one pass."""
+    """For the predictors that are skewed in some direction. Each direction costs one pass."""
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     spread = layout.to_working @ root / layout.scale[:, None]
     moves = (coordinates.directions / layout.scale[:, None]).T @ spread

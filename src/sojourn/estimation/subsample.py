@@ -30,20 +30,20 @@ def head_start(
 ) -> np.ndarray:
     """A point near the top, found with no Hessian of the whole."""
     # Past its own noise, a sample would only lead the rare parameters astray.
-    scouted = newton(sample, start, tolerance=len(start) / 4, max_iterations=max_iterations)
-    start = informed(start, scouted)
+    on_sample = newton(sample, start, tolerance=len(start) / 4, max_iterations=max_iterations)
+    start = informed(start, on_sample)
     if len(objective.likelihood.layout.predictors) < _MANY:
         return start
-    curvature, axes = eigen(scouted.point.information)
+    curvature, axes = eigen(on_sample.point.information)
     share = sample.likelihood.bounds[-1] / objective.likelihood.bounds[-1]
     return _by_gradients(objective, start, (axes * share / (np.abs(curvature) + _RIDGE)) @ axes.T)
 
 
-def informed(start: np.ndarray, scouted: Optimum) -> np.ndarray:
+def informed(start: np.ndarray, on_sample: Optimum) -> np.ndarray:
     """`start`, moved towards a sample's optimum, as far in each direction as the sample is sure."""
-    curvature, axes = eigen(scouted.point.information)
+    curvature, axes = eigen(on_sample.point.information)
     trust = np.maximum(curvature, 0.0) / (np.abs(curvature) + _DOUBT)
-    return start + axes @ (trust * ((scouted.u - start) @ axes))
+    return start + axes @ (trust * ((on_sample.u - start) @ axes))
 
 
 def _by_gradients(objective: Objective, start: np.ndarray, inverse: np.ndarray) -> np.ndarray:

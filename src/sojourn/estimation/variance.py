@@ -75,8 +75,8 @@ def sandwich(solution: Solution) -> Sandwich:
     keys = np.array(likelihood.layout.keys)
     if (few := keys[rule.key_df < _FEW_DF]).size:
         notes.append(
-            f"Few clusters inform {listed(few.tolist())}: the limits have under {_FEW_DF} degrees "
-            "of freedom, and err on the wide side."
+            f"Few clusters inform {listed(few.tolist())}: the intervals have under {_FEW_DF} "
+            "degrees of freedom, and err on the wide side."
         )
     problems = _one_cluster(tuple(keys[rule.rests_on_one(root.T)].tolist()), weighting.named(lone))
     variance = replace(variance, plain_root=plain, jackknife=rule)

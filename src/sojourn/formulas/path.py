@@ -144,7 +144,7 @@ class CovariatePath:
 
 
 class Unseen(NamedTuple):
-    """A move that nobody made, with the 95% upper limit of its probability or rate."""
+    """A transition that nobody made, with the 95% upper limit of its probability or rate."""
 
     origin: int  # a state, or in a chain a history
     target: int

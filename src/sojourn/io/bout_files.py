@@ -2,14 +2,14 @@
 
 import inspect
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sojourn.arguments import Labels
+from sojourn.arguments import ByLabel, Label, Labels
 from sojourn.data.bouts import Bouts
 from sojourn.data.graph import as_labels, state_index
 from sojourn.data.labels import coded, label
@@ -17,38 +17,73 @@ from sojourn.data.resolution import on_grid
 from sojourn.data.table import Table, origin_of, with_origin
 from sojourn.errors import DataError
 from sojourn.io import boris
-from sojourn.io.files import read_table
+from sojourn.io.files import TableOptions, read_table
 from sojourn.wording import counted
 
 _LAYOUT = ("start", "stop", "duration", "time", "epoch")
+
+
+class BoutFileOptions(TableOptions, total=False):
+    """With the options of `Bouts`."""
+
+    id: str | None
+    state: str
+    start: str | None
+    stop: str | None
+    duration: str | None
+    time: str | None
+    end: str | float | None
+    epoch: float | None
+    resolution: float | None
+    tolerance: float
+    unobserved: Labels
+    gap_state: Label | None
+    time_unit: str | None
+    origin: float | str | None
 
 
 def read_bouts(
     path: str | os.PathLike[str],
     *,
     keep: Labels = None,
-    lump: Mapping[Any, Any] | None = None,
-    bridge: Mapping[Any, float] | None = None,
+    lump: ByLabel[Labels] | None = None,
+    bridge: ByLabel[float] | None = None,
     between: tuple[float, float] | None = None,
-    split: Any = None,
+    split: ArrayLike | None = None,
     drop_first: bool = False,
-    **options: Any,
+    **options: Unpack[BoutFileOptions],
 ) -> Bouts:
     """Read `Bouts` from a file. Messages then name the file's lines.
-
-    `options` are those of `Bouts`, and those of `read_table` for the file's format. `keep` reads
-    only the rows of some states, and the time of the others is a gap. `lump`, `bridge` (a length
-    by state), `between`, `split` and `drop_first` then apply the methods of `Bouts`, in that order.
 
     A BORIS export is recognised by its header, and needs no options. A record is then one subject
     in one observation, point events are left out, modifiers are ignored, and the gaps of a
     millisecond that BORIS leaves are closed.
+
+    Parameters
+    ----------
+    path
+        The file.
+    keep
+        Read only the rows of these states. The time of the others is a gap.
+    lump, bridge, between, split, drop_first
+        Apply these methods of `Bouts`, in this order. `bridge` is a length by state.
+    **options
+        Those of `Bouts`, and those of `read_table` for the file's format.
+
+    Returns
+    -------
+    Bouts
+        The records.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> bouts = sj.read_bouts("sleep.csv", state="stage", epoch=30)  # doctest: +SKIP
     """
-    own: dict[str, Any] = {
-        k: options.pop(k) for k in inspect.signature(Bouts).parameters if k in options
-    }
+    how: dict[str, Any] = dict(options)
+    own = {k: how.pop(k) for k in inspect.signature(Bouts).parameters if k in how}
     layout = any(own.get(name) is not None for name in _LAYOUT)
-    frame = _table(path, own.get("id", "id"), own.get("state", "state"), options)
+    frame = _table(path, own.get("id", "id"), own.get("state", "state"), how)
     if layout or not boris.is_export(frame):
         # Where rows take their times from each other, removing one would move the rest.
         clocks = {name for name in _LAYOUT if own.get(name) is not None}

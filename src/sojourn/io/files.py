@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from sojourn.io import ragged, stored
 from sojourn.io.cells import Grid, ReadOptions, Words, sheet_errors, typed
 from sojourn.io.delimited import read_delimited
 from sojourn.io.header import Rows, Wanted
-from sojourn.io.non_data_rows import strays
+from sojourn.io.non_data_rows import non_data_rows
 from sojourn.notes import Note, option, warn
 from sojourn.wording import counted, quoted
 
@@ -30,6 +30,20 @@ _READERS: dict[str, Callable[[Path, ReadOptions], Grid]] = {
     **dict.fromkeys(stored.STATISTICAL, stored.read_statistical),
 }
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+class TableOptions(TypedDict, total=False):
+    """The options of `read_table` that describe a file."""
+
+    sheet: str | int | None
+    delimiter: str | None
+    decimal: str | None
+    dates: str | None
+    missing: Labels
+    not_missing: Labels
+    encoding: str | None
+    codes: bool
+    short_rows: bool
 
 
 def read_table(
@@ -48,16 +62,47 @@ def read_table(
     codes: bool = False,
     short_rows: bool = False,
 ) -> pd.DataFrame:
-    """A text, Excel, Parquet, Stata, SPSS or SAS file as a frame indexed by line number.
+    """A text, Excel, Parquet, Stata, SPSS or SAS file as a frame.
 
-    The header is the first row that holds all of `columns`; a tuple among them stands for any one
-    of its names. A column becomes numbers only if every cell is one beyond doubt. Those in `text`
-    (all, if True) stay as written, as do those in `labels` unless they hold only plain integers.
+    A column becomes numbers only if every cell is one beyond doubt.
 
-    `decimal` (`"."` or `","`) and `dates` (`"dmy"`, `"mdy"` or `"ymd"`) settle cells that read two
-    ways. `missing` adds codes for a missing value, and `not_missing` keeps words such as `NA` as
-    labels. `sheet` is a name, or a number from 1. `codes` ignores a file's value labels.
-    `short_rows` says that a row with too few cells lacks its last ones, where that is in doubt.
+    Parameters
+    ----------
+    path
+        The file.
+    columns
+        The header is the first row that holds all of these. A tuple stands for any one of its
+        names.
+    text
+        Columns that sojourn as written; all, if True.
+    labels
+        Columns that sojourn as written unless they hold only plain integers.
+    sheet
+        A name, or a number from 1.
+    delimiter, encoding
+        Of a text file, if they should not be detected.
+    decimal
+        "." or ",", for numbers that read two ways.
+    dates
+        "dmy", "mdy" or "ymd", for dates that read two ways.
+    missing
+        Further codes for a missing value.
+    not_missing
+        Words such as `NA` to keep as labels.
+    codes
+        Ignore a file's value labels.
+    short_rows
+        A row with too few cells lacks its last ones, where that is in doubt.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by line number.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> frame = sj.read_table("survey.sav", missing=[-99])  # doctest: +SKIP
     """
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected the name of a file, not {type(path).__name__}.")
@@ -84,7 +129,7 @@ def read_table(
     alerts = [*grid.warnings, *_blank_errors(grid, request)]
     frame = _frame(grid, request)
     if frame.index.name == LINE and not frame.empty:
-        frame, dropped = _without_strays(frame, grid, request, short_rows)
+        frame, dropped = _only_data_rows(frame, grid, request, short_rows)
         alerts += dropped
     if len(grid.short) and not short_rows and (short := frame.index.isin(grid.short.index)).any():
         if (doubtful := ragged.in_doubt(frame, short)).any():
@@ -132,11 +177,11 @@ def _blank_errors(grid: Grid, request: ReadOptions) -> list[str]:
     return [Note("Read a spreadsheet's errors as missing.", SHEET_ERRORS, where=f"{what}: {place}")]
 
 
-def _without_strays(
+def _only_data_rows(
     frame: pd.DataFrame, grid: Grid, request: ReadOptions, short_rows: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     lone = grid.short.index[(grid.short == 1) & (not short_rows)].to_numpy()
-    found = [(rows, what) for rows, what in strays(frame, lone) if rows.any()]
+    found = [(rows, what) for rows, what in non_data_rows(frame, lone) if rows.any()]
     if not found:
         return frame, []
     notes = [f"Left out {Table(frame).where(rows)}: {what}." for rows, what in found]

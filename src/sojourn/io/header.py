@@ -63,7 +63,7 @@ def _filled(row: list[str]) -> int:
 
 
 def _regularity(rows: Rows) -> float:
-    """The share of rows that have the commonest number of cells, if that is more than one."""
+    """The proportion of rows that have the commonest number of cells, if that is more than one."""
     widths = Counter(len(row) for row in rows[:200] if row)
     width, count = widths.most_common(1)[0] if widths else (0, 0)
     return count / widths.total() if width > 1 else 0.0

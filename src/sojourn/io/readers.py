@@ -2,12 +2,14 @@
 
 import itertools
 import os
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from sojourn.arguments import Labels
 from sojourn.data import wide as wide_layout
 from sojourn.data.columns import numbers
 from sojourn.data.counts import Counts
@@ -16,7 +18,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.sequences import without_totals
 from sojourn.data.table import Table, origin_of
 from sojourn.errors import DataError, ModelError
-from sojourn.io.files import SHEET_ERRORS, read_table
+from sojourn.io.files import SHEET_ERRORS, TableOptions, read_table
 from sojourn.notes import as_note, warn
 from sojourn.wording import counted, quoted
 
@@ -28,15 +30,33 @@ def read_panel(
     time: str = "time",
     state: str = "state",
     time_unit: str | None = None,
-    wide: Any = None,
+    wide: Labels = None,
     wave_times: ArrayLike | None = None,
-    varying: Any = None,
-    **how: Any,
+    varying: Labels | Mapping[str, Sequence[str]] = None,
+    **how: Unpack[TableOptions],
 ) -> Panel:
     """Read a `Panel` from a file. Messages then name the file's lines.
 
-    `wide`, `wave_times` and `varying` describe a file with a column for each wave, as for
-    `Panel.from_wide`. `how` takes the options of `read_table`, such as `sheet` and `dates`.
+    Parameters
+    ----------
+    path
+        The file.
+    id, time, state, time_unit
+        As for `Panel`.
+    wide, wave_times, varying
+        For a file with a column for each wave, as for `Panel.from_wide`.
+    **how
+        Options of `read_table`, such as `sheet`, `dates` and `missing`.
+
+    Returns
+    -------
+    Panel
+        The visits.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> panel = sj.read_panel("visits.xlsx", id="patient", time="date")  # doctest: +SKIP
     """
     names: dict[str, Any] = {"time": time, "state": state, "time_unit": time_unit}
     if wide is None:
@@ -47,8 +67,7 @@ def read_panel(
         frame = read_table(path, columns=[id, time, state], labels=[id, state], **how)
         return Panel(frame, id=id, **names)
     waves, own_id = wide_layout.named_columns(wide), None if id == "id" else id
-    how["columns"] = [*waves, *filter(None, [own_id])]
-    frame = read_table(path, labels=[id, *waves], **how)
+    frame = read_table(path, columns=[*waves, *filter(None, [own_id])], labels=[id, *waves], **how)
     if fractional := wide_layout.fractional_columns(frame, wide):
         frame = read_table(path, labels=[id, *waves, *fractional], **how)
     return Panel.from_wide(frame, wide, id=own_id, times=wave_times, varying=varying, **names)
@@ -61,9 +80,35 @@ def read_counts(
     frequency: str | None = None,
     exposure: str | None = None,
     or_more: str | None = None,
-    **how: Any,
+    **how: Unpack[TableOptions],
 ) -> Counts:
-    """Read `Counts` from a file. Messages then name the file's lines."""
+    """Read `Counts` from a file. Messages then name the file's lines.
+
+    Parameters
+    ----------
+    path
+        The file.
+    count
+        The column of counts.
+    frequency
+        The column with the number of subjects in each row.
+    exposure
+        The column of times at risk.
+    or_more
+        A column that is 1 where the count is only a lower bound, as one written `6+` is.
+    **how
+        Options of `read_table`, such as `sheet`, `dates` and `missing`.
+
+    Returns
+    -------
+    Counts
+        The counts.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> counts = sj.read_counts("moves.csv", count="moves", frequency="people")  # doctest: +SKIP
+    """
     named = [name for name in (count, frequency, exposure, or_more) if name is not None]
     frame = read_table(path, columns=named, **how)
     if not named and all(map(is_number, frame.columns)):
@@ -71,11 +116,28 @@ def read_counts(
     return Counts(frame, count=count, frequency=frequency, exposure=exposure, or_more=or_more)
 
 
-def read_matrix(path: str | os.PathLike[str], **how: Any) -> pd.DataFrame:
+def read_matrix(path: str | os.PathLike[str], **how: Unpack[TableOptions]) -> pd.DataFrame:
     """Counts or probabilities from a file whose first column and header name the states.
 
     A square table needs no first column. Empty cells are 0 unless other zeros are written out, and
-    totals are left out. `how` takes the options of `read_table`.
+    totals are left out.
+
+    Parameters
+    ----------
+    path
+        The file.
+    **how
+        Options of `read_table`, such as `sheet`, `dates` and `missing`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With rows = from.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> chain = sj.MarkovChain().fit(sj.read_matrix("counts.csv"))  # doctest: +SKIP
     """
     table = Table(read_table(path, **how))
     for note in map(as_note, origin_of(table.frame).notes):

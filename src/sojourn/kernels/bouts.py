@@ -18,7 +18,7 @@ def run_records(
     target: Any,
     base: Any,
     laws: Any,
-    chances: Any,
+    probabilities: Any,
     step: float,
     unseen: float,
     row: Any,
@@ -33,7 +33,7 @@ def run_records(
 
     Laws `first_law[s]` to `first_law[s + 1]` compete to end a bout of s. `laws[row, j]` holds the
     minimum, location, spread and gamma shape of law j. It leads to `target[j]`, or if that is -1
-    to a state drawn from the cumulative `chances[row, s]`. A record stops when `left` bouts are
+    to one drawn from the cumulative `probabilities[row, s]`. A record stops when `left` bouts are
     done, or before an exit past its `horizon`. Returns the number of entries: if they fill `out`,
     call again for the records from the last one on. `Exits` explains `step` and `unseen`.
     """
@@ -65,7 +65,7 @@ def run_records(
                 break
             if to < 0:
                 draw, to = rng.random(), 0
-                while chances[own, now, to] <= draw:
+                while probabilities[own, now, to] <= draw:
                     to += 1
             state[record], entered[record] = to, end
             left[record] -= 1

@@ -56,13 +56,13 @@ class LogitRows:
         loglik -= self._for_all_trials(np.log(total))
         if order == 0:
             return loglik, np.empty(0), np.empty(0)
-        chances = np.divide(odds, total, out=odds)
-        expected = self._for_all_trials(chances)
-        size = len(chances)
+        probabilities = np.divide(odds, total, out=odds)
+        expected = self._for_all_trials(probabilities)
+        size = len(probabilities)
         curvatures = np.empty((size * (size + 1) // 2 * (order > 1), len(total)))
         for j in range(size * (order > 1)):
             row = curvatures[j * (j + 1) // 2 :][: j + 1]
-            np.multiply(chances[: j + 1], expected[j], out=row)
+            np.multiply(probabilities[: j + 1], expected[j], out=row)
             row[j] -= expected[j]
         return loglik, np.subtract(self.events, expected, out=expected), curvatures
 
@@ -85,8 +85,8 @@ def _binomial(x: Any, events: Any, others: Any, loglik: Any, slopes: Any, work: 
         work[n] = -(yes + no) * likely * unlikely
 
 
-def logit_chances(predictors: np.ndarray) -> np.ndarray:
-    """The chance of each outcome as (P + 1, ...), the reference first."""
+def logit_probabilities(predictors: np.ndarray) -> np.ndarray:
+    """The probability of each outcome as (P + 1, ...), the reference first."""
     top = predictors.max(axis=0, initial=0.0)
     odds = np.exp(np.concatenate([-top[None], predictors - top]))
     return np.asarray(odds / odds.sum(axis=0))

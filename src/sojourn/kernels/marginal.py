@@ -36,7 +36,7 @@ class BinaryHistories(NamedTuple):
 class _Scratch(NamedTuple):
     tables: np.ndarray  # (waves, 3, 4): adjacent waves, then two apart given a middle 0 or 1
     share: np.ndarray  # each window's share of the history that it leads to
-    posterior: np.ndarray  # each window's chance, given all that was seen
+    posterior: np.ndarray  # each window's probability, given all that was seen
     chance: np.ndarray  # (2, 4): of each history, before and after a wave
     means: np.ndarray  # (2, 4, coefficients): the mean score given each history
     paths: np.ndarray  # (8, coefficients): the same given each window

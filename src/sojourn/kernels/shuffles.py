@@ -40,7 +40,7 @@ def shuffle_within(members: np.ndarray, bounds: np.ndarray, seed: int, orders: n
 def split_totals(totals: np.ndarray, bounds: np.ndarray, seed: int, parts: np.ndarray) -> None:
     """Fill each row of `parts` with positive whole numbers that add up to each group's total.
 
-    All such splits are equally likely. Each of the `slots` left is a cut with chance
+    All such splits are equally likely. Each of the `slots` left is a cut with probability
     `cuts / slots`; the next is found by thinning geometric skips, so the cost does not grow with
     the total.
     """
@@ -67,7 +67,8 @@ def split_totals(totals: np.ndarray, bounds: np.ndarray, seed: int, parts: np.nd
 
 @inlined
 def _length_gain(early: float, share: float, n: int, needed: float) -> float:
-    """The exponential likelihood ratio when a share `early` of bouts takes `share` of the time.
+    """The exponential likelihood ratio when a proportion `early` of bouts takes `share` of the
+    time.
 
     It is 0 where a quadratic bound shows that it is below `needed`, which spares most logarithms.
     """

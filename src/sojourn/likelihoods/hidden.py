@@ -115,14 +115,16 @@ class ChainPart:
         return self.visit[lost][np.diff(chain, prepend=-1) != 0]
 
     def filtered(self, working: np.ndarray) -> np.ndarray:
-        """Each state's chance at each visit, given the record up to it."""
+        """Each state's probability at each visit, given the record up to it."""
         return self._forward(working, 0).alpha[self.visit >= 0]
 
     def posterior(self, working: np.ndarray) -> np.ndarray:
-        """Each state's chance at each visit, given the whole record."""
+        """Each state's probability at each visit, given the whole record."""
         done = self._forward(working, 0)
-        chances = (done.alpha * self._backward(done))[self.visit >= 0]
-        return np.asarray(chances / chances.sum(axis=1, keepdims=True))  # rounding could pass 1
+        probabilities = (done.alpha * self._backward(done))[self.visit >= 0]
+        return np.asarray(
+            probabilities / probabilities.sum(axis=1, keepdims=True)
+        )  # rounding could pass 1
 
     def best_path(self, working: np.ndarray) -> np.ndarray:
         """The likeliest sequence of states at the visits."""
@@ -164,7 +166,7 @@ class ChainPart:
         return beta
 
     def _shares(self, done: _Pass, beta: np.ndarray) -> list[np.ndarray]:
-        """For each term, the posterior chance that it applies at each of its nodes."""
+        """For each term, the posterior probability that it applies at each of its nodes."""
         posterior = (done.alpha * beta).T
         return [posterior[states].sum(axis=0)[nodes] for _, nodes, states, _ in self.terms]
 

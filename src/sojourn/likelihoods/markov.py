@@ -64,7 +64,7 @@ class Observed(NamedTuple):
 def interval_likelihood(
     kind: WholeStep, graph: Graph, observed: Observed, designs: Designs, layout: Layout
 ) -> Likelihood:
-    """The predictors of `designs`, one for each move, come first in the `layout`."""
+    """The predictors of `designs`, one for each transition, come first in the `layout`."""
     pooled = pool([*observed.columns, *designs.columns])
     examples, kinds = pooled or (np.arange(len(observed.gaps), dtype=np.int32), None)
     parts, order = [], [np.empty(0, dtype=np.int32)]
@@ -89,7 +89,9 @@ def interval_likelihood(
 def _alike(
     kind: WholeStep, graph: Graph, observed: Observed, examples: np.ndarray
 ) -> Iterator[tuple[np.ndarray, slice, Callable[[Observed], RowKernel]]]:
-    """The examples that share a kernel, with the moves that it reads and what binds it to rows."""
+    """The examples that share a kernel, with the transitions that it reads and what binds it to
+    rows.
+    """
     (source, target), every = graph.edges, slice(len(graph.source))
     rest = observed.types[examples] != TRANSITION
     if not rest.all():
@@ -118,7 +120,7 @@ def _logit(targets: np.ndarray, rows: Observed) -> RowKernel:
 
 
 def _watched(graph: Graph, ends: Observed, log_rates: np.ndarray, order: int) -> RowDerivatives:
-    """The first state lasts the whole gap, and any change is a direct move at its end."""
+    """The first state lasts the whole gap, and any change is a direct transition at its end."""
     at_risk = graph.source[:, None] == ends.first
     moved = at_risk & (graph.target[:, None] == ends.last)
     hazards = np.where(at_risk, np.exp(log_rates) * ends.gaps, 0.0)

@@ -46,7 +46,7 @@ class RiskSets(NamedTuple):
 
 
 class _Terms(NamedTuple):
-    """The likelihood has a term for each event, in which a share of the tied events has left."""
+    """The likelihood has a term for each event, in which some of the tied events have left."""
 
     loglik: float
     risk: np.ndarray  # by row

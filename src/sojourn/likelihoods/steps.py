@@ -70,7 +70,7 @@ class JumpStep:
 
     source: np.ndarray
     target: np.ndarray
-    visible: np.ndarray  # by rate: false for a move between the phases of one state
+    visible: np.ndarray  # by rate: false for a transition between the phases of one state
     n_states: int
     optional: np.ndarray  # 1 where the state may also be the one before, else 0
 
@@ -102,7 +102,7 @@ class JumpStep:
 
 @dataclass(frozen=True, eq=False)
 class DiscreteStep:
-    """One wave passes. Each move has log odds against the `reference` of its origin.
+    """One wave passes. Each transition has log odds against the `reference` of its origin.
 
     Those are `mixing @ predictors`.
     """
@@ -133,19 +133,19 @@ class DiscreteStep:
         """As the recursion scales them, `a'Tb` is 1."""
         source, target, pulled = self.source, self.target, self.mixing.T
         matrices, after = self.matrices(predictors), ends.table[ends.last].T
-        chances, before = matrices[source, target], ends.table[ends.first].T[source]
-        gains = chances * (after[target] - np.einsum("rsn,sn->rn", matrices, after)[source])
+        probabilities, before = matrices[source, target], ends.table[ends.first].T[source]
+        gains = probabilities * (after[target] - np.einsum("rsn,sn->rn", matrices, after)[source])
         slopes = before * gains
         if order < 2:
             return (pulled @ slopes,)
         each = np.arange(len(source))
-        rivals = (source[:, None] == source)[..., None] * slopes[:, None] * chances
+        rivals = (source[:, None] == source)[..., None] * slopes[:, None] * probabilities
         hessian = -slopes[:, None] * slopes - rivals - rivals.swapaxes(0, 1)
         hessian[each, each] += slopes
         hessian = pulled @ np.tensordot(pulled, hessian, 1)
         tangents = np.zeros((2, len(source), *matrices.shape[1:]))
-        tangents[0] = -(before * chances)[:, None] * matrices[source]
-        tangents[0, each, target] += before * chances
+        tangents[0] = -(before * probabilities)[:, None] * matrices[source]
+        tangents[0, each, target] += before * probabilities
         tangents[1, each, source] = gains
         tangents = np.array([np.tensordot(pulled, own, 1) for own in tangents])
         return pulled @ slopes, hessian[np.tril_indices(len(pulled))], tangents
@@ -153,7 +153,7 @@ class DiscreteStep:
 
 @dataclass(frozen=True, eq=False)
 class RepeatedStep:
-    """`gaps` waves pass, each with the same log odds of each move against staying: `T = P^d`."""
+    """`gaps` waves pass, all with the same log odds against staying: `T = P^d`."""
 
     graph: Graph
     gaps: np.ndarray

@@ -19,7 +19,23 @@ DEMO_TRUTH = {
 def demo_panel(n_subjects: int = 1500, *, seed: int = 1) -> Panel:
     """A simulated cohort with about yearly visits and exact dates of death. Nobody in it is real.
 
-    Columns: id, time (years), state (well, ill, dead), age at entry, sex (F, M) and treated (0, 1).
+    Parameters
+    ----------
+    n_subjects
+        How many subjects.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    Panel
+        With id, time (years), state (well, ill, dead), age at entry, sex (F, M) and treated (0, 1).
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.demo_panel(100).n_subjects
+    100
     """
     rng = np.random.default_rng(seed)
     age = rng.normal(60, 8, n_subjects).round()

@@ -29,6 +29,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     -------
     Fit
         Of the model's own kind. It answers as the fresh fit did, but holds no data.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.MarkovChain().fit([[30, 10], [5, 15]]).save("chain.json")  # doctest: +SKIP
+    >>> fit = sj.load("chain.json")  # doctest: +SKIP
     """
     try:
         fit = _built(_body(path))

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
+from sojourn.arguments import Equal, Values
+from sojourn.attributes import HidesInternals
 from sojourn.data.weights import Weights
 from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.estimate import Estimate, maximise
@@ -12,15 +14,17 @@ from sojourn.estimation.search import Control
 from sojourn.formulas.equations import rare_levels
 from sojourn.notes import to_be_heard, warn
 from sojourn.results.fit import Fit
-from sojourn.results.source import Options, Partitioned, Prepared, Source
+from sojourn.results.source import Data, Options, Partitioned, Prepared, Source
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
 
 Result = TypeVar("Result", bound=Fit)
 
 
-class Model(ABC, Generic[Result]):
+class Model(HidesInternals, ABC, Generic[Result]):
     """A frozen description with no data in it."""
+
+    _internal = "prepare result"
 
     @abstractmethod
     def prepare(self, data: Any, options: Options) -> Prepared[Result]:
@@ -39,13 +43,13 @@ class Model(ABC, Generic[Result]):
     @single_threaded_blas()
     def fit(
         self,
-        data: Any,
+        data: Data,
         *,
-        equal: Any = None,
-        fixed: Any = None,
+        equal: Equal = None,
+        fixed: Values | None = None,
         weights: Weights = None,
         cluster: str | Literal[False] | None = None,
-        start: Any = None,
+        start: Values | None = None,
         control: Control | None = None,
     ) -> Result:
         """Fit by maximum likelihood.
@@ -100,8 +104,16 @@ class Model(ABC, Generic[Result]):
         warn(*to_be_heard(sample.notes), *(problem.message for problem in fit.problems))
         return fit
 
-    def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
-        """The log-likelihood at `params`, which gives a value for every key, without fitting."""
+    def loglik(self, data: Data, params: Values, *, weights: Weights = None) -> float:
+        """The log-likelihood at `params`, which gives a value for every key, without fitting.
+
+        Parameters
+        ----------
+        data, weights
+            As for `fit`.
+        params
+            A value for every key of the model.
+        """
         prepared = self._prepared(data, Options(start=params, weights=weights))
         likelihood = prepared.likelihood
         warn(*prepared.sample.dropped)

@@ -1,12 +1,13 @@
 """A Markov process in continuous time with constant rates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import ByTransition, Label
 from sojourn.data.graph import (
     as_labels,
     edges,
@@ -26,14 +27,26 @@ _INSTANT = 1e40  # a faster rate, as separation can give, has the same effect
 
 
 class ContinuousProcess(MarkovProcess):
-    """Rates by transition; each is a number, or an array with one for each row of covariates.
+    """A Markov process in continuous time, given by its generator.
 
-    >>> process = ContinuousProcess({"well->ill": 0.2, "ill->dead": 0.5})
+    Parameters
+    ----------
+    rates
+        By transition: a number, or an array with one for each row of covariates.
+    states
+        The states, in order.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> process = sj.ContinuousProcess({"well->ill": 0.2, "ill->dead": 0.5})
     >>> float(process.mean_first_passage("dead")["well"])
     7.0
     """
 
-    def __init__(self, rates: Mapping[Any, Any], states: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self, rates: ByTransition[ArrayLike], states: Sequence[Label] | None = None
+    ) -> None:
         self.transitions = parse_transitions(list(rates))
         if len(self.transitions) != len(rates):
             raise ModelError("Give each transition once, with its own rate.")

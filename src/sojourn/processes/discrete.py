@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import Label, Labels, SquareMatrix, Start
 from sojourn.data.graph import (
     as_labels,
     edges,
@@ -28,19 +30,29 @@ from sojourn.summary import Summary
 class DiscreteProcess(MarkovProcess):
     """A chain that moves once every `step`. All times, given or returned, are in that unit.
 
-    `matrix` has rows = from. It is a labelled frame, an array (K, K), a stack (n, K, K) with one
-    for each row of covariates, or probabilities by `"from->to"`, where staying takes the rest.
-    Without labels the states are 0, 1, ...
-    A state counts as occupied from its wave until the next. At an infinite time, occupancy is
-    the long-run share of time, which a periodic chain has too.
+    A state counts as occupied from its wave until the next. At an infinite time, occupancy is the
+    long-run proportion of time, which a periodic chain has too.
 
-    >>> chain = DiscreteProcess({"dry->wet": 0.25, "wet->dry": 0.5})
+    Parameters
+    ----------
+    matrix
+        With rows = from: a labelled frame, an array (K, K), a stack (n, K, K) with one for each row
+        of covariates, or probabilities by `"from->to"`, where staying takes the rest.
+    states
+        The labels of an array; by default 0, 1, ...
+    step
+        The time between waves.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> chain = sj.DiscreteProcess({"dry->wet": 0.25, "wet->dry": 0.5})
     >>> float(chain.mean_first_passage("wet")["dry"])
     4.0
     """
 
     def __init__(
-        self, matrix: Any, states: Sequence[Any] | None = None, *, step: float = 1.0
+        self, matrix: SquareMatrix, states: Sequence[Label] | None = None, *, step: float = 1.0
     ) -> None:
         self.matrices, self.states = as_matrices(matrix, states)
         self.step = as_step(step) or 1.0
@@ -119,34 +131,46 @@ class DiscreteProcess(MarkovProcess):
             return self._by_state(self.step / self._stationary().sum(axis=1), "mean_recurrence")
 
     def hitting_probabilities(self) -> pd.DataFrame:
-        """The chance of being in each state (column) at some later wave, from each state (row).
+        """The probability of being in each state (column) at some later wave, from each state
+        (row).
 
-        The diagonal is the chance of a return, where `passage_probabilities` has 1.
+        The diagonal is the probability of a return, where `passage_probabilities` has 1.
         """
         each = np.eye(len(self.states))
         matrix = self._only(self.matrices)
         ever = np.transpose([self.stopped_at(e > 0).long_run_occupancy(each) @ e for e in each])
         return self._square((matrix @ ever)[:, None])
 
-    def first_passage(self, to: Any, times: Any, *, start: Any) -> pd.Series:
-        """The chance that any of the states `to` is first occupied at each time after the start.
+    def first_passage(self, to: Labels, times: ArrayLike, *, start: Start) -> pd.Series:
+        """The probability that any of the states `to` is first occupied at each time after the
+        start.
 
         From a start among them, this is the distribution of the time to return.
+
+        Parameters
+        ----------
+        to
+            One state or several.
+        times
+            Times from the start.
+        start
+            A state, or probabilities by state.
         """
         targets, asked = self.mask(to), as_times(times)
         ordered, back = np.unique(np.maximum(asked - self.step, 0), return_inverse=True)
         steps = whole_steps(asked, self.step)
         after_one = self.distribution(start) @ self.matrices
-        # The chance of arriving next from wherever the targets are still avoided: no subtraction.
+        # The probability of arriving next from wherever the targets are still avoided: no
+        # subtraction.
         waiting = self.stopped_at(targets).occupancies(
             after_one * ~targets, np.maximum(ordered - self.step, 0)
         )
         arriving = (waiting * ~targets) @ self.matrices[:, :, targets].sum(axis=2, keepdims=True)
-        chances = np.select(
+        probabilities = np.select(
             [steps == 1, np.isfinite(steps) & (steps > 1)],
             [self._only(after_one)[targets].sum(), self._only(arriving)[back, 0]],
         )
-        return pd.Series(chances, pd.Index(asked, name="time"), name="first_passage")
+        return pd.Series(probabilities, pd.Index(asked, name="time"), name="first_passage")
 
     def time_to_absorption(self) -> pd.DataFrame:
         """The mean and standard deviation of the time to reach a recurrent class."""
@@ -251,17 +275,17 @@ def as_matrices(matrix: Any, states: Any = None) -> tuple[np.ndarray, tuple[str,
 
 
 def _from_transitions(
-    chances: Mapping[Any, Any], states: tuple[str, ...]
+    probabilities: Mapping[Any, Any], states: tuple[str, ...]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    transitions = parse_transitions(list(chances), staying=True)
-    if len(transitions) != len(chances):
+    transitions = parse_transitions(list(probabilities), staying=True)
+    if len(transitions) != len(probabilities):
         raise ModelError("Give each transition once, with its own probability.")
     states = states or states_of(transitions)
     for transition in transitions:
         for state in endpoints(transition):
             state_index(state, states)
     source, target = edges(transitions, states)
-    values = np.array(np.broadcast_arrays(*map(np.atleast_1d, chances.values())), dtype=float)
+    values = np.array(np.broadcast_arrays(*map(np.atleast_1d, probabilities.values())), dtype=float)
     stack = np.zeros((values.shape[1], len(states), len(states)))
     stack[:, source, target] = values.T
     rest = np.setdiff1d(np.arange(len(states)), source[source == target])

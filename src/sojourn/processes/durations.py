@@ -1,4 +1,4 @@
-"""A chain whose moves depend on the duration of the stay, but not on the wave."""
+"""A chain whose moves depend on the duration of the sojourn, but not on the wave."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from sojourn.processes.evolving import EvolvingProcess, _Wave
 
-_AT_ONCE, _LONGEST = 32, 2048  # waves of one stay
+_AT_ONCE, _LONGEST = 32, 2048  # waves of one sojourn
 _MOST_HISTORIES = 32  # each is followed on its own
 _GONE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DurationProcess(EvolvingProcess):
-    """Every move is a fresh start, so a lifetime follows from one stay in each history."""
+    """Every move is a fresh start, so a lifetime follows from one sojourn in each history."""
 
     def _lifetime(self, opening: np.ndarray, discount: float) -> _Wave:
         if len(self.memory.last) <= _MOST_HISTORIES and self.absorbing.any():
@@ -40,8 +40,8 @@ class DurationProcess(EvolvingProcess):
     def _stay(
         self, mass: np.ndarray, durations: np.ndarray | None, rate: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For stays that begin as `mass` (n, m, H): the discounted waves spent in each history,
-        and the chance of leaving for each, plain and discounted, as (2, n, m, H).
+        """For sojourns that begin as `mass` (n, m, H): the discounted waves spent in each history,
+        and the probability of leaving for each, plain and discounted, as (2, n, m, H).
         """
         last, each = self.memory.last, np.eye(len(self.memory.last))
         onward = each[self.memory.after]  # (H, K, H)
@@ -52,9 +52,9 @@ class DurationProcess(EvolvingProcess):
         for begin in range(0, _LONGEST, _AT_ONCE):
             waves = np.arange(begin, begin + _AT_ONCE)
             lasted = np.add.outer(np.asarray(durations), waves).ravel()
-            chances = self._chances(rows, np.zeros_like(rows), lasted)
+            probabilities = self._chances(rows, np.zeros_like(rows), lasted)
             staying, leaving = (
-                np.einsum("nhk,hkg->nhg", chances, moves).reshape(self.rows, -1, *each.shape)
+                np.einsum("nhk,hkg->nhg", probabilities, moves).reshape(self.rows, -1, *each.shape)
                 for moves in (onward * same, onward * ~same)
             )
             path = np.empty((self.rows, _AT_ONCE, *mass.shape[1:]))

@@ -14,9 +14,10 @@ from sojourn.processes.memory import Memory
 from sojourn.processes.process import Process, Schedule, draw_states
 from sojourn.processes.steps import steps_between, whole_steps
 
-# chances(rows, waves, durations) gives (m, H, K): the chance of each next state after each
+# probabilities(rows, waves, durations) gives (m, H, K): the probability of each next state after
+# each
 # history, for m rows that are so many waves on from their start and have lasted so many waves.
-Chances = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+Probabilities = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 _MOST_WAVES = 100_000
 _MOST_LIFE = 2_000  # waves to wait for everyone to be absorbed
@@ -41,11 +42,11 @@ class EvolvingProcess(Process):
 
     states: tuple[str, ...]
     memory: Memory
-    chances: Chances
+    probabilities: Probabilities
     absorbing: np.ndarray  # a mask of states
     rows: int = 1
     step: float = 1.0
-    by_wave: bool = False  # whether the chances change from wave to wave
+    by_wave: bool = False  # whether the probabilities change from wave to wave
     durations: np.ndarray | None = None
     openings: np.ndarray | None = None
     reads_ahead: bool = False  # a simulated move takes the row of the visit that it leads to
@@ -69,15 +70,17 @@ class EvolvingProcess(Process):
 
     @cached_property
     def constant_chances(self) -> np.ndarray:
-        """The chances (n, H, K) of a process in which they do not change."""
+        """The probabilities (n, H, K) of a process in which they do not change."""
         rows = np.arange(self.rows)
         return self._chances(rows, np.zeros_like(rows), np.ones_like(rows))
 
     def _chances(self, rows: np.ndarray, waves: np.ndarray, durations: np.ndarray) -> np.ndarray:
         last = self.memory.last
         stays = np.eye(len(self.states))[last]
-        chances = np.where(self.absorbing[last, None], stays, self.chances(rows, waves, durations))
-        return np.broadcast_to(chances, (len(rows), *stays.shape))
+        probabilities = np.where(
+            self.absorbing[last, None], stays, self.probabilities(rows, waves, durations)
+        )
+        return np.broadcast_to(probabilities, (len(rows), *stays.shape))
 
     def simplest(self) -> "DiscreteProcess | EvolvingProcess":
         """A plain chain, which can answer more, where the next move depends on the state alone."""
@@ -90,12 +93,14 @@ class EvolvingProcess(Process):
         """The same process as an ordinary chain, whose states are the histories."""
         size = len(self.memory.last)
         if not self.is_constant:
-            raise ModelError("The chances change with time or duration, so no one matrix has them.")
+            raise ModelError(
+                "The probabilities change with time or duration, so no one matrix has them."
+            )
         if size > _MOST_HISTORIES:
             raise ModelError(f"There are {size:,} histories; the limit is {_MOST_HISTORIES:,}.")
-        chances = distinct(self.constant_chances)
-        matrices = np.zeros((len(chances), size, size))
-        matrices[:, np.arange(size)[:, None], self.memory.after] = chances
+        probabilities = distinct(self.constant_chances)
+        matrices = np.zeros((len(probabilities), size, size))
+        matrices[:, np.arange(size)[:, None], self.memory.after] = probabilities
         return DiscreteProcess(matrices, self.memory.names(self.states), step=self.step).for_rows(
             self.rows
         )
@@ -170,8 +175,8 @@ class EvolvingProcess(Process):
             durations = durations * np.arange(wave + 1, 0, -1)
             durations[:, 0] = self.durations + wave
         rows = np.repeat(np.arange(self.rows), durations.shape[1])
-        chances = self._chances(rows, np.full(len(rows), wave), durations.ravel())
-        return chances.reshape(*durations.shape, *chances.shape[1:])
+        probabilities = self._chances(rows, np.full(len(rows), wave), durations.ravel())
+        return probabilities.reshape(*durations.shape, *probabilities.shape[1:])
 
     def _limit(self, opening: np.ndarray, discount: float) -> _Wave:
         chain, never = self.history_chain(), np.array([np.inf])
@@ -198,7 +203,7 @@ class EvolvingProcess(Process):
                 rest = self.step * np.exp(-rate * wave) / -np.expm1(-rate) if rate else np.inf
                 return _Wave(ended, now.stays + ended * np.where(ended > 0, rest, 0), now.entries)
         raise ModelError(
-            "The chances change with time or duration, and not everyone is absorbed within "
+            "The probabilities change with time or duration, and not everyone is absorbed within "
             f"{_MOST_LIFE:,} waves, so there is no answer for all time. Give a finite time or a "
             "maximum age."
         )
@@ -236,7 +241,9 @@ class EvolvingProcess(Process):
         rng: np.random.Generator,
         histories: np.ndarray,
     ) -> None:
-        """As `walk_chain`, for all subjects at once, with the chances worked out at each wave."""
+        """As `walk_chain`, for all subjects at once, with the probabilities worked out at each
+        wave.
+        """
         opens, last = schedule.opens, self.memory.last
         reached = np.cumsum(steps)
         # A row's covariates are as at the first visit that has it.
@@ -249,8 +256,10 @@ class EvolvingProcess(Process):
         lasted = np.ones(self.rows) if self.durations is None else self.durations
         lasted = lasted[schedule.row[visit]]
         while len(visit):
-            chances = self._chances(row[visit], wave - anchor[visit + self.reads_ahead], lasted)
-            state = draw_states(chances[np.arange(len(visit)), history], rng)
+            probabilities = self._chances(
+                row[visit], wave - anchor[visit + self.reads_ahead], lasted
+            )
+            state = draw_states(probabilities[np.arange(len(visit)), history], rng)
             lasted = np.where(state == last[history], lasted + 1, 1)
             history, wave = self.memory.after[history, state], wave + 1
             arrived = wave >= reached[visit + 1]

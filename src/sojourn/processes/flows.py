@@ -33,7 +33,7 @@ class Flows(ABC):
         return [members for members in self._classes if not self._transient[members].any()]
 
     def long_run_occupancy(self, initial: np.ndarray) -> np.ndarray:
-        """The long-run share of time in each state, as (n, K)."""
+        """The long-run proportion of time in each state, as (n, K)."""
         if self._is_mixed:
             return self._by_pattern(Flows.long_run_occupancy, initial)
         return (initial[..., None, :] @ self._absorption() @ self._stationary())[:, 0]
@@ -72,9 +72,11 @@ class Flows(ABC):
 
     def _absorption(self) -> np.ndarray:
         transient, member = self._transient, 1.0 * np.transpose(self._closed)
-        chances = np.tile(member, (len(self.flows), 1, 1))
-        chances[:, transient] = self._fundamental(transient) @ self.flows[:, transient] @ member
-        return chances
+        probabilities = np.tile(member, (len(self.flows), 1, 1))
+        probabilities[:, transient] = (
+            self._fundamental(transient) @ self.flows[:, transient] @ member
+        )
+        return probabilities
 
     def _stationary(self) -> np.ndarray:
         shares = np.zeros((len(self.flows), len(self._closed), self.flows.shape[1]))

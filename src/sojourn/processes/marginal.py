@@ -30,7 +30,7 @@ def odds_of(log_odds: np.ndarray) -> np.ndarray:
 
 
 def by_row(tables: np.ndarray) -> np.ndarray:
-    """Joint chances as chances of the last index, given the others."""
+    """Joint probabilities as probabilities of the last index, given the others."""
     return np.asarray(tables / tables.sum(axis=-1, keepdims=True))
 
 
@@ -51,11 +51,11 @@ def intercept_nodes(sd: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pair_moves(log_odds: np.ndarray, log_psi: np.ndarray, log_psi2: np.ndarray) -> np.ndarray:
-    """Chances (..., 4, 4) between pairs of states, from three waves' odds and two pairs' psi."""
+    """Probabilities (..., 4, 4) between state pairs, from three waves' odds and two pairs' psi."""
     odds, psi = odds_of(log_odds), odds_of(log_psi)
     before, after = odds_ratio_tables(odds[:2], odds[1:], psi)
-    chances = second_order_chances(before, after, odds_of(log_psi2))
-    return (chances[..., None, :] * np.eye(2)[:, :, None]).reshape(*before.shape[:-2], 4, 4)
+    probabilities = second_order_chances(before, after, odds_of(log_psi2))
+    return (probabilities[..., None, :] * np.eye(2)[:, :, None]).reshape(*before.shape[:-2], 4, 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class MarginalProcess(Process):
     """Two states, where the current one is not all that matters or the covariates move on.
 
     `chain` has a row for each row and intercept, and its states are pairs of the last and the
-    current state. `unseen` (rows, intercepts, last, current) is their chance given the current
+    current state. `unseen` (rows, intercepts, last, current) is their probability given the current
     state alone, which is all that a start says.
     """
 
@@ -88,7 +88,7 @@ class MarginalProcess(Process):
         """
         shifts, weights = intercept_nodes(sd)
 
-        def chances(lifted: np.ndarray, waves: np.ndarray, _: Any = None) -> np.ndarray:
+        def probabilities(lifted: np.ndarray, waves: np.ndarray, _: Any = None) -> np.ndarray:
             rows, nodes = np.divmod(lifted, len(shifts))
             cases, back = np.unique(waves * n_rows + rows, return_inverse=True)
             waves, rows = np.divmod(cases, n_rows)
@@ -103,11 +103,11 @@ class MarginalProcess(Process):
         joint = odds_ratio_tables(odds, odds, psi) * weights[:, None, None]
         unseen, size = joint / joint.sum(axis=(1, 2), keepdims=True), odds.size
         if not by_wave:
-            matrices = chances(np.arange(size), np.zeros(size, dtype=int))
+            matrices = probabilities(np.arange(size), np.zeros(size, dtype=int))
             return cls(states, DiscreteProcess(matrices, _PAIRS, step=step), unseen)
         memory, never = Memory.of(np.arange(4)[:, None], np.ones(4), 4), np.zeros(4, dtype=bool)
         return cls(
-            states, EvolvingProcess(_PAIRS, memory, chances, never, size, step, True), unseen
+            states, EvolvingProcess(_PAIRS, memory, probabilities, never, size, step, True), unseen
         )
 
     def __repr__(self) -> str:
@@ -145,8 +145,10 @@ class MarginalProcess(Process):
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         opens = schedule.opens
-        chances = self.unseen[schedule.row[opens], :, :, schedule.states[opens]]
-        drawn = draw_states(chances.reshape(len(chances), -1), rng)[np.cumsum(opens) - 1]
+        probabilities = self.unseen[schedule.row[opens], :, :, schedule.states[opens]]
+        drawn = draw_states(probabilities.reshape(len(probabilities), -1), rng)[
+            np.cumsum(opens) - 1
+        ]
         lifted = schedule._replace(
             row=schedule.row * self.unseen.shape[1] + drawn // 2,
             states=2 * (drawn % 2) + schedule.states,
@@ -162,11 +164,11 @@ def draw_outcomes(
     odds, psi, psi2 = odds_of(predictors)
     # With psi at 1, a first wave is independent of whatever comes before it in the array.
     pairs = odds_ratio_tables(np.roll(odds, 1), odds, np.where(position > 0, psi, 1.0))
-    chances = second_order_chances(
+    probabilities = second_order_chances(
         np.roll(pairs, 1, axis=0), pairs, np.where(position > 1, psi2, 1.0)
     )
     # One walk over pairs of states, then, from a slot of padding. Each draw tries 1 before 0.
-    bounds = chances[..., ::-1].reshape(-1, 4, 2).cumsum(axis=2)
+    bounds = probabilities[..., ::-1].reshape(-1, 4, 2).cumsum(axis=2)
     after, never = np.array([[1, 0], [3, 2]] * 2), np.zeros(4, dtype=bool)
     wave = np.arange(len(odds) + 1)
     path = np.zeros_like(wave)

@@ -5,11 +5,11 @@ distributions, absorption and mean passage times have the same formulas in both.
 """
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Labels
 from sojourn.data.graph import reachable
 from sojourn.errors import ModelError
 from sojourn.processes.flows import Flows
@@ -21,7 +21,7 @@ class MarkovProcess(Flows, Process):
     def _stepped(
         self, initial: np.ndarray, times: np.ndarray, discount: float | None
     ) -> np.ndarray:
-        """Occupancy, or with a discount the stays, at each finite time; as (n, times, K)."""
+        """Occupancy, or with a discount the sojourns, at each finite time; as (n, times, K)."""
 
     def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
         values = self._stepped(initial, times, None)
@@ -50,18 +50,20 @@ class MarkovProcess(Flows, Process):
         return [self._named(members) for members in self._closed]
 
     def transient_states(self) -> tuple[str, ...]:
+        """The states that are in the end left for good."""
         return self._named(self._transient)
 
     def absorbing_states(self) -> tuple[str, ...]:
+        """The states that are never left."""
         return self._named(self._reach.sum(axis=1) == 1)
 
     def mean_sojourn(self) -> pd.Series:
-        """The mean length of one stay in each state; infinite if it is absorbing."""
+        """The mean length of one sojourn in each state; infinite if it is absorbing."""
         with np.errstate(divide="ignore"):
             return self._by_state(1 / self.flows.sum(axis=2), "mean_sojourn")
 
     def jump_probabilities(self) -> pd.DataFrame:
-        """The chance that a stay in each state (row) ends by a move to each (column)."""
+        """The probability that a sojourn in each state (row) leads to each (column)."""
         exits = self.flows.sum(axis=2, keepdims=True)
         return self._square(np.swapaxes(self.flows / np.where(exits > 0, exits, 1.0), 0, 1))
 
@@ -70,12 +72,18 @@ class MarkovProcess(Flows, Process):
         return pd.DataFrame(self._only(self._stationary()), columns=self._labels("state"))
 
     def absorption_probabilities(self) -> pd.DataFrame:
-        """The chance of ending in each recurrent class (column), from each state (row)."""
+        """The probability of ending in each recurrent class (column), from each state (row)."""
         names = pd.Index(["+".join(members) for members in self.recurrent_classes()], name="to")
         return pd.DataFrame(self._only(self._absorption()), self._labels("from"), names)
 
-    def mean_first_passage(self, to: Any) -> pd.Series:
-        """The mean time to reach any of the states `to`; infinite where they can be missed."""
+    def mean_first_passage(self, to: Labels) -> pd.Series:
+        """The mean time to reach any of the states `to`; infinite where they can be missed.
+
+        Parameters
+        ----------
+        to
+            One state or several.
+        """
         targets = self.mask(to)
         if not targets.any():
             raise ModelError("Name one or more states to reach.")

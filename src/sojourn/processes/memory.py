@@ -41,13 +41,13 @@ class Memory:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """The chance of each history given only its last state, as in the data."""
+        """The probability of each history given only its last state, as in the data."""
         weights = self.counts + (np.bincount(self.last, self.counts) == 0)[self.last]
         return np.asarray(weights / np.bincount(self.last, weights)[self.last])
 
     @cached_property
     def after(self) -> np.ndarray:
-        """The history (H, K) that follows each on a move to each state."""
+        """The history (H, K) that follows each on a transition to each state."""
         return self.ending_in_each_state(self.histories[:, 1:])
 
     @cached_property

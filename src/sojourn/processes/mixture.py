@@ -10,7 +10,8 @@ from sojourn.processes.process import Process, Schedule, carried_on, draw_states
 
 
 class MixtureProcess(Process):
-    """`weights` (classes, n, K) is the chance of each class, in each row and from each first state.
+    """`weights` (classes, n, K) is the probability of each class, in each row and from each first
+    state.
 
     Each of `groups` holds n rows for each of its classes, one class after another. `absorbing`
     masks the states that nobody can leave. Where the classes are the `nodes` of a quadrature,
@@ -68,8 +69,8 @@ class MixtureProcess(Process):
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         opens = schedule.opens
-        chances = self.weights[:, schedule.row[opens], schedule.states[opens]].T
-        classes = draw_states(chances, rng)[np.cumsum(opens) - 1]
+        probabilities = self.weights[:, schedule.row[opens], schedule.states[opens]].T
+        classes = draw_states(probabilities, rng)[np.cumsum(opens) - 1]
         times, states = schedule.times.astype(float), schedule.states.astype(np.int64)
         for group, begin, end in zip(self.groups, self._bounds, self._bounds[1:], strict=False):
             if (own := (classes >= begin) & (classes < end)).any():

@@ -12,7 +12,7 @@ from sojourn.processes.process import Process, Schedule
 class PhasedProcess(Process):
     """Results are by state; `latent` gives them by phase.
 
-    `group` is the state of each phase, in order. A row begins a new stay, in its state's first
+    `group` is the state of each phase, in order. A row begins a new sojourn, in its state's first
     phase, unless `shares` (rows, phases) says how each state's probability is split.
     """
 
@@ -46,7 +46,7 @@ class PhasedProcess(Process):
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A record that begins during a stay, in phase j, has the first state `len(states) + j`."""
+        """A record that begins partway, in phase j, has the first state `len(states) + j`."""
         opening = np.append(np.flatnonzero(self._is_first), np.arange(len(self.group)))
         schedule = schedule._replace(states=opening[schedule.states])
         times, phases = self.latent.sample(schedule, rng, exact[self.group] & self._is_first)

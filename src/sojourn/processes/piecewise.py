@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sojourn.errors import ModelError
 from sojourn.processes.continuous import ContinuousProcess, sample_paths
@@ -13,18 +14,28 @@ from sojourn.processes.process import Process, Schedule
 
 
 class PiecewiseProcess(Process):
-    """Follows `pieces[k]` from `cuts[k - 1]` until `cuts[k]`, and the last piece for ever.
+    """A Markov process whose rates change at set times.
 
-    `cuts` is one increasing list, or an array with such a list for each row. Answers run from
-    time 0 on the clock of the cuts, which may be negative; `starting_at` moves that origin.
+    Answers run from time 0 on the clock of the cuts, which may be negative; `starting_at` moves
+    that origin.
 
-    >>> slow, fast = ContinuousProcess({"a->b": 0.0}), ContinuousProcess({"a->b": 0.5})
-    >>> process = PiecewiseProcess([slow, fast], cuts=[10])
+    Parameters
+    ----------
+    pieces
+        `pieces[k]` holds from `cuts[k - 1]` until `cuts[k]`, and the last for ever.
+    cuts
+        One increasing list, or an array with such a list for each row.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> slow, fast = sj.ContinuousProcess({"a->b": 0.0}), sj.ContinuousProcess({"a->b": 0.5})
+    >>> process = sj.PiecewiseProcess([slow, fast], cuts=[10])
     >>> float(process.starting_at(4).time_in_state(start="a")["a"])
     8.0
     """
 
-    def __init__(self, pieces: Sequence[MarkovProcess], cuts: Any) -> None:
+    def __init__(self, pieces: Sequence[MarkovProcess], cuts: ArrayLike) -> None:
         self.pieces, self.cuts = tuple(pieces), np.atleast_2d(np.asarray(cuts, dtype=float))
         if self.cuts.ndim > 2 or self.cuts.shape[1] != len(self.pieces) - 1:
             raise ModelError("Give one more piece than there are cuts.")
@@ -43,11 +54,17 @@ class PiecewiseProcess(Process):
     def n_rows(self) -> int:
         return self.pieces[0].n_rows
 
-    def starting_at(self, time: Any) -> "PiecewiseProcess":
+    def starting_at(self, time: ArrayLike) -> "PiecewiseProcess":
         return PiecewiseProcess(self.pieces, self.cuts - np.reshape(time, (-1, 1)))
 
     def piece_at(self, time: float) -> MarkovProcess:
-        """The constant-rate process in force at `time`; at a cut, the later one."""
+        """The constant-rate process in force at `time`; at a cut, the later one.
+
+        Parameters
+        ----------
+        time
+            The time from the start.
+        """
         return self.pieces[int(np.searchsorted(self._only(self.cuts), time, side="right"))]
 
     def stopped_at(self, targets: np.ndarray) -> "PiecewiseProcess":

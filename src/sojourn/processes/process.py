@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import Labels, Seed, Start
+from sojourn.attributes import HidesInternals
 from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
 
@@ -39,7 +42,7 @@ class Schedule(NamedTuple):
         return np.diff(self.subject, prepend=-1) != 0
 
 
-class Process(ABC):
+class Process(HidesInternals, ABC):
     """A process with known parameters, for one or many rows of covariates at once.
 
     The abstract methods work on arrays, for all `n_rows` rows: `initial` is a distribution (K) or
@@ -50,13 +53,19 @@ class Process(ABC):
     states: tuple[str, ...]
     step: Any = None  # the time between waves; None in continuous time
 
+    _internal = (
+        "n_rows occupancies stays entries stopped_at sample distribution mask advance "
+        "entries_during flows long_run_occupancy lifetime_stays passage_times for_rows exits "
+        "recorded"
+    )
+
     @property
     @abstractmethod
     def n_rows(self) -> int: ...
 
     @abstractmethod
     def occupancies(self, initial: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The chance of being in each state at each time."""
+        """The probability of being in each state at each time."""
 
     @abstractmethod
     def stays(self, initial: np.ndarray, times: np.ndarray, discount: float = 0.0) -> np.ndarray:
@@ -79,41 +88,85 @@ class Process(ABC):
         In continuous time, entry to a state in the mask `exact` is recorded when it happens.
         """
 
-    def starting_at(self, time: Any) -> "Process":
+    def starting_at(self, time: ArrayLike) -> "Process":
         """The process with its clock set to 0 at `time`: one number, or one for each row.
 
         This changes only a process whose rates depend on the time.
+
+        Parameters
+        ----------
+        time
+            The time from the start.
         """
         return self
 
     def transition_matrix(self, time: float) -> pd.DataFrame:
-        """The chance of being in each state (column) after `time`, from each state (row)."""
+        """The probability of being in each state (column) after `time`, from each state (row).
+
+        Parameters
+        ----------
+        time
+            The time from the start.
+        """
         times = as_times([time])
         return self._square(
             [self.occupancies(row, times)[:, 0] for row in np.eye(len(self.states))]
         )
 
-    def occupancy(self, times: Any, start: Any) -> pd.DataFrame:
-        """The chance of each state (column) at each time (row), from a state or a distribution."""
+    def occupancy(self, times: ArrayLike, start: Start) -> pd.DataFrame:
+        """The probability of each state (column) at each time (row), from a state or a
+        distribution.
+
+        Parameters
+        ----------
+        times
+            Times from the start.
+        start
+            A state, or probabilities by state.
+        """
         asked = as_times(times)
         ordered, back = np.unique(asked, return_inverse=True)
         values = self._only(self.occupancies(self.distribution(start), ordered))[back]
         return pd.DataFrame(values, pd.Index(asked, name="time"), self._labels("state"))
 
     def time_in_state(
-        self, time: float = np.inf, *, start: Any, discount: float = 0.0
+        self, time: float = np.inf, *, start: Start, discount: float = 0.0
     ) -> pd.Series:
-        """The expected time in each state up to `time`, discounted at a continuous rate."""
+        """The expected time in each state up to `time`, discounted at a continuous rate.
+
+        Parameters
+        ----------
+        time
+            The time from the start.
+        start
+            A state, or probabilities by state.
+        discount
+            A continuous rate.
+        """
         stays = self.stays(self.distribution(start), as_times([time]), as_discount(discount))
         return self._by_state(stays[:, 0], "time_in_state")
 
-    def expected_visits(self, time: float = np.inf, *, start: Any) -> pd.Series:
-        """The expected number of entries to each state up to `time`, not counting the start."""
+    def expected_visits(self, time: float = np.inf, *, start: Start) -> pd.Series:
+        """The expected number of entries to each state up to `time`, not counting the start.
+
+        Parameters
+        ----------
+        time
+            The time from the start.
+        start
+            A state, or probabilities by state.
+        """
         entries = self.entries(self.distribution(start), as_times([time]))
         return self._by_state(entries[:, 0], "expected_visits")
 
     def passage_probabilities(self, time: float = np.inf) -> pd.DataFrame:
-        """The chance of having been in each state (column) by `time`, from each state (row)."""
+        """The probability of having been in each state (column) by `time`, from each state (row).
+
+        Parameters
+        ----------
+        time
+            The time from the start.
+        """
         times, each = as_times([time]), np.eye(len(self.states))
         stopped = [self.stopped_at(target > 0) for target in each]
         reached = [
@@ -122,11 +175,30 @@ class Process(ABC):
         return self._square(np.swapaxes(reached, 1, 2))
 
     def simulate(
-        self, n_subjects: int, times: Any, *, start: Any, exact_entry: Any = (), seed: Any = None
+        self,
+        n_subjects: int,
+        times: ArrayLike,
+        *,
+        start: Start,
+        exact_entry: Labels = (),
+        seed: Seed = None,
     ) -> pd.DataFrame:
         """Simulated visits as a frame of id, time and state. A record ends on absorption.
 
         `times` is one list for everyone, or an array with a row for each subject.
+
+        Parameters
+        ----------
+        n_subjects
+            How many subjects.
+        times
+            Of the visits.
+        start
+            A state, or probabilities by state.
+        exact_entry
+            Absorbing states, such as death, whose entries have rows at the times that they happen.
+        seed
+            For the random numbers.
         """
         rng = np.random.default_rng(seed)
         schedule = Schedule.of(n_subjects, times, self.distribution(start), self.n_rows, rng)
@@ -170,7 +242,7 @@ def carried_on(states: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def draw_states(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One column for each row of `weights`, with chances in proportion to them."""
+    """One column for each row of `weights`, with probabilities in proportion to them."""
     totals = np.cumsum(weights, axis=1)
     return np.asarray((totals[:, :-1] <= rng.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1))
 

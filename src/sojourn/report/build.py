@@ -75,13 +75,44 @@ def build_report(
     inputs: Sequence[str | os.PathLike[str]] = (),
     command: str | None = None,
 ) -> Report:
-    """One page on any fit: data, estimates, predictions, checks and methods; saved if given `path`.
+    """One page on any fit: data, estimates, predictions, checks and methods.
 
-    `times` are those of the predictions; by default they follow the length of the records. Each
-    check that simulates does so `replicates` times: 99, or 39 where refits are slow (with problems,
-    or past 20,000 observations or 30 parameters). `extras` are further results to show, such as
-    `lr_test(...).summary()`. `inputs` are the files that were read, which are named on the page and
-    never written over, and `command` is what was run.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    path
+        Where to save the page, if anywhere.
+    title
+        By default, the model's name.
+    times
+        Of the predictions. By default they follow the length of the records.
+    checks
+        Whether to check the model, which takes longest.
+    replicates
+        For each check that simulates: 99, or 39 where refits are slow (with problems, or past
+        20,000 observations or 30 parameters).
+    seed
+        For the random numbers.
+    extras
+        Further results to show, such as `lr_test(...).summary()`.
+    inputs
+        The files that were read. They are named on the page, and never written over.
+    command
+        What was run.
+
+    Returns
+    -------
+    Report
+        Which can `save` the page and `export` its tables and figures.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> list(sj.build_report(risks, checks=False).sections)
+    ['Summary', 'Data', 'Estimates', 'Methods', 'Reproducing this report']
     """
     kind = next((study for kind, study in _STUDIES.items() if isinstance(fit, kind)), None)
     if kind is None:

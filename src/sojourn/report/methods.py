@@ -11,10 +11,10 @@ from sojourn.results.words import joined, named
 from sojourn.wording import counted
 
 _LIMITS = {
-    "adjusted": "Wald limits",  # unless they are said to be moved
-    "wald": "Wald limits",
-    "wilson": "Wilson limits",
-    "profile": "profile-likelihood limits",
+    "adjusted": "Wald intervals",  # unless they are said to be moved
+    "wald": "Wald intervals",
+    "wilson": "Wilson intervals",
+    "profile": "profile-likelihood intervals",
 }
 
 
@@ -45,7 +45,7 @@ def estimation(fit: Fit, has_derived: bool) -> str:
         _limits(fit, has_derived),
         estimate.notes and "Cautions and exceptions are listed under Estimates.",
         edge
-        and f"Estimates on a boundary ({named(edge)}) have one-sided limits, and the limits of "
+        and f"Estimates on a boundary ({named(edge)}) have one-sided intervals, and those of "
         "quantities that involve them allow for the range that the likelihood leaves open.",
         lost and f"The data did not identify {named(lost)}.",
     )
@@ -53,15 +53,15 @@ def estimation(fit: Fit, has_derived: bool) -> str:
 
 def _limits(fit: Fit, has_derived: bool) -> str:
     method = fit.limit_method or fit.limit_methods[0]
-    lopsided = [skew.name for skew in fit.skews_in_use]
-    adjusted = "the limits of" if method == "adjusted" else "the delta-method limits of"
+    skewed = [skew.name for skew in fit.skews_in_use]
+    adjusted = "the intervals of" if method == "adjusted" else "the delta-method intervals of"
     return joined(
         f"Parameters have 95% {_LIMITS[method]}.",
         has_derived
-        and "Derived quantities have limits from the delta method, on the log or logit scale.",
-        lopsided
-        and f"The likelihood was skewed in {named(lopsided)}, so {adjusted} quantities that rise "
-        "and fall with these were moved towards the profile-likelihood limits, using the third "
+        and "Derived quantities have intervals from the delta method, on the log or logit scale.",
+        skewed
+        and f"The likelihood was skewed in {named(skewed)}, so {adjusted} quantities that rise "
+        "and fall with these were moved towards the profile-likelihood intervals, using the third "
         "derivative of the log-likelihood.",
     )
 
@@ -82,10 +82,10 @@ def _errors(variance: Variance | None) -> str:
     )
     if variance.jackknife is None:
         return (
-            f"{opening} Limits had a small-sample correction, and used t quantiles on "
+            f"{opening} Intervals had a small-sample correction, and used t quantiles on "
             f"{variance.df:,} degrees of freedom."
         )
     return (
-        f"{opening} Limits and tests came from the rescaled one-step jackknife over clusters "
+        f"{opening} Intervals and tests came from the rescaled one-step jackknife over clusters "
         "(CR3), with Satterthwaite's degrees of freedom."
     )

@@ -76,12 +76,24 @@ class Report:
         return _TEMPLATES.get_template("page.html").render(report=self, most_rows=MOST_ROWS)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page, whole or not at all."""
+        """Write the page, whole or not at all.
+
+        Parameters
+        ----------
+        path
+            The file.
+        """
         check_page_path(Path(path), self.inputs)
         write_atomically(path, self.html().encode(errors="replace"))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write each table as CSV, Markdown and LaTeX, and each figure as SVG, PNG and PDF."""
+        """Write each table as CSV, Markdown and LaTeX, and each figure as SVG, PNG and PDF.
+
+        Parameters
+        ----------
+        folder
+            Where the files go.
+        """
         contents: dict[str, str | bytes] = {}
         for number, table in enumerate(self.tables, 1):
             texts = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}

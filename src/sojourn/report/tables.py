@@ -62,7 +62,7 @@ class TableBlock:
         columns = []
         for name, values in frame.items():
             if name == "lower" and "upper" in frame:
-                columns.append(Column("95% limits", _limits(frame), True))
+                columns.append(Column("95% CI", _limits(frame), True))
             elif not (name == "upper" and "lower" in frame):
                 columns.append(_column(heading(name), values))
         return [column for column in columns if any(column.cells)]

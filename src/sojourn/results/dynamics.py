@@ -42,9 +42,9 @@ class Dynamics(NamedTuple):
     unseen: tuple[Unseen, ...]  # moves that are left out only because nobody made them
     sees_states: bool  # whether a recorded state is the true one
     records_states: bool  # whether the outcome is a state at all, and not a measurement
-    at_visits: bool  # whether only entries to `exact` states mark the time of a move
+    at_visits: bool  # whether only entries to `exact` states mark the time of a transition
     row_wise: bool  # whether a row's process depends on the coefficients only by its predictors
-    remembers_stay: bool  # whether it matters how long the first stay has lasted
+    remembers_stay: bool  # whether it matters how long the first sojourn has lasted
 
 
 class Simulated(NamedTuple):
@@ -76,7 +76,9 @@ def last_states(history: Intervals) -> np.ndarray:
 
 
 def unseen_rates(intervals: Intervals) -> tuple[Unseen, ...]:
-    """Where the transitions were taken from the data: the moves that no path of them can make."""
+    """Where the transitions were taken from the data: the transitions that no path of them can
+    make.
+    """
     scheme = intervals.scheme
     codes, size = intervals.codes[intervals.begin], len(scheme.states)
     exposure = np.bincount(codes[codes >= 0], intervals.gaps[codes >= 0], size)

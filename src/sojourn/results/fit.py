@@ -13,6 +13,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from sojourn.arguments import Seed
+from sojourn.attributes import HidesInternals
 from sojourn.data.clock import Clock
 from sojourn.data.labels import matching
 from sojourn.data.table import Table, new_rows
@@ -50,7 +51,7 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(ABC):
+class Fit(HidesInternals, ABC):
     """Estimates for raw covariates in the user's units, with their uncertainty and `problems`.
 
     A parameter on a boundary has no standard error. `params` holds the finite value at which the
@@ -70,6 +71,13 @@ class Fit(ABC):
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
     criterion_name: ClassVar[str] = "maximum likelihood"
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
+
+    _internal = (
+        "without_data summary_tables optional_parts lacks explored_region measured_skews typical "
+        "for_whom stated covariate_names skews_in_use fitted_from derived coefficient_tables "
+        "source findings limit_method limit_methods ratio_name criterion_name equations sample "
+        "clock estimate"
+    )
 
     def __repr__(self) -> str:
         trouble = f", problems: {len(self.problems)}" if self.problems else ""
@@ -112,7 +120,7 @@ class Fit(ABC):
     def optional_parts(self) -> tuple[str, ...]:
         """What a smaller model can lack only by putting a parameter at the end of its range.
 
-        Examples are a rate, a variance or a share of stayers at 0. `lr_test` allows for these.
+        Examples are a rate, a variance or a proportion of stayers at 0. `lr_test` allows for these.
         """
 
     @abstractmethod
@@ -179,6 +187,11 @@ class Fit(ABC):
         """This fit, showing limits by another `method` of `confint`. The choice is not saved.
 
         "wald" also reaches rates and predictions, which otherwise allow for skew.
+
+        Parameters
+        ----------
+        method
+            As for `confint`.
         """
         return replace(self, limit_method=self._method(method))
 
@@ -273,13 +286,25 @@ class Fit(ABC):
         return self.source
 
     def confint(
-        self, level: float = 0.95, *, method: str | None = None, params: Any = None
+        self,
+        level: float = 0.95,
+        *,
+        method: str | None = None,
+        params: str | Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """`lower` and `upper` limits, for all keys or those in `params`.
+        """Confidence intervals, as `lower` and `upper`.
 
-        `method` is "wald", "profile" or by default "adjusted": Wald's limits, moved towards the
-        profile's where the likelihood of a rate or share is lopsided. A parameter on a boundary
-        always gets its one-sided profile limit.
+        A parameter on a boundary always gets its one-sided profile limit.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        method
+            "wald", "profile" or by default "adjusted": Wald's intervals, moved towards the
+            profile's where the likelihood of a rate or proportion is skewed.
+        params
+            Keys or patterns; by default, all.
         """
         estimate, method = self.estimate, self._method(method)
         names = estimate.keys if params is None else [params] if isinstance(params, str) else params
@@ -329,7 +354,13 @@ class Fit(ABC):
         return lower.coefficient, upper.coefficient
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each parameter: equation, term, estimate, se, lower, upper, pvalue, status."""
+        """A row for each parameter: equation, term, estimate, se, lower, upper, pvalue, status.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         estimate = self.estimate
         status = np.array(estimate.status)
         ends = np.select([status == LOW, status == HIGH], [-np.inf, np.inf], estimate.coefficients)
@@ -360,7 +391,13 @@ class Fit(ABC):
         return np.array([key in effects for key in self.estimate.keys])
 
     def ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """The exponential of each covariate effect, with limits."""
+        """The exponential of each covariate effect, with confidence intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         table = self.table(level)[self._is_effect()].drop(columns="se")
         with np.errstate(over="ignore"):
             return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "lower", "upper")})
@@ -407,26 +444,32 @@ class Fit(ABC):
 
     def _notes_on_limits(self) -> list[str]:
         if self.limit_method == "profile":
-            return ["The parameters' limits are from the profile likelihood."]
-        lopsided = [skew.name for skew in self.skews_in_use]
+            return ["The parameters' intervals are from the profile likelihood."]
+        skewed = [skew.name for skew in self.skews_in_use]
         wald = option("limits", "wald", "with_limits('wald')")
         return (
             [
-                f"The likelihood is lopsided in {listed(lopsided)}, and limits allow for that. "
-                f"For plain Wald limits, use {wald}."
+                f"The likelihood is skewed in {listed(skewed)}, and intervals allow for that. "
+                f"For plain Wald intervals, use {wald}."
             ]
-            if lopsided
+            if skewed
             else []
         )
 
     def coefficient_tables(self) -> dict[str, pd.DataFrame]:
         return {
-            "Coefficients, with 95% limits": self.table(),
-            f"{self.ratio_name}, with 95% limits": self.ratios(),
+            "Coefficients, with 95% CI": self.table(),
+            f"{self.ratio_name}, with 95% CI": self.ratios(),
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it."""
+        """Write versioned JSON that holds no subject's rows. `sojourn.load` restores it.
+
+        Parameters
+        ----------
+        path
+            The file.
+        """
         fit = self.without_data()
         write_fit(
             path,
@@ -438,12 +481,28 @@ class Fit(ABC):
         )
 
     def draws(self, replicates: int = 2000, *, seed: Seed = 0) -> Replicates:
-        """Parameters drawn from their normal approximation. A saved fit can do this too."""
+        """Parameters drawn from their normal approximation. A saved fit can do this too.
+
+        Parameters
+        ----------
+        replicates
+            How many draws.
+        seed
+            For the random numbers.
+        """
         self._require_replicable()
         return draws(self.estimate, replicates, seed)
 
     def bootstrap(self, replicates: int = 1000, *, seed: Seed = 0) -> Replicates:
-        """Refits to resampled subjects, or clusters if the fit has them. Failures are counted."""
+        """Refits to resampled subjects, or clusters if the fit has them. Failures are counted.
+
+        Parameters
+        ----------
+        replicates
+            How many refits.
+        seed
+            For the random numbers.
+        """
         self._require_replicable()
         return bootstrap(self.estimate, self.fitted_from("A bootstrap").solution, replicates, seed)
 

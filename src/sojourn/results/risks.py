@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table, new_rows
+from sojourn.data.table import Rows, Table, new_rows
 from sojourn.formulas.equations import Covariates
 from sojourn.results.fit import Fit
 
@@ -17,9 +17,11 @@ from sojourn.results.fit import Fit
 class RiskFit(Fit, ABC):
     """The first equation is the log odds of the event."""
 
+    _internal = "risks_from gives_risks population"
+
     @abstractmethod
     def risks_from(self, log_odds: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """The chance of the event in the population, given the first equation's values."""
+        """The probability of the event in the population, given the first equation's values."""
 
     @property
     def gives_risks(self) -> bool:
@@ -32,10 +34,32 @@ class RiskFit(Fit, ABC):
         given, units = source.solution.weighting.given, source.prepared.units
         return source.prepared.table, np.ones(len(units)) if given is None else given[units]
 
-    def risk(self, newdata: Any = None, *, average: bool = False, level: float = 0.95) -> Any:
-        """The chance of the event for each row of `newdata`, or their mean, with limits.
+    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """The factor by which one unit of each term multiplies the odds.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
+        return self.ratios(level)
+
+    def risk(
+        self, newdata: Rows | None = None, *, average: bool = False, level: float = 0.95
+    ) -> Any:
+        """The probability of the event for each row of `newdata`, or their mean, with confidence
+        intervals.
 
         Without `newdata` the rows are the fitted ones, and `row` is their position in the data.
+
+        Parameters
+        ----------
+        newdata
+            Rows with every covariate.
+        average
+            One result for all the rows.
+        level
+            The confidence level of the intervals.
         """
         if newdata is None:
             table, weights = self.population()

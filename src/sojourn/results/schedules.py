@@ -133,7 +133,7 @@ class Donors:
 
 
 def gaps_follow_state(intervals: Intervals) -> bool:
-    """Whether the time to the next visit, or the chance of having one, goes by the state seen.
+    """Whether the time to the next visit, or the probability of having one, goes by the state seen.
 
     Visits are compared within stages of follow-up, by their ranks as in a Kruskal-Wallis test.
     """

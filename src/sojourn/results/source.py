@@ -4,12 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import Equal, Values
+from sojourn.attributes import HidesInternals
+from sojourn.data.bouts import Bouts
 from sojourn.data.clock import Clock
-from sojourn.data.table import Table
+from sojourn.data.counts import Counts
+from sojourn.data.panel import Panel
+from sojourn.data.table import Rows, Table
 from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
@@ -82,6 +88,17 @@ class Prepared(Generic[Result]):
         return working
 
 
+class FitOptions(TypedDict, total=False):
+    """The options of `Model.fit`, which its docstring describes."""
+
+    equal: Equal
+    fixed: Values | None
+    weights: Weights
+    cluster: str | Literal[False] | None
+    start: Values | None
+    control: Control | None
+
+
 class Options(NamedTuple):
     """The arguments of `fit` on which a model's likelihood may depend."""
 
@@ -111,9 +128,14 @@ class Source:
         return self.maximum[1]
 
 
-class Partitioned(ABC):
-    """Data that stay where they are, so that a model must be sent to each part of them."""
+class Partitioned(HidesInternals, ABC):
+    """Data that sojourn where they are, so that a model must be sent to each part of them."""
+
+    _internal = "prepared"
 
     @abstractmethod
     def prepared(self, prepare: Callable[[Any], Prepared[Result]]) -> Prepared[Result]:
         """A model prepared on every part, and joined."""
+
+
+Data: TypeAlias = Panel | Bouts | Counts | Partitioned | Rows | ArrayLike  # what some model takes

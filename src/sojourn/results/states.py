@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sojourn.arguments import Labels, Seed, Start
+from sojourn.arguments import Labels, Seed, Start, Totals
 from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table, new_rows
@@ -34,6 +34,11 @@ class StateFit(Fit):
     """A family says what its process is and how it reads a panel. All the answers follow."""
 
     states: tuple[str, ...]
+
+    _internal = (
+        "dynamics process_from intervals continued simulator recorded process_columns path "
+        "held_still at_estimate tabled at_stated unseen"
+    )
 
     @property
     @abstractmethod
@@ -115,11 +120,16 @@ class StateFit(Fit):
         table, level = self.stated(covariates, level)
         return self.held_still(table), level
 
-    def process(self, /, **covariates: object) -> Any:
+    def process(self, /, **covariates: object) -> Process:
         """The fitted process at the given covariates, all of which must be stated.
 
         They stay as given, unless the model itself advances them between rows. It starts at the
         time among the covariates, or else at 0; its `starting_at(time)` begins later.
+
+        Parameters
+        ----------
+        **covariates
+            A value for each covariate, by name.
         """
         if pd.api.types.is_list_like(earlier := covariates.get(PREVIOUS, "")):
             covariates[PREVIOUS] = ",".join(map(str, np.ravel(earlier)))  # type: ignore[call-overload]
@@ -142,7 +152,7 @@ class StateFit(Fit):
         average: bool = False,
         weights: Weights | ArrayLike = None,
         to: Labels = None,
-        totals: Mapping[Any, Any] | None = None,
+        totals: Totals | None = None,
         discount: float = 0.0,
         correction: float | None = None,
         ageing: Ageing = None,
@@ -178,7 +188,8 @@ class StateFit(Fit):
         discount
             A continuous rate, for time in state.
         correction
-            For time in state in waves: the share of each step that goes to the state at its end.
+            For time in state in waves: the proportion of each step that goes to the state at its
+            end.
         ageing
             Covariates that ran with the clock in the fitted data advance. Name others that
             should, give their growth as in `{"age": 1 / 12}`, or hold all still with False.

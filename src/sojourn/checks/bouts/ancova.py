@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice, check_probability
+from sojourn.arguments import Label, check_choice, check_probability
 from sojourn.checks.bouts.strata import Strata
 from sojourn.checks.bouts.tallies import ExitRate, individuals, tally
 from sojourn.checks.result import TestResult, chi_square_tail
@@ -21,7 +21,7 @@ from sojourn.wording import counted, quoted
 
 def rate_ancova(
     bouts: Bouts,
-    of: Any,
+    of: Label,
     formula: str,
     *,
     cluster: str | None = None,
@@ -30,14 +30,42 @@ def rate_ancova(
 ) -> TestResult:
     """Regress each individual's log rate on covariates, and test them all by F.
 
-    `of` is a state, for its termination rate, or `"from->to"`. A log rate from n events has
-    variance 1/n. `weights="events"` weights by n; `"random"` first adds the variance between
-    individuals (DerSimonian and Laird), which keeps the level when n is very unequal. Either way
-    the scale is estimated from the residuals, so individuals are the replicates: the records, or
-    those that share a value of the column `cluster`.
+    A log rate from n events has variance 1/n. The scale is estimated from the residuals, so
+    individuals are the replicates.
 
-    `table` has the coefficients, which are log rate ratios. `details` has a test of each term given
-    the others, and `Q`, which tests for variation between individuals beyond the formula.
+    Parameters
+    ----------
+    bouts
+        The records.
+    of
+        A state, for its termination rate, or `"from->to"`.
+    formula
+        The covariates.
+    cluster
+        The column that says which records are one individual.
+    weights
+        "events" weights by n. "random" first adds the variance between individuals (DerSimonian and
+        Laird), which keeps the level when n is very unequal.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    TestResult
+        `table` has the coefficients, which are log rate ratios. `details` has a test of each term
+        given the others, and `Q`, which tests for variation between individuals beyond the formula.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.rate_ancova(bouts, "rest", "~ arm").pvalue > 0.05
+    True
     """
     from scipy.special import fdtrc, stdtr, stdtrit
 

@@ -34,17 +34,54 @@ def change_point(
     replicates: int | None = None,
     seed: Seed = 0,
 ) -> TestResult:
-    """Test whether the `"lengths"`, `"destinations"` or `"both"` of a state's bouts change.
+    """Test whether a state's bouts change during a record.
 
-    The statistic is the largest likelihood ratio over all splits of the complete bouts that leave
-    `min_segment` on each side; `method="rank"` takes Pettitt's K for lengths instead. It is summed
-    over individuals, each with a change of its own, unless `id` picks one. The p-value comes from
-    shuffling each individual's bouts, so lengths need not be exponential.
+    The statistic is the largest likelihood ratio over all splits of the complete bouts, summed over
+    individuals, each with a change of its own. The p-value comes from shuffling each individual's
+    bouts, so lengths need not be exponential.
 
-    `table` lists changes: `k` bouts lie before one, and `time` is the start of the next. With
-    `search="single"` it has the strongest of each individual, significant or not. `"binary"` goes
-    on splitting while the test rejects at `alpha`. `"pelt"` gives the best exponential fit at a
-    cost of `2 log n` a change, which is not a test. The statistic and p-value are the same for all.
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        The state whose bouts are used.
+    of
+        "lengths", "destinations" or "both".
+    method
+        "rank" takes Pettitt's K for lengths, in place of the likelihood ratio.
+    search
+        What `table` lists. "single" has the strongest change of each individual, significant or
+        not. "binary" goes on splitting while the test rejects at `alpha`. "pelt" gives the best
+        exponential fit at a cost of `2 log n` a change, which is not a test. The p-value is the
+        same for all.
+    id
+        The one record to use; by default, all.
+    min_segment
+        The fewest bouts on each side of a change.
+    alpha
+        The significance level.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        In its `table`, `k` bouts lie before a change, and `time` is the start of the next.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.change_point(bouts, "rest", replicates=99).pvalue > 0.05
+    True
     """
     check_choice("of", of, _EVIDENCE)
     check_choice("method", method, ("likelihood_ratio", "rank"))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import Seed, check_choice, check_probability
+from sojourn.arguments import Label, Seed, check_choice, check_probability
 from sojourn.checks.bouts.rates import estimates
 from sojourn.checks.bouts.replicates import ExchangeableUnits
 from sojourn.checks.bouts.strata import Strata
@@ -19,7 +19,7 @@ from sojourn.estimation.monte_carlo import MonteCarlo, holm
 def compare_rates(
     bouts: Bouts,
     by: str,
-    of: Any = None,
+    of: Label | None = None,
     *,
     probabilities: bool = False,
     cluster: str | None = None,
@@ -28,20 +28,53 @@ def compare_rates(
     replicates: int | None = None,
     seed: Seed = 0,
 ) -> TestResult:
-    """Test whether the groups of the column `by` have the same rates.
+    """Test whether groups have the same rates.
 
-    `of` is a state for its termination rate, `"from->to"` for a transition rate, or None for all
-    the rates of the chain. With `probabilities` it is the transition probabilities out of that
-    state, that one probability, or all of them.
+    The statistic is the likelihood ratio of a Markov chain.
 
-    The statistic is the likelihood ratio of a Markov chain. Its `"chi-square"` p-value takes each
-    bout as an independent exponential replicate, and is far too small when individuals differ. So
-    the default shuffles whole individuals between groups or, if individuals are seen in several
-    groups, the groups within each. Only where each group is one individual are bouts shuffled.
-    Each record is an individual, unless the column `cluster` says which belong together.
+    Parameters
+    ----------
+    bouts
+        The records.
+    by
+        The column that defines groups.
+    of
+        A state for its termination rate, `"from->to"` for a transition rate, or None for all the
+        rates.
+    probabilities
+        Compare the transition probabilities out of that state instead, that one probability, or
+        all.
+    cluster
+        The column that says which records are one individual.
+    method
+        "chi-square" takes each bout as an independent exponential replicate, and is far too small
+        when individuals differ. So the default shuffles whole individuals between groups or, if
+        individuals are seen in several groups, the groups within each. Only where each group is one
+        individual are bouts shuffled.
+    level
+        The confidence level of the intervals.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
 
-    `details` has the textbook's p-values. `table` has the estimates of a single quantity by group,
-    or else a test for each transition.
+    Returns
+    -------
+    TestResult
+        `details` has the textbook's p-values. `table` has the estimates of a single quantity by
+        group, or else a test for each transition.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.compare_rates(bouts, "arm", replicates=99).pvalue > 0.05
+    True
     """
     check_choice("method", method, ("permutation", "chi-square"))
     check_probability("level", level)

@@ -70,7 +70,7 @@ def second_order(series: Series, plan: MonteCarlo) -> Dependence:
 def _expected_triples(series: Series, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """The exact mean table over all shuffles.
 
-    With c excursions in a stretch, each X meets each Y with chance 1/c, except those of one
+    With c excursions in a stretch, each X meets each Y with probability 1/c, except those of one
     excursion, and the first X and last Y, which never meet unless c is 0.
     """
     stretches = Strata(series.stretch)

@@ -25,14 +25,45 @@ def exponentiality_test(
 ) -> TestResult:
     """Test that a state's lengths are exponential, or geometric if the bouts have a resolution.
 
-    `method` picks the headline from the four tests in `table`: `"ks"` (Kolmogorov-Smirnov),
-    `"moran"`, `"weibull"` (the Cox-Oakes score) or `"minimum"` (against a minimum duration). Their
-    p-values are simulated given each individual's total time in complete bouts, so they are exact
-    whatever the individuals' rates, the resolution and the length of the records. `pooled` assumes
-    one rate for all, as textbooks do, and that few bouts are censored.
+    The p-values are simulated given each individual's total time in complete bouts, so they are
+    exact whatever the individuals' rates, the resolution and the length of the records.
 
-    `"weibull_lr"` is the likelihood ratio against a Weibull law, with censored bouts and one rate
-    for all. It suits records with only one or two bouts of the state.
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        The state whose bouts are used.
+    method
+        Picks the headline from the four tests in `table`: "ks" (Kolmogorov-Smirnov), "moran",
+        "weibull" (the Cox-Oakes score) or "minimum" (against a minimum duration). "weibull_lr" is
+        the likelihood ratio against a Weibull, with censored bouts and one rate for all; it suits
+        records with only one or two bouts of the state.
+    pooled
+        Assume one rate for all, as textbooks do, and that few bouts are censored.
+    id
+        The one record to use; by default, all.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.exponentiality_test(bouts, "rest", replicates=99).pvalue > 0.05
+    True
     """
     check_choice("method", method, [*STATISTICS, "weibull_lr"])
     series = Series.of(bouts, state, id)

@@ -32,9 +32,37 @@ def check_bouts(bouts: Bouts, *, alpha: float = 0.05, seed: Seed = 0) -> BoutChe
 
     Three stages test for changes over time, for lengths that are not exponential, and for
     dependence between bouts. Each has a third of `alpha`, with Holm's adjustment, so a true Markov
-    chain is flagged with chance at most `alpha`. The tests are made within individuals, who may
-    each have their own rates, and allow for the resolution. States with fewer than 10 complete
+    chain is flagged with probability at most `alpha`. The tests are made within individuals, who
+    may each have their own rates, and allow for the resolution. States with fewer than 10 complete
     bouts are untested. Where changes are found, the later stages work between them.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    alpha
+        The probability with which a true Markov chain is flagged.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    BoutCheck
+        Its `verdicts` have a row for each state.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Besag and Clifford (1991). Sequential Monte Carlo p-values. Biometrika 78, 301-304.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.check_bouts(bouts).verdicts["model"].tolist()
+    ['Markov', 'Markov']
     """
     check_probability("alpha", alpha)
     if alpha < _LEAST_ALPHA:

@@ -51,13 +51,42 @@ def bout_rates(
     level: float = 0.95,
     interval: str = "robust",
 ) -> BoutRates:
-    """Termination rates, transition rates and transition probabilities, in each group of `by`.
+    """Termination rates, transition rates and transition probabilities.
 
-    A rate is events over time in the state, censored bouts included. `"robust"` intervals are for
-    the population that the individuals come from: gamma intervals for rates and Wilson's for
-    probabilities, widened by as much as individuals differ. `"gamma"`, `"garwood"`, `"log"` and
-    `"wald"` take every bout as an independent replicate, and use Wilson's for probabilities.
-    Each record is an individual, unless the column `cluster` says which belong together.
+    A rate is events over time in the state, censored bouts included.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    by
+        The column that defines groups.
+    cluster
+        The column that says which records are one individual.
+    level
+        The confidence level of the intervals.
+    interval
+        "robust" is for the population that the individuals come from: gamma intervals for rates and
+        Wilson's for probabilities, widened by as much as individuals differ. "gamma", "garwood",
+        "log" and "wald" take every bout as an independent replicate, and use Wilson's for
+        probabilities.
+
+    Returns
+    -------
+    BoutRates
+        A table of each.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.bout_rates(bouts).summary().title
+    'Rates of a Markov chain'
     """
     from scipy.special import xlogy
 

@@ -44,15 +44,49 @@ def sequence_test(
 ) -> TestResult:
     """Test the bouts of a state, or of every state, for one kind of dependence.
 
-    `against` is `"second_order"` (the next state depends on the state before),
-    `"autocorrelation"` (of the state's lengths, at `lag`), `"cross_correlation"` (with the length
-    of the next bout), `"preceding"` or `"following"` (lengths differ by that state), or
-    `"first_order"` (for the whole chain: the next state depends on the present one).
+    P-values come from shuffles within each individual, and hold for any lengths. Figures called
+    `pooled` are the textbook's, which ignore individuals.
 
-    Lengths are compared by their `"ranks"`, as in Kruskal-Wallis and Spearman, or by
-    `"exponential"` scores. P-values come from shuffles within each individual, and hold for any
-    lengths. Over all states the statistics are added, and the p-value is the smallest after
-    Holm's adjustment. Figures called `pooled` are the textbook's, which ignore individuals.
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        By default all. The statistics are then added, and the p-value is the smallest after Holm's
+        adjustment.
+    against
+        "second_order" (the next state depends on the state before), "autocorrelation" (of the
+        state's lengths), "cross_correlation" (with the length of the next bout), "preceding" or
+        "following" (lengths differ by that state), or "first_order" (for the whole chain: the next
+        state depends on the present one).
+    scores
+        Lengths are compared by "ranks", as in Kruskal-Wallis and Spearman, or by "exponential"
+        scores.
+    lag
+        Of the autocorrelation.
+    id
+        The one record to use; by default, all.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Haccou and Meelis (1994). Statistical Analysis of Behavioural Data. Oxford University Press.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.sequence_test(bouts, "rest", against="autocorrelation", replicates=99).pvalue > 0.05
+    True
     """
     check_choice("against", against, ["first_order", *TESTS])
     check_choice("scores", scores, ("ranks", "exponential"))

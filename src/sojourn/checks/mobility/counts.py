@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from sojourn.models.counts.model import MoveCounts, as_counts
 from sojourn.notes import warn
 from sojourn.processes.counts.families import FAMILIES
 from sojourn.results.refits import quiet_fit
+from sojourn.results.source import Data, FitOptions
 
 _LEAST_EXPECTED = 5.0
 
@@ -23,6 +24,23 @@ def count_fit_test(fit: MoveCountsFit) -> TestResult:
 
     Cells are merged from the right until the open one is large enough, then from the left. The
     pooling differs between families, so rank them by AIC and not by this statistic.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> moves = {0: 120, 1: 45, 2: 20, 3: 9, 4: 4, 5: 2}
+    >>> round(sj.count_fit_test(sj.MoveCounts("poisson").fit(moves)).pvalue, 3)
+    0.0
     """
     if not isinstance(fit, MoveCountsFit):
         raise ModelError("This test is for a fit of MoveCounts.")
@@ -58,12 +76,30 @@ def _pooled_starts(expected: np.ndarray) -> list[int]:
 
 
 def rank_count_families(
-    data: Any, families: Iterable[str | MoveCounts] | None = None, **options: Any
+    data: Data, families: Iterable[str | MoveCounts] | None = None, **options: Unpack[FitOptions]
 ) -> pd.DataFrame:
     """Fit several families to the same counts, and list them from the lowest AIC.
 
-    The default is every family, and the Poisson and negative binomial with stayers. `options` go
-    to each `fit`. The column `fit` holds the fits, and `problems` what each could not estimate.
+    Parameters
+    ----------
+    data
+        `Counts`, or anything that it accepts.
+    families
+        By default every family, and the Poisson and negative binomial with stayers.
+    **options
+        As for `Model.fit`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The column `fit` holds the fits, and `problems` what each could not estimate.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> moves = {0: 120, 1: 45, 2: 20, 3: 9, 4: 4, 5: 2}
+    >>> sj.rank_count_families(moves, ["poisson", "negative_binomial"])["parameters"].tolist()
+    [2, 1]
     """
     counts, options["weights"] = as_counts(data, options.get("weights"))
     if families is None:

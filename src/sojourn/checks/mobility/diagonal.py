@@ -1,6 +1,6 @@
 """The classic diagnostic: a Markov chain leaves too few people in the state where they began."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,43 @@ _MOST_TIMES, _BANDS, _GRID = 40, 8, 200
 _MOST_ROWS = 2000  # subjects from each state that covariates are averaged over
 
 
-def diagonal_table(panel: Panel, fits: Any = None, *, level: float = 0.95) -> pd.DataFrame:
-    """The share who are in their first state at each time since entry: observed, and predicted.
+Predicting = StateFit | Process
 
-    `fits` is a fit of states or a process, a list of them, or a dict by name. Each gets a column,
-    after the one for the Markov model. Irregular times are grouped in bands. Records end on
-    absorption, so all shares are among those not absorbed. Covariates keep their values at entry.
+
+def diagonal_table(
+    panel: Panel,
+    fits: Predicting | Sequence[Predicting] | Mapping[str, Predicting] | None = None,
+    *,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The proportion in their first state at each time since entry: observed, and predicted.
+
+    Irregular times are grouped in bands. Records end on absorption, so all proportions are among
+    those not absorbed. Covariates keep their values at entry.
+
+    Parameters
+    ----------
+    panel
+        The visits.
+    fits
+        A fit of states or a process, a list of them, or a dict by name.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With a column for the Markov model, and then one for each of `fits`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.diagonal_table(jobs).columns.tolist()
+    ['state', 'time', 'n', 'observed', 'lower', 'upper', 'Markov']
     """
     panel, models = as_panel(panel), _named(fits)
     mixtures = [fit for fit in models.values() if isinstance(fit, MixtureFit)]
@@ -144,7 +175,7 @@ def _predicted(
     lags: np.ndarray,
     grid: np.ndarray,
 ) -> np.ndarray:
-    """For each visit, the chance that one who entered in `state` is there, if not absorbed."""
+    """For each visit, the probability that one who entered in `state` is there, if not absorbed."""
     rows = np.zeros(len(entry), dtype=np.intp)
     if isinstance(model, StateFit):
         table = None
@@ -154,8 +185,8 @@ def _predicted(
             table, rows = panel.table.take(drawn), rows * len(drawn) // len(entries)
         model = model.process_from(model.at_estimate(model.path(table)))
     start = model.distribution(states[state])
-    chances = model.occupancies(start, grid)
-    curves = chances @ start / (chances @ model.mask(np.array(states)[alive]))
+    probabilities = model.occupancies(start, grid)
+    curves = probabilities @ start / (probabilities @ model.mask(np.array(states)[alive]))
     place = np.interp(lags, grid, np.arange(len(grid)))
     below = place.astype(np.intp)
     above, share = np.minimum(below + 1, len(grid) - 1), place - below

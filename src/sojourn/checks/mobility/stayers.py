@@ -40,9 +40,37 @@ _ENOUGH = 20  # simulated statistics above the observed, after which more would 
 def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Seed = 0) -> TestResult:
     """The likelihood-ratio test of a fit with stayers or a frailty against the Markov model.
 
-    Shares and variances cannot be negative, so the null law is a mixture of chi-squares. Given
-    `replicates`, the p-value is from a parametric bootstrap instead. Only that can include
-    covariates of being a stayer, since their effects vanish under the null.
+    Proportions and variances cannot be negative, so the null distribution is a mixture of chi-
+    squares.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    replicates
+        Use a parametric bootstrap of up to so many panels instead. Only that can include covariates
+        of being a stayer, since their effects vanish under the null.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Besag and Clifford (1991). Sequential Monte Carlo p-values. Biometrika 78, 301-304.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.stayers_test(sj.MoverStayer().fit(jobs)).pvalue < 0.05
+    True
     """
     if not isinstance(fit, MixtureFit) or not fit.class_equations:
         raise ModelError("This test is for a fit with stayers or a rate frailty.")
@@ -50,7 +78,7 @@ def stayers_test(fit: MixtureFit, *, replicates: int | None = None, seed: Seed =
     if fit.estimate.n_clusters:
         raise ModelError(
             "With sampling weights or clusters the likelihood ratio has no known null law. Test "
-            "a fit without them, or read the robust limits of the shares."
+            "a fit without them, or read the robust intervals of the shares."
         )
     held = _constraints(fit)
     tied = [key for group in held.equal for key in group] if replicates is None else []
@@ -112,7 +140,7 @@ def fit_like(fit: MixtureFit, model: Any, panel: Panel) -> Any:
 
 
 def _mixture_weights(fit: MixtureFit, null: MixtureFit, rng: np.random.Generator) -> np.ndarray:
-    """The chance under the null that 0, 1, 2... of the parameters are estimated above 0."""
+    """The probability under the null that 0, 1, 2... of the parameters are estimated above 0."""
     from scipy.optimize import nnls
 
     source, size = fit.fitted_from(_NAME), len(fit.class_equations)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Label
 from sojourn.checks.risk.effects import effect, exposure_values, standardised_risks
 from sojourn.checks.risk.terms import (
     column_of,
@@ -36,7 +36,8 @@ NOT_COLLAPSIBLE = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Confounding(Summarised):
-    """`table` has crude and adjusted estimates with limits, and `ratio`, adjusted over crude.
+    """`table` has crude and adjusted estimates with confidence intervals, and `ratio`, adjusted
+    over crude.
 
     Where risks are known, the ratio is the product of `confounding` and `non_collapsibility`.
     `crude` is the fit without the confounders.
@@ -53,7 +54,9 @@ class Confounding(Summarised):
         changes = ["ratio", "confounding", "non_collapsibility"]
         labels = self.table.filter(["equation", "measure", "contrast"]).columns.tolist()
         tables = {
-            "Estimates, with limits": self.table.drop(columns=changes, errors="ignore"),
+            "Estimates, with confidence intervals": self.table.drop(
+                columns=changes, errors="ignore"
+            ),
             "Adjusted over crude": self.table.filter(labels + changes),
         }
         return Summary("Crude and adjusted estimates", facts, tables, notes=self.notes)
@@ -64,13 +67,38 @@ def confounding(
     exposure: str,
     *,
     confounders: str | Sequence[str] | None = None,
-    values: Sequence[Any] | None = None,
+    values: Sequence[Label | float] | None = None,
     level: float = 0.95,
 ) -> Confounding:
-    """How the effect of `exposure` changes when `confounders` (by default all others) are added.
+    """How the effect of an exposure changes when confounders are added.
 
-    `fit` is the adjusted model, and `values` is as for `effect`. A model of a yes-or-no outcome
-    also gives standardised ratios, which change only through confounding.
+    A model of a yes-or-no outcome also gives standardised ratios, which change only through
+    confounding.
+
+    Parameters
+    ----------
+    fit
+        The adjusted model.
+    exposure
+        The column whose effect is wanted.
+    confounders
+        By default, all the other columns.
+    values
+        Values of the exposure. Each is compared with the first.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    Confounding
+        The crude and adjusted effects.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> change = sj.confounding(risks, "dose")
     """
     every = terms_of(fit)
     column = column_of(every, exposure)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Labels
 from sojourn.checks.likelihood_ratio import lr_test
 from sojourn.checks.result import TestResult
 from sojourn.checks.risk.terms import (
@@ -41,11 +42,30 @@ def rows_of(labels: Sequence[dict[str, Any]], tests: Sequence[TestResult]) -> pd
     return pd.DataFrame(rows, columns=None if rows else ["term", "statistic", "df", "pvalue"])
 
 
-def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Any = None) -> TestResult:
+def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Labels = None) -> TestResult:
     """Test whether one or more terms matter, by refitting the same rows without them.
 
-    A term is a column, a term of the formula, or a product such as `"age:sex"`. It goes whole,
-    with every interaction that contains it, from all equations or those named by `equation`.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    terms
+        Each is a column, a term of the formula, or a product such as `"age:sex"`. It goes whole,
+        with every interaction that contains it.
+    equation
+        The equations to drop it from; by default, all.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> sj.term_test(fit, "sex").df
+    4
     """
     names = [terms] if isinstance(terms, str) else list(terms)
     known = terms_of(fit, equation)
@@ -61,8 +81,25 @@ def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Any = None) -> 
 def term_tests(fit: Fit, *, by_equation: bool = False) -> pd.DataFrame:
     """Each term tested given all the others, leaving out those within an interaction.
 
-    A term leaves all equations at once, or one at a time with `by_equation`. Columns: term,
-    statistic, df, pvalue, and the `aic` of the model without it.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    by_equation
+        Drop a term from one equation at a time, not from all at once.
+
+    Returns
+    -------
+    pandas.DataFrame
+        term, statistic, df, pvalue, and the `aic` of the model without it.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.term_tests(risks)["term"].tolist()
+    ['dose', 'old']
     """
     terms = terms_of(fit)
     groups = {
@@ -89,10 +126,25 @@ def _grouped(terms: Sequence[Term], by_equation: bool) -> dict[tuple[str, str], 
 
 
 def analysis_of_deviance(*fits: Fit) -> pd.DataFrame:
-    """Nested fits, smallest first, each tested against the one before.
+    """Nested fits, each tested against the one before.
 
-    Given one fit, its terms are added in turn. Columns: model, parameters, loglik, aic, then the
-    statistic (the fall in deviance), df and pvalue.
+    Parameters
+    ----------
+    *fits
+        The smallest first. Given one, its terms are added in turn.
+
+    Returns
+    -------
+    pandas.DataFrame
+        model, parameters, loglik, aic, then the statistic (the fall in deviance), df and pvalue.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.analysis_of_deviance(risks)["parameters"].tolist()
+    [1, 2, 3]
     """
     if not fits:
         raise ModelError("Give one fit, or several nested ones.")
@@ -117,6 +169,26 @@ def interaction_test(fit: Fit, first: str, second: str) -> TestResult:
 
     If the model lacks their product, it is added to each formula that has both. See `effect` for
     the effect at stated values.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    first, second
+        The two columns.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.interaction_test(risks, "dose", "old").df
+    1
     """
     terms = terms_of(fit)
     columns = [column_of(terms, name) for name in (first, second)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Label
 from sojourn.checks.risk.terms import Term, column_of, terms_of
 from sojourn.data.columns import numbers
 from sojourn.data.labels import is_number, label, matching
@@ -28,15 +29,38 @@ def effect(
     fit: Fit,
     exposure: str,
     *,
-    values: Sequence[Any] | None = None,
-    at: Mapping[str, Any] | None = None,
+    values: Sequence[Label | float] | None = None,
+    at: Mapping[str, object] | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The odds or hazard ratio for `exposure` in each equation, at stated values of its modifiers.
+    """The odds or hazard ratio for an exposure in each equation, at stated values of its modifiers.
 
-    Each of `values` is compared with the first. The default is a factor's levels, or one unit of
-    a linear term. `at` gives one or more values for the columns that interact with the exposure;
-    the default is every level, or a quantity's quartiles.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    exposure
+        The column whose effect is wanted.
+    values
+        Each is compared with the first. By default a factor's levels, or one unit of a linear term.
+    at
+        One or more values for the columns that interact with the exposure. By default every level,
+        or a quantity's quartiles.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each equation, contrast and setting of the modifiers.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.effect(risks, "dose", values=[0, 2])["estimate"].round(1).tolist()
+    [5.5]
     """
     known = terms_of(fit)
     column = column_of(known, exposure)
@@ -199,14 +223,37 @@ def standardised_risks(
     fit: RiskFit,
     exposure: str,
     *,
-    values: Sequence[Any] | None = None,
+    values: Sequence[Label | float] | None = None,
     newdata: Rows | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The mean risk if everyone had each of `values`, with differences and ratios to the first.
+    """The mean risk if everyone had each value of an exposure, with differences and ratios.
 
-    The mean is over the fitted rows, or those of `newdata`, whose covariates count as fixed.
-    Columns: measure, contrast, estimate, se, lower and upper.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    exposure
+        The column whose effect is wanted.
+    values
+        Values of the exposure. Each is compared with the first.
+    newdata
+        The rows to average over, whose covariates count as fixed; by default, the fitted ones.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        measure, contrast, estimate, se, lower and upper.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.standardised_risks(risks, "old", values=[0, 1])["estimate"].round(2).tolist()
+    [0.19, 0.34, 0.15, 1.82, 2.24]
     """
     if not isinstance(fit, RiskFit):
         raise ModelError(

@@ -13,7 +13,7 @@ from sojourn.estimation.constraints import Coordinates
 from sojourn.estimation.monte_carlo import MonteCarlo, extrapolated
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
-from sojourn.kernels.logit import logit_chances
+from sojourn.kernels.logit import logit_probabilities
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.logistic.likelihood import binomial_likelihood
 from sojourn.models.logistic.outcomes import cross_classified, saturated_logliks
@@ -33,9 +33,35 @@ def deviance_test(
 ) -> TestResult:
     """Test a `Logistic` fit against a separate risk for each group.
 
-    The groups are the rows, or with `merge` the rows that agree on every column in the formula.
-    Single outcomes get no p-value, since their deviance says nothing about fit. Where many
-    expected counts are below 5, the p-value is simulated from the fit.
+    Single outcomes get no p-value, since their deviance says nothing about fit.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    merge
+        Make groups of the rows that agree on every column in the formula. By default each row is
+        one.
+    method
+        "chi-square", "simulated", or "auto", which simulates where many expected counts are below
+        5.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.deviance_test(risks).df
+    3
     """
     if not isinstance(fit, LogisticFit) or fit.model.firth or fit.estimate.n_clusters:
         raise ModelError(
@@ -46,7 +72,7 @@ def deviance_test(
         raise ModelError("replicates should be positive.")
     solution = fit.fitted_from("A test of fit").solution
     design, events, trials = _groups(fit, merge)
-    no, yes = logit_chances((solution.working @ design)[None])
+    no, yes = logit_probabilities((solution.working @ design)[None])
     expected, df = np.array([no, yes]) * trials, len(trials) - fit.n_params
     deviance = max(2 * (float(saturated_logliks(events, trials).sum()) - fit.loglik_kernel), 0.0)
     pearson = float(((events - expected[1]) ** 2 / np.maximum(expected[1] * no, 1e-300)).sum())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sojourn.arguments import Label, check_probability
 from sojourn.checks.result import TestResult, chi_square_tail
@@ -14,7 +15,7 @@ from sojourn.checks.risk.confounding import DESCRIPTIVE, NOT_COLLAPSIBLE
 from sojourn.checks.risk.deviance import rows_of
 from sojourn.checks.summarised import Summarised
 from sojourn.data.binary import as_event, as_groups
-from sojourn.data.table import Table, as_frame, origin_of
+from sojourn.data.table import Rows, Table, as_frame, origin_of
 from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
 from sojourn.kernels.marginal import odds_ratio_tables
@@ -47,7 +48,7 @@ class Stratified(Summarised):
         tests = [self.association, self.homogeneity]
         tables = {
             "Strata": self.strata if len(self.strata) <= _MOST_SHOWN else self.strata[:0],
-            "Estimates, with limits": self.estimates.reset_index(),
+            "Estimates, with confidence intervals": self.estimates.reset_index(),
             "Tests": rows_of([{"test": test.name} for test in tests], tests),
         }
         notes = (*self.homogeneity.notes, *self.notes)
@@ -55,7 +56,7 @@ class Stratified(Summarised):
 
 
 def mantel_haenszel(
-    data: Any,
+    data: Rows | ArrayLike,
     outcome: str | None = None,
     exposure: str | None = None,
     strata: str | Sequence[str] = (),
@@ -69,12 +70,40 @@ def mantel_haenszel(
 ) -> Stratified:
     """Crude, Mantel-Haenszel and standardised ratios for a two-valued exposure.
 
-    `data` is a frame, read as by `Logistic`, where `exposed` picks the exposed value and
-    `weights=Frequency(column)` counts identical rows. Without column names it is counts
-    with a row for each stratum: exposed cases, exposed non-cases,
-    unexposed cases, unexposed non-cases. Nothing is added to zero cells.
+    Nothing is added to zero cells.
 
-    >>> result = mantel_haenszel([[50, 50, 20, 80], [80, 20, 50, 50]])
+    Parameters
+    ----------
+    data
+        A frame, read as by `Logistic`. Without column names, counts with a row for each stratum:
+        exposed cases, exposed non-cases, unexposed cases, unexposed non-cases.
+    outcome, exposure, strata
+        The names of these columns.
+    trials
+        A column of group sizes. The outcome then counts the events in each group.
+    weights
+        `Frequency(column)`, for rows that stand for several subjects.
+    event, exposed
+        Which values of the outcome and the exposure count as such.
+    case_control
+        Whether rows were sampled on the outcome, so that risks are refused.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    Stratified
+        With the `estimates`, and tests of them.
+
+    References
+    ----------
+    Mantel and Haenszel (1959). Statistical aspects of the analysis of data from retrospective
+    studies of disease. Journal of the National Cancer Institute 22, 719-748.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> result = sj.mantel_haenszel([[50, 50, 20, 80], [80, 20, 50, 50]])
     >>> float(result.estimates.loc[("odds ratio", "Mantel-Haenszel"), "estimate"])
     4.0
     """

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import ByLabel, Label
 from sojourn.checks.result import TestResult
 from sojourn.checks.risk.deviance import nested_test, rows_of
 from sojourn.checks.risk.terms import column_of, keys_of, terms_of, with_term, without
@@ -24,13 +25,33 @@ from sojourn.wording import listed, quoted
 _MOST_LEVELS = 30
 
 
-def trend_test(fit: Fit, factor: str, *, scores: Any = None) -> TestResult:
+def trend_test(
+    fit: Fit, factor: str, *, scores: Sequence[Label | float] | ByLabel[float] | None = None
+) -> TestResult:
     """Test for a linear trend in a column, given the other terms, and for departure from it.
 
-    For a factor, `scores` maps each level to a number, or lists the levels in order. Numbered or
-    ordered levels score 1, 2, 3... by default, and take a list of numbers too. A numeric term is
-    its own score. The result is the test of trend; its `table` adds the departure and the whole
-    factor, which is their sum.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    factor
+        The column. A numeric term is its own score.
+    scores
+        A number for each level, or the levels in order. Numbered or ordered levels score 1, 2, 3...
+        by default, and take a list of numbers too.
+
+    Returns
+    -------
+    TestResult
+        The test of trend. Its `table` adds the departure and the whole factor, which is their sum.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> sj.trend_test(risks, "dose").pvalue < 0.05
+    True
     """
     terms = terms_of(fit)
     column = column_of(terms, factor)

@@ -29,7 +29,24 @@ def markov_test(fit: MultiStateFit) -> TestResult:
     """Test whether the rates out of a state depend on how long it has been seen to last.
 
     The covariate is log2(1 + time since the first of the present run of visits in the state /
-    median gap). `table` has its hazard ratio for each transition.
+    median gap).
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+
+    Returns
+    -------
+    TestResult
+        Its `table` has that covariate's hazard ratio for each transition.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> sj.markov_test(fit).pvalue > 0.05
+    True
     """
     kept = _visits(fit, "markov_test", "order_test")
     panel, visits = kept.source, kept.rows[~kept.added]
@@ -54,7 +71,22 @@ def markov_test(fit: MultiStateFit) -> TestResult:
 def constant_rates_test(fit: MultiStateFit) -> TestResult:
     """Test for a trend in each log rate with the data's time, beyond what the model has.
 
-    `table` has each transition's hazard ratio for one unit of time.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+
+    Returns
+    -------
+    TestResult
+        Its `table` has each transition's hazard ratio for one unit of time.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> sj.constant_rates_test(fit).table.columns.tolist()
+    ['transition', 'estimate', 'lower', 'upper', 'pvalue']
     """
     kept = _visits(fit, "constant_rates_test", "stationarity_test")
     panel = kept.source

@@ -96,9 +96,30 @@ _CHECKS: dict[str, Callable[..., Any]] = _SIMULATING | {
 def check_fit(
     fit: Fit, only: Sequence[str] | str | None = None, *, replicates: int = 199, seed: Seed = 0
 ) -> FitChecks:
-    """Run every check that suits the fit, or `only` those named, which must then suit it.
+    """Run every check that suits the fit.
 
-    The names are the fields of the result. `replicates` is for each check that simulates.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    only
+        The checks to run, which must then suit it. The names are the fields of the result.
+    replicates
+        For each check that simulates.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    FitChecks
+        Each check's result, or None with the reason in `skipped`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> sj.check_fit(fit, only="markov").markov.name
+    'Test of the Markov property'
     """
     names = [only] if isinstance(only, str) else list(only or _CHECKS)
     if unknown := [name for name in names if name not in _CHECKS]:

@@ -1,4 +1,4 @@
-"""A Pearson-type test of the moves between consecutive visits, with a bootstrap p-value."""
+"""A Pearson-type test of the transitions between consecutive visits, with a bootstrap p-value."""
 
 import numbers
 from functools import partial
@@ -50,7 +50,7 @@ def pearson_test(
     replicates: int = 499,
     seed: Seed = 0,
 ) -> TestResult:
-    """Compare the observed and expected moves between visits, in groups of like intervals.
+    """Compare the observed and expected transitions between visits, in groups of like intervals.
 
     Intervals are grouped by quantiles of their end time, then of their length, then of the total
     rate that their covariates give. The statistic is not chi-square, so the p-value comes from
@@ -58,6 +58,34 @@ def pearson_test(
 
     An interval that ends in an exact death has no scheduled length. So moves among the living are
     compared given survival, and deaths with the hazard summed over the time at risk.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    time_groups, length_groups, covariate_groups
+        The number of quantile groups of each.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    TestResult
+        With `statistic`, `df` and `pvalue`.
+
+    References
+    ----------
+    Aguirre-Hernandez and Farewell (2002). A Pearson-type goodness-of-fit test for stationary and
+    time-continuous Markov regression models. Statistics in Medicine 21, 1899-1911.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> sj.pearson_test(fit, replicates=19).method
+    'parametric bootstrap'
     """
     sizes = time_groups, length_groups, covariate_groups
     if not all(isinstance(n, numbers.Integral) and 1 <= n <= _MOST_GROUPS for n in sizes):
@@ -140,26 +168,26 @@ def _by_formula(
     gaps, each = after.times - before.times, np.eye(len(fit.states))
     if process.step:
         gaps = np.rint(gaps / process.step) * process.step
-    chances = process.advance(each[before.codes], gaps)[0]
-    pace = getattr(process, "pieces", [process])[0].flows.sum(axis=(1, 2))
+    probabilities = process.advance(each[before.codes], gaps)[0]
+    total_rate = getattr(process, "pieces", [process])[0].flows.sum(axis=(1, 2))
     exact = is_among(np.arange(len(each)), fit.dynamics.exact, fit.states)
-    alive = np.maximum(chances[:, ~exact].sum(axis=1), 1e-300)
+    alive = np.maximum(probabilities[:, ~exact].sum(axis=1), 1e-300)
     entered = (after.codes >= 0) & exact[np.maximum(after.codes, 0)]
     visited, cells = (after.codes >= 0) & ~entered, Cells(np.zeros(shape), np.zeros(shape))
 
-    groups = _groups([after.times[visited], gaps[visited], pace[visited]], _sizes(shape))
+    groups = _groups([after.times[visited], gaps[visited], total_rate[visited]], _sizes(shape))
     where, weights = (*groups, before.codes[visited]), before.weights[visited]
     np.add.at(cells.observed, (*where, after.codes[visited]), weights)
-    given_alive = chances[visited] * ~exact * (weights / alive[visited])[:, None]
+    given_alive = probabilities[visited] * ~exact * (weights / alive[visited])[:, None]
     rows = np.ravel_multi_index(where, shape[:-1])
     for state, column in enumerate(given_alive.T):
         cells.expected.reshape(-1, len(each))[:, state] = np.bincount(
             rows, column, np.prod(shape[:-1])
         )
     if exact.any():
-        time, covariate = _groups([before.times, pace], [shape[0], shape[2]])
+        time, covariate = _groups([before.times, total_rate], [shape[0], shape[2]])
         place: Any = time, -1, covariate, before.codes, exact.argmax()
-        at_risk = chances[:, exact].sum(axis=1) > 0
+        at_risk = probabilities[:, exact].sum(axis=1) > 0
         np.add.at(cells.observed, place, before.weights * entered)
         np.add.at(cells.expected, place, before.weights * at_risk * np.abs(np.log(alive)))
     return cells

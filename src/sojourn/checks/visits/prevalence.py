@@ -33,6 +33,31 @@ def prevalence_check(
 
     Where everyone starts together, `projected` is `subjects` times the model's own occupancy. It
     is the comparison that msm makes, and it differs from `observed` even under a true model.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    times
+        On the data's clock; by default, about 20.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    level
+        The confidence level of the intervals.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each time and state.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> sj.prevalence_check(fit, [2], replicates=19)["state"].tolist()
+    ['well', 'ill', 'dead']
     """
     replicas = replicas_of(fit, "A prevalence check")
     visits, size = replicas.observed, len(fit.states)
@@ -104,8 +129,33 @@ def survival_check(
 ) -> pd.DataFrame:
     """The Kaplan-Meier curve of the time from first visit to absorption, beside the model's.
 
-    `expected`, `lower` and `upper` are the mean and pointwise limits of the same curve in panels
+    `expected`, `lower` and `upper` are the mean and pointwise intervals of the same curve in panels
     simulated from the fit, so absorption that is seen only at visits is equally late in both.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    times
+        Since the first visit; by default, about 20.
+    replicates
+        How many data sets to simulate under the null hypothesis.
+    level
+        The confidence level of the intervals.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each time.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> len(sj.survival_check(fit, [2, 4], replicates=19))
+    2
     """
     replicas = replicas_of(fit, "A survival check")
     if not replicas.observed.absorbed.any():

@@ -72,7 +72,7 @@ def bands(
     level: float,
     seed: Any,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean and pointwise limits of a summary over the replicas in which it is defined."""
+    """The mean and pointwise intervals of a summary over the replicas in which it is defined."""
     replicas.fit.estimate.critical(level)
     each = partial(_summarised, replicas, summary)
     values = np.array(map_replicates(each, seeds(replicates, seed), "simulating"))

@@ -57,7 +57,7 @@ def command(
             bouts, by, of, probabilities=probabilities, method=method, seed=seed, **shared
         )
     if formula:
-        tests["ancova"] = sj.rate_ancova(bouts, of, formula, **shared)
+        tests["ancova"] = sj.rate_ancova(bouts, str(of), formula, **shared)
     text = "\n\n".join(part.summary() for part in (rates, *tests.values()))
     record = vars(rates) | {name: vars(test) for name, test in tests.items()}
     show(record if as_json else text, as_json)

@@ -50,7 +50,7 @@ def command(
         by=by,
         periods=int(periods) if periods and periods.isdecimal() else periods,
         matrix=matrix and sj.read_matrix(matrix),
-        weights=frequency and sj.Frequency(frequency),
+        weights=sj.Frequency(frequency) if frequency else None,
         method=method,
         seed=seed,
         **chain,

@@ -28,10 +28,12 @@ def command(output: Path, export: Path | None, as_json: bool) -> None:
     )
     fit = model.fit(panel)
     person = {"age": 60, "sex": "F", "treated": 1}
-    chances = fit.predict("occupancy", times=[5], start="well", newdata=person).drop(columns="row")
+    probabilities = fit.predict("occupancy", times=[5], start="well", newdata=person).drop(
+        columns="row"
+    )
     label = "Simulated data, made by sojourn's own simulator. Nobody in it is real."
     title = "Five years on, for a well, treated woman aged 60"
-    prediction = Summary(title, tables={"Chance of each state, with 95% limits": chances})
+    prediction = Summary(title, tables={"Probability of each state, with 95% CI": probabilities})
     if not as_json:
         show("\n\n".join([label, panel.describe(), fit.summary(), prediction]), False)
     click.echo("Building the report...", err=True)
@@ -44,4 +46,4 @@ def command(output: Path, export: Path | None, as_json: bool) -> None:
     )
     files = report_options.written(report, output, export)
     if as_json:
-        show_fit(fit, True, data=label, occupancy=chances, **files)
+        show_fit(fit, True, data=label, occupancy=probabilities, **files)

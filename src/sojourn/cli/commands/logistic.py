@@ -51,7 +51,7 @@ def command(
     fit, more = fitted(model, frame, fitting), {}
     if profile:
         limits = fit.confint(method="profile").reset_index()
-        more["profile"] = Summary("Profile likelihood", tables={"95% limits on log odds": limits})
+        more["profile"] = Summary("Profile likelihood", tables={"95% CI on log odds": limits})
     if goodness:
         merge = model.trials is None or "frequency" in fitting
         more["goodness"] = sj.deviance_test(fit, merge=merge, seed=seed).summary()

@@ -71,7 +71,7 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     options.flag("ratio", is_flag=True, help="Make the contrast a ratio, not a difference."),
     options.flag("draws", type=click.IntRange(2), help="Limits from so many parameter draws."),
     options.flag("level", type=float, help="Of the limits. Default: 0.95."),
-    options.flag("limits", type=click.Choice(["wald"]), help="Ignore a lopsided likelihood."),
+    options.flag("limits", type=click.Choice(["wald"]), help="Ignore a skewed likelihood."),
 )
 @click.option("--bootstrap", type=click.IntRange(2), help="Limits from so many refits to --data.")
 @click.option("--data", type=options.FILE, help="The fitted file; give the fit's flags too.")
@@ -96,7 +96,7 @@ def command(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Predict from a saved fit, with limits.
+    """Predict from a saved fit, with confidence intervals.
 
     Predictions are for the rows of FILE, or the values of --set.
 
@@ -160,7 +160,7 @@ def command(
             raise click.UsageError(f"That is {len(table):,} rows. Add --output FILE or --average.")
         shown = table.astype({"id": str} if "id" in table else {})
         shown = shown.drop(columns=(["row"] if file is None else []), errors="ignore")
-        title = f"{name.capitalize()}, with {100 * level:g}% limits"
+        title = f"{name.capitalize()}, with {100 * level:g}% CI"
         notes = []
         if advancing := table.attrs.get("advancing"):
             gains = ", ".join(f"{name} by {rate:.4g}" for name, rate in advancing.items())

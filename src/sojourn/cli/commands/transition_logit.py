@@ -40,7 +40,7 @@ def command(
     questions: dict[str, Any],
     fitting: dict[str, Any],
 ) -> Fitted:
-    """Regress the moves between waves on covariates.
+    """Regress the transitions between waves on covariates.
 
     \b
     Example:
@@ -54,6 +54,6 @@ def command(
         from sojourn.summary import Summary
 
         table = fit.muenz_rubinstein().replace({"status": {"free": ""}})
-        tables = {f"Log odds of {fit.states[0]!r} at the next wave, with 95% limits": table}
+        tables = {f"Log odds of {fit.states[0]!r} at the next wave, with 95% CI": table}
         more["original"] = Summary("Muenz-Rubinstein form", tables=tables)
     return Fitted(fit, **more, **answers(fit, questions))

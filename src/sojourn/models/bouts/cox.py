@@ -1,4 +1,4 @@
-"""Cox regression for each transition, on the age of the bout."""
+"""Cox regression for each transition, on the time in the state."""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import Formulas, Normalised, Transitions, check_choice, default
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
 from sojourn.errors import DataError, ModelError
@@ -39,6 +39,8 @@ class CoxFit(Fit):
     ratio_name = "Hazard ratios"
     criterion_name = "maximum partial likelihood"
 
+    _internal = "partial_likelihoods"
+
     @property
     def transitions(self) -> tuple[str, ...]:
         return tuple(equation.name for equation in self.equations)
@@ -65,7 +67,14 @@ class CoxFit(Fit):
         return None
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """The factor by which one unit of each term multiplies each hazard, with limits."""
+        """The factor by which one unit of each term multiplies each hazard, with confidence
+        intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         return self.ratios(level).rename(columns={"equation": "transition"})
 
     def partial_likelihoods(self, purpose: str) -> Iterator[tuple[Predictor, PartialLikelihood]]:
@@ -89,8 +98,14 @@ class CoxFit(Fit):
             rows, columns=["transition", "events", "loglik", "null_loglik", "score"]
         )
 
-    def cumulative_hazard(self, /, **covariates: Any) -> pd.DataFrame:
-        """Each transition's cumulative hazard at its event ages, for the given covariates."""
+    def cumulative_hazard(self, /, **covariates: object) -> pd.DataFrame:
+        """Each transition's cumulative hazard at its event ages, for the given covariates.
+
+        Parameters
+        ----------
+        **covariates
+            A value for each covariate, by name.
+        """
         at = Covariates(self.equations, self.estimate.keys, self.stated(covariates)[0])
         working, tables = self.fitted_from("A baseline hazard").solution.working, []
         for predictor, part in self.partial_likelihoods("A baseline hazard"):
@@ -120,11 +135,23 @@ class Cox(Model[CoxFit]):
     clock
         The baseline follows the time in the state with "reset", the default, and the records' own
         time with "forward".
+
+    References
+    ----------
+    Cox (1972). Regression models and life-tables. JRSS B 34, 187-220.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.Cox("~ arm").fit(bouts).hazard_ratios()["estimate"].round(1).tolist()
+    [1.0, 1.1]
     """
 
-    formula: Any
+    formula: Formulas
     _: KW_ONLY
-    transitions: Any = None
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
     ties: str = "efron"
     clock: str | None = None
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sojourn.arguments import Label, check_choice, check_probability
+from sojourn.arguments import Label, Start, check_choice, check_probability
 from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError, ModelError
@@ -38,10 +38,38 @@ def _on_age(bouts: Bouts, state: int) -> Stays:
 def kaplan_meier(
     bouts: Bouts, state: Label | None = None, *, by: str | None = None, level: float = 0.95
 ) -> pd.DataFrame:
-    """The chance that a bout lasts beyond each age at which one ended, for a state or for all.
+    """The probability that a bout lasts beyond each time in the state at which one ended.
 
-    Columns: group (with `by`), state, age, at_risk, events, estimate, se, lower and upper. The
-    error is Greenwood's, widened where records differ more than independent bouts would.
+    The error is Greenwood's, widened where records differ more than independent bouts would.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        By default, each in turn.
+    by
+        The column that defines groups.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        group (with `by`), state, age, at_risk, events, estimate, se, lower and upper.
+
+    References
+    ----------
+    Kaplan and Meier (1958). Nonparametric estimation from incomplete observations. JASA 53,
+    457-481.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.kaplan_meier(bouts, "rest")["estimate"].is_monotonic_decreasing
+    True
     """
     states = as_bouts(bouts).states
     chosen = range(len(states)) if state is None else [state_index(state, states)]
@@ -82,10 +110,40 @@ def cumulative_incidence(
     by: str | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The chance that a bout of `state` has given way to each other state by each age.
+    """The probability that a bout has given way to each other state, by each time in the state.
 
-    One minus a Kaplan-Meier curve for a single exit would overstate it. Columns: group (with
-    `by`), age, to, estimate, se, lower and upper.
+    These are competing risks: one minus a Kaplan-Meier curve for a single exit would overstate it.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        The state whose bouts are used.
+    ages
+        Times in the state.
+    by
+        The column that defines groups.
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        group (with `by`), age, to, estimate, se, lower and upper.
+
+    References
+    ----------
+    Aalen and Johansen (1978). An empirical transition matrix for non-homogeneous Markov chains
+    based on censored observations. Scandinavian Journal of Statistics 5, 141-150.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.cumulative_incidence(bouts, "rest", [2])["estimate"].round(1).tolist()
+    [0.6]
     """
     code = state_index(state, as_bouts(bouts).states)
     bouts = aged_bouts(bouts, [code])
@@ -108,20 +166,52 @@ def aalen_johansen(
     bouts: Bouts,
     times: ArrayLike | None = None,
     *,
-    start: Any = None,
+    start: Start = None,
     since: float | None = None,
     markov: bool = False,
     by: str | None = None,
     variance: str = "larger",
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The share of records in each state at clock `times`, allowing for censoring.
+    """The proportion of records in each state at clock `times`, allowing for censoring.
 
-    It starts from the states seen at the time `since` (by default the beginning). With `start`,
-    only the records then in that state are followed, unless `markov` assumes that the past does
-    not matter, which lets all records count. `variance` is `"jackknife"` (by record),
-    `"greenwood"`, or the `"larger"`. Columns: group (with `by`), time, state, estimate, se, lower
-    and upper. Past the end of follow-up the estimate is NaN.
+    Parameters
+    ----------
+    bouts
+        The records.
+    times
+        On the records' clock.
+    start
+        Follow only the records that are in this state at `since` (a landmark).
+    since
+        When to begin; by default, the beginning.
+    markov
+        Assume that the past does not matter, which lets all records count.
+    by
+        The column that defines groups.
+    variance
+        "jackknife" (by record), "greenwood", or the "larger".
+    level
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        group (with `by`), time, state, estimate, se, lower and upper. Past the end of follow-up the
+        estimate is NaN.
+
+    References
+    ----------
+    Aalen and Johansen (1978). An empirical transition matrix for non-homogeneous Markov chains
+    based on censored observations. Scandinavian Journal of Statistics 5, 141-150.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.aalen_johansen(bouts, [10])["estimate"].round(2).tolist()
+    [0.75, 0.25]
     """
     check_choice("variance", variance, VARIANCES)
     origin = float(as_bouts(bouts).start.min() if since is None else since)
@@ -214,7 +304,7 @@ def _limits(
     halves = errors * np.array(critical)[:, None]
     chosen = {"greenwood": [0], "jackknife": [1], "larger": [0, 1]}[variance]
     se, half = errors[chosen].max(axis=0), halves[chosen].max(axis=0)
-    with np.errstate(all="ignore"):  # a share of 0 or 1 has no limits
+    with np.errstate(all="ignore"):  # a proportion of 0 or 1 has no limits
         half = np.where(share * (1 - share) > 1e-12, half / (share * (1 - share)), np.nan)
         lower, upper = expit(logit(share) - half), expit(logit(share) + half)
     return {"estimate": share, "se": se, "lower": lower, "upper": upper}

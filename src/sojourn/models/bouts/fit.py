@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sojourn.data.columns import missing
 from sojourn.data.graph import edges
 from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table, new_rows
+from sojourn.data.table import Rows, Table, new_rows
 from sojourn.errors import ModelError
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import CovariatePath, Predictors
@@ -26,7 +26,7 @@ from sojourn.processes.semi_markov.duration import Law
 from sojourn.processes.semi_markov.exits import Exits
 from sojourn.processes.semi_markov.families import FAMILIES
 from sojourn.processes.semi_markov.paths import Paths
-from sojourn.processes.semi_markov.process import SemiMarkovProcess, simulate_bouts
+from sojourn.processes.semi_markov.process import RecordOptions, SemiMarkovProcess, simulate_bouts
 from sojourn.processes.semi_markov.renewal import jumps_and_means
 from sojourn.processes.semi_markov.simulation import simulate_like
 from sojourn.results.dynamics import Dynamics, Simulated
@@ -56,6 +56,8 @@ class SemiMarkovFit(StateFit):
     resolution: float
 
     title = "Semi-Markov model"
+
+    _internal = "paths parts"
 
     @property
     def transitions(self) -> tuple[str, ...]:
@@ -160,18 +162,54 @@ class SemiMarkovFit(StateFit):
         return table
 
     def ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """exp(effect) with limits. `ratio` says what it multiplies: a hazard, a time or odds."""
+        """exp(effect) with confidence intervals. `ratio` says what it multiplies: a hazard, a time
+        or odds.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         kinds = {name: FAMILIES[p.family].ratio for p in self.parts for name in p.hazards}
         table = super().ratios(level)
         table.insert(2, "ratio", [kinds.get(name, "odds") for name in table["equation"]])
         return table
 
-    def mean_sojourn(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
-        """The mean length of a bout of each state at the given covariates, with limits."""
+    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """Those of the `ratios` that multiply a hazard.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
+        table = self.ratios(level).query("ratio == 'hazard'").drop(columns="ratio")
+        return table.rename(columns={"equation": "transition"})
+
+    def mean_sojourn(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """The mean length of a bout of each state at the given covariates, with confidence
+        intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         return self._mean_sojourn(*self.at_stated(covariates, level))
 
-    def jump_probabilities(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
-        """The chance that a bout ends by each transition at the given covariates, with limits."""
+    def jump_probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """The probability that a bout ends by each transition at the given covariates, with
+        confidence intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         return self._jump_probabilities(*self.at_stated(covariates, level))
 
     def _whole_bouts(self, at: CovariatePath, coefficients: np.ndarray) -> tuple[Any, Any]:
@@ -215,7 +253,7 @@ class SemiMarkovFit(StateFit):
         lengths.insert(1, "family", [part.family for part in self.parts])
         return self.coefficient_tables() | {
             f"Mean length of a {bout}{unit}{where}": lengths,
-            f"Chance of each next state{where}": self._jump_probabilities(means, 0.95),
+            f"Probability of each next state{where}": self._jump_probabilities(means, 0.95),
         }
 
     def paths(
@@ -252,13 +290,23 @@ class SemiMarkovFit(StateFit):
         return {c: rate for c, rate in self.clock.advancing.items() if c in self.process_columns}
 
     def simulate(  # type: ignore[override]
-        self, like: Bouts | int | None = None, *, newdata: Any = None, **options: Any
+        self,
+        like: Bouts | int | None = None,
+        *,
+        newdata: Rows | None = None,
+        **options: Unpack[RecordOptions],
     ) -> Bouts:
-        """Simulated records like those of some `Bouts` (by default the fitted ones), or new ones.
+        """Simulated records like those of some `Bouts`, or new ones.
 
-        Each record of `like` keeps its first state, its first covariates, the time from its start
-        to its end, and the resolution. For new records, give their number or `newdata` with a row
-        for each, and the options of `simulate_bouts`, such as `duration`, `start` and `seed`.
+        Parameters
+        ----------
+        like
+            Records, by default the fitted ones. Each keeps its first state, its first covariates,
+            the time from its start to its end, and the resolution. Or a number of new records.
+        newdata
+            A row for each new record.
+        **options
+            For new records, those of `simulate_bouts`, such as `duration` and `start`; and `seed`.
         """
         if isinstance(like, Bouts) or (
             like is None and newdata is None and set(options) <= {"seed"}
@@ -277,4 +325,4 @@ class SemiMarkovFit(StateFit):
                 "Simulate the like of some Bouts, or use fit.process(...) to hold it still."
             )
         process = self._process(self.at_estimate(self.path(new_rows(newdata))).at())
-        return simulate_bouts(process, like, covariates=newdata, **options)
+        return simulate_bouts(process, like, **(options | RecordOptions(covariates=newdata)))

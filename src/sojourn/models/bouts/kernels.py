@@ -43,7 +43,7 @@ class ExactExit:
 class GridExits:
     """All the exits of a state, where a complete bout ends somewhere within a step.
 
-    The chance of ending in the step is shared among the exits as their cumulative hazards over
+    The probability of ending in the step is shared among the exits as their cumulative hazards over
     it are. That is exact if the hazards are proportional within the step.
     """
 

@@ -2,12 +2,13 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sojourn.arguments import as_amount
+from sojourn.arguments import Label, as_amount
 from sojourn.data import columns
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts
@@ -22,7 +23,7 @@ from sojourn.models.model import Model
 from sojourn.notes import in_python, option
 from sojourn.results.fit import Fit
 from sojourn.results.sample import Sample, checksum
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, FitOptions, Options, Prepared
 from sojourn.results.words import CENSORING, joined
 from sojourn.wording import counted
 
@@ -45,13 +46,25 @@ class ExponentialMixtureFit(Fit):
     def rates(self) -> np.ndarray:
         return weights_and_rates(self.estimate.coefficients)[1]
 
-    def survival(self, lengths: Any) -> np.ndarray:
-        """The chance of lasting beyond each length."""
+    def survival(self, lengths: ArrayLike) -> np.ndarray:
+        """The probability of lasting beyond each length.
+
+        Parameters
+        ----------
+        lengths
+            Where to evaluate it.
+        """
         excess = np.maximum(np.asarray(lengths, dtype=float) - self.model.minimum, 0.0)
         return np.asarray(np.exp(-excess[..., None] * self.rates) @ self.weights)
 
     def components(self, level: float = 0.95) -> pd.DataFrame:
-        """Each component's weight, rate and mean length, with limits."""
+        """Each component's weight, rate and mean length, with confidence intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         quantities = {
             "weight": (lambda c: weights_and_rates(c)[0], "logit"),
             "rate": (lambda c: weights_and_rates(c)[1], "log"),
@@ -67,17 +80,23 @@ class ExponentialMixtureFit(Fit):
     def _crossings(self, coefficients: np.ndarray) -> np.ndarray:
         weights, rates = weights_and_rates(coefficients)
         with np.errstate(all="ignore"):
-            # On a grid, this is where the chances of a recorded length are equal.
+            # On a grid, this is where the probabilities of a recorded length are equal.
             heights = weights * (np.expm1(rates * self.step) if self.step else rates)
             crossings = np.diff(np.log(heights)) / np.diff(rates)
         distinct = np.abs(np.diff(np.log(rates))) > 1e-3
         return np.where(distinct & (crossings > 0), self.model.minimum + crossings, np.nan)
 
     def criterion(self, level: float = 0.95) -> pd.DataFrame:
-        """The length that best separates each two neighbouring components, with limits.
+        """The length that best separates each two neighbouring components, with confidence
+        intervals.
 
         Shorter gaps count as within a bout. `misassigned` is the expected share of all lengths on
         the wrong side. The criterion is NaN if the faster component is nowhere the likelier.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
         """
         faster = np.arange(1, self.model.components)
         table = self.derived(
@@ -102,8 +121,8 @@ class ExponentialMixtureFit(Fit):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return {
-            "Components, with 95% limits": self.components(),
-            "Bout criterion, with 95% limits": self.criterion(),
+            "Components, with 95% CI": self.components(),
+            "Bout criterion, with 95% CI": self.criterion(),
         }
 
     @property
@@ -123,16 +142,40 @@ class ExponentialMixtureFit(Fit):
 class ExponentialMixture(Model[ExponentialMixtureFit]):
     """Lengths that come from one of several exponentials, as gaps within and between bouts do.
 
-    The data are `Bouts`, of which `state` is used, with their censoring and time grid; or a frame,
-    of which `column` is used; or a plain list of lengths. The grid of these last two counts if it
-    is coarse and there is no `minimum`. A known `minimum` is taken off first.
+    The data are `Bouts`, with their censoring and time grid, or a frame, or a plain list of
+    lengths. The grid of these last two counts if it is coarse and there is no `minimum`.
+
+    Parameters
+    ----------
+    components
+        How many exponentials.
+    state
+        Of `Bouts`, the state whose lengths are used.
+    column
+        Of a frame, the column of lengths.
+    minimum
+        A known shortest length, which is taken off first.
+
+    References
+    ----------
+    Sibly, Nott and Fletcher (1990). Splitting behaviour into bouts. Animal Behaviour 39, 63-69.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> import numpy as np
+    >>> gaps = np.random.default_rng(1).exponential([0.5, 0.5, 20.0] * 100)
+    >>> sj.ExponentialMixture().fit(gaps).weights.round(1).tolist()
+    [0.7, 0.3]
     """
 
     components: int = 2
     _: KW_ONLY
-    state: Any = None
+    state: Label | None = None
     column: str | None = None
     minimum: float = 0.0
+
+    _internal = "read"
 
     def __post_init__(self) -> None:
         if self.components not in range(1, MOST_COMPONENTS + 1):
@@ -141,8 +184,16 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
         object.__setattr__(self, "state", None if self.state is None else label(self.state))
         object.__setattr__(self, "minimum", as_amount("minimum", self.minimum, zero=True))
 
-    def fit(self, data: Any, **options: Any) -> ExponentialMixtureFit:
-        """Fit by maximum likelihood from several starts. See `Model.fit` for the options."""
+    def fit(self, data: Data, **options: Unpack[FitOptions]) -> ExponentialMixtureFit:
+        """Fit by maximum likelihood from several starts. See `Model.fit` for the options.
+
+        Parameters
+        ----------
+        data
+            `Bouts`, a frame or a list of lengths.
+        **options
+            As for `Model.fit`.
+        """
         fit = super().fit(data, **options)
         if (np.diff(fit.rates) <= 1e-3 * fit.rates[1:]).all() or options.get("fixed"):
             return fit

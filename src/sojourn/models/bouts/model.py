@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from sojourn import limits
-from sojourn.arguments import as_amount, check_choice
+from sojourn.arguments import ByLabel, Formulas, as_amount, check_choice
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.graph import ARROW, endpoints, state_index
@@ -26,7 +26,7 @@ from sojourn.models.bouts.rows import usable
 from sojourn.models.model import Model
 from sojourn.notes import Note, option, warn
 from sojourn.processes.semi_markov.families import family_name
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, FitOptions, Options, Prepared
 from sojourn.wording import counted, listed, quoted
 
 KINDS = ("cause_specific", "proportional")
@@ -34,28 +34,45 @@ KINDS = ("cause_specific", "proportional")
 
 @dataclass(frozen=True)
 class SemiMarkov(Model[SemiMarkovFit]):
-    """A regression for `Bouts`, in which each hazard depends on the age of the bout.
+    """A regression for `Bouts`, in which each hazard depends on the time in the state.
 
-    `family` is `"exponential"`, `"weibull"`, `"lognormal"`, `"loglogistic"` or `"gamma"`, or a
-    dict of them by state. `formula` is one string, or a dict by state or by `"from->to"`. Its
-    terms act on the log hazard in the first two families, and on the log length in the others.
+    Parameters
+    ----------
+    family
+        "exponential", "weibull", "lognormal", "loglogistic" or "gamma", or a dict of them by state.
+    formula
+        One string, or a dict by state or by `"from->to"`. Its terms act on the log hazard in the
+        first two families, and on the log length in the others.
+    kind
+        "cause_specific" has a hazard for each transition seen (competing risks). "proportional" has
+        one for each state, and then draws the next state.
+    destinations
+        In the proportional kind, the log odds of each next state.
+    minimum
+        A known shortest length, or a dict of them by state.
+    grid
+        How lengths were recorded: "exact", rounded to the "nearest" step (as frames, epochs and
+        clocks do) or rounded "up". "auto" takes the nearest step, unless the grid is too fine to
+        matter, or so coarse that a state's bouts pile up on one step. A note says which.
 
-    The `"cause_specific"` kind has a hazard for each transition seen. The `"proportional"` kind
-    has one for each state, and draws the next state from log odds that follow `destinations`.
-    `minimum` is a known shortest length, or a dict of them by state.
-
-    `grid` says how lengths were recorded: `"exact"`, rounded to the `"nearest"` step (as frames,
-    epochs and clocks do) or rounded `"up"`. `"auto"` takes the nearest step, unless the grid is
-    too fine to matter, or so coarse that a state's bouts pile up on one step. A note says which.
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> sj.SemiMarkov("weibull").fit(bouts).mean_sojourn()["estimate"].round(1).tolist()
+    [1.9, 0.5]
     """
 
-    family: Any = "exponential"
-    formula: Any = "~ 1"
+    family: str | ByLabel[str] = "exponential"
+    formula: Formulas = "~ 1"
     _: KW_ONLY
     kind: str = "cause_specific"
     destinations: str = "~ 1"
-    minimum: Any = 0.0
+    minimum: float | ByLabel[float] = 0.0
     grid: str = "auto"
+
+    _internal = "by_age"
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, KINDS)
@@ -67,11 +84,18 @@ class SemiMarkov(Model[SemiMarkovFit]):
         object.__setattr__(self, "minimum", minimum)
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
 
-    def fit(self, data: Any, **options: Any) -> SemiMarkovFit:
+    def fit(self, data: Data, **options: Unpack[FitOptions]) -> SemiMarkovFit:
         """Fit by maximum likelihood. See `Model.fit` for the options.
 
         A shape that the time grid hides is held at 1 and reported in `problems`, unless `equal`
         or `fixed` has a say in it.
+
+        Parameters
+        ----------
+        data
+            `Bouts`.
+        **options
+            As for `Model.fit`.
         """
         hidden = self._hidden_shapes(as_bouts(data), options.get("equal"), options.get("fixed"))
         if not hidden:
@@ -135,7 +159,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         )
 
     def by_age(self, data: Any) -> Bouts:
-        """The age of a stay does not matter in an exponential with no minimum."""
+        """The age of a sojourn does not matter in an exponential with no minimum."""
         bouts = as_bouts(data)
         families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))
         matters = [families.get(s) != "exponential" or minima.get(s, 0) > 0 for s in bouts.states]

@@ -2,13 +2,14 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from sojourn.arguments import Censored, Labels, Normalised, Transitions, Values, default
 from sojourn.data.graph import ARROW
-from sojourn.data.weights import Sampling
+from sojourn.data.weights import Sampling, Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.likelihood import Likelihood
@@ -19,11 +20,11 @@ from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Powers, SharePart, Shares
 from sojourn.models.model import Model
 from sojourn.notes import as_note
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, FitOptions, Options, Prepared
 from sojourn.results.weighting import WEIGHTS
 
 _MOST_CELLS = 1_000_000
-_MOST_SHOWN = 400  # rows of a summary, past which it leaves out the moves never seen
+_MOST_SHOWN = 400  # rows of a summary, past which it leaves out the transitions never seen
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,13 +53,19 @@ class MarkovChainFit(ShareFit):
         history, target = np.divmod(self.cells[never], len(self.states))
         return self.as_unseen(history, target, self.trials[self.shares.group[never]])
 
-    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
+    def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         matrix = np.zeros((len(self.memory.last), len(self.states)))
         matrix.flat[self.cells] = self.probabilities(predictors.coefficients)
         return matrix
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each probability: term, count, estimate, se, lower, upper, status."""
+        """A row for each probability: term, count, estimate, se, lower, upper, status.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         table = super().table(level)
         table.insert(1, "count", self.transition_counts().to_numpy().ravel()[self.cells])
         return table
@@ -67,53 +74,84 @@ class MarkovChainFit(ShareFit):
         table = self.table().rename(columns={"term": "move"})
         if len(table) > _MOST_SHOWN:
             return {
-                "Probabilities of the moves seen, with 95% Wilson limits": table[table["count"] > 0]
+                "Probabilities of the moves seen, with 95% Wilson intervals": table[
+                    table["count"] > 0
+                ]
             }
-        return {"Transition probabilities, with 95% Wilson limits": table}
+        return {"Transition probabilities, with 95% Wilson intervals": table}
 
 
 @dataclass(frozen=True)
 class MarkovChain(Model[MarkovChainFit]):
     """A chain in discrete time, whose next state depends on the last `order` states.
 
-    `transitions` lists the moves allowed in one step, and None allows all. Staying is allowed
-    everywhere, unless it is listed for some of the states that can be left. `step` is the time
-    between waves; by default the commonest gap. Transitions need `condition_on` waves in a row
-    before them (by default `order`): set it alike to compare the likelihoods of two orders.
+    Parameters
+    ----------
+    transitions
+        The transitions allowed in one step; None allows all. Staying is allowed everywhere, unless
+        it is listed for some of the states that can be left.
+    order
+        How many earlier states the next depends on.
+    step
+        The time between waves; by default, the commonest gap.
+    condition_on
+        The waves in a row that must precede a transition; by default `order`. Set it alike to
+        compare the likelihoods of two orders.
+    gaps
+        "sum" sums over the unseen states of missed waves, and "drop" leaves such pairs of visits
+        out. The first is the default, and needs order 1.
+    exact_entry
+        Absorbing states, such as death, whose entries have rows at the times that they happen.
+    censored
+        Codes for a set of states, as in `{"alive": ["well", "ill"]}`, on subjects' last rows.
+    followed_until
+        A time, a date or a column. Deaths are known until then, as from a register.
 
-    `gaps="sum"` sums over the unseen states of missed waves, and `"drop"` leaves such pairs of
-    visits out. The first is the default, and needs order 1. `exact_entry`, `censored` (on last
-    rows) and `followed_until` are as for `MultiState`.
+    References
+    ----------
+    Anderson and Goodman (1957). Statistical inference about Markov chains. Annals of Mathematical
+    Statistics 28, 89-110.
 
-    >>> fit = MarkovChain().fit([[30, 10], [5, 15]])
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MarkovChain().fit([[30, 10], [5, 15]])
     >>> round(float(fit.params["0->1"]), 6)
     0.25
     """
 
-    transitions: Any = None
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
     _: KW_ONLY
     order: int = 1
     step: float | None = None
     condition_on: int | None = None
     gaps: str | None = None
-    exact_entry: Any = ()
-    censored: Any = None
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(())
+    censored: Normalised[Censored, dict[str, tuple[str, ...]]] = default(None)
     followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
         settle(self)
 
-    def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MarkovChainFit:
-        """Fit to a `Panel`, or to a table of counts with rows = from. See `Model.fit`."""
-        panel, weights = panel_and_weights(data, weights)
-        fit = super().fit(panel, weights=weights, **options)
+    def fit(self, data: Data, **options: Unpack[FitOptions]) -> MarkovChainFit:
+        """Fit to a `Panel`, or to a table of counts with rows = from. See `Model.fit`.
+
+        Parameters
+        ----------
+        data
+            A `Panel`, or a square table of transition counts.
+        **options
+            As for `Model.fit`.
+        """
+        panel, options["weights"] = panel_and_weights(data, options.get("weights"))
+        fit = super().fit(panel, **options)
         if panel is data:
             return fit
         notes = [note for note in fit.sample.notes if as_note(note).kind != WEIGHTS]
         notes.append("From a table of counts: each transition is taken as a subject of its own.")
         return replace(fit, sample=replace(fit.sample, notes=tuple(notes)))
 
-    def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
+    def loglik(self, data: Data, params: Values, *, weights: Weights = None) -> float:
         panel, weights = panel_and_weights(data, weights)
         return super().loglik(panel, params, weights=weights)
 
@@ -139,7 +177,7 @@ class MarkovChain(Model[MarkovChainFit]):
         keys = tuple(names[c // size] + ARROW + moves.states[c % size] for c in cells.tolist())
         guess = (counts / counts.sum(axis=1, keepdims=True)).ravel()[cells]
         wanted = (guess > 0) | (self.order == 1 and self.transitions is not None)
-        if not direct.all():  # an unseen wave may have been a stay
+        if not direct.all():  # an unseen wave may have been a sojourn
             wanted |= last[cells // size] == cells % size
         shares = Shares.chosen(keys, group, guess, wanted, options)
         origin, target = last[cells[shares.active] // size], cells[shares.active] % size
@@ -212,14 +250,14 @@ def _proportions(shares: Shares, counts: np.ndarray) -> Estimate | None:
     if not counts[shares.active].all():
         return None
     totals = np.bincount(shares.group, counts)[shares.group]
-    chances = counts / totals
-    p, n, group = chances[shares.free], totals[shares.free], shares.group[shares.free]
+    probabilities = counts / totals
+    p, n, group = probabilities[shares.free], totals[shares.free], shares.group[shares.free]
     # diag(p) - pp' = AA' for A = diag(sqrt p) - c p sqrt(p)', where c = 1 / (1 + sqrt(rest)).
     root = np.zeros((len(p), len(p)))
     i, j = np.nonzero(group[:, None] == group)
-    shrink = 1 / (1 + np.sqrt(chances[shares.rest][group[i]]))
+    shrink = 1 / (1 + np.sqrt(probabilities[shares.rest][group[i]]))
     root[i, j] = np.sqrt(p[j] / n[j]) * ((i == j) - shrink * p[i]) / (p[i] * (1 - p[i]))
-    loglik = float(counts[shares.active] @ np.log(chances[shares.active]))
+    loglik = float(counts[shares.active] @ np.log(probabilities[shares.active]))
     nowhere = np.empty((0, len(p)))
     return Estimate(
         keys=tuple(shares.keys[k] for k in shares.free),

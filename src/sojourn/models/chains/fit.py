@@ -47,7 +47,12 @@ class ChainFit(StateFit):
     memory: Memory
     absorbing: np.ndarray  # a mask of the states with no estimated way out
     unestimated: tuple[Problem, ...] = ()  # for those of them that may well have one
-    lasting: tuple[int, ...] = ()  # the states whose moves depend on the duration of the stay
+    lasting: tuple[int, ...] = ()  # the states whose moves depend on the duration of the sojourn
+
+    _internal = (
+        "counting step_probabilities unseen_moves as_unseen reads_ahead process_memory "
+        "chain_in_words memory lasting references targets shared"
+    )
 
     @classmethod
     def counting(cls, zeros: int, *, estimate: Estimate, **fields: Any) -> Self:
@@ -60,8 +65,8 @@ class ChainFit(StateFit):
         return cls(estimate=replace(estimate, n_params=n_params, aic=aic), **fields)
 
     @abstractmethod
-    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
-        """The chance of each next state after each history, as (rows, H, K) or (H, K).
+    def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
+        """The probability of each next state after each history, as (rows, H, K) or (H, K).
 
         `where` is some rows, their waves since the start, and their waves so far in the state.
         """
@@ -116,7 +121,7 @@ class ChainFit(StateFit):
 
     @property
     def reads_ahead(self) -> bool:
-        """Whether a move's covariates are those of the wave moved to."""
+        """Whether a transition's covariates are those of the wave moved to."""
         return getattr(self.model, "covariates_at", None) == "destination"
 
     @cached_property
@@ -204,7 +209,7 @@ class ChainFit(StateFit):
         return np.array([[state_index(s, self.states) for s in names] for names in lists])[codes]
 
     def process_memory(self) -> Memory:
-        """The histories that `chances` gives probabilities for."""
+        """The histories that `probabilities` gives probabilities for."""
         return self.memory
 
     def _process(
@@ -212,8 +217,8 @@ class ChainFit(StateFit):
     ) -> DiscreteProcess | EvolvingProcess:
         warn(*(problem.message for problem in self.unestimated))
 
-        def chances(*where: np.ndarray) -> np.ndarray:
-            values = self.chances(predictors, *where)
+        def probabilities(*where: np.ndarray) -> np.ndarray:
+            values = self.step_probabilities(predictors, *where)
             for history, target, limit in predictors.opened:
                 values[..., history, :] *= 1 - limit
                 values[..., history, target] += limit
@@ -227,7 +232,7 @@ class ChainFit(StateFit):
         process = kind(
             self.states,
             memory,
-            chances,
+            probabilities,
             self.absorbing,
             predictors.n_rows,
             self.step,

@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import (
+    Censored,
+    Formulas,
+    Labels,
+    Normalised,
+    Transitions,
+    check_choice,
+    default,
+)
 from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, states_of
 from sojourn.data.panel import as_panel
@@ -32,31 +40,62 @@ from sojourn.wording import listed
 
 @dataclass(frozen=True)
 class TransitionLogit(Model[TransitionLogitFit]):
-    """`log(P(i->j) / P(i->i)) = x'b`, with its own b for each move and history of `order` states.
+    """`log(P(i->j) / P(i->i)) = x'b`, with its own b for each transition and history.
 
-    `formula` is one string, or a dict by `"from->to"`. Besides the panel's columns and its time,
-    it may use `duration`: the waves so far in the present state, 1 on entry. Stays whose entry
-    was not seen are then left out, unless `known_start` says that each record begins on entry.
+    In a missed wave, covariates that run with the clock advance, and the others keep their last
+    values.
 
-    The terms of `shared` have one effect on the odds of being in each state, whatever the origin.
-    `covariates_at` is `"origin"` or `"destination"`, the wave whose covariates explain a move.
-    `transitions` lists the moves allowed, by default those seen; it and the other options are
-    as for `MarkovChain`. In a missed wave, covariates that run with the clock advance and the
-    others keep their last values.
+    Parameters
+    ----------
+    formula
+        One string, or a dict by `"from->to"`. Besides the panel's columns and its time, it may use
+        `duration`: the waves so far in the present state, 1 on entry.
+    order
+        How many earlier states the next depends on.
+    transitions
+        The transitions allowed; by default, those seen.
+    shared
+        Terms with one effect on the odds of being in each state, whatever the origin.
+    covariates_at
+        "origin" or "destination": the wave whose covariates explain a transition.
+    known_start
+        Whether each record begins on entry to its state. If not, `duration` leaves out first
+        sojourns.
+    step
+        The time between waves; by default, the commonest gap.
+    condition_on
+        The waves in a row that must precede a transition; by default `order`. Set it alike to
+        compare the likelihoods of two orders.
+    gaps
+        "sum" sums over the unseen states of missed waves, and "drop" leaves such pairs of visits
+        out. The first is the default, and needs order 1.
+    exact_entry
+        Absorbing states, such as death, whose entries have rows at the times that they happen.
+    censored
+        Codes for a set of states, as in `{"alive": ["well", "ill"]}`, on subjects' last rows.
+    followed_until
+        A time, a date or a column. Deaths are known until then, as from a register.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> waves = sj.ageing_cohort(500)
+    >>> sj.TransitionLogit({"0->1": "~ sex"}).fit(waves).params.index.tolist()
+    ['0->1:Intercept', '0->1:sex[M]', '1->0:Intercept']
     """
 
-    formula: Any = "~ 1"
+    formula: Formulas = "~ 1"
     _: KW_ONLY
     order: int = 1
-    transitions: Any = None
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
     shared: str | None = None
     covariates_at: str = "origin"
     known_start: bool = False
     step: float | None = None
     condition_on: int | None = None
     gaps: str | None = None
-    exact_entry: Any = ()
-    censored: Any = None
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(())
+    censored: Normalised[Censored, dict[str, tuple[str, ...]]] = default(None)
     followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
@@ -84,8 +123,8 @@ class TransitionLogit(Model[TransitionLogitFit]):
 
     def prepare(self, data: Any, options: Options) -> Prepared[TransitionLogitFit]:
         panel, ahead = as_panel(data), self.covariates_at == "destination"
-        texts = [self.formula] if isinstance(self.formula, str) else self.formula.values()
-        read = formula_columns([*texts, self.shared or "~ 1"])
+        written = [self.formula] if isinstance(self.formula, str) else self.formula.values()
+        read = formula_columns([*written, self.shared or "~ 1"])
         duration = DURATION if DURATION in read and not panel.table.has(DURATION) else None
         read = tuple(name for name in read if name != duration)
         scheme = {

@@ -1,7 +1,6 @@
 """A fitted transition regression."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from sojourn.results.words import joined, regressions
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TransitionLogitFit(ChainFit):
-    """`params` are log odds of each move against staying, and log odds ratios.
+    """`params` are log odds of each transition against staying, and log odds ratios.
 
     Keys are `from->to:term`, `older,from->to:term`, and `to state:term` for a shared effect. In
     predictions the time, `duration` (1 at the start unless given) and any covariate that gains
@@ -54,7 +53,7 @@ class TransitionLogitFit(ChainFit):
         history, target = np.nonzero(never)
         return self.as_unseen(history, target, counts[history] * self.n_obs / counts.sum())
 
-    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
+    def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         rows, waves, durations = where
         elapsed = (waves + self.reads_ahead) * self.step
         values = predictors.at(rows, elapsed, derived={DURATION: durations} if self.lasting else {})
@@ -68,26 +67,49 @@ class TransitionLogitFit(ChainFit):
         return np.asarray((odds / odds.sum(axis=0)).T)
 
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """The factor by which one unit of each term multiplies the odds of each move."""
+        """The factor by which one unit of each term multiplies the odds of each transition.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         return self.ratios(level).rename(columns={"equation": "transition"})
 
-    def probabilities(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
-        """The chance of each move in one step at the given covariates, with limits."""
+    def probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """The probability of each transition in one step at the given covariates, with confidence
+        intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         (table, level), names = self.stated(covariates, level), self.memory.names(self.states)
         first, lasted = np.zeros(1, dtype=int), starting_durations(table)
         pairs = sorted([*map(tuple, self.targets.tolist()), *enumerate(self.references.tolist())])
         history, state = np.transpose(pairs)
 
         def values(predictors: Predictors) -> np.ndarray:
-            return np.asarray(self.chances(predictors, first, first, lasted)[0, history, state])
+            return np.asarray(
+                self.step_probabilities(predictors, first, first, lasted)[0, history, state]
+            )
 
         moves = [names[h] + ARROW + self.states[j] for h, j in pairs]
         return self.tabled(self.path(table), values, {"transition": moves}, "logit", level)
 
     def muenz_rubinstein(self, level: float = 0.95) -> pd.DataFrame:
-        """`table()` in the original form for two states: every logit is of a move to the first.
+        """`table()` in the original form for two states: every logit is of a transition to the
+        first.
 
         So with states 0 and 1, the coefficients of `0->0` are minus those of `0->1`.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
         """
         if len(self.states) != 2 or len(self.shared):
             raise ModelError("The Muenz-Rubinstein form needs two states, and no shared terms.")

@@ -131,7 +131,7 @@ def _unseen_step(origins: Sequence[FromState], states: tuple[str, ...], sharing:
 
 
 def _mixing(reference: np.ndarray, target: np.ndarray, sharing: list[int]) -> np.ndarray:
-    """A move's log odds gain the shared effect on its state, less that on the reference."""
+    """A transition's log odds gain the shared effect on its state, less that on the reference."""
     effects = 1.0 * np.equal.outer(target, sharing) - np.equal.outer(reference, sharing)
     return np.hstack([np.eye(len(target)), effects])
 

@@ -59,7 +59,7 @@ class MixtureTransitionFit(ShareFit):
     def unseen_moves(self) -> tuple[Unseen, ...]:
         return ()
 
-    def chances(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
+    def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         weights, matrix = self._split(predictors.coefficients)
         lags = self.process_memory().histories.T[::-1]
         return np.asarray(sum(w * matrix[lag] for w, lag in zip(weights, lags, strict=True)))
@@ -70,7 +70,34 @@ class MixtureTransition(Model[MixtureTransitionFit]):
     """`P(next = j | past) = sum_g w_g Q[state g waves ago, j]`, for g from 1 to `order`.
 
     The weights are not negative and sum to 1, and one matrix Q serves every lag, so each further
-    lag costs one parameter. `step`, `condition_on` and `gaps` are as for `MarkovChain`.
+    lag costs one parameter.
+
+    Parameters
+    ----------
+    order
+        How many earlier states the next depends on.
+    step
+        The time between waves; by default, the commonest gap.
+    condition_on
+        The waves in a row that must precede a transition; by default `order`. Set it alike to
+        compare the likelihoods of two orders.
+    gaps
+        "sum" sums over the unseen states of missed waves, and "drop" leaves such pairs of visits
+        out. The first is the default, and needs order 1.
+
+    References
+    ----------
+    Raftery (1985). A model for high-order Markov chains. JRSS B 47, 528-539.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.MixtureTransition(2).fit(jobs).n_params
+    3
     """
 
     order: int = 2
@@ -155,10 +182,10 @@ def _modes(terms: np.ndarray, counts: np.ndarray, group: np.ndarray) -> list[np.
         values, loglik = maximised(counts[:, None] * weights, 1e-3 * counts.min()), -np.inf
         for _ in range(_EM_STEPS):
             parts = values[terms] * values[:order]
-            chances = parts.sum(axis=1)
-            before, loglik = loglik, float(counts @ np.log(chances))
+            probabilities = parts.sum(axis=1)
+            before, loglik = loglik, float(counts @ np.log(probabilities))
             if loglik - before < _EM_GAIN * counts.min():
                 break
-            values = maximised(parts * (counts / chances)[:, None], 1e-12 * counts.min())
+            values = maximised(parts * (counts / probabilities)[:, None], 1e-12 * counts.min())
         found.append((loglik, values))
     return [values for _, values in sorted(found, key=lambda pair: -pair[0])]

@@ -1,4 +1,4 @@
-"""The transitions in a panel: runs of consecutive waves, checked against the moves allowed."""
+"""The transitions in a panel: runs of consecutive waves, checked against those allowed."""
 
 import numbers
 from dataclasses import dataclass, replace
@@ -103,7 +103,7 @@ class Moves:
     """
 
     kept: Intervals
-    declared: np.ndarray | None  # the moves allowed (K, K), if the user listed them
+    declared: np.ndarray | None  # the transitions allowed (K, K), if the user listed them
     ends: np.ndarray
     notes: tuple[str, ...]
 

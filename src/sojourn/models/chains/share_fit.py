@@ -1,8 +1,8 @@
 """A fit whose parameters are probabilities that sum to 1 in groups."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,13 @@ class ShareFit(ChainFit):
     limit_methods = ("wilson", "wald", "profile")
 
     def probabilities(self, coefficients: np.ndarray) -> np.ndarray:
-        """The values of `params` at these coefficients, with exact zeros on a boundary."""
+        """The values of `params` at these coefficients, with exact zeros on a boundary.
+
+        Parameters
+        ----------
+        coefficients
+            Log odds, in the order of the estimate's keys.
+        """
         values, group = np.maximum(self.shares.values(coefficients), 0.0), self.shares.group
         values[(self._status == LOW) & (values < _NIL)] = 0.0
         return np.asarray(values / np.bincount(group, values)[group])
@@ -87,12 +93,23 @@ class ShareFit(ChainFit):
         return pd.DataFrame(root @ root.T, self._keys, self._keys)
 
     def confint(
-        self, level: float = 0.95, *, method: str | None = None, params: Any = None
+        self,
+        level: float = 0.95,
+        *,
+        method: str | None = None,
+        params: str | Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """`lower` and `upper` limits by `"wilson"`, `"wald"` or `"profile"`.
 
         Wilson's limits use the sample size that gives the standard error, so they follow weights,
         clusters and constraints. An estimate of 0 or 1 has one-sided limits under every method.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        method, params
+            As for `Fit.confint`.
         """
         keys, z, method = (
             self.shares.keys,
@@ -143,13 +160,25 @@ class ShareFit(ChainFit):
         return pd.concat(tables)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each probability: term, estimate, se, lower, upper, status."""
+        """A row for each probability: term, estimate, se, lower, upper, status.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         table = pd.DataFrame({"term": self._keys, "estimate": self.params, "se": self.se})
         return table.join(self.confint(level)).assign(status=self._status)
 
     def ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """Empty, as there are no covariates."""
+        """Empty, as there are no covariates.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         return self.table(level).iloc[:0].drop(columns="se")
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        return {"Probabilities, with 95% limits": self.table()}
+        return {"Probabilities, with 95% CI": self.table()}

@@ -60,7 +60,7 @@ class Shares:
         if held[rest].any():
             names = [keys[i] for i in np.flatnonzero(group == held[rest].argmax())]
             raise ModelError(f"{listed(names)} sum to 1, so leave one out of equal and fixed.")
-        # If nothing is left to estimate, the moves that never happen are, on their boundary.
+        # If nothing is left to estimate, the transitions that never happen are, on their boundary.
         for active in (wanted | held | started, np.ones(len(keys), dtype=bool)):
             if len(free := np.setdiff1d(np.flatnonzero(active), rest)):
                 break
@@ -127,7 +127,7 @@ class Shares:
         return np.concatenate([free, rest])
 
     def parts(self, terms: np.ndarray, mixing: np.ndarray | None = None) -> list["SharePart"]:
-        """Records whose chance is the sum of their `terms` (n, L), each times one of `mixing`."""
+        """Records whose probability is the sum of their `terms` (n, L), weighted by `mixing`."""
         slot = np.zeros(len(self.keys), dtype=np.intp)
         slot[self.active] = np.arange(len(self.active))
         weights = None if mixing is None else slot[mixing]
@@ -137,7 +137,7 @@ class Shares:
         return runs(n_records, max(_PART_CELLS // len(self.active), len(self.active)))
 
 
-class Chances(Protocol):
+class Probabilities(Protocol):
     """Records' probabilities, as functions of the active probabilities."""
 
     def __len__(self) -> int: ...
@@ -153,7 +153,7 @@ class Chances(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Each record's chance is the sum of its `terms`, each times one of any `mixing`."""
+    """Each record's probability is the sum of its `terms`, each times one of any `mixing`."""
 
     terms: np.ndarray
     mixing: np.ndarray | None
@@ -186,7 +186,7 @@ class Sums:
 
 @dataclass(frozen=True, eq=False)
 class Powers:
-    """Each record's chance is `(M^steps)[first] @ last`, for the matrix M of the values."""
+    """Each record's probability is `(M^steps)[first] @ last`, for the matrix M of the values."""
 
     source: np.ndarray  # each value's cell
     target: np.ndarray
@@ -232,39 +232,39 @@ class Powers:
 
 @dataclass(frozen=True, eq=False)
 class SharePart:
-    """A `Part` whose records have these `chances`."""
+    """A `Part` whose records have these `probabilities`."""
 
     shares: Shares
-    chances: Chances
+    probabilities: Probabilities
 
     @property
     def size(self) -> int:
-        return len(self.chances)
+        return len(self.probabilities)
 
     def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
-        values, chances = self._at(working)
-        loglik = float(weights @ np.log(chances)) if values.min() >= 0 else -np.inf
+        values, probabilities = self._at(working)
+        loglik = float(weights @ np.log(probabilities)) if values.min() >= 0 else -np.inf
         if order == 0:
             return Derivatives(loglik, np.empty(0), np.empty(0))
-        scores = self._scores(values, chances)
+        scores = self._scores(values, probabilities)
         gradient = weights @ scores
         if order == 1:
             return Derivatives(loglik, gradient, np.empty(0))
         hessian = np.diag(gradient * (1 - 2 * values[: len(working)])) - scores.T * weights @ scores
-        if (curvature := self.chances.curvature(values, weights / chances)) is not None:
+        if (curvature := self.probabilities.curvature(values, weights / probabilities)) is not None:
             hessian += self._pulled(self._pulled(curvature, values).T, values)
         return Derivatives(loglik, gradient, hessian)
 
     def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, chances = self._at(working)
-        return np.log(chances), self._scores(values, chances)
+        values, probabilities = self._at(working)
+        return np.log(probabilities), self._scores(values, probabilities)
 
     def _at(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = self.shares.values(working)[self.shares.active]
-        return values, np.maximum(self.chances.at(values), 1e-150)
+        return values, np.maximum(self.probabilities.at(values), 1e-150)
 
-    def _scores(self, values: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        return self._pulled(self.chances.slopes(values) / chances[:, None], values)
+    def _scores(self, values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        return self._pulled(self.probabilities.slopes(values) / probabilities[:, None], values)
 
     def _pulled(self, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Derivatives in the active probabilities (last axis) as ones in the coefficients."""

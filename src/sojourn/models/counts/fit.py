@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from sojourn.arguments import Seed, SquareMatrix, Start
 from sojourn.errors import ModelError
 from sojourn.notes import option
 from sojourn.processes.counts.families import MIXTURE
@@ -22,6 +24,8 @@ _SETTING_THE_MEAN = ("mean", "mover_mean", "lambda", "theta", "rate[1]")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MoveCountsFit(Fit):
     """`params` describe the counts in one unit of exposure."""
+
+    _internal = "in_order"
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -43,23 +47,44 @@ class MoveCountsFit(Fit):
         values = self.estimate.reported(coefficients)
         return CountLaw(self.model.family, dict(zip(self.estimate.keys, values, strict=True)))
 
-    def process(self, per_move: Any) -> PopulationProcess:
-        """The population whose every move follows the matrix `per_move` (rows = from)."""
+    def process(self, per_move: SquareMatrix) -> PopulationProcess:
+        """The population whose every move follows the matrix `per_move` (rows = from).
+
+        Parameters
+        ----------
+        per_move
+            The transition matrix of a single move.
+        """
         return self.law.process(per_move)
 
     def predict(
         self,
         quantity: str = "counts",
         *,
-        times: Any = 1.0,
-        counts: Any = range(10),
-        per_move: Any = None,
-        start: Any = None,
+        times: ArrayLike = 1.0,
+        counts: ArrayLike = range(10),
+        per_move: SquareMatrix | None = None,
+        start: Start = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """The chance of each of `counts` by each time, or the `"occupancy"` of each state.
+        """The probability of each of `counts` by each time, or the `"occupancy"` of each state.
 
         Occupancy needs `per_move`, which is taken as known, and `start`.
+
+        Parameters
+        ----------
+        quantity
+            "counts", or given `per_move`, a quantity of the states.
+        times
+            Times at risk.
+        counts
+            Numbers of moves.
+        per_move
+            The transition matrix of a single move.
+        start
+            A state, or probabilities by state.
+        level
+            The confidence level of the intervals.
         """
         asked = as_times(times)
         if quantity == "counts":
@@ -71,19 +96,29 @@ class MoveCountsFit(Fit):
                 f"Predict 'counts', or 'occupancy' with {option('per_move')} and {option('start')}."
             )
 
-        def chances(coefficients: np.ndarray) -> np.ndarray:
+        def probabilities(coefficients: np.ndarray) -> np.ndarray:
             law = self._law(coefficients)
             if quantity == "counts":
                 return law.pmf(outcomes, asked[:, None])
             return np.asarray(law.process(per_move).occupancy(asked, start))
 
         labels = {"time": np.repeat(asked, len(outcomes)), name: np.tile(outcomes, len(asked))}
-        return self.derived(chances, labels, "logit", level).drop(columns="se")
+        return self.derived(probabilities, labels, "logit", level).drop(columns="se")
 
     def simulate(
-        self, n_subjects: int | None = None, *, time: Any = 1.0, seed: Any = None
+        self, n_subjects: int | None = None, *, time: ArrayLike = 1.0, seed: Seed = None
     ) -> np.ndarray:
-        """Counts of `n_subjects` watched for `time`; by default, of those that were fitted."""
+        """Counts of `n_subjects` watched for `time`; by default, of those that were fitted.
+
+        Parameters
+        ----------
+        n_subjects
+            How many subjects.
+        time
+            The time from the start.
+        seed
+            For the random numbers.
+        """
         if n_subjects is None:
             if not np.array_equal(time, 1.0):
                 raise ModelError(f"With {option('time')}, give the number of subjects too.")
@@ -142,7 +177,7 @@ class MoveCountsFit(Fit):
             return np.array([law.mean(), law.variance()])
 
         tables = {
-            "Parameters, with 95% limits": self.table().drop(columns="pvalue"),
+            "Parameters, with 95% CI": self.table().drop(columns="pvalue"),
             "Moves in one unit of exposure": self.derived(
                 moments, {"moment": ["mean", "variance"]}, "log"
             ),

@@ -1,13 +1,14 @@
 """The description of a model for counts of moves."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from sojourn.arguments import Values
 from sojourn.data.counts import Counts
 from sojourn.data.labels import matching
-from sojourn.data.weights import Frequency, Sampling
+from sojourn.data.weights import Frequency, Sampling, Weights
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.problems import Problem
 from sojourn.models.counts.fit import MoveCountsFit
@@ -18,7 +19,7 @@ from sojourn.notes import option, quietly, warn
 from sojourn.processes.counts.families import MIXTURE, CountFamily, family_name, family_of
 from sojourn.processes.counts.law import CountLaw
 from sojourn.results.sample import Sample, checksum
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, FitOptions, Options, Prepared
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,32 @@ class MoveCounts(Model[MoveCountsFit]):
     | `neyman_a` | `theta`, `phi` |
     | `poisson_mixture`, with `components` (2) | `rate[g]`, `weight[g]` |
 
-    `stayers=True` adds a share `stayers` who never move, and `mean` becomes `mover_mean`. The
+    `stayers=True` adds a proportion `stayers` who never move, and `mean` becomes `mover_mean`. The
     data are `Counts`, or anything that it accepts.
+
+    Parameters
+    ----------
+    family
+        One of those above.
+    stayers
+        Whether some never move.
+    components
+        Of a `poisson_mixture`.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> moves = {0: 120, 1: 45, 2: 20, 3: 9, 4: 4, 5: 2}
+    >>> sj.MoveCounts("negative_binomial").fit(moves).params.round(2).to_dict()
+    {'mean': 0.69, 'shape': 0.95}
     """
 
     family: str = "negative_binomial"
     _: KW_ONLY
     stayers: bool = False
     components: int | None = None
+
+    _internal = "entry"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", family_name(self.family))
@@ -56,20 +75,34 @@ class MoveCounts(Model[MoveCountsFit]):
     def entry(self) -> CountFamily:
         return family_of(self.family, self.stayers, self.components)
 
-    def fit(self, data: Any, *, weights: Any = None, **options: Any) -> MoveCountsFit:
-        """Fit by maximum likelihood, with the options of every model."""
-        counts, weights = as_counts(data, weights)
+    def fit(self, data: Data, **options: Unpack[FitOptions]) -> MoveCountsFit:
+        """Fit by maximum likelihood, with the options of every model.
+
+        Parameters
+        ----------
+        data
+            `Counts`, or anything that it accepts.
+        **options
+            As for `Model.fit`.
+        """
+        counts, options["weights"] = as_counts(data, options.get("weights"))
         if self.family == MIXTURE and not (options.get("fixed") or options.get("equal")):
             with quietly():  # this first fit only puts the components in order
-                options["start"] = super().fit(counts, weights=weights, **options).in_order()
-        return super().fit(counts, weights=weights, **options)
+                options["start"] = super().fit(counts, **options).in_order()
+        return super().fit(counts, **options)
 
-    def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
+    def loglik(self, data: Data, params: Values, *, weights: Weights = None) -> float:
         counts, weights = as_counts(data, weights)
         return super().loglik(counts, params, weights=weights)
 
-    def moments(self, data: Any) -> CountLaw:
-        """The law that matches the counts' moments; the variance has divisor n - 1."""
+    def moments(self, data: Data) -> CountLaw:
+        """The law that matches the counts' moments; the variance has divisor n - 1.
+
+        Parameters
+        ----------
+        data
+            `Counts`, or anything that it accepts.
+        """
         counts = self._checked(data)
         warn(*counts.dropped)
         return CountLaw(self.family, moment_estimates(self.entry, counts))
@@ -97,7 +130,9 @@ class MoveCounts(Model[MoveCountsFit]):
         counts, size = self._checked(data), len(self.entry.links)
         n, notes = len(counts.moves), list(counts.notes)
         if counts.is_open.any():
-            notes.append("A count in an open class contributes the chance of that many or more.")
+            notes.append(
+                "A count in an open class contributes the probability of that many or more."
+            )
 
         def result(*, estimate: Any, sample: Sample, source: Any, **fields: Any) -> MoveCountsFit:
             given = source.solution.weighting.weights

@@ -13,13 +13,13 @@ from sojourn.estimation.estimate import DROPPED, FREE, Estimate
 from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.likelihood import Derivatives, Likelihood
 from sojourn.estimation.newton import newton
-from sojourn.kernels.logit import logit_chances
+from sojourn.kernels.logit import logit_probabilities
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.results.fit import Fit
 from sojourn.results.source import Source
 
 _NOTE = (
-    "Limits and p-values come from the profile of the penalised likelihood, and standard errors "
+    "Intervals and p-values come from the profile of the penalised likelihood, and standard errors "
     "from the plain information. The penalty pulls fitted risks towards one half."
 )
 
@@ -44,7 +44,7 @@ def _half_log_determinant(
     order: int,
 ) -> Derivatives:
     """Of the information of the whole design, whatever coefficients are held."""
-    no, yes = logit_chances((working @ design)[None])
+    no, yes = logit_probabilities((working @ design)[None])
     variance, size = np.concatenate(weights) * trials * no * yes, len(working)
     curvature, axes = np.linalg.eigh(np.nan_to_num(design * variance @ design.T))
     value = constant + float(np.log(curvature).sum()) / 2 if curvature[0] > 0 else -np.inf
@@ -63,7 +63,7 @@ def _half_log_determinant(
 class FirthFit(LogisticFit):
     """`loglik` is the plain log-likelihood at the estimates that maximise `penalised_loglik`."""
 
-    profiles: np.ndarray | None = None  # (keys, 3): 95% limits and p-value, kept on saving
+    profiles: np.ndarray | None = None  # (keys, 3): 95% CI and p-value, kept on saving
 
     title = "Logistic regression with Firth's penalty"
     criterion_name = "Firth's penalised likelihood"
@@ -91,9 +91,21 @@ class FirthFit(LogisticFit):
         )
 
     def confint(
-        self, level: float = 0.95, *, method: str | None = None, params: Any = None
+        self,
+        level: float = 0.95,
+        *,
+        method: str | None = None,
+        params: str | Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """As for any fit, but by default from the profile of the penalised likelihood."""
+        """As for any fit, but by default from the profile of the penalised likelihood.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        method, params
+            As for `Fit.confint`.
+        """
         if self._method(method) != "profile":
             return super().confint(level, method=method, params=params)
         wald = super().confint(level, method="wald", params=params)

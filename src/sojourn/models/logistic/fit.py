@@ -31,6 +31,8 @@ class LogisticFit(RiskFit):
     title = "Logistic regression"
     ratio_name = "Odds ratios"
 
+    _internal = "of binomial_constant saturated_kernel"
+
     @classmethod
     def of(cls, *, estimate: Estimate, **fields: Any) -> "LogisticFit":
         """Here a boundary can only be separation, and is named so."""
@@ -97,8 +99,8 @@ class LogisticFit(RiskFit):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return {
-            "Log odds, with 95% limits": self.table(),
-            "Odds ratios, with 95% limits": self.ratios(),
+            "Log odds, with 95% CI": self.table(),
+            "Odds ratios, with 95% CI": self.ratios(),
         }
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.arguments import Label, Normalised, Values, default
 from sojourn.data.binary import as_event
 from sojourn.data.columns import row_weights
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame, origin_of
-from sojourn.data.weights import Frequency, Sampling
+from sojourn.data.weights import Frequency, Sampling, Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.formulas.parsing import parse
@@ -22,7 +23,7 @@ from sojourn.models.logistic.outcomes import Outcomes, log_binomials, saturated_
 from sojourn.models.model import Model
 from sojourn.notes import option
 from sojourn.results.sample import Sample, checksum
-from sojourn.results.source import Options, Prepared, Source
+from sojourn.results.source import Data, Options, Prepared, Source
 
 _SIZE = "(weighted trials)"
 _FIRTH_COLUMNS = 200  # the penalty's Hessian takes the cube of this in memory
@@ -30,15 +31,30 @@ _FIRTH_COLUMNS = 200  # the penalty's Hessian takes the cube of this in memory
 
 @dataclass(frozen=True)
 class Logistic(Model[LogisticFit]):
-    """Logistic regression, as in `Logistic("disease ~ smoker + age")`, fitted to a frame.
+    """Logistic regression, fitted to a frame.
 
-    The outcome has two values, of which `event` is modelled: by default 1, true, yes or case, or
-    else the later one. With `trials`, the outcome counts events in a group of that size. `firth`
-    maximises Firth's penalised likelihood, which is finite under separation. `case_control`
-    declares that rows were sampled on the outcome, so that risks are refused.
+    Parameters
+    ----------
+    formula
+        The outcome and its terms, as in `"disease ~ smoker + age"`.
+    trials
+        A column of group sizes. The outcome then counts the events in each group.
+    event
+        Which of the outcome's two values is modelled; by default 1, true, yes or case.
+    firth
+        Maximise Firth's penalised likelihood, which is finite under separation.
+    case_control
+        Whether rows were sampled on the outcome, so that risks are refused.
 
+    References
+    ----------
+    Firth (1993). Bias reduction of maximum likelihood estimates. Biometrika 80, 27-38.
+
+    Examples
+    --------
+    >>> import sojourn as sj
     >>> table = {"exposed": [0, 1], "cases": [10, 20], "n": [100, 100]}
-    >>> fit = Logistic("cases ~ exposed", trials="n").fit(table)
+    >>> fit = sj.Logistic("cases ~ exposed", trials="n").fit(table)
     >>> round(float(fit.ratios().loc["exposed", "estimate"]), 3)
     2.25
     """
@@ -46,9 +62,11 @@ class Logistic(Model[LogisticFit]):
     formula: str
     _: KW_ONLY
     trials: str | None = None
-    event: Any = None
+    event: Normalised[Label | None, str | None] = default(None)
     firth: bool = False
     case_control: bool = False
+
+    _internal = "outcomes"
 
     def __post_init__(self) -> None:
         parsed = parse(self.formula, response=True)
@@ -141,6 +159,14 @@ class Logistic(Model[LogisticFit]):
             **fields,
         )
 
-    def loglik(self, data: Any, params: Any, *, weights: Any = None) -> float:
-        """The log-likelihood at `params`, with no penalty."""
+    def loglik(self, data: Data, params: Values, *, weights: Weights = None) -> float:
+        """The log-likelihood at `params`, with no penalty.
+
+        Parameters
+        ----------
+        data, weights
+            As for `fit`.
+        params
+            A value for every key of the model.
+        """
         return Model.loglik(replace(self, firth=False), data, params, weights=weights)

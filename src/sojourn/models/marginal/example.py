@@ -21,7 +21,23 @@ _BMI = {"normal": 0.37, "overweight": 0.40, "obese": 0.23}
 def ageing_cohort(n_subjects: int = 10_242, *, seed: int = 1) -> Panel:
     """A simulated cohort seen at four waves, with drop-out. Nobody in it is real.
 
-    Columns: id, time (the wave), state (1 for any disease), and at entry sex, age group and bmi.
+    Parameters
+    ----------
+    n_subjects
+        How many subjects.
+    seed
+        For the random numbers.
+
+    Returns
+    -------
+    Panel
+        With id, time (the wave), state (1 for any disease), and at entry sex, age group and bmi.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.ageing_cohort(100).n_subjects
+    100
     """
     rng = np.random.default_rng(seed)
     male, older = rng.integers(0, 2, (2, n_subjects))

@@ -13,7 +13,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.links import LINKS
 from sojourn.formulas.path import Predictors
 from sojourn.kernels.marginal import odds_ratio_tables
-from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR, WavePredictors
+from sojourn.models.marginal.predictors import LOG_PSI, LOG_PSI2, LOG_VAR, WavePredictors
 from sojourn.models.marginal.records import (
     WaveRecords,
     marginal_intervals,
@@ -157,9 +157,8 @@ class MarginalFit(StateFit, RiskFit):
             "one and two apart.",
         )
         return joined(
-            f"We fitted Azzalini's marginal logistic model for the chance of “{self.states[1]}”"
-            + (f" at {waves_apart(self.clock)}" if model.order else "")
-            + ".",
+            "We fitted Azzalini's marginal logistic model for the probability of "
+            f"“{self.states[1]}”" + (f" at {waves_apart(self.clock)}" if model.order else "") + ".",
             regressions(self.equations[:1], "log odds"),
             dependence[model.order],
             regressions(self.equations[1:2], "log odds ratio of adjacent waves"),
@@ -183,11 +182,11 @@ class MarginalFit(StateFit, RiskFit):
             "given a subject's intercept" if self.model.random_intercept else "in the population"
         )
         return {
-            f"Log odds of {self.states[1]!r} {scope}, with 95% limits": table.assign(
+            f"Log odds of {self.states[1]!r} {scope}, with 95% CI": table.assign(
                 term=table.index, equation=""
             ),
-            "Odds ratios, with 95% limits": self.ratios(),
-            f"Dependence (order {self.model.order}), with 95% limits": pd.DataFrame(
+            "Odds ratios, with 95% CI": self.ratios(),
+            f"Dependence (order {self.model.order}), with 95% CI": pd.DataFrame(
                 {"quantity": names, **limits}
             ),
         }

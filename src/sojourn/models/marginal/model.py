@@ -2,11 +2,11 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from sojourn.arguments import check_choice
+from sojourn.arguments import Label, Normalised, check_choice, default
 from sojourn.data.binary import as_binary, as_event
 from sojourn.data.intervals import Reading
 from sojourn.data.panel import as_panel
@@ -19,9 +19,9 @@ from sojourn.estimation.search import Control
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.likelihoods.designs import Designs
-from sojourn.models.marginal.course import LOG_PSI, LOG_PSI2, LOG_VAR
 from sojourn.models.marginal.fit import MarginalFit
 from sojourn.models.marginal.likelihood import marginal_likelihood
+from sojourn.models.marginal.predictors import LOG_PSI, LOG_PSI2, LOG_VAR
 from sojourn.models.marginal.records import (
     FILLS,
     WaveRecords,
@@ -32,24 +32,48 @@ from sojourn.models.marginal.records import (
 from sojourn.models.model import Model
 from sojourn.notes import Note, option
 from sojourn.results.sample import Sample, canonical, checksum
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, FitOptions, Options, Prepared
 
 _FEW_SUBJECTS = 200
 
 
 @dataclass(frozen=True)
 class MarginalLogit(Model[MarginalFit]):
-    """Logistic regression for prevalence, with Markov dependence between waves (Azzalini).
+    """Logistic regression for prevalence, with Markov dependence between waves.
 
-    `formula` gives the log odds of the state `event` at each wave, from that wave's covariates.
-    With `order` 1, `log_psi` is the log odds ratio of adjacent waves, and `dependence` lets it
-    depend on the later wave's covariates. Order 2 adds `log_psi2`, for waves two apart given the
-    one between; order 0 has neither. `random_intercept` adds a normal intercept for each subject,
-    of variance `exp(log_var)`, and the other parameters are then conditional on it.
+    Missing waves are summed out exactly.
 
-    Missing waves are summed out exactly. One between two that were seen needs its covariates:
-    by default they must be given or follow from the data, and `fill="previous"` carries any
-    others forward. `step` is the time between waves, by default the commonest gap.
+    Parameters
+    ----------
+    formula
+        The log odds of the state `event` at each wave, from that wave's covariates.
+    order
+        With 1, `log_psi` is the log odds ratio of adjacent waves. 2 adds `log_psi2`, for waves two
+        apart given the one between, and 0 has neither.
+    random_intercept
+        Add a normal intercept for each subject, of variance `exp(log_var)`. The other parameters
+        are then conditional on it.
+    dependence
+        Lets `log_psi` depend on the later wave's covariates.
+    event
+        Which of the two states is modelled.
+    fill
+        A missing wave between two that were seen needs its covariates. By default they must be
+        given or follow from the data; "previous" carries any others forward.
+    step
+        The time between waves; by default, the commonest gap.
+
+    References
+    ----------
+    Azzalini (1994). Logistic regression for autocorrelated data with application to repeated
+    measures. Biometrika 81, 767-775.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> waves = sj.ageing_cohort(500)
+    >>> sj.MarginalLogit("~ sex + time").fit(waves).params.index.tolist()
+    ['Intercept', 'sex[M]', 'time', 'log_psi']
     """
 
     formula: str = "~ 1"
@@ -57,7 +81,7 @@ class MarginalLogit(Model[MarginalFit]):
     order: int = 1
     random_intercept: bool = False
     dependence: str = "~ 1"
-    event: Any = None
+    event: Normalised[Label | None, str | None] = default(None)
     fill: str = "determined"
     step: float | None = None
 
@@ -76,13 +100,21 @@ class MarginalLogit(Model[MarginalFit]):
         object.__setattr__(self, "event", as_event(self.event))
         object.__setattr__(self, "step", as_step(self.step))
 
-    def fit(self, data: Any, *, control: Control | None = None, **options: Any) -> MarginalFit:
-        """Fit by maximum likelihood, with the options of every model."""
+    def fit(self, data: Data, **options: Unpack[FitOptions]) -> MarginalFit:
+        """Fit by maximum likelihood, with the options of every model.
+
+        Parameters
+        ----------
+        data
+            A `Panel` of two states.
+        **options
+            As for `Model.fit`.
+        """
         # A variance near 0 is flat, which would set off restarts. They are dear here, and only
         # find the same slope again.
-        if control is None and self.random_intercept and as_panel(data).n_subjects > _FEW_SUBJECTS:
-            control = Control(restarts=0)
-        return super().fit(data, control=control, **options)
+        if self.random_intercept and as_panel(data).n_subjects > _FEW_SUBJECTS:
+            options["control"] = options.get("control") or Control(restarts=0)
+        return super().fit(data, **options)
 
     @property
     def result(self) -> type[MarginalFit]:

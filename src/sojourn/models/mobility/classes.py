@@ -41,13 +41,13 @@ class Mixing(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Stayers(Mixing):
-    """Each of S independent chances, given as logits, shuts the moves in its row of `shuts`."""
+    """Each of S independent probabilities, as logits, shuts the moves in its row of `shuts`."""
 
     shuts: np.ndarray  # (S, P)
 
     @cached_property
     def patterns(self) -> np.ndarray:
-        """(C, S): which chances came up in each class. Class 0 is the movers."""
+        """(C, S): which probabilities came up in each class. Class 0 is the movers."""
         return np.array(list(itertools.product((0.0, 1.0), repeat=len(self.shuts))))
 
     @property

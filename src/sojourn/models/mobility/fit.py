@@ -12,6 +12,7 @@ import pandas as pd
 from sojourn.data.graph import edges
 from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel, as_panel
+from sojourn.errors import ModelError
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import CovariatePath, Predictors, Unseen
 from sojourn.kernels.panel import Graph
@@ -44,6 +45,10 @@ class MixtureFit(StateFit):
     transitions: tuple[str, ...]
     exact_entry: tuple[str, ...] = ()
     unseen: tuple[Unseen, ...] = ()
+
+    _internal = (
+        "graph mixing class_predictors move_equations class_equations population classes_in_words"
+    )
 
     @cached_property
     def graph(self) -> Graph:
@@ -152,21 +157,21 @@ class MixtureFit(StateFit):
         return MixtureProcess(groups, weights, absorbing, isinstance(self.mixing, Frailty))
 
     def continued(self, history: Intervals) -> Continued:
-        """Each subject's future, with the chance of each class updated by their whole record."""
+        """Each subject's future, with the probability of each class updated by their record."""
         posterior, initial = Posterior(self, history), last_states(history)
 
         def at(predictors: Predictors) -> tuple[Process, np.ndarray]:
             # Where the last visit is the first, a scenario acts on the class too.
             alone = predictors.at(equations=self.class_equations)
-            classes, chances = posterior.at(predictors.coefficients, alone)
+            classes, probabilities = posterior.at(predictors.coefficients, alone)
             return self.population(
-                predictors, classes.shifts[..., None], chances.T[..., None]
+                predictors, classes.shifts[..., None], probabilities.T[..., None]
             ), initial
 
         return at
 
     def _posterior(self, panel: Panel | None) -> tuple[pd.Index, np.ndarray, Classes, np.ndarray]:
-        """Subjects, their first states, the classes, and each subject's chance of each."""
+        """Subjects, their first states, the classes, and each subject's probability of each."""
         kept = self.intervals(
             held_in_memory(self, "A posterior").data if panel is None else as_panel(panel)
         )
@@ -176,8 +181,43 @@ class MixtureFit(StateFit):
         subjects = seen.subjects[seen.subject[kept.firsts]].rename(seen.id)
         return subjects, posterior.histories.first, *posterior.at(self.estimate.coefficients)
 
+    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """The ratios of a mover's rates, in continuous time.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
+        if self.clock.step:
+            raise ModelError("A chain in discrete time has odds_ratios.")
+        table = self.ratios(level)
+        return table[table["equation"].isin(self.transitions)].rename(
+            columns={"equation": "transition"}
+        )
+
+    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """The ratios for being a stayer and, in discrete time, for a mover's transitions.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
+        table = self.ratios(level)
+        return table if self.clock.step else table[~table["equation"].isin(self.transitions)]
+
     def moves(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """With limits: a mover's chance of each step, or in continuous time each rate."""
+        """With confidence intervals: a mover's probability of each step, or in continuous time each
+        rate.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         return self._moves(*self.at_stated(covariates, level))
 
     def _moves(self, at: CovariatePath, level: float = 0.95) -> pd.DataFrame:
@@ -192,9 +232,9 @@ class MixtureFit(StateFit):
 
     def _move_tables(self, whose: str) -> dict[str, pd.DataFrame]:
         unit = self.clock.unit[:-1] if self.clock.unit else "unit of time"
-        what = "Chances per step" if self.clock.step else f"Rates per {unit}"
+        what = "Probabilities per step" if self.clock.step else f"Rates per {unit}"
         whom = self.for_whom(self.move_equations)
         return {
-            f"{what} {whose}{whom and ','}{whom}, with 95% limits": self._moves(self.held_still()),
-            f"{self.ratio_name}, with 95% limits": self.ratios(),
+            f"{what} {whose}{whom and ','}{whom}, with 95% CI": self._moves(self.held_still()),
+            f"{self.ratio_name}, with 95% CI": self.ratios(),
         }

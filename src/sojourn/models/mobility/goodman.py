@@ -9,7 +9,7 @@ from sojourn.models.mobility.histories import Histories
 
 
 class Goodman(NamedTuple):
-    """The share of constant records by first state, and the one-step moves of everyone else.
+    """The proportion of constant records by first state, and the one-step moves of everyone else.
 
     Some movers stay put by chance, so `stayers` is too high unless the waves are many.
     """

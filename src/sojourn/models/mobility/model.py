@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sojourn import limits
+from sojourn.arguments import Formulas, Labels, Normalised, Transitions, default
 from sojourn.data.exact_entries import dated_entries
 from sojourn.data.graph import ARROW, as_labels, edges, parse_transitions, state_index, states_of
 from sojourn.data.intervals import Intervals, Scheme, as_followed_until, guess_note, pairs_seen
@@ -31,7 +32,7 @@ from sojourn.models.model import Model
 from sojourn.notes import option, to_be_heard, warn
 from sojourn.results.dynamics import unseen_rates
 from sojourn.results.sample import Sample, responses
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, Options, Prepared
 from sojourn.wording import choices, quoted
 
 Result = TypeVar("Result", bound=MixtureFit)
@@ -41,10 +42,12 @@ MOST_STICKY_STATES = 8  # the generalised model has 2 to this power classes
 class _Mixture(Model[Result]):
     """What the three models share. Each says how movers move, and what the classes are."""
 
-    formula: Any
-    transitions: Any
-    exact_entry: Any
+    formula: Formulas
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None]
+    exact_entry: Normalised[Labels, tuple[str, ...] | None]
     followed_until: float | str | None
+
+    _internal = "scheme"
 
     @abstractmethod
     def _moves(self, panel: Panel, notes: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -204,18 +207,47 @@ class _WithStayers(_Mixture[MoverStayerFit]):
 class MoverStayer(_WithStayers):
     """Blumen, Kogan and McCarthy's model: some never move, and the rest follow a Markov chain.
 
-    `formula` gives the log odds of each move against staying, for a mover, from the covariates at
-    the start of the step. `stayers` gives the log odds of being a stayer from those at the first
-    visit, with an intercept for each first state; None makes everyone a mover. `transitions`
-    lists the possible moves, by default all. Waves are `step` apart, and any may be missed.
+    Any wave may be missed.
+
+    Parameters
+    ----------
+    formula
+        A mover's log odds of each transition against staying, from the covariates at the start of
+        the step.
+    stayers
+        The log odds of being a stayer, from the covariates at the first visit, with an intercept
+        for each first state. None makes everyone a mover.
+    transitions
+        The transitions allowed in one step; by default, all.
+    step
+        The time between waves; by default, the commonest gap.
+    exact_entry
+        Absorbing states, such as death, whose entries have rows at the times that they happen.
+    followed_until
+        A time, a date or a column. Deaths are known until then, as from a register.
+
+    References
+    ----------
+    Frydman, Kallberg and Kao (1985). Testing the adequacy of Markov chain and mover-stayer models
+    as representations of credit behavior. Operations Research 33(6).
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.MoverStayer().fit(jobs).stayers.round(1).to_dict()
+    {'a': 0.3, 'b': 0.4}
     """
 
-    formula: Any = "~ 1"
+    formula: Formulas = "~ 1"
     _: KW_ONLY
     stayers: str | None = "~ 1"
-    transitions: Any = None
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
     step: float | None = None
-    exact_entry: Any = ()
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(())
     followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
@@ -229,8 +261,14 @@ class MoverStayer(_WithStayers):
         scheme = super().scheme(graph, states)
         return replace(scheme, in_waves=True, step=self.step, exact_entry=self.exact_entry or ())
 
-    def goodman(self, data: Any) -> Goodman:
-        """Goodman's estimates, which count every constant record as a stayer's."""
+    def goodman(self, data: Data) -> Goodman:
+        """Goodman's estimates, which count every constant record as a stayer's.
+
+        Parameters
+        ----------
+        data
+            A `Panel`.
+        """
         histories = self._histories(data, [], None)
         warn(*to_be_heard(histories.kept.notes))
         return goodman_estimates(histories)
@@ -273,16 +311,37 @@ class _InContinuousTime(_Mixture[Result]):
 class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
     """Stayers, and movers who follow a `MultiState` model, for visits at any times.
 
-    With `generalised` (Cook, Kalbfleisch and Yi), each subject has an independent chance of never
-    leaving each state, so they can move for a while and then stick.
+    Parameters
+    ----------
+    transitions, formula
+        A mover's transitions and log rates, as for `MultiState`.
+    stayers
+        The log odds of being a stayer, from the first visit. None makes everyone a mover.
+    generalised
+        Give each subject an independent probability of never leaving each state (Cook, Kalbfleisch
+        and Yi), so that they can move for a while and then stick.
+    exact_entry
+        Absorbing states, such as death, whose entries have rows at the times that they happen.
+    followed_until
+        A time, a date or a column. Deaths are known until then, as from a register.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.ContinuousMoverStayer("a<->b").fit(jobs).stayers.round(1).to_dict()
+    {'a': 0.3, 'b': 0.4}
     """
 
-    transitions: Any = None
-    formula: Any = "~ 1"
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
+    formula: Formulas = "~ 1"
     _: KW_ONLY
     stayers: str | None = "~ 1"
     generalised: bool = False
-    exact_entry: Any = None
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(None)
     followed_until: float | str | None = None
 
     def __post_init__(self) -> None:
@@ -297,15 +356,34 @@ class ContinuousMoverStayer(_InContinuousTime[MoverStayerFit], _WithStayers):
 class RateFrailty(_InContinuousTime[RateFrailtyFit]):
     """A `MultiState` model in which one unseen factor multiplies all of a subject's rates for good.
 
-    The factor has mean 1, a `variance`, and the law `family`: `"gamma"`, `"inverse_gaussian"` or
-    `"compound_poisson"`. The last is a Poisson sum of exponentials, so some have a factor of 0.
+    Parameters
+    ----------
+    transitions, formula
+        As for `MultiState`, at a factor of 1.
+    family
+        The factor's distribution, with mean 1 and a `variance`: "gamma", "inverse_gaussian" or
+        "compound_poisson". The last is a Poisson sum of exponentials, so some have a factor of 0.
+    exact_entry
+        Absorbing states, such as death, whose entries have rows at the times that they happen.
+    followed_until
+        A time, a date or a column. Deaths are known until then, as from a register.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> sj.RateFrailty("a<->b").fit(jobs).params.index.tolist()
+    ['a->b:Intercept', 'b->a:Intercept', 'variance']
     """
 
-    transitions: Any = None
-    formula: Any = "~ 1"
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
+    formula: Formulas = "~ 1"
     _: KW_ONLY
     family: str = "gamma"
-    exact_entry: Any = None
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(None)
     followed_until: float | str | None = None
 
     def __post_init__(self) -> None:

@@ -34,7 +34,7 @@ class Posterior:
     def at(
         self, coefficients: np.ndarray, alone: Mapping[str, np.ndarray] | None = None
     ) -> tuple[Classes, np.ndarray]:
-        """The classes, and each subject's chance of each (subjects, C).
+        """The classes, and each subject's probability of each (subjects, C).
 
         `alone` has other predictors of class for subjects with a single visit.
         """

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from sojourn.models.mobility.frailties import FRAILTIES, nodes
 from sojourn.models.mobility.terms import EFFECTS, VARIANCE, stayer_mixing, stayer_name
 from sojourn.processes.mixture import MixtureProcess
 
-_NEVER = -800.0  # the logit of a chance of exactly 0
+_NEVER = -800.0  # the logit of a probability of exactly 0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,7 +55,7 @@ class MoverStayerFit(MixtureFit):
 
     @cached_property
     def _holders(self) -> list[int]:
-        """The states that have a share of stayers."""
+        """The states that have a proportion of stayers."""
         names = {equation.name for equation in self.class_equations}
         return [s for s, state in enumerate(self.states) if stayer_name(state) in names]
 
@@ -81,7 +80,7 @@ class MoverStayerFit(MixtureFit):
 
     @property
     def stayers(self) -> pd.Series:
-        """The share of stayers by state, for the typical subject; NaN where there is none."""
+        """The proportion of stayers by state, for the typical subject; NaN where there is none."""
         shares = self._shares(self.held_still()).set_index("state")["estimate"]
         return shares.reindex(pd.Index(self.states, name="state")).rename("stayers")
 
@@ -98,8 +97,16 @@ class MoverStayerFit(MixtureFit):
         axes = (pd.Index(self.states, name=name) for name in ("from", "to"))
         return pd.DataFrame(matrix, *axes)
 
-    def stayer_shares(self, level: float = 0.95, /, **covariates: Any) -> pd.DataFrame:
-        """Each state's share of stayers at the given covariates, with limits."""
+    def stayer_shares(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """Each state's share of stayers at the given covariates, with confidence intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         return self._shares(*self.at_stated(covariates, level))
 
     def _shares(self, at: CovariatePath, level: float = 0.95) -> pd.DataFrame:
@@ -114,13 +121,19 @@ class MoverStayerFit(MixtureFit):
         )
 
     def posterior(self, panel: Panel | None = None) -> pd.DataFrame:
-        """Each subject's chance of being a `stayer`, given their record in `panel` or the data.
+        """Each subject's probability of being a `stayer`, given their record in `panel` or the
+        data.
 
-        In the generalised model that is the chance of never leaving their first state, and
+        In the generalised model that is the probability of never leaving their first state, and
         `stayer[state]` is the same for each state.
+
+        Parameters
+        ----------
+        panel
+            The visits.
         """
-        subjects, first, _, chances = self._posterior(panel)
-        by_chance = chances @ self.mixing.patterns
+        subjects, first, _, probabilities = self._posterior(panel)
+        by_chance = probabilities @ self.mixing.patterns
         if not self.model.generalised:
             return pd.DataFrame({"stayer": by_chance[:, 0]}, subjects)
         own = (by_chance * (first[:, None] == self._holders)).sum(axis=1)
@@ -129,7 +142,7 @@ class MoverStayerFit(MixtureFit):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         by = "state" if self.model.generalised else "first state"
-        name = f"Stayers by {by}{self.for_whom(self.class_equations)}, with 95% limits"
+        name = f"Stayers by {by}{self.for_whom(self.class_equations)}, with 95% CI"
         shares = self._shares(self.held_still())
         return {name: shares, **self._move_tables("for movers")}
 
@@ -177,17 +190,22 @@ class RateFrailtyFit(MixtureFit):
         return self.population(predictors, shifts, weights[:, rows, None])
 
     def posterior(self, panel: Panel | None = None) -> pd.DataFrame:
-        """The mean and `sd` of each subject's `frailty` given their record, and the chance that
-        they are a `stayer`, whose factor is 0. Only the compound Poisson has those.
+        """The mean and `sd` of each subject's `frailty` given their record, and the probability
+        that they are a `stayer`, whose factor is 0. Only the compound Poisson has those.
+
+        Parameters
+        ----------
+        panel
+            The visits.
         """
-        subjects, _, classes, chances = self._posterior(panel)
+        subjects, _, classes, probabilities = self._posterior(panel)
         factors = np.exp(classes.shifts[0])
-        mean = chances @ factors
-        spread = np.sqrt(np.maximum(chances @ factors**2 - mean**2, 0.0))
+        mean = probabilities @ factors
+        spread = np.sqrt(np.maximum(probabilities @ factors**2 - mean**2, 0.0))
         return pd.DataFrame(
-            {"frailty": mean, "sd": spread, "stayer": chances @ (factors == 0)}, subjects
+            {"frailty": mean, "sd": spread, "stayer": probabilities @ (factors == 0)}, subjects
         )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         variance = self.table().loc[[VARIANCE]].drop(columns=["equation", "pvalue"])
-        return {"Frailty, with 95% limits": variance, **self._move_tables("at a frailty of 1")}
+        return {"Frailty, with 95% CI": variance, **self._move_tables("at a frailty of 1")}

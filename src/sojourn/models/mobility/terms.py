@@ -35,7 +35,7 @@ def stayer_name(state: str) -> str:
 
 
 def stayer_mixing(graph: Graph, generalised: bool) -> Stayers:
-    """One chance of never moving at all, or one for each state of never leaving it."""
+    """One probability of never moving at all, or one for each state of never leaving it."""
     source = graph.source
     shuts = np.unique(source)[:, None] == source if generalised else np.ones((1, len(source)))
     return Stayers(graph, 1.0 * shuts)

@@ -38,7 +38,7 @@ class _Nodes(NamedTuple):
     types: np.ndarray
 
 
-# A stretch of time in which any move may be made, any but a timed entry, or none.
+# A stretch of time in which any transition may be made, any but a timed entry, or none.
 _OPENS, _MOVES, _UNTIMED, _STAYS, _JUMPS = range(5)
 
 
@@ -218,7 +218,7 @@ class Assembly:
         weights[role == VISIT] = records.evidence.possible[row[role == VISIT]]
         if (initial := records.model.first_states) is not None:
             weights[opens & records.starts_mask[row]] *= initial.shares(space)
-        if records.origin is None:  # a stay under way has lasted from time 0 until entry
+        if records.origin is None:  # a sojourn under way has lasted from time 0 until entry
             earlier = (role == ORIGIN) | (role == SURVIVAL)
             weights[earlier] *= records.evidence.possible[row[earlier]]
         else:  # whoever enters late has not died

@@ -58,7 +58,7 @@ def at_their_word(kept: Intervals) -> Evidence:
 
 
 def category_rows(allowed: np.ndarray) -> RowKernel:
-    """The log chance of any `allowed` category (categories, n). The base is first."""
+    """The log probability of any `allowed` category (categories, n). The base is first."""
     if (allowed.sum(axis=0) == 1).all():
         return LogitRows(np.ascontiguousarray(allowed[1:], dtype=float))
     return partial(_any_category, allowed)

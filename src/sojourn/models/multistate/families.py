@@ -74,7 +74,7 @@ def _log_below(z: Jet) -> Jet:
 
 
 def _log_between(bounds: tuple[float, float], mean: Jet, log_sd: Jet) -> Jet:
-    """The log chance that a normal variable lies within the bounds."""
+    """The log probability that a normal variable lies within the bounds."""
     low, high = ((bound - mean) * exp(-log_sd) for bound in bounds)
     if np.isinf(bounds).any():
         return _log_below(high if np.isinf(bounds[0]) else -low)

@@ -48,6 +48,8 @@ class MultiStateFit(StateFit):
 
     ratio_name = "Hazard ratios"
 
+    _internal = "space error_equations initial_equations outcome subject"
+
     @property
     def title(self) -> str:  # type: ignore[override]
         hidden = self.model.hidden
@@ -116,10 +118,10 @@ class MultiStateFit(StateFit):
         decoder, space = self._decoder(history), self.space
 
         def at(predictors: Predictors) -> tuple[Process, np.ndarray]:
-            chances = decoder.run(ChainPart.filtered, predictors.coefficients)[history.lasts]
-            process, initial = self.process_from(predictors), space.lumped(chances)
+            probabilities = decoder.run(ChainPart.filtered, predictors.coefficients)[history.lasts]
+            process, initial = self.process_from(predictors), space.lumped(probabilities)
             if isinstance(process, PhasedProcess):
-                shares = chances / np.maximum(initial[:, space.group], 1e-300)
+                shares = probabilities / np.maximum(initial[:, space.group], 1e-300)
                 process = replace(process, shares=shares)
             return process, initial
 
@@ -131,9 +133,9 @@ class MultiStateFit(StateFit):
             return Simulator(self, like)
         hidden, space = self.model.hidden, self.space
         method = ChainPart.filtered if hidden or space.has_phases else ChainPart.posterior
-        chances = self._decoder(like).run(method, self.estimate.coefficients)[like.firsts]
+        probabilities = self._decoder(like).run(method, self.estimate.coefficients)[like.firsts]
         offset = len(self.states) * space.has_phases  # as `PhasedProcess` numbers them
-        return Simulator(self, like, lambda rng: offset + draw_states(chances, rng))
+        return Simulator(self, like, lambda rng: offset + draw_states(probabilities, rng))
 
     def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
         hidden, columns = self.model.hidden, visits.as_seen(self.states)
@@ -163,53 +165,108 @@ class MultiStateFit(StateFit):
         return Decoder(records, self.equations, self.estimate.coefficients)
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """The factor by which one unit of each term multiplies each rate, with limits."""
+        """The factor by which one unit of each term multiplies each rate, with confidence
+        intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
         ratios = self.ratios(level)
         ratios = ratios[ratios["equation"].isin(self.space.moves)]
         return ratios.rename(columns={"equation": "transition"})
 
     def rates(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """Each transition's rate at the given covariates, with limits; with cuts, by period."""
+        """Each transition's rate at the given covariates, with confidence intervals; with cuts, by
+        period.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         return tables.rates(self, *self.at_stated(covariates, level))
 
     def mean_sojourn(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """The mean length of one stay in each state that can be left, with limits.
+        """The mean length of one sojourn in each state that can be left, with confidence intervals.
 
         Where the rates change with time, this is the length if they stayed as they are.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
         """
         return tables.mean_sojourns(self, *self.at_stated(covariates, level))
 
     def phase_means(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """For stays that end from each phase: their share of all stays, and their mean length."""
+        """For sojourns that end from each phase: their share of all sojourns, and their mean
+        length.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         if not self.space.has_phases:
             raise ModelError("The model has no phases.")
         return tables.phase_means(self, *self.at_stated(covariates, level))
 
     def misclassification(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """The chance that each `true` state is `observed` as each that it can be, with limits."""
+        """The probability that each `true` state is `observed` as each that it can be, with
+        confidence intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         if not isinstance(self.model.hidden, Misclassified):
             raise ModelError("The model has no errors of classification. See table() or summary().")
         return tables.errors(self, *self.at_stated(covariates, level))
 
     def initial_probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """The chance of starting in each state, with limits."""
+        """The probability of starting in each state, with confidence intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
         if self.model.first_states is None:
             raise ModelError("The model takes each subject's first state as given.")
-        return tables.initial_chances(self, *self.at_stated(covariates, level))
+        return tables.initial_probabilities(self, *self.at_stated(covariates, level))
 
     def posterior(self, panel: Panel | None = None, *, phases: bool = False) -> pd.DataFrame:
-        """The chance of each state at each visit, given the subject's whole record.
+        """The probability of each state at each visit, given the subject's whole record.
 
-        Columns are id, time, state and probability. The panel is by default the fitted one. The
-        parameters are taken as known. `phases` splits a state's chance between its phases.
+        Columns are id, time, state and probability. The parameters are taken as known.
+
+        Parameters
+        ----------
+        panel
+            By default, the fitted one.
+        phases
+            Split a state's probability between its phases.
         """
         decoder = self._decoding(panel)
-        chances = decoder.run(ChainPart.posterior, self.estimate.coefficients)
+        probabilities = decoder.run(ChainPart.posterior, self.estimate.coefficients)
         names = self.space.latent if phases else self.states
-        table = decoder.labels().take(np.repeat(np.arange(len(chances)), len(names)))
+        table = decoder.labels().take(np.repeat(np.arange(len(probabilities)), len(names)))
         return table.reset_index(drop=True).assign(
-            state=pd.Categorical.from_codes(np.tile(range(len(names)), len(chances)), names),
-            probability=(chances if phases else self.space.lumped(chances)).ravel(),
+            state=pd.Categorical.from_codes(np.tile(range(len(names)), len(probabilities)), names),
+            probability=(probabilities if phases else self.space.lumped(probabilities)).ravel(),
         )
 
     def viterbi(self, panel: Panel | None = None) -> pd.DataFrame:
@@ -217,15 +274,20 @@ class MultiStateFit(StateFit):
 
         Columns are id, time, observed (the state column), state, and that state's posterior
         probability.
+
+        Parameters
+        ----------
+        panel
+            The visits.
         """
         decoder, at = self._decoding(panel), self.estimate.coefficients
         path, kept = self.space.group[decoder.run(ChainPart.best_path, at)], decoder.records.kept
-        chances = self.space.lumped(decoder.run(ChainPart.posterior, at))
+        probabilities = self.space.lumped(decoder.run(ChainPart.posterior, at))
         observed = kept.panel.table.column(kept.panel.state)
         return decoder.labels().assign(
             observed=(observed.mask(kept.added) if kept.added.any() else observed).array,
             state=pd.Categorical.from_codes(path, pd.Index(self.states)),
-            probability=chances[np.arange(len(path)), path],
+            probability=probabilities[np.arange(len(path)), path],
         )
 
     def _decoding(self, panel: Panel | None) -> Decoder:
@@ -284,23 +346,23 @@ class MultiStateFit(StateFit):
             ", if the rates stayed as they are" if self.model.cuts or self.clock.advancing else ""
         )
         found = {
-            f"Rates per {unit}{whom}, with 95% limits": tables.rates(self, at, 0.95),
-            "Hazard ratios, with 95% limits": self.hazard_ratios(),
-            f"Mean length of a stay{whom}{frozen}": tables.mean_sojourns(self, at, 0.95),
+            f"Rates per {unit}{whom}, with 95% CI": tables.rates(self, at, 0.95),
+            "Hazard ratios, with 95% CI": self.hazard_ratios(),
+            f"Mean sojourn time{whom}{frozen}": tables.mean_sojourns(self, at, 0.95),
         }
         if self.space.has_phases:
-            found["Stays that end from each phase"] = tables.phase_means(self, at, 0.95)
+            found["Sojourns that end from each phase"] = tables.phase_means(self, at, 0.95)
         if len(self.equations) == len(self.space.moves):
             return found
         if errors := self.error_equations:
-            found[f"Chance of each reading{self.for_whom(errors)}"] = tables.errors(self, at, 0.95)
+            found[f"Probability of each reading{self.for_whom(errors)}"] = tables.errors(
+                self, at, 0.95
+            )
         if initial := self.initial_equations:
-            chances = tables.initial_chances(self, at, 0.95)
-            found[f"Initial probabilities{self.for_whom(initial)}"] = chances
+            probabilities = tables.initial_probabilities(self, at, 0.95)
+            found[f"Initial probabilities{self.for_whom(initial)}"] = probabilities
         ratios, table, odds = self.ratios(), self.table(), [e.name for e in (*errors, *initial)]
         found["Odds ratios of errors and initial states"] = ratios[ratios["equation"].isin(odds)]
         measured = table[~table["equation"].isin([*self.space.moves, *odds])]
-        found["Outcomes, with 95% limits"] = measured.drop(
-            columns=["equation", "term"]
-        ).reset_index()
+        found["Outcomes, with 95% CI"] = measured.drop(columns=["equation", "term"]).reset_index()
         return found

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sojourn.arguments import is_real
+from sojourn.arguments import InitialArgument, Normalised, default, is_real
+from sojourn.attributes import HidesInternals
 from sojourn.data.intervals import Intervals, Reading, Scheme
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.models.multistate.evidence import Evidence
-from sojourn.models.multistate.initial import Initial
+from sojourn.models.multistate.initial import Initial, InitialStates
 from sojourn.models.multistate.space import Space
 from sojourn.results.dynamics import Simulated
 
@@ -21,7 +22,7 @@ ByName = Callable[[list[str], np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
-class HiddenStates(ABC):
+class HiddenStates(HidesInternals, ABC):
     """`initial` is the distribution of the true state at a subject's first visit.
 
     A dict fixes it. A list of states has it estimated over them, with `initial_formula` on the
@@ -32,12 +33,17 @@ class HiddenStates(ABC):
     conditioned on the subject not having died before their first visit (late entry).
     """
 
-    initial: Any = None
+    initial: Normalised[InitialArgument, InitialStates] = default(None)
     initial_formula: str | None = None
     known: str | None = None
     origin: float | None = None
 
     title: ClassVar[str]
+
+    _internal = (
+        "check reading evidence equations_of record formulas is_doubtful final_states settled "
+        "by_design in_words by_column mistakes"
+    )
 
     def __post_init__(self) -> None:
         initial = Initial.read(self.initial, self.initial_formula)

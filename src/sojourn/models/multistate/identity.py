@@ -74,7 +74,7 @@ def _switched(fit: Any) -> Iterator[Problem]:
 
 
 def _twins(fit: MultiStateFit) -> Iterator[Problem]:
-    """With one exit, two phases in either order give the same distribution of stays."""
+    """With one exit, two phases in either order give the same distribution of sojourns."""
     space, predictors = fit.space, fit.at_estimate(fit.held_still()).at()
     status = dict(zip(fit.estimate.keys, fit.estimate.status, strict=True))
     for state in range(len(space.states)):

@@ -82,7 +82,9 @@ class Initial(NamedTuple):
         if settled.is_fixed or settled == self:
             return settled, []
         depends = f", given {listed(settled.columns)}" if settled.columns else ""
-        return settled, [f"The chances of starting in {quoted(states)} are estimated{depends}."]
+        return settled, [
+            f"The probabilities of starting in {quoted(states)} are estimated{depends}."
+        ]
 
     def _like_the_rates(self, kept: Intervals, unsure: np.ndarray, rates: Iterable[str]) -> str:
         """Every term of the rates that varies at first visits.

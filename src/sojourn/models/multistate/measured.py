@@ -1,6 +1,7 @@
 """Hidden states that are seen only through measurements."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
+from sojourn.arguments import ByLabel, Normalised, default
 from sojourn.data import columns
 from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
@@ -24,20 +26,43 @@ from sojourn.models.multistate.space import Space
 from sojourn.results.dynamics import Simulated
 from sojourn.wording import listed, quoted
 
+Outcomes = Outcome | str | Sequence[Outcome | str]  # of one state
+
 
 @dataclass(frozen=True)
 class Hidden(HiddenStates):
-    """`outcomes` gives each state an `Outcome`, a family's name, or a list with one a column.
+    """Hidden states that show only through outcomes: a hidden Markov, or latent Markov, model.
 
     Outcomes are independent given the state, and any may be missing. Keys are `column[state]:term`
     and `column[state]:sd` or the like. A state such as death, which a constant marks, needs no
-    outcome for the other columns. `known` names a column that holds the true state where it is
-    known, and is blank elsewhere. For `initial` and `origin`, see `HiddenStates`.
+    outcome for the other columns.
 
-    >>> hidden = Hidden({"well": "normal", "ill": "normal", "dead": Outcome("constant", value=999)})
+    Parameters
+    ----------
+    outcomes
+        For each state: an `Outcome`, a family's name, or a list with one a column.
+    initial
+        The distribution of the true state at a first visit. A dict fixes it, and a list of states
+        has it estimated over them. By default it is estimated over all that first visits can be in.
+    initial_formula
+        Covariates on the log odds of each initial state against the first; by default, those of the
+        rates.
+    known
+        A column that holds the true state where it is known, and is blank elsewhere.
+    origin
+        A time, such as an age, at which `initial` holds instead. Each record is then conditioned on
+        survival to its first visit (left truncation).
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> outcomes = {"well": "normal", "ill": "normal", "dead": sj.Outcome("constant", value=999)}
+    >>> model = sj.MultiState("well->ill->dead", hidden=sj.Hidden(outcomes))
     """
 
-    outcomes: Any
+    outcomes: Normalised[ByLabel[Outcomes], dict[str, tuple[Outcome, ...]]] = default(
+        dataclasses.MISSING
+    )
 
     title = "Hidden Markov model"
 
@@ -97,7 +122,10 @@ class Hidden(HiddenStates):
         for name, own in self.outcomes.items():
             state = state_index(name, space.states)
             for outcome in own:
-                if found.setdefault(outcome.column, {}).setdefault(state, outcome) is not outcome:
+                if (
+                    found.setdefault(str(outcome.column), {}).setdefault(state, outcome)
+                    is not outcome
+                ):
                     raise ModelError(f"{name!r} has two outcomes for {outcome.column!r}.")
         return {column: dict(sorted(own.items())) for column, own in found.items()}
 

@@ -1,5 +1,6 @@
 """States that are sometimes recorded as other states (Jackson and others, 2003)."""
 
+import dataclasses
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import is_flag
+from sojourn.arguments import Formulas, Normalised, Transitions, default, is_flag
 from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.data.intervals import Intervals, Scheme
 from sojourn.data.labels import coded
@@ -16,7 +17,7 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import as_formulas, formula_for_each
 from sojourn.formulas.parsing import parse
-from sojourn.kernels.logit import logit_chances
+from sojourn.kernels.logit import logit_probabilities
 from sojourn.likelihoods.rows import RowKernel
 from sojourn.models.multistate.evidence import (
     Emission,
@@ -38,19 +39,44 @@ _FLAGS = dict.fromkeys(["1", "true", "yes"], 1) | dict.fromkeys(["0", "false", "
 
 @dataclass(frozen=True)
 class Misclassified(HiddenStates):
-    """`errors` lists the mistakes that can be made, as `"true->observed"`.
+    """States that are recorded with error.
 
-    `formula` gives the log odds of each against a correct reading, keyed `error[a->b]:term`; it is
-    one string or a dict by error. `known` names a 0/1 column that marks rows with no error, and
-    `first_known` marks every subject's first; by default they are known if all, or all but a stray
-    few, show one state. For `initial` and `origin`, see `HiddenStates`.
+    Parameters
+    ----------
+    errors
+        The mistakes that can be made, as `"true->observed"`.
+    formula
+        The log odds of each against a correct reading, keyed `error[a->b]:term`: one string, or a
+        dict by error.
+    initial
+        The distribution of the true state at a first visit. A dict fixes it, and a list of states
+        has it estimated over them. By default it is estimated over all that first visits can be in.
+    initial_formula
+        Covariates on the log odds of each initial state against the first; by default, those of the
+        rates.
+    known
+        A 0/1 column that marks the rows with no error.
+    origin
+        A time, such as an age, at which `initial` holds instead. Each record is then conditioned on
+        survival to its first visit (left truncation).
+    first_known
+        Whether first visits have no error. By default they have none if all, or all but a stray
+        few, show one state.
 
-    >>> Misclassified(["mild<->severe"], initial={"mild": 1}).errors
+    References
+    ----------
+    Jackson, Sharples, Thompson, Duffy and Couto (2003). Multistate Markov models for disease
+    progression with classification error. JRSS D 52, 193-209.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.Misclassified(["mild<->severe"], initial={"mild": 1}).errors
     ('mild->severe', 'severe->mild')
     """
 
-    errors: Any
-    formula: Any = "~ 1"
+    errors: Normalised[Transitions, tuple[str, ...]] = default(dataclasses.MISSING)
+    formula: Formulas = "~ 1"
     _: KW_ONLY
     first_known: bool | None = None
 
@@ -183,8 +209,8 @@ class Misclassified(HiddenStates):
         for true, errors in self.mistakes(space).items():
             if (rows := np.flatnonzero((states == true) & ~known)).size:
                 names = self.equations_of(space.states[true], visits.outcome, space)
-                chances = logit_chances(at(names, rows))
-                seen[rows] = np.array([true, *errors])[draw_states(chances.T, rng)]
+                probabilities = logit_probabilities(at(names, rows))
+                seen[rows] = np.array([true, *errors])[draw_states(probabilities.T, rng)]
         columns = {visits.outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
         return columns if marked or self.known is None else columns | {self.known: 1 * known}
 

@@ -3,11 +3,25 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sojourn.arguments import is_count, is_flag
+from sojourn.arguments import (
+    Advancing,
+    ByLabel,
+    Censored,
+    Formulas,
+    InitialArgument,
+    Labels,
+    Normalised,
+    Transitions,
+    Values,
+    default,
+    is_count,
+    is_flag,
+)
 from sojourn.data.exact_entries import dated_entries
 from sojourn.data.graph import as_labels, censoring_codes, parse_transitions, states_of
 from sojourn.data.intervals import Intervals, as_followed_until, guess_note, pairs_seen
@@ -26,16 +40,16 @@ from sojourn.models.multistate.arguments import MOST_STEPS
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.models.multistate.hidden import HiddenStates
 from sojourn.models.multistate.identity import label_problems, with_findings
-from sojourn.models.multistate.initial import Initial
+from sojourn.models.multistate.initial import Initial, InitialStates
 from sojourn.models.multistate.latent import prepare_chains
-from sojourn.models.multistate.preliminary import piloted
+from sojourn.models.multistate.preliminary import after_preliminary_fit
 from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.visits import observation_types, refuse_inexact
 from sojourn.notes import Note, option
 from sojourn.results.dynamics import unseen_rates
 from sojourn.results.sample import Sample, responses
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, Options, Prepared
 from sojourn.wording import quoted
 
 
@@ -84,24 +98,40 @@ class MultiState(Model[MultiStateFit]):
         record, as msm assumes, and False if it has lasted since time 0 (left truncation).
     hidden
         `Misclassified(...)` or `Hidden(...)`, if the true state is not what is seen.
+
+    References
+    ----------
+    Kalbfleisch and Lawless (1985). The analysis of panel data under a Markov assumption. JASA 80,
+    863-871.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> model = sj.MultiState("well<->ill,well->dead,ill->dead", "~ treated", exact_entry="dead")
+    >>> round(float(model.fit(sj.demo_panel()).ratios()["estimate"]["well->ill:treated"]), 1)
+    0.7
     """
 
-    transitions: Any = None
-    formula: Any = "~ 1"
+    transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
+    formula: Formulas = "~ 1"
     _: KW_ONLY
-    exact_entry: Any = None
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(None)
     followed_until: float | str | None = None
     exact_times: bool = False
     observation_type: str | None = None
-    censored: Any = None
-    initial: Any = None
+    censored: Normalised[Censored, dict[str, tuple[str, ...]]] = default(None)
+    initial: Normalised[InitialArgument | Literal[False], InitialStates | Literal[False]] = default(
+        None
+    )
     initial_formula: str | None = None
-    cuts: Any = ()
-    advancing: Any = None
+    cuts: Normalised[ArrayLike, tuple[float, ...]] = default(())
+    advancing: Normalised[Advancing, dict[str, float]] = default(None)
     steps: int | None = None
-    phases: Any = None
+    phases: Normalised[Labels | ByLabel[int], dict[str, int]] = default(None)
     known_start: bool | None = None
-    hidden: Any = None
+    hidden: HiddenStates | None = None
+
+    _internal = "is_plain first_states starting final_states space timed_states"
 
     def __post_init__(self) -> None:
         checked = {
@@ -246,8 +276,16 @@ class MultiState(Model[MultiStateFit]):
             prepared = model._prepare_rows(space, kept, notes, result)
         return replace(prepared, decided=model.exact_entry or ())
 
-    def loglik(self, data: Any, params: Any, *, weights: Weights = None) -> float:
-        """The log-likelihood at `params`, which gives a value for every key, without fitting."""
+    def loglik(self, data: Data, params: Values, *, weights: Weights = None) -> float:
+        """The log-likelihood at `params`, which gives a value for every key, without fitting.
+
+        Parameters
+        ----------
+        data, weights
+            As for `fit`.
+        params
+            A value for every key of the model.
+        """
         steps = self.steps or (arguments.DEFAULT_STEPS if self.advancing else None)
         return Model.loglik(replace(self, steps=steps), data, params, weights=weights)
 
@@ -275,7 +313,7 @@ class MultiState(Model[MultiStateFit]):
             model = replace(records.model, steps=steps)
             return prepare_chains(replace(records, model=model), notes, partial(result, model))
 
-        return piloted(records.model, space, with_steps, options)
+        return after_preliminary_fit(records.model, space, with_steps, options)
 
     def _prepare_rows(
         self, space: Space, kept: Intervals, notes: list[Note], result: Callable[..., Any]

@@ -1,20 +1,22 @@
 """The distribution of one recorded column in one hidden state."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sojourn.arguments import is_count, is_real
+from sojourn.arguments import Label, Normalised, default, is_count, is_real
+from sojourn.attributes import HidesInternals
 from sojourn.data import columns
 from sojourn.data.graph import ARROW, as_labels
 from sojourn.data.labels import is_number, label, matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.parsing import parse
-from sojourn.kernels.logit import logit_chances
+from sojourn.kernels.logit import logit_probabilities
 from sojourn.likelihoods.rows import RowKernel
 from sojourn.models.multistate.evidence import Emission, Parameter, category_rows
 from sojourn.processes.process import draw_states
@@ -24,22 +26,43 @@ CONSTANT, CATEGORICAL = "constant", "categorical"
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A `family`, with a `formula` for its first parameter, for `column` (by default the state's).
+class Outcome(HidesInternals):
+    """The distribution of what is seen in a hidden state.
 
-    `"constant"` needs its `value`; `"binomial"` and `"beta_binomial"` need `trials`, a number or
-    a column; the truncated and uniform families need `bounds`. `"categorical"` may list the
-    `categories` that the state can show, the base first.
+    Parameters
+    ----------
+    family
+        Such as "normal", "poisson" or "categorical".
+    formula
+        For the family's first parameter.
+    column
+        Where the outcome is; by default, the panel's state column.
+    value
+        Of a "constant".
+    trials
+        A number or a column, for "binomial" and "beta_binomial".
+    bounds
+        For the truncated and uniform families.
+    categories
+        Those that a "categorical" outcome can show in the state, the base first.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.Outcome("normal", "~ age", column="fev").column
+    'fev'
     """
 
     family: str
     formula: str = "~ 1"
     _: KW_ONLY
     column: str | None = None
-    value: Any = None
+    value: Normalised[Label | float | None, str] = default(None)
     trials: int | str | None = None
-    bounds: Any = None
-    categories: Any = None
+    bounds: Normalised[tuple[float, float] | None, tuple[float, float]] = default(None)
+    categories: Normalised[Sequence[Label] | None, tuple[str, ...]] = default(None)
+
+    _internal = "distribution can_give parameters measured classified draw"
 
     def __post_init__(self) -> None:
         from sojourn.models.multistate.families import FAMILIES
@@ -87,7 +110,7 @@ class Outcome:
         return FAMILIES[self.family]
 
     def can_give(self, constant: str, absorbing: bool) -> bool:
-        """Whether this outcome can equal another state's constant with a chance above 0.
+        """Whether this outcome can equal another state's constant with a probability above 0.
 
         Any count is possible, but one such as 999 for an `absorbing` state is meant as a code.
         """
@@ -131,7 +154,7 @@ class Outcome:
     def classified(
         self, state: int, parameters: tuple[Parameter, ...], shown: np.ndarray
     ) -> Emission:
-        """The chance of the categories `shown`, as positions in `categories` or -1."""
+        """The probability of the categories `shown`, as positions in `categories` or -1."""
         size = len(self.categories)
 
         def kernel(rows: np.ndarray) -> RowKernel:
@@ -145,7 +168,7 @@ class Outcome:
 
     def draw(self, table: Table, predictors: np.ndarray, rng: np.random.Generator) -> Any:
         if self.family == CATEGORICAL:
-            return np.array(self.categories)[draw_states(logit_chances(predictors).T, rng)]
+            return np.array(self.categories)[draw_states(logit_probabilities(predictors).T, rng)]
         settings = self._settings(table, np.ones(len(table), dtype=bool))
         return self.distribution.draw(rng, *predictors, **settings)
 

@@ -13,6 +13,7 @@ from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.search import search
 from sojourn.models.multistate.arguments import MOST_STEPS
+from sojourn.models.multistate.hidden import HiddenStates
 from sojourn.models.multistate.identity import renamed, symmetries, with_findings
 from sojourn.models.multistate.initial import Initial
 from sojourn.models.multistate.space import Space
@@ -28,7 +29,7 @@ _FIRST_STEPS = 3
 _ASTRAY = 10.0  # an error this large is no small correction
 
 
-def piloted(
+def after_preliminary_fit(
     model: "MultiState",
     space: Space,
     prepare: Callable[[int | None], Prepared[Any]],
@@ -119,7 +120,7 @@ def _in_order(
     orders: list[np.ndarray],
 ) -> np.ndarray:
     """The same fit, relabelled until no exchange puts a lower first outcome earlier."""
-    hidden, layout = model.hidden, prepared.likelihood.layout
+    hidden, layout = cast(HiddenStates, model.hidden), prepared.likelihood.layout
     spans = {p.name: span for p, span in zip(layout.predictors, layout.spans, strict=True)}
     means = {p.name: p.basis.mean for p in layout.predictors}
     names = [hidden.equations_of(state, "", space) for state in space.states]

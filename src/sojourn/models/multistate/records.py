@@ -1,6 +1,7 @@
 """A panel as chains for the recursion: which visits are used, and the points between them."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -257,7 +258,8 @@ def read_intervals(
 
 def read_records(model: "MultiState", space: Space, kept: Intervals) -> VisitRecords:
     """What the visits say, and the model with the initial distribution that they call for."""
-    timing, notes = Timing(model.cuts, model.advancing), []
+    timing = Timing(model.cuts, model.advancing)
+    notes: Sequence[str] = ()
     formulas = timing.formulas(space.formulas(model.formula), kept.panel.table)
     if model.hidden is None:
         evidence = at_their_word(kept)

@@ -17,7 +17,8 @@ from sojourn.kernels.panel import Graph
 class Space:
     """`states` and `transitions` are the user's. The process runs on `latent`, by `moves`.
 
-    A stay begins in a state's first phase, and each phase leads to the next and to all the exits.
+    A sojourn begins in a state's first phase, and each phase leads to the next and to all the
+    exits.
     """
 
     def __init__(
@@ -76,7 +77,7 @@ class Space:
         return np.add.reduceat(values, np.flatnonzero(self.is_entry), axis=-1)
 
     def passage(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chance that a stay reaches each phase, and the mean time in it if so."""
+        """The probability that a sojourn reaches each phase, and the mean time in it if so."""
         with np.errstate(divide="ignore"):
             lengths = 1 / np.bincount(self.source, rates, len(self.latent))
         reached = np.ones(len(lengths))
@@ -91,7 +92,7 @@ class Space:
         return picked
 
     def formulas(self, formula: str | Mapping[str, str]) -> dict[str, str]:
-        """Each move's formula. A transition's applies to the exit from every phase."""
+        """Each transition's formula. A transition's applies to the exit from every phase."""
         given = formula_for_each(formula, tuple(dict.fromkeys(self.transitions + self.moves)))
         named = formula if isinstance(formula, Mapping) else given
         return {

@@ -41,7 +41,7 @@ class Starts:
     def all(self) -> tuple[np.ndarray, list[np.ndarray], Scatter]:
         """The first start, others that are always tried, and a source of random ones."""
         layout, banded = self.assembly.layout, self.banded
-        # Measurements may fall as states worsen, and the rate of exit may rise during a stay.
+        # Measurements may fall as states worsen, and the rate of exit may rise during a sojourn.
         levels = [self._levels(banded)]
         levels += [self._levels(banded[::-1])] if len(banded) > 1 else []
         levels += [self._levels(banded, slowing=-1.0)] if self.space.has_phases else []

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.formulas.path import PERIOD, CovariatePath, Predictors
-from sojourn.kernels.logit import logit_chances
+from sojourn.kernels.logit import logit_probabilities
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.fit import MultiStateFit
@@ -21,7 +21,7 @@ def of_rates(
     level: float,
     link: str = "log",
 ) -> pd.DataFrame:
-    """A table of some function of the moves' rates, in each period."""
+    """A table of some function of the transitions' rates, in each period."""
     cuts = fit.model.cuts
     within = np.array([-np.inf, *cuts]) if cuts else np.zeros(1)
 
@@ -71,12 +71,14 @@ def phase_means(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.Dat
 
 
 def error_matrix(fit: "MultiStateFit", predictors: Predictors) -> np.ndarray:
-    """The chance of each observed state (column) in each true state (row)."""
+    """The probability of each observed state (column) in each true state (row)."""
     hidden, logits = fit.model.hidden, predictors.at(equations=fit.error_equations)
     matrix = np.eye(len(fit.states))
     for true, seen in hidden.mistakes(fit.space).items():
         names = hidden.equations_of(fit.states[true], fit.outcome, fit.space)
-        matrix[true, [true, *seen]] = logit_chances(np.concatenate([logits[n] for n in names]))
+        matrix[true, [true, *seen]] = logit_probabilities(
+            np.concatenate([logits[n] for n in names])
+        )
     return matrix
 
 
@@ -88,14 +90,14 @@ def errors(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.DataFram
     return fit.tabled(at, lambda own: error_matrix(fit, own)[true, seen], labels, "logit", level)
 
 
-def initial_chances(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.DataFrame:
+def initial_probabilities(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.DataFrame:
     initial = fit.model.first_states
 
-    def chances(predictors: Predictors) -> np.ndarray:
+    def probabilities(predictors: Predictors) -> np.ndarray:
         shares = initial.shares(fit.space)
         if logits := predictors.at(equations=fit.initial_equations):
             estimated = list(initial.equations(fit.space))
-            shares[estimated] = logit_chances(np.concatenate(list(logits.values())))
+            shares[estimated] = logit_probabilities(np.concatenate(list(logits.values())))
         return np.asarray(shares)
 
-    return fit.tabled(at, chances, {"state": fit.states}, "logit", level)
+    return fit.tabled(at, probabilities, {"state": fit.states}, "logit", level)

@@ -49,7 +49,7 @@ def _types_in(table: Table, column: str) -> np.ndarray:
 
 
 def refuse_inexact(kept: Intervals, allowed: np.ndarray, types: np.ndarray) -> None:
-    """An exact transition needs a direct move, and an exact entry a path that ends on one."""
+    """An exact transition needs a direct transition, and an exact entry a path that ends on one."""
     timed = np.flatnonzero((types != SNAPSHOT) & ~kept.added[kept.begin + 1])
     begin, states = kept.begin[timed], kept.scheme.states
     first, last = kept.codes[begin], kept.codes[begin + 1]

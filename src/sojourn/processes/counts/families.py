@@ -40,7 +40,7 @@ def _polya_aeppli(title: str, bursts: bool) -> CountFamily:
 
 
 def _poisson_mixture(components: int) -> CountFamily:
-    """`weight[g]` is the share of component g among itself and the later ones."""
+    """`weight[g]` is the proportion of component g among itself and the later ones."""
 
     def form(*free: Jet) -> Form:
         left, log_weights = 0.0 * free[0], []

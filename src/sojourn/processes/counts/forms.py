@@ -46,7 +46,7 @@ class Form(ABC):
     @property
     @abstractmethod
     def never_moving(self) -> float:
-        """The share of the population whose rate is 0."""
+        """The proportion of the population whose rate is 0."""
 
     def log_tail(self, counts: np.ndarray, time: np.ndarray) -> Jet:
         """`log P(N >= counts)`, for positive counts and times of one length."""
@@ -205,7 +205,7 @@ class Poissons(Form):
 
 @dataclass(frozen=True, eq=False)
 class WithStayers(Form):
-    """A share who never move, given as a logit, and the rest."""
+    """A proportion who never move, given as a logit, and the rest."""
 
     movers: Form
     log_odds: Jet

@@ -4,6 +4,7 @@ import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sojourn.arguments import as_amount
 from sojourn.errors import ModelError
@@ -51,17 +52,29 @@ class Law(NamedTuple):
 
 
 class Duration:
-    """How long a bout lasts: a family with its parameters, after an optional `minimum`.
+    """The distribution of a sojourn's length.
 
-    The families are `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale),
-    `lognormal` (meanlog, sdlog), `loglogistic` (median, spread) and `fixed` (length). A rate,
-    scale, meanlog or median may be an array, with a value for each record.
+    Parameters
+    ----------
+    family, parameters
+        `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale), `lognormal`
+        (meanlog, sdlog), `loglogistic` (median, spread) or `fixed` (length). A rate, scale, meanlog
+        or median may be an array, with a value for each record.
+    minimum
+        Added to every length.
+    **family, parameters
+        `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale), `lognormal`
+        (meanlog, sdlog), `loglogistic` (median, spread) or `fixed` (length). A rate, scale, meanlog
+        or median may be an array, with a value for each record.
 
-    >>> Duration("exponential", rate=0.5, minimum=2)
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.Duration("exponential", rate=0.5, minimum=2)
     Duration('exponential', rate=0.5, minimum=2)
     """
 
-    def __init__(self, family: str, *, minimum: float = 0.0, **parameters: Any) -> None:
+    def __init__(self, family: str, *, minimum: float = 0.0, **parameters: ArrayLike) -> None:
         name = family_name(family, "fixed")
         natural = FAMILIES[name].natural if name in FAMILIES else lambda length: (_AT_ONCE, 0.0)
         needed = list(inspect.signature(natural).parameters)
@@ -87,7 +100,7 @@ class Duration:
 
     def __repr__(self) -> str:
         name, given = self._given
-        return f"Duration({name!r}, {', '.join(f'{k}={v}' for k, v in given.items())})"
+        return f"Duration({name!r}, {', '.join(f'{k}={v!s}' for k, v in given.items())})"
 
 
 def as_law(value: Any) -> Law:

@@ -26,7 +26,7 @@ DRAWN = -1  # the target of a law whose destination is drawn separately
 class Exits:
     """Laws in order of their `source` state. Those of one state compete, and the shortest wins.
 
-    Law j leads to `target[j]`, or if that is `DRAWN`, to a state drawn from `chances[row, source]`.
+    Law j leads to `target[j]`, or if that is `DRAWN`, to one drawn from its `probabilities`.
 
     With a `step`, bouts are as a recording shows them. One that lasts up to `unseen` is never
     seen, and the others last the whole number of steps that they take beyond that.
@@ -35,17 +35,17 @@ class Exits:
     laws: tuple[Law, ...]
     source: np.ndarray
     target: np.ndarray
-    chances: np.ndarray  # (rows, K, K)
+    probabilities: np.ndarray  # (rows, K, K)
     step: float = 0.0
     unseen: float = 0.0
 
     @property
     def n_rows(self) -> int:
-        return len(self.chances)
+        return len(self.probabilities)
 
     @property
     def n_states(self) -> int:
-        return int(self.chances.shape[1])
+        return int(self.probabilities.shape[1])
 
     @property
     def absorbing(self) -> np.ndarray:
@@ -61,7 +61,7 @@ class Exits:
 
     def take(self, rows: Any) -> "Exits":
         laws = tuple(law.take(rows) for law in self.laws)
-        return replace(self, laws=laws, chances=self.chances[rows])
+        return replace(self, laws=laws, probabilities=self.probabilities[rows])
 
     def without(self, states: np.ndarray) -> "Exits":
         """With no way out of the states in a mask."""
@@ -72,10 +72,10 @@ class Exits:
     def under_way(self, age: float) -> "Exits":
         """With a second copy of every state, for a bout that has lasted `age` and is left once."""
         age, size = float(self.whole_steps(age)), self.n_states
-        chances = np.pad(np.tile(self.chances, (1, 2, 1)), ((0, 0), (0, 0), (0, size)))
+        probabilities = np.pad(np.tile(self.probabilities, (1, 2, 1)), ((0, 0), (0, 0), (0, size)))
         laws = (*self.laws, *(law.after(age) for law in self.laws))
         source, target = np.append(self.source, self.source + size), np.tile(self.target, 2)
-        return replace(self, laws=laws, source=source, target=target, chances=chances)
+        return replace(self, laws=laws, source=source, target=target, probabilities=probabilities)
 
     def whole_steps(self, ages: Any) -> Any:
         """Ages rounded down to the step, if there is one."""
@@ -94,8 +94,8 @@ class Exits:
     def leads_to(self, j: int) -> np.ndarray:
         """The distribution of the next state when law j wins, as (rows, K)."""
         if self.target[j] == DRAWN:
-            return self.chances[:, self.source[j]]
-        return np.broadcast_to(np.eye(self.n_states)[self.target[j]], self.chances.shape[:2])
+            return self.probabilities[:, self.source[j]]
+        return np.broadcast_to(np.eye(self.n_states)[self.target[j]], self.probabilities.shape[:2])
 
 
 def read_exits(
@@ -121,19 +121,19 @@ def read_exits(
     sizes = {len(law.eta) for law in laws.values()} | set(map(len, shares.values()))
     if len(sizes - {1}) > 1 or 0 in sizes:
         raise ModelError("Parameters given as arrays must all have the same length.")
-    chances = np.zeros((max(sizes), len(names), len(names)))
+    probabilities = np.zeros((max(sizes), len(names), len(names)))
     for name, share in shares.items():
         origin, destination = ends(name)
-        chances[:, origin, destination] = share
+        probabilities[:, origin, destination] = share
     for name in whole:
-        own = chances[:, state_index(name, names)]
+        own = probabilities[:, state_index(name, names)]
         if not ((own >= 0).all() and (np.abs(own.sum(axis=1) - 1) < 1e-6).all()):
             raise ModelError(f"Give destinations for {name!r}, with probabilities that sum to 1.")
         own /= own.sum(axis=1, keepdims=True)
     ordered = sorted(laws)
     source, target = np.array(ordered).T.copy()
-    wide = (laws[k]._replace(eta=np.broadcast_to(laws[k].eta, len(chances))) for k in ordered)
-    return Exits(tuple(wide), source, target, chances), names
+    wide = (laws[k]._replace(eta=np.broadcast_to(laws[k].eta, len(probabilities))) for k in ordered)
+    return Exits(tuple(wide), source, target, probabilities), names
 
 
 def _is_transition(key: Any) -> bool:

@@ -100,6 +100,14 @@ def _tables(exits: Exits) -> tuple[Any, ...]:
             laws[:, j, k] = value
     first_law = np.searchsorted(exits.source, np.arange(exits.n_states + 1))
     base = np.array([law.family.standard.code for law in exits.laws], dtype=np.int64)
-    chances = exits.chances.cumsum(axis=2)
-    chances[chances >= chances[..., -1:]] = 1.0
-    return first_law, exits.target, base, laws, chances, float(exits.step), float(exits.unseen)
+    probabilities = exits.probabilities.cumsum(axis=2)
+    probabilities[probabilities >= probabilities[..., -1:]] = 1.0
+    return (
+        first_law,
+        exits.target,
+        base,
+        laws,
+        probabilities,
+        float(exits.step),
+        float(exits.unseen),
+    )

@@ -3,34 +3,60 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sojourn.arguments import Seed, as_amount
+from sojourn.arguments import ByTransition, Labels, Seed, Start, as_amount
 from sojourn.data.bouts import Bouts
-from sojourn.data.table import as_frame
+from sojourn.data.table import Rows, as_frame
 from sojourn.errors import ModelError
 from sojourn.notes import option
 from sojourn.processes.continuous import ContinuousProcess
 from sojourn.processes.process import Process, Schedule, as_times
 from sojourn.processes.semi_markov import renewal
+from sojourn.processes.semi_markov.duration import Duration, Law
 from sojourn.processes.semi_markov.exits import Exits, read_exits
 from sojourn.processes.semi_markov.paths import MOST_BOUTS, Paths
 from sojourn.processes.semi_markov.simulation import path_rows
 from sojourn.wording import counted, quoted
 
 
+class RecordOptions(TypedDict, total=False):
+    """The options of `simulate_bouts`."""
+
+    duration: float | None
+    n_bouts: int | None
+    start: Start
+    from_time: "Mapping[float, Simulable] | None"
+    after_bout: "Mapping[int, Simulable] | None"
+    covariates: Rows | None
+    resolution: float
+    seed: Seed
+
+
 class SemiMarkovProcess(Process):
-    """A process in which the chance of leaving a state depends on how long it has lasted.
+    """A process in which the hazard of leaving a state depends on how long it has lasted.
 
-    `durations` maps `"from->to"` to a `Duration`, or to a number for a constant rate; the exits
-    of a state compete, and the shortest wins. Or it maps a state to the length of its bouts, and
-    `destinations` gives the probability of each `"from->to"`. States may differ in kind. Every
-    answer is for a bout that begins at time 0.
+    Every answer is for a bout that begins at time 0.
 
-    >>> process = SemiMarkovProcess({"rest->walk": 0.5, "walk->rest": 0.25})
+    Parameters
+    ----------
+    durations
+        By `"from->to"`: a `Duration`, or a number for a constant rate. The exits of a state
+        compete, and the shortest wins. Or by state: the length of its bouts. States may differ in
+        kind.
+    destinations
+        For states of that second kind, the probability of each `"from->to"`.
+    states
+        The states, in order.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> process = sj.SemiMarkovProcess({"rest->walk": 0.5, "walk->rest": 0.25})
     >>> process.long_run().round(4).tolist()
     [0.3333, 0.6667]
     """
@@ -39,10 +65,10 @@ class SemiMarkovProcess(Process):
 
     def __init__(
         self,
-        durations: Mapping[Any, Any],
-        destinations: Mapping[Any, Any] | None = None,
+        durations: ByTransition[Duration | Law | ArrayLike],
+        destinations: ByTransition[ArrayLike] | None = None,
         *,
-        states: Any = None,
+        states: Labels = None,
     ) -> None:
         self.exits, self.states = read_exits(durations, destinations or {}, states)
 
@@ -72,8 +98,12 @@ class SemiMarkovProcess(Process):
             values = self._doubled(initial)._values(both, times, what, discount)
             return np.asarray(np.add(*np.split(values, 2, axis=2)))
         exits, finite = self.exits, np.isfinite(times)
-        initial = np.broadcast_to(initial, exits.chances.shape[:2])
-        columns = [initial, exits.chances.reshape(self.n_rows, -1), *(w.eta for w in exits.laws)]
+        initial = np.broadcast_to(initial, exits.probabilities.shape[:2])
+        columns = [
+            initial,
+            exits.probabilities.reshape(self.n_rows, -1),
+            *(w.eta for w in exits.laws),
+        ]
         _, rows, back = np.unique(
             np.column_stack(columns), axis=0, return_index=True, return_inverse=True
         )
@@ -136,23 +166,41 @@ class SemiMarkovProcess(Process):
         return self._by_state(renewal.jumps_and_means(self.exits)[1], "mean_sojourn")
 
     def jump_probabilities(self) -> pd.DataFrame:
-        """The chance that a bout of each state (row) gives way to each (column)."""
+        """The probability that a bout of each state (row) gives way to each (column)."""
         return self._square(np.swapaxes(renewal.jumps_and_means(self.exits)[0], 0, 1))
 
-    def mean_first_passage(self, to: Any) -> pd.Series:
-        """The mean time to reach any of the states `to`; infinite where they can be missed."""
+    def mean_first_passage(self, to: Labels) -> pd.Series:
+        """The mean time to reach any of the states `to`; infinite where they can be missed.
+
+        Parameters
+        ----------
+        to
+            One state or several.
+        """
         return self.stopped_at(self.mask(to))._markov_twin().mean_first_passage(to)
 
-    def long_run(self, start: Any = None) -> pd.Series:
-        """The long-run share of time in each state. `start` is needed only if it matters."""
+    def long_run(self, start: Start = None) -> pd.Series:
+        """The long-run proportion of time in each state. `start` is needed only if it matters.
+
+        Parameters
+        ----------
+        start
+            A state, or probabilities by state.
+        """
         twin = self._markov_twin()
         if start is None and len(twin.recurrent_classes()) > 1:
             raise ModelError(f"The long run depends on the first state. Give {option('start')}.")
         initial = self.distribution(self.states[0] if start is None else start)
         return self._by_state(twin.long_run_occupancy(initial), "long_run")
 
-    def survival(self, ages: Any) -> pd.DataFrame:
-        """The chance that a bout of each state (column) lasts beyond each age (row)."""
+    def survival(self, ages: ArrayLike) -> pd.DataFrame:
+        """The probability that a bout of each state (column) lasts beyond each age (row).
+
+        Parameters
+        ----------
+        ages
+            Times in the state.
+        """
         asked, exits = as_times(ages), self.exits
         passed = exits.whole_steps(asked)
         states = map(exits.of_state, range(exits.n_states))
@@ -160,8 +208,16 @@ class SemiMarkovProcess(Process):
         index = pd.Index(asked, name="age")
         return pd.DataFrame(np.exp(-self._only(total)), index, self._labels("state"))
 
-    def simulate(self, n_records: int | None = None, **options: Any) -> Bouts:  # type: ignore[override]
-        """Simulated continuous records. See `simulate_bouts` for the options."""
+    def simulate(self, n_records: int | None = None, **options: Unpack[RecordOptions]) -> Bouts:  # type: ignore[override]
+        """Simulated continuous records. See `simulate_bouts` for the options.
+
+        Parameters
+        ----------
+        n_records, options
+            As for `simulate_bouts`.
+        **n_records, options
+            As for `simulate_bouts`.
+        """
 
         return simulate_bouts(self, n_records, **options)
 
@@ -186,32 +242,56 @@ class SemiMarkovProcess(Process):
         return times, states
 
 
+Simulable = SemiMarkovProcess | ContinuousProcess | ByTransition[Duration | ArrayLike]
+
+
 def simulate_bouts(
-    process: Any,
+    process: Simulable,
     n_records: int | None = None,
     *,
     duration: float | None = None,
     n_bouts: int | None = None,
-    start: Any = None,
-    from_time: Mapping[float, Any] | None = None,
-    after_bout: Mapping[int, Any] | None = None,
-    covariates: Any = None,
+    start: Start = None,
+    from_time: Mapping[float, Simulable] | None = None,
+    after_bout: Mapping[int, Simulable] | None = None,
+    covariates: Rows | None = None,
     resolution: float = 0.0,
     seed: Seed = None,
 ) -> Bouts:
-    """Simulate records until the time `duration`, for `n_bouts` complete bouts, or to absorption.
+    """Simulate continuous records. For a lumped chain, call `lump` on the result.
 
-    `process` is a `SemiMarkovProcess`, a `ContinuousProcess`, or a dict of rates or `Duration`s by
-    transition. Records take its rows, and those of the frame `covariates`, in turn; by default
-    there is one for each row. They begin a bout at time 0, in `start`: a state (by default the
-    first) or probabilities by state.
+    Parameters
+    ----------
+    process
+        A `SemiMarkovProcess`, a `ContinuousProcess`, or a dict of rates or `Duration`s by
+        transition.
+    n_records
+        They take the rows of the process and of `covariates` in turn. By default there is one for
+        each.
+    duration, n_bouts
+        End each record at this time, or after so many complete bouts; or else on absorption.
+    start
+        A state (by default the first) or probabilities by state. Records begin a bout at time 0.
+    from_time
+        By clock time, processes that then take over, even within a bout, which keeps its age.
+    after_bout
+        The same by number of bouts.
+    covariates
+        A frame of columns to carry along.
+    resolution
+        The state is seen only at multiples of this, so bouts that fall between them are lost.
+    seed
+        For the random numbers.
 
-    `from_time` maps clock times to processes that then take over, even within a bout, which keeps
-    its age. `after_bout` maps numbers of bouts to them instead. With a `resolution`, the state is
-    seen only at its multiples, so bouts that fall between them are lost. For a lumped chain, call
-    `lump` on the result.
+    Returns
+    -------
+    Bouts
+        The simulated records.
 
-    >>> simulate_bouts({"rest->walk": 0.5, "walk->rest": 2.0}, 3, n_bouts=10, seed=1)
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.simulate_bouts({"rest->walk": 0.5, "walk->rest": 2.0}, 3, n_bouts=10, seed=1)
     <Bouts: 30 bouts in 3 records>
     """
     first = _as_process(process)

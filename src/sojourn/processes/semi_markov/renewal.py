@@ -33,7 +33,7 @@ Cells = Callable[[Exits, int], tuple[np.ndarray, np.ndarray]]
 class Bout(NamedTuple):
     """One bout of one state, by each of some ages."""
 
-    ended: np.ndarray  # (laws, rows, ages): the chance that each law has ended it
+    ended: np.ndarray  # (laws, rows, ages): the probability that each law has ended it
     lived: np.ndarray  # (rows, ages): the expected time spent in it
     cumulative: np.ndarray  # (rows, ages): the total cumulative hazard
 
@@ -101,7 +101,7 @@ def in_batches(solve: Callable[[slice], np.ndarray], n_rows: int, cells: int) ->
 
 def jumps_and_means(exits: Exits, discount: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     """The embedded chain (rows, K, K) and mean lengths (rows, K), both discounted."""
-    jumps = np.zeros(exits.chances.shape)
+    jumps = np.zeros(exits.probabilities.shape)
     means = np.full(jumps.shape[:2], 1 / discount if discount else np.inf)
     for state in np.unique(exits.source):
         own = exits.of_state(state)
@@ -124,7 +124,7 @@ def jumps_and_means(exits: Exits, discount: float = 0.0) -> tuple[np.ndarray, np
 def _whole_bouts(
     exits: Exits, own: np.ndarray, end: float, discount: float, steps: int
 ) -> np.ndarray:
-    """By row: each law's chance of winning, the mean length, and 1 if that is infinite."""
+    """By row: each law's probability of winning, the mean length, and 1 if that is infinite."""
     ages = np.unique(_fine_ages(exits, own, end, 8 * steps))
 
     def solve(rows: slice) -> np.ndarray:
@@ -218,7 +218,7 @@ def lattice_cells(exits: Exits, lattice: np.ndarray, discount: float) -> Cells:
         own, nodes = some.of_state(state), ages[state]
         bout, points = _bout(some, own, nodes, discount), np.searchsorted(nodes, lattice)
         lived = np.diff(bout.lived[:, points])
-        # The mean over each cell of the chance of having ended, by the trapezoid rule. It is
+        # The mean over each cell of the probability of having ended, by the trapezoid rule. It is
         # scaled to agree with the time lived, which keeps the total probability at 1.
         ways = np.concatenate([bout.ended, discount * bout.lived[None]]) if discount else bout.ended
         areas = (ways[..., 1:] + ways[..., :-1]) * (np.diff(nodes) / 2)

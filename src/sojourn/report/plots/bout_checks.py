@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
-from sojourn.arguments import Label
+from sojourn.arguments import Label, Labels
 from sojourn.checks.bouts.change_point import change_point
 from sojourn.checks.bouts.series import Series, select
 from sojourn.checks.bouts.tallies import ratio
@@ -29,6 +30,27 @@ def plot_timeline(bouts: Bouts, *, id: Label | None = None, ax: "Axes | None" = 
     """Bouts as coloured bars: a row for each individual, or for each state if there is only one.
 
     Unobserved time is blank. The first 40 individuals are shown, and the title says so.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    id
+        The one record to use; by default, all.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> ax = sj.plot_timeline(bouts)
     """
     bouts = select(bouts, id)
     records, row = np.unique(bouts.record, return_inverse=True)
@@ -55,12 +77,35 @@ def plot_timeline(bouts: Bouts, *, id: Label | None = None, ax: "Axes | None" = 
 
 
 def plot_log_survivor(
-    bouts: Bouts, states: Any = None, *, id: Label | None = None, ax: "Axes | None" = None
+    bouts: Bouts, states: Labels = None, *, id: Label | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """The share of bouts that outlast each length (Kaplan-Meier), on a log scale.
+    """The proportion of bouts that outlast each length (Kaplan-Meier), on a log scale.
 
     Exponential lengths follow the thin straight line. A curve that sags below it and then rises
     above suggests a mixture or a falling hazard; one that starts flat, a minimum duration.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    states
+        Those to show; by default, all.
+    id
+        The one record to use; by default, all.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> ax = sj.plot_log_survivor(bouts)
     """
     every = Series.each(bouts, id)
     picked = [state_index(name, bouts.states) for name in as_labels(states)] or range(len(every))
@@ -98,13 +143,38 @@ def plot_cumulative_length(
     state: Label,
     *,
     id: Label | None = None,
-    changes: Any = None,
+    changes: pd.DataFrame | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Time in a state against its number of complete bouts, a line for each individual.
 
-    A kink is a change of rate. Dots mark `changes`, a table with `id` and `k` such as that of
-    `change_point` or `check_bouts`; by default those that binary segmentation finds at 5%.
+    A kink is a change of rate.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        The state whose bouts are used.
+    id
+        The one record to use; by default, all.
+    changes
+        Where to put dots: a table with `id` and `k`, such as that of `change_point` or
+        `check_bouts`. By default, those that binary segmentation finds at 5%.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> ax = sj.plot_cumulative_length(bouts, "rest", id=1)
     """
     series = Series.of(bouts, state, id).completed
     if changes is None:
@@ -132,7 +202,27 @@ def plot_cumulative_length(
 
 
 def plot_rates(bouts: Bouts, *, ax: "Axes | None" = None) -> "Axes":
-    """The state diagram, with each arrow as thick as its transition rate."""
+    """The state diagram, with each arrow as thick as its transition rate.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> ax = sj.plot_rates(bouts)
+    """
     counts = as_bouts(bouts).transition_counts()
     time = np.bincount(bouts.codes, bouts.length, len(counts))
     rates = counts * ratio(1, time)[:, None]

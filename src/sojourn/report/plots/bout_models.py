@@ -45,6 +45,31 @@ def plot_proportional_hazards(
     """Each group's cumulative hazard of leaving `state` (for `to`, if given) on log scales.
 
     The curves are parallel if hazards are proportional, and straight if they are Weibull.
+
+    Parameters
+    ----------
+    bouts
+        The records.
+    state
+        The state whose bouts are used.
+    by
+        The column that defines groups.
+    to
+        Count only the exit to this state.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> ax = sj.plot_proportional_hazards(bouts, "rest", by="arm")
     """
     bouts, group, labels = grouped(bouts, by)
     code = state_index(state, bouts.states)
@@ -68,7 +93,27 @@ def plot_proportional_hazards(
 
 
 def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
-    """Steps with their limits, from `kaplan_meier`, `cumulative_incidence` or `aalen_johansen`."""
+    """Step curves with their confidence intervals.
+
+    Parameters
+    ----------
+    table
+        From `kaplan_meier`, `cumulative_incidence` or `aalen_johansen`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rates, arms = {"rest->walk": 0.5, "walk->rest": 2.0}, {"arm": ["a", "b"]}
+    >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
+    >>> ax = sj.plot_curves(sj.kaplan_meier(bouts, "rest", by="arm"))
+    """
     columns = set(getattr(table, "columns", ()))
     if not ({"estimate", "lower", "upper"} <= columns and {"time", "age"} & columns):
         raise ModelError("Give a table from kaplan_meier, cumulative_incidence or aalen_johansen.")
@@ -101,7 +146,27 @@ def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_mixture(fit: ExponentialMixtureFit, *, ax: "Axes | None" = None) -> "Axes":
-    """The lengths and the fitted components on a log scale, with each bout criterion."""
+    """The lengths and the fitted components on a log scale, with each bout criterion.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> import numpy as np
+    >>> gaps = np.random.default_rng(1).exponential([0.5, 0.5, 20.0] * 100)
+    >>> ax = sj.plot_mixture(sj.ExponentialMixture().fit(gaps))
+    """
     if not isinstance(fit, ExponentialMixtureFit):
         raise ModelError("Give a fit of sj.ExponentialMixture.")
     lengths, minimum = fit.model.read(fit.fitted_from("This plot").data)[0], fit.model.minimum

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_rgba
 
 from sojourn.errors import ModelError
+from sojourn.processes.process import Process
 from sojourn.report.plots import style
 
 if TYPE_CHECKING:
@@ -18,12 +19,33 @@ _BEND = 0.14
 _ALONG = np.linspace(0.25, 0.75, 21)[:, None]  # where on its arrow a number may stand
 
 
-def plot_diagram(matrix: Any, ax: "Axes | None" = None, *, title: str | None = None) -> "Axes":
+def plot_diagram(
+    matrix: pd.DataFrame | Process, ax: "Axes | None" = None, *, title: str | None = None
+) -> "Axes":
     """The state diagram of a labelled square matrix (rows = from), or of a process.
 
     Each positive entry off the diagonal is an arrow, labelled with it and thicker the larger it
     is. A positive diagonal, as in a matrix of probabilities, is written in the state's box. With
     more than 30 arrows the numbers are left out.
+
+    Parameters
+    ----------
+    matrix
+        A labelled square matrix, or a process.
+    ax
+        Where to draw; by default, in a new figure.
+    title
+        Above the diagram.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> ax = sj.plot_diagram(sj.ContinuousProcess({"well->ill": 0.2, "ill->dead": 0.5}))
     """
     table = _as_matrix(matrix)
     values, size = table.to_numpy(dtype=float), len(table)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
+from sojourn.checks.result import TestResult
 from sojourn.report.plots import style
 from sojourn.report.plots.predictions import columns_of
 
@@ -28,7 +29,26 @@ def _dot() -> Any:
 
 
 def plot_prevalence(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """Observed shares in each state, as dots, against the model's line and band."""
+    """Observed proportions in each state, as dots, against the model's line and band.
+
+    Parameters
+    ----------
+    table
+        From `prevalence_check`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_prevalence(sj.prevalence_check(fit, replicates=19))
+    """
     table = columns_of(table, [*_BANDED, "state", "subjects"], "prevalence_check")
     shares = table.assign(**{name: table[name] / table["subjects"] for name in _BANDED[1:]})
     groups = list(shares.groupby("state", sort=False))
@@ -41,7 +61,26 @@ def plot_prevalence(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_survival(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """The Kaplan-Meier estimate, as dots, against the model's line and band."""
+    """The Kaplan-Meier estimate, as dots, against the model's line and band.
+
+    Parameters
+    ----------
+    table
+        From `survival_check`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_survival(sj.survival_check(fit, replicates=19))
+    """
     table, ax, colour = (
         columns_of(table, _BANDED, "survival_check"),
         style.axes(ax),
@@ -53,11 +92,32 @@ def plot_survival(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     style.legend(ax, [dot, line], ["Kaplan-Meier", "model"], loc="lower left")
     ax.set_ylim(0, 1.02)
     title = "Observed survival and the model's band"
-    return style.finish(ax, title, "time since the first visit", "chance of not being absorbed")
+    return style.finish(
+        ax, title, "time since the first visit", "probability of not being absorbed"
+    )
 
 
-def plot_residuals(test: Any, ax: "Axes | None" = None) -> "Axes":
-    """The residual of each cell of a `pearson_test`, by move, coloured by time group."""
+def plot_residuals(test: TestResult, ax: "Axes | None" = None) -> "Axes":
+    """The residual of each cell of a `pearson_test`, by move, coloured by time group.
+
+    Parameters
+    ----------
+    test
+        From `pearson_test`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_residuals(sj.pearson_test(fit, replicates=2))
+    """
     table = columns_of(getattr(test, "table", None), ["from", "to", "residual"], "pearson_test")
     moves = table["from"] + " → " + table["to"]
     worst = table["residual"].abs().groupby(moves, sort=False).max()
@@ -85,7 +145,26 @@ def plot_residuals(test: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_influence(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """Each subject's influence against their rank, with the largest named."""
+    """Each subject's influence against their rank, with the largest named.
+
+    Parameters
+    ----------
+    table
+        From `influence`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_influence(sj.influence(fit))
+    """
     table = columns_of(table, ["influence"], "influence").sort_values("influence", ascending=False)
     ax, ranks = style.axes(ax), np.arange(1, len(table) + 1)
     # Past the first thousand, points overlap on this scale.
@@ -103,7 +182,27 @@ def plot_influence(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_comparison(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """How far each model falls short of the best by AIC, BIC and cross-validation."""
+    """How far each model falls short of the best by AIC, BIC and cross-validation.
+
+    Parameters
+    ----------
+    table
+        From `compare`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
+    >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
+    >>> ax = sj.plot_comparison(sj.compare({"model": risks}, folds=None))
+    """
     table = columns_of(table, ["model", "delta_aic", "delta_bic"], "compare")
     ax, places = style.axes(ax, (7.2, 1.3 + 0.5 * max(len(table), 3))), np.arange(len(table))
     series = {"AIC": (table["delta_aic"], None), "BIC": (table["delta_bic"], None)}

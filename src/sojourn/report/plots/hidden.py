@@ -1,6 +1,6 @@
 """One subject's hidden states over their visits."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,24 +17,46 @@ if TYPE_CHECKING:
 
 
 def plot_subject(
-    fit: Any, subject: Label, panel: Panel | None = None, *, ax: "Axes | None" = None
+    fit: MultiStateFit, subject: Label, panel: Panel | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
     """Each state's posterior probability at each visit, with the likeliest path through them.
 
-    A disc's area is the probability, and a cross marks a recorded state. The panel is by default
-    the fitted one.
+    A disc's area is the probability, and a cross marks a recorded state.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    subject
+        An id.
+    panel
+        By default, the fitted one.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> hidden = sj.Misclassified(["well<->ill"], initial_formula="~ 1")
+    >>> fit = sj.MultiState(sj.illness_death(), hidden=hidden).fit(sj.demo_panel(600))
+    >>> ax = sj.plot_subject(fit, 1)
     """
     if not isinstance(fit, MultiStateFit) or fit.model.is_plain:
         raise ModelError("Every state of this fit is seen, so there is nothing to decode.")
     panel = as_panel(fit.fitted_from("Plotting a fitted subject").data if panel is None else panel)
     panel = fit.clock.aligned(panel)
     own, size = one_subject(panel, subject), len(fit.states)
-    path, chances = fit.viterbi(own), fit.posterior(own)
+    path, probabilities = fit.viterbi(own), fit.posterior(own)
     ax = style.axes(ax, (7.0, 1.8 + 0.45 * size))
     largest = float(np.clip(3e5 / len(path) ** 2, 30, 420))
-    rows = chances["state"].cat.codes.to_numpy()
-    areas, colours = largest * chances["probability"], np.take(style.colours(size), rows)
-    ax.scatter(chances["time"], rows, areas, colours, alpha=0.55, linewidths=0)
+    rows = probabilities["state"].cat.codes.to_numpy()
+    areas, colours = largest * probabilities["probability"], np.take(style.colours(size), rows)
+    ax.scatter(probabilities["time"], rows, areas, colours, alpha=0.55, linewidths=0)
     (line,) = ax.plot(path["time"], path["state"].cat.codes, color=style.INK, lw=1.2)
     handles = {
         "posterior probability": ax.scatter([], [], 120, style.MUTED, alpha=0.55, linewidths=0),

@@ -1,6 +1,6 @@
 """Plots for movers, stayers and counts of moves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from sojourn.arguments import Labels
 from sojourn.checks.mobility.diagonal import FIXED_COLUMNS
 from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
@@ -22,12 +23,32 @@ _MOST_BARS = 60
 
 
 def plot_diagonal(
-    table: pd.DataFrame, states: Any = None, *, ax: "Axes | np.ndarray | None" = None
+    table: pd.DataFrame, states: Labels = None, *, ax: "Axes | np.ndarray | None" = None
 ) -> "Axes | np.ndarray":
-    """A `diagonal_table`: observed shares as points with limits, and a line for each model.
+    """Observed proportions in the first state as points with intervals, and a line for each model.
 
-    There is a panel for each of `states`, by default the 24 most observed. `ax` is one axes or
-    one for each state, and the result is an array of them if there are several.
+    Parameters
+    ----------
+    table
+        From `diagonal_table`.
+    states
+        Those that get a panel; by default, the 24 most observed.
+    ax
+        One axes, or one for each state.
+
+    Returns
+    -------
+    matplotlib.axes.Axes | np.ndarray
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> movers = sj.DiscreteProcess({"a->b": 0.3, "b->a": 0.3})
+    >>> rows = movers.simulate(300, range(5), start={"a": 0.5, "b": 0.5}, seed=1)
+    >>> rows["state"] = ["ab"[i % 2] if i <= 100 else s for i, _, s in rows.to_numpy()]
+    >>> jobs = sj.Panel(rows)
+    >>> axes = sj.plot_diagonal(sj.diagonal_table(jobs))
     """
     if not isinstance(table, pd.DataFrame) or not set(FIXED_COLUMNS) <= set(table.columns):
         raise ModelError("plot_diagonal draws the result of diagonal_table(panel, fits).")
@@ -76,14 +97,38 @@ def _grid(count: int) -> np.ndarray:
     return panels
 
 
-def plot_counts(fits: Any, *, ax: "Axes | None" = None) -> "Axes":
+def plot_counts(
+    fits: MoveCountsFit | Sequence[MoveCountsFit] | Mapping[str, MoveCountsFit],
+    *,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Observed numbers of moves as bars, and those that one or more fits expect as points.
 
-    `fits` is a fit of `MoveCounts`, several, or a dict of them by name. The scale is the square
-    root, on which chance variation is the same for rare and common counts.
+    The scale is the square root, on which chance variation is the same for rare and common counts.
+
+    Parameters
+    ----------
+    fits
+        A fit of `MoveCounts`, several, or a dict of them by name.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> moves = {0: 120, 1: 45, 2: 20, 3: 9, 4: 4, 5: 2}
+    >>> ax = sj.plot_counts(sj.MoveCounts().fit(moves))
     """
-    several = [fits] if isinstance(fits, MoveCountsFit) else list(fits)
-    named = list(fits.items()) if isinstance(fits, Mapping) else [(None, fit) for fit in several]
+    named: list[tuple[str | None, MoveCountsFit]]
+    if isinstance(fits, Mapping):
+        named = list(fits.items())
+    else:
+        named = [(None, fit) for fit in ([fits] if isinstance(fits, MoveCountsFit) else fits)]
     if not named or not all(isinstance(fit, MoveCountsFit) for _, fit in named):
         raise ModelError("plot_counts draws one or more fits of MoveCounts.")
     if len({fit.sample.responses for _, fit in named}) > 1:

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from sojourn.checks.result import TestResult
 from sojourn.errors import ModelError
 from sojourn.report.plots import style
+from sojourn.results.fit import Fit
 from sojourn.wording import quoted
 
 if TYPE_CHECKING:
@@ -41,7 +43,26 @@ def _curves(table: Any) -> tuple[str, dict[str, pd.DataFrame]]:
 
 
 def plot_prediction(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """A curve with its band for each state, from `predict`, `contrast` or `life_expectancy`."""
+    """A curve with its confidence band for each state.
+
+    Parameters
+    ----------
+    table
+        From `predict`, `contrast` or `life_expectancy`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_prediction(fit.predict(times=range(11), start="well", newdata={"sex": "F"}))
+    """
     along, curves = _curves(table)
     ax, lines = style.axes(ax, _size(curves)), []
     looks = zip(style.colours(len(curves)), style.dashes(len(curves)), strict=True)
@@ -59,7 +80,26 @@ def plot_prediction(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_stacked(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """Predicted occupancy, or time in state, with the states stacked in their order."""
+    """Predicted occupancy, or time in state, with the states stacked in their order.
+
+    Parameters
+    ----------
+    table
+        From `predict`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_stacked(fit.predict(times=range(11), start="well", newdata={"sex": "F"}))
+    """
     along, curves = _curves(table)
     heights = np.array([rows["estimate"] for rows in curves.values()])
     if heights.shape[1] < 2 or not (np.isfinite(heights) & (heights >= 0)).all():
@@ -79,11 +119,28 @@ def _size(curves: dict[str, pd.DataFrame]) -> tuple[float, float]:
     return 5.4 + (0.5 + 0.065 * min(max(map(len, curves)), 24)) * -(-rows // 20), 4.2
 
 
-def plot_forest(source: Any, ax: "Axes | None" = None) -> "Axes":
-    """Hazard or odds ratios with 95% limits, on a log scale, grouped by term.
+def plot_forest(source: Fit | pd.DataFrame | TestResult, ax: "Axes | None" = None) -> "Axes":
+    """Hazard or odds ratios with 95% confidence intervals, on a log scale, grouped by term.
 
-    `source` is a fit, some rows of its `ratios()`, or the result of `markov_test` or
-    `constant_rates_test`. An arrow marks a limit that lies off the scale.
+    An arrow marks an end that lies off the scale.
+
+    Parameters
+    ----------
+    source
+        A fit, some rows of its `ratios()`, or the result of `markov_test` or `constant_rates_test`.
+    ax
+        Where to draw; by default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> fit = sj.MultiState(sj.illness_death(recovery=True), "~ sex").fit(sj.demo_panel(600))
+    >>> ax = sj.plot_forest(fit)
     """
     name = getattr(source, "ratio_name", "Ratios").removesuffix("s").lower()
     table = source.ratios() if hasattr(source, "ratios") else source
@@ -117,7 +174,7 @@ def plot_forest(source: Any, ax: "Axes | None" = None) -> "Axes":
         ax.axhline(heading, color=style.FAINT, lw=0.8, zorder=0)
     ax.tick_params(axis="y", length=0)
     ax.set_ylim(len(labels) - 0.4, -0.6)
-    return style.finish(ax, xlabel=f"{name}, with 95% limits")
+    return style.finish(ax, xlabel=f"{name}, with 95% CI")
 
 
 def _intervals(ax: Any, places: np.ndarray, values: np.ndarray) -> None:

@@ -15,7 +15,7 @@ from sojourn.results.words import joined
 
 _MOST_STARTS = 6
 _POINTS = 40  # of a curve
-_STAYS = 5  # mean stays, after which a process has settled
+_STAYS = 5  # mean sojourns, after which a process has settled
 
 
 def sampled(count: int, most: int, seed: int) -> tuple[np.ndarray, str]:
@@ -80,11 +80,11 @@ def forecasts(
             len(starts) < len(left) and f"The starts are the {len(starts)} commonest states.",
         )
     )
-    caption = "Chance of being in each state. The bands are pointwise 95% limits."
+    caption = "Probability of being in each state. The bands are pointwise 95% CI."
     yield from drawn(caption, _plot_starts, curves, f"time, in {unit}")
     table = curves[curves["time"].isin(times)]
-    yield TableBlock("Chance of being in each state, with 95% limits", table, across="time")
-    caption = "Expected time spent in each state so far, with 95% limits"
+    yield TableBlock("Probability of being in each state, with 95% CI", table, across="time")
+    caption = "Expected time spent in each state so far, with 95% CI"
     caption += ". Each wave's state counts until the next wave" if step else ""
     yield from attempted(
         "Time in each state",

@@ -44,7 +44,7 @@ class Movers(Panels):
             plot_diagonal,
             table,
         )
-        yield TableBlock(f"{caption}: observed with 95% limits, and under each model", table)
+        yield TableBlock(f"{caption}: observed with 95% CI, and under each model", table)
         yield Method("The observed and fitted shares in their first state were compared over time.")
 
 
@@ -66,7 +66,7 @@ class CountsStudy(Study):
         if times is None:
             usual = 1.0 if self.observed is None else np.median(self.observed.times)
             times = float(f"{usual:.2g}") * np.array([1, 2, 5])
-        caption = "Chance of each number of moves in a time at risk, with 95% limits"
+        caption = "Probability of each number of moves in a time at risk, with 95% CI"
         yield TableBlock(caption, self.fit.predict("counts", times=times), across="time")
 
     def checks(self) -> Blocks:

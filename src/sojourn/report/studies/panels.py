@@ -68,8 +68,8 @@ class Panels(Study):
         if times is None:
             changes = int(np.count_nonzero(np.diff(codes)[kept.begin]))
             times = default_times(panel.times[kept.lasts] - panel.times[firsts], changes, self.step)
-        clocks = [name for name in fit.process_columns if name in fit.clock.advancing]
-        most = _MOST_AGEING if clocks and not self.step else _MOST_PEOPLE
+        advancing = [name for name in fit.process_columns if name in fit.clock.advancing]
+        most = _MOST_AGEING if advancing and not self.step else _MOST_PEOPLE
         chosen, how_many = sampled(len(firsts), most, self.seed)
         whom = ""
         if fit.process_columns or fit.dynamics.cuts:
@@ -78,7 +78,7 @@ class Panels(Study):
                 "each were in the starting state at their first visit.",
                 fit.process_columns
                 and "Covariates keep their values from that visit"
-                + (f", except {listed(clocks)}, advancing with time" if clocks else "")
+                + (f", except {listed(advancing)}, advancing with time" if advancing else "")
                 + ".",
             )
         else:

@@ -66,10 +66,10 @@ class Study:
             yield from list(laid_out(summary))[1:]
 
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
-        """By default, of the first of the fit's `tables` that has a number for each move."""
+        """By default, of the first of the fit's `tables` that has a number for each transition."""
         for caption, table in tables.items():
             if "term" not in table and {"transition", "from"} & set(table.columns):
-                what = caption.removesuffix(", with 95% limits")
+                what = caption.removesuffix(", with 95% CI")
                 if "period" in table:
                     table, what = table[table["period"] == 1], what + ", in the first period"
                 matrix = _as_matrix(table, self.fit.states)

@@ -24,9 +24,9 @@ class VisitsStudy(Panels):
                 partial(markov_test, fit),
                 "The Markov property was tested by adding the time seen in the present state as a "
                 "covariate.",
-                "The chance of moving depends on how long a state has lasted, or subjects differ "
-                "in ways that the model lacks. Add covariates, give the state phases, or allow for "
-                "stayers or a frailty.",
+                "The probability of moving depends on how long a state has lasted, or subjects "
+                "differ in ways that the model lacks. Add covariates, give the state phases, or "
+                "allow for stayers or a frailty.",
             )
         if fit.model.phases:  # the remaining checks are of whole transitions
             return

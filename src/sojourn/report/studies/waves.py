@@ -24,7 +24,7 @@ class _Waves(Panels):
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Blocks:
         fit = self.fit
         if fit.model.order == 1 and not fit.process_columns and not self._has_duration:
-            caption = "Fitted chances for one step."
+            caption = "Fitted probabilities for one step."
         elif self.observed is not None:
             caption = "Observed shares for one step, whatever the covariates and earlier states."
             weights = fit.source.options["weights"]
@@ -68,7 +68,7 @@ class ChainStudy(_Waves):
             "The test of stationarity",
             lambda: stationarity_test(panel, order=order, **options),
             "The transition probabilities were tested for equality between periods.",
-            "The chances of moving change over time. Put time in the formula of a transition "
+            "The probabilities of moving change over time. Put time in the formula of a transition "
             "regression, or analyse the periods apart.",
         )
 

@@ -12,7 +12,8 @@ from sojourn.errors import ModelError
 from sojourn.processes.process import Process, as_discount
 from sojourn.wording import choices
 
-_SETTLED = 1e-11  # the share of arrivals that may come after the horizon that stands for infinity
+# the proportion of arrivals that may come after the horizon that stands for infinity
+_SETTLED = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Measure:
     targets: np.ndarray  # (labels, K): the sets of states to reach
     values: np.ndarray | None  # (K, labels): what each state counts for in each total
     step: float | None  # of a process in discrete time
-    correction: float  # the share of each step that goes to the state at its end
+    correction: float  # the proportion of each step that goes to the state at its end
 
     @classmethod
     def of(
@@ -89,7 +90,7 @@ class Measure:
 
     @property
     def divisor(self) -> "Measure | None":
-        """For a conditional mean, the chance of the condition."""
+        """For a conditional mean, the probability of the condition."""
         given = QUANTITIES[self.name].given
         return None if given is None else replace(self, name=given)
 
@@ -134,7 +135,7 @@ OnStopped = Callable[[Process, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _time_in_state(process: Process, initial: np.ndarray, measure: Measure) -> np.ndarray:
-    """In waves, a correction moves a share of every step from its first state to its last."""
+    """In waves, a correction moves a proportion of every step from its first state to its last."""
     times, discount = measure.times, measure.discount
     stays = process.stays(initial, times, discount)
     if not (measure.correction and measure.step):
@@ -174,7 +175,7 @@ def _waited(
 def _waited_by_arrivals(
     stopped: Process, initial: np.ndarray, times: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
-    """`E[T; T <= t] = t F(t) - int_0^t F`, where F is the chance of having arrived."""
+    """`E[T; T <= t] = t F(t) - int_0^t F`, where F is the probability of having arrived."""
     if np.isinf(times[-1]):
         ever = _reached(stopped, initial, times[-1:], targets)
         horizon = np.array([stopped.step or 1.0])
