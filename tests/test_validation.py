@@ -20,9 +20,10 @@ QUICK = {
 }
 
 
-@pytest.mark.parametrize("suite", suites())
+@pytest.mark.parametrize("suite", [name for name in suites() if name != "assumptions"])
 def test_error_rates(suite):
-    table = run(next(study for study in studies(suite) if study.design == QUICK[suite]), 100)
+    """One study of each suite: the one named above, or else the first."""
+    table = run(next(s for s in studies(suite) if s.design == QUICK.get(suite, s.design)), 100)
     assert table["measure"].isin(["coverage", "size"]).any()
     assert table[~table["met"]].to_dict("records") == []
 

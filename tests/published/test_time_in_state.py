@@ -121,3 +121,13 @@ def test_a_level_in_one_cluster_has_no_error_in_a_large_study(monkeypatch):
     }
     table = sj.Logistic("y ~ x + own").fit(rows, cluster="site").table()
     assert table["lower"].isna().tolist() == [False, False, True]
+
+
+def test_delays_in_coding_do_not_censor_bouts():
+    frame = sj.simulate_bouts({"a->b": 0.1, "b->a": 0.1}, 5, n_bouts=200, seed=1).to_frame()
+    late = (frame.index % 3 == 0) & (frame["stop"] - frame["start"] > 1)
+    slow = frame.assign(stop=frame["stop"] - 0.3 * late)
+    with pytest.raises(sj.DataError, match=r"tolerance=0\.32"):
+        sj.Bouts(slow)
+    assert sj.Bouts(slow, tolerance=0.32).complete.sum() == 1000
+    assert sj.Bouts(slow, tolerance=0).complete.sum() == 1000 - late.sum()

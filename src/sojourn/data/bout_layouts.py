@@ -16,7 +16,7 @@ from sojourn.data.resolution import noise_in
 from sojourn.data.spans import CENSORED, Spans
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
-from sojourn.notes import Note
+from sojourn.notes import Note, option
 from sojourn.wording import counted, quoted
 
 
@@ -176,7 +176,7 @@ def linked(
     record: np.ndarray,
     codes: np.ndarray,
     timing: BoutTimes,
-    tolerance: float,
+    tolerance: float | None,
     gap: int | None,
 ) -> tuple[Spans, list[str]]:
     """The rows in order, each leading to the state of the row that it touches; and notes.
@@ -197,7 +197,9 @@ def linked(
     step = np.diff(record)
     if not ((step > 0) | ((step == 0) & (np.diff(rows.start) > 0))).all():
         rows = rows.take(np.lexsort((rows.stop, rows.start, record)))
-    rows, notes = _closed(table, rows, tolerance, noise)
+    rows, notes = _closed(table, rows, tolerance or 0.0, noise)
+    if tolerance != 0 and gap is None:
+        _refuse_slivers(table, rows)
     if (blank := rows.codes < 0).any():
         notes.append(Note("Time with no state is unobserved.", where=table.where(rows.row[blank])))
         rows = rows.take(~blank | (rows.stop > rows.start))
@@ -242,6 +244,27 @@ def _closed(table: Table, rows: Spans, tolerance: float, noise: float) -> tuple[
     moved = int((near & (np.abs(gap) > noise)).sum())
     notes = [f"Closed {counted(moved, 'gap')} of up to {tolerance:g}."] if moved else []
     return rows._replace(stop=np.where(near, following, rows.stop)), notes
+
+
+def _refuse_slivers(table: Table, rows: Spans) -> None:
+    """A state seldom changes in a brief lapse of observation. Where it mostly does, the gaps are
+    the coder's delay, and censoring the bouts before them would lose those transitions.
+    """
+    gaps = rows.start[1:] - rows.stop[:-1]
+    pairs = (np.diff(rows.record) == 0) & (rows.codes[1:] >= 0) & (rows.codes[:-1] >= 0)
+    if np.count_nonzero(apart := pairs & (gaps > 0)) < 10:
+        return
+    brief = apart & (gaps < 0.2 * np.median(rows.stop - rows.start))
+    changes = pairs & (np.diff(rows.codes) != 0)
+    lost = np.flatnonzero(brief & changes)
+    if len(lost) >= max(10, 0.05 * changes.sum(), 0.75 * brief.sum()):
+        longest = float(f"{1.05 * gaps[lost].max():.2g}")
+        raise DataError(
+            f"{len(lost):,} of {changes.sum():,} changes of state have a brief gap between the two "
+            f"bouts: {table.where(rows.row[lost])}. If these are delays in coding, close them with "
+            f"{option('tolerance', longest)}. If the time was really unobserved, so that the bouts "
+            f"before are censored, give {option('tolerance', 0)}."
+        )
 
 
 def _filled(rows: Spans, code: int) -> Spans:

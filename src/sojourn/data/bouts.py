@@ -53,7 +53,8 @@ class Bouts(HidesInternals):
     resolution
         The step of the recording. By default it is found from the lengths; 0 takes times as exact.
     tolerance
-        Gaps and overlaps up to this long are closed. Longer gaps are unobserved.
+        Gaps and overlaps up to this long are closed. Longer gaps are unobserved. Many brief gaps
+        at changes of state are refused, unless this is 0.
     unobserved
         States that mean that nothing was seen, as a blank does.
     gap_state
@@ -102,7 +103,7 @@ class Bouts(HidesInternals):
         end: str | float | None = None,
         epoch: float | None = None,
         resolution: float | None = None,
-        tolerance: float = 0.0,
+        tolerance: float | None = None,
         unobserved: Labels = (),
         gap_state: Label | None = None,
         time_unit: str | None = None,
@@ -125,7 +126,7 @@ class Bouts(HidesInternals):
         codes, self.states = state_codes(table, self.state, as_labels(unobserved))
         timing = layout.read(table, record, time_unit)
         self.time_unit, self.origin = timing.unit, timing.origin
-        tolerance = as_amount("tolerance", tolerance, zero=True)
+        tolerance = None if tolerance is None else as_amount("tolerance", tolerance, zero=True)
         gap = None
         if gap_state is not None:
             self.states = tuple(dict.fromkeys([*self.states, label(gap_state)]))

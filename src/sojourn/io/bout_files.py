@@ -35,7 +35,7 @@ class BoutFileOptions(TableOptions, total=False):
     end: str | float | None
     epoch: float | None
     resolution: float | None
-    tolerance: float
+    tolerance: float | None
     unobserved: Labels
     gap_state: Label | None
     time_unit: str | None
