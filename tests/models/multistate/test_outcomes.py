@@ -11,7 +11,7 @@ from support import assert_exact_derivatives
 
 import sojourn as sj
 from sojourn.data.table import Table
-from sojourn.models.multistate.families import FAMILIES
+from sojourn.models.latent.families import FAMILIES
 from sojourn.results.source import Options
 
 MEAN, CHANCE = math.exp(0.4), 1 / (1 + math.exp(-0.4))

@@ -17,8 +17,8 @@ from sojourn.likelihoods.hidden import ChainPart, OutcomeTerm, coefficient_slots
 from sojourn.likelihoods.markov import SNAPSHOT, TRANSITION
 from sojourn.likelihoods.rows import RowPart, Wiring, rows_in_a_part
 from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, Step
+from sojourn.models.latent.evidence import Emission, Parameter
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
-from sojourn.models.multistate.evidence import Emission, Parameter
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, VisitRecords
 from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.notes import option

@@ -15,12 +15,12 @@ from sojourn.errors import ModelError
 from sojourn.formulas.equations import Covariates, Equation
 from sojourn.formulas.path import PERIOD, Predictors, Unseen
 from sojourn.likelihoods.hidden import ChainPart
+from sojourn.models.latent.measured import Hidden
+from sojourn.models.latent.misclassified import Misclassified
+from sojourn.models.latent.space import Space
 from sojourn.models.multistate import tables
 from sojourn.models.multistate.decoding import Decoder
-from sojourn.models.multistate.measured import Hidden
-from sojourn.models.multistate.misclassified import Misclassified
 from sojourn.models.multistate.records import read_intervals, read_records
-from sojourn.models.multistate.space import Space
 from sojourn.notes import to_be_heard, warn
 from sojourn.processes.phased import PhasedProcess
 from sojourn.processes.process import Process, draw_states

@@ -9,10 +9,10 @@ import numpy as np
 
 from sojourn.data.graph import ARROW, endpoints
 from sojourn.estimation.problems import Problem
+from sojourn.models.latent.measured import Hidden
+from sojourn.models.latent.misclassified import Misclassified
+from sojourn.models.latent.space import Space
 from sojourn.models.multistate.fit import MultiStateFit
-from sojourn.models.multistate.measured import Hidden
-from sojourn.models.multistate.misclassified import Misclassified
-from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.tables import error_matrix
 from sojourn.notes import Note, option
 

@@ -34,17 +34,17 @@ from sojourn.formulas.equations import as_formulas, formula_columns
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.markov import Observed, aliasing, interval_likelihood
 from sojourn.likelihoods.steps import ContinuousStep
+from sojourn.models.latent.hidden import HiddenStates
+from sojourn.models.latent.initial import Initial, InitialStates
+from sojourn.models.latent.space import Space
 from sojourn.models.model import Model
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.arguments import MOST_STEPS
 from sojourn.models.multistate.fit import MultiStateFit
-from sojourn.models.multistate.hidden import HiddenStates
 from sojourn.models.multistate.identity import label_problems, with_findings
-from sojourn.models.multistate.initial import Initial, InitialStates
 from sojourn.models.multistate.latent import prepare_chains
 from sojourn.models.multistate.preliminary import after_preliminary_fit
 from sojourn.models.multistate.records import read_intervals, read_records
-from sojourn.models.multistate.space import Space
 from sojourn.models.multistate.visits import observation_types, refuse_inexact
 from sojourn.notes import Note, option
 from sojourn.results.dynamics import unseen_rates

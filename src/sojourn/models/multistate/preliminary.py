@@ -12,11 +12,11 @@ from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.search import search
+from sojourn.models.latent.hidden import HiddenStates
+from sojourn.models.latent.initial import Initial
+from sojourn.models.latent.space import Space
 from sojourn.models.multistate.arguments import MOST_STEPS
-from sojourn.models.multistate.hidden import HiddenStates
 from sojourn.models.multistate.identity import renamed, symmetries, with_findings
-from sojourn.models.multistate.initial import Initial
-from sojourn.models.multistate.space import Space
 from sojourn.notes import Note
 from sojourn.results.source import Options, Prepared
 from sojourn.wording import quoted

@@ -18,8 +18,8 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.formulas.equations import formula_columns
 from sojourn.likelihoods.markov import SNAPSHOT
-from sojourn.models.multistate.evidence import Emission, Evidence, at_their_word
-from sojourn.models.multistate.space import Space
+from sojourn.models.latent.evidence import Emission, Evidence, at_their_word
+from sojourn.models.latent.space import Space
 from sojourn.models.multistate.timing import Timing
 from sojourn.models.multistate.visits import observation_types
 from sojourn.notes import LEFT_OUT, Note, option

@@ -14,8 +14,8 @@ from sojourn.data.labels import label
 from sojourn.errors import ModelError
 from sojourn.formulas.expressions import OFFSET, expression
 from sojourn.formulas.parsing import parse
-from sojourn.models.multistate.evidence import Emission, Parameter, category_rows
-from sojourn.models.multistate.space import Space
+from sojourn.models.latent.evidence import Emission, Parameter, category_rows
+from sojourn.models.latent.space import Space
 from sojourn.wording import listed, quoted
 
 InitialStates = tuple[str, ...] | dict[str, float] | None

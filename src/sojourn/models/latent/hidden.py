@@ -12,9 +12,9 @@ from sojourn.attributes import HidesInternals
 from sojourn.data.intervals import Intervals, Reading, Scheme
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
-from sojourn.models.multistate.evidence import Evidence
-from sojourn.models.multistate.initial import Initial, InitialStates
-from sojourn.models.multistate.space import Space
+from sojourn.models.latent.evidence import Evidence
+from sojourn.models.latent.initial import Initial, InitialStates
+from sojourn.models.latent.space import Space
 from sojourn.results.dynamics import Simulated
 
 # The predictors of some equations, by name, at some simulated visits; as (names, visits).

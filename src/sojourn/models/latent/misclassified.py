@@ -1,0 +1,224 @@
+"""States that are sometimes recorded as other states (Jackson and others, 2003)."""
+
+import dataclasses
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sojourn.arguments import Formulas, Normalised, Transitions, default, is_flag
+from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
+from sojourn.data.intervals import Intervals, Scheme
+from sojourn.data.labels import coded
+from sojourn.data.panel import Panel
+from sojourn.data.table import Table
+from sojourn.errors import DataError, ModelError
+from sojourn.formulas.equations import as_formulas, formula_for_each
+from sojourn.formulas.parsing import parse
+from sojourn.kernels.logit import logit_probabilities
+from sojourn.likelihoods.rows import RowKernel
+from sojourn.models.latent.evidence import (
+    Emission,
+    Evidence,
+    Parameter,
+    at_their_word,
+    category_rows,
+)
+from sojourn.models.latent.hidden import ByName, HiddenStates
+from sojourn.models.latent.space import Space
+from sojourn.notes import Note, option
+from sojourn.processes.process import draw_states
+from sojourn.results.dynamics import Simulated
+from sojourn.results.words import named
+
+_STRAYS = 0.005  # of the first visits
+_FLAGS = dict.fromkeys(["1", "true", "yes"], 1) | dict.fromkeys(["0", "false", "no"], 0)
+
+
+@dataclass(frozen=True)
+class Misclassified(HiddenStates):
+    """States that are recorded with error.
+
+    Parameters
+    ----------
+    errors
+        The mistakes that can be made, as `"true->observed"`.
+    formula
+        The log odds of each against a correct reading, keyed `error[a->b]:term`: one string, or a
+        dict by error.
+    initial
+        The distribution of the true state at a first visit. A dict fixes it, and a list of states
+        has it estimated over them. By default it is estimated over all that first visits can be in.
+    initial_formula
+        Covariates on the log odds of each initial state against the first; by default, those of the
+        rates.
+    known
+        A 0/1 column that marks the rows with no error.
+    origin
+        A time, such as an age, at which `initial` holds instead. Each record is then conditioned on
+        survival to its first visit (left truncation).
+    first_known
+        Whether first visits have no error. By default they have none if all, or all but a stray
+        few, show one state.
+
+    References
+    ----------
+    Jackson, Sharples, Thompson, Duffy and Couto (2003). Multistate Markov models for disease
+    progression with classification error. JRSS D 52, 193-209.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.Misclassified(["mild<->severe"], initial={"mild": 1}).errors
+    ('mild->severe', 'severe->mild')
+    """
+
+    errors: Normalised[Transitions, tuple[str, ...]] = default(dataclasses.MISSING)
+    formula: Formulas = "~ 1"
+    _: KW_ONLY
+    first_known: bool | None = None
+
+    title = "Multi-state Markov model with misclassification"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        none = isinstance(self.errors, list | tuple) and not self.errors
+        object.__setattr__(self, "errors", () if none else parse_transitions(self.errors))
+        object.__setattr__(self, "formula", as_formulas(self.formula))
+        formula_for_each(self.formula, self.errors)
+        if not (self.first_known is None or is_flag(self.first_known)):
+            raise ModelError(f"first_known is True or False. For a column, use {option('known')}.")
+
+    def mistakes(self, space: Space) -> dict[int, dict[int, str]]:
+        """For each true state with any, the states it can be recorded as, and those errors."""
+        found: dict[int, dict[int, str]] = {}
+        for error in self.errors:
+            true, seen = (state_index(state, space.states) for state in endpoints(error))
+            if true == seen or seen in found.setdefault(true, {}):
+                raise ModelError(f"The error {error!r} repeats another, or is no error.")
+            found[true][seen] = error
+        return dict(sorted(found.items()))
+
+    def in_words(self) -> str:
+        return f"States were hidden, and could be misclassified as {named(self.errors)}."
+
+    def check(self, space: Space, exact: np.ndarray) -> None:
+
+        for true, errors in self.mistakes(space).items():
+            if crossing := [error for seen, error in errors.items() if exact[seen] != exact[true]]:
+                raise ModelError(
+                    f"Remove the error {crossing[0]!r}: an exactly timed entry cannot be confused "
+                    "with a state seen at a visit."
+                )
+
+    def settled(self, panel: Panel) -> Self:
+        return self
+
+    def reading(self, panel: Panel, space: Space, scheme: Scheme) -> None:
+        return None
+
+    def by_design(self, kept: Intervals) -> tuple[Self, list[str]]:
+        """First visits that show one state do so by design, and say nothing about errors.
+
+        A stray cell changes nothing. Between that and a real mix the user must say, so that no
+        one cell turns one model into the other.
+        """
+        firsts = kept.firsts[~np.isin(kept.panel.subject[kept.firsts], kept.late)]
+        if self.first_known is not None or not len(firsts):
+            return self, []
+        counts, as_readings = np.bincount(kept.shown[firsts]), replace(self, first_known=False)
+        usual, strays = int(counts.argmax()), max(1, int(_STRAYS * len(firsts)))
+        others, states = len(firsts) - counts[usual], kept.scheme.states
+        if others > min(2 * strays, len(firsts) / 10) or usual >= len(states):
+            return as_readings, []
+        which = (
+            f"All but {others} of the first visits show" if others else "Every first visit shows"
+        )
+        shows = f"{which} {states[usual]!r}"
+        known = option("first_known", True)
+        if self.origin is not None or parse(self.initial_formula or "1").columns:
+            return as_readings, []
+        if self.initial is not None:
+            remedy = (
+                "If that is so by design, pass ",
+                known,
+                ": with ",
+                option("initial"),
+                " alone, those rows count as readings and make errors look too rare.",
+            )
+            return as_readings, [Note(f"{shows}.", remedy=remedy)]
+        if others > strays:
+            raise DataError(
+                f"{shows}. If first states were checked on entry, give {known}. If they are "
+                f"readings like any other, give {option('first_known', False)}."
+            )
+        return replace(self, first_known=True), [f"{shows}, so that is taken as known to be true."]
+
+    def equations_of(self, state: str, outcome: str, space: Space) -> list[str]:
+        seen = self.mistakes(space).get(space.states.index(state), {})
+        return [f"error[{state}{ARROW}{space.states[other]}]" for other in seen]
+
+    @property
+    def formulas(self) -> list[str]:
+        return list(formula_for_each(self.formula, self.errors).values())
+
+    def is_doubtful(self, state: str, space: Space) -> bool:
+        index = space.states.index(state)
+        return any(index in (true, *seen) for true, seen in self.mistakes(space).items())
+
+    def evidence(self, kept: Intervals, space: Space) -> Evidence:
+        taken, panel = at_their_word(kept), kept.panel
+        opens = kept.opens & ~np.isin(panel.subject, kept.late)
+        known = self._known(panel.table, opens) | kept.added
+        formulas = formula_for_each(self.formula, self.errors)
+        possible, emissions = taken.possible.copy(), []
+        for true, errors in self.mistakes(space).items():
+            allowed = np.ascontiguousarray(taken.possible.T[[true, *errors]])
+            some = allowed.any(axis=0) & ~known
+            possible[:, true] |= some
+            names = self.equations_of(space.states[true], panel.state, space)
+            pairs = zip(names, errors.values(), strict=True)
+            parameters = tuple(Parameter(name, formulas[error], "odds") for name, error in pairs)
+            start = partial(_rare, len(errors))
+            uncertain = some & ~allowed.all(axis=0)
+            emissions.append(Emission(true, parameters, uncertain, partial(_rows, allowed), start))
+        return replace(taken, possible=possible, known=known, emissions=emissions)
+
+    def _known(self, table: Table, opens: np.ndarray) -> np.ndarray:
+        known = opens & bool(self.first_known)
+        if self.known is None:
+            return known
+        codes, labels = coded(table.column(self.known))
+        flags = np.array([*(_FLAGS.get(name.casefold(), -1) for name in labels), 0])[codes]
+        if (flags < 0).any():
+            raise DataError(
+                f"{self.known!r} should be 1 where the state is known and 0 elsewhere. Correct "
+                f"{table.where(flags < 0)}."
+            )
+        return np.asarray(known | (flags > 0))
+
+    def record(
+        self, space: Space, visits: Simulated, at: ByName, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        table, states = visits.table, visits.states
+        marked = self.known is not None and table.has(self.known)
+        known = (self if marked else replace(self, known=None))._known(table, visits.opens)
+        seen = states.copy()
+        for true, errors in self.mistakes(space).items():
+            if (rows := np.flatnonzero((states == true) & ~known)).size:
+                names = self.equations_of(space.states[true], visits.outcome, space)
+                probabilities = logit_probabilities(at(names, rows))
+                seen[rows] = np.array([true, *errors])[draw_states(probabilities.T, rng)]
+        columns = {visits.outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
+        return columns if marked or self.known is None else columns | {self.known: 1 * known}
+
+
+def _rows(allowed: np.ndarray, rows: np.ndarray) -> RowKernel:
+    return category_rows(allowed.take(rows, axis=1))
+
+
+def _rare(n_errors: int, rows: np.ndarray) -> list[float]:
+    """Starting with errors rare keeps each state's label."""
+    return [np.log(0.12 / n_errors)] * n_errors
