@@ -59,6 +59,8 @@ from .errors import DataError as DataError
 from .errors import ModelError as ModelError
 from .errors import SojournError as SojournError
 from .errors import SojournWarning as SojournWarning
+from .estimation.priors import Normal as Normal
+from .estimation.priors import Pooled as Pooled
 from .estimation.problems import Problem as Problem
 from .estimation.search import Control as Control
 from .io.bout_files import read_bouts as read_bouts

@@ -8,3 +8,6 @@ FACTOR_LEVELS = 1_000
 FORMULA_CHARACTERS = 20_000
 FORMULA_TERMS = 2_000
 PREAMBLE_LINES = 1_000  # how far down a file its header is looked for
+
+
+RANDOM_LEVELS = 1_000  # of one random effect; the errors cost their cube

@@ -11,13 +11,14 @@ from sojourn.errors import ModelError
 from sojourn.estimation.basis import independent_columns
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.links import LINKS
+from sojourn.estimation.priors import POOLED, GaussianPenalty
 from sojourn.wording import choices, quoted
 
 
 def find_keys(pattern: object, keys: Sequence[str]) -> list[int]:
     """The positions of a key, or of the keys that match where `*` stands for any text."""
     text = str(pattern)
-    for spelling in (text, re.sub(r"\s*(->|:)\s*", r"\1", text.strip())):
+    for spelling in (text, re.sub(r"\s*(->|:|\|)\s*", r"\1", text.strip())):
         if spelling in keys:
             return [keys.index(spelling)]
     if 0 < spelling.count("*") < 4:
@@ -25,6 +26,26 @@ def find_keys(pattern: object, keys: Sequence[str]) -> list[int]:
         if found := [i for i, key in enumerate(keys) if wild.fullmatch(key)]:
             return found
     raise ModelError(f"The model has no parameter {text!r}. {choices(text, keys)}")
+
+
+def members_of(pattern: object, keys: Sequence[str]) -> dict[str, list[int]]:
+    """The keys that match; or for a term with several columns, the keys of each column."""
+    try:
+        return {"": find_keys(pattern, keys)}
+    except ModelError:
+        parts = {i: key.rpartition("[") for i, key in enumerate(keys) if key.endswith("]")}
+        terms = list(dict.fromkeys(term for term, _, _ in parts.values()))
+        try:
+            chosen = {terms[i] for i in find_keys(pattern, terms)}
+        except ModelError:
+            chosen = set()
+        if not chosen:
+            raise
+    found: dict[str, list[int]] = {}
+    for index, (term, _, member) in parts.items():
+        if term in chosen:
+            found.setdefault(member, []).append(index)
+    return found
 
 
 def coefficients_by_key(values: Any, keys: Sequence[str], links: Sequence[str]) -> dict[int, float]:
@@ -50,6 +71,7 @@ class Constraints:
 
     equal: tuple[tuple[int, ...], ...] = ()
     fixed: Mapping[int, float] = field(default_factory=dict)
+    penalty: GaussianPenalty | None = None
 
     @classmethod
     def read(cls, layout: Layout, equal: Any, fixed: Any) -> "Constraints":
@@ -60,10 +82,16 @@ class Constraints:
         groups = []
         for item in items:
             names = item if isinstance(item, Iterable) and not isinstance(item, str) else [item]
-            group = sorted({i for name in names for i in find_keys(name, layout.keys)})
-            if len(group) < 2 or len({layout.links[i] for i in group}) > 1:
-                raise ModelError(f"A group in equal needs two or more like parameters: {item!r}.")
-            groups.append(tuple(group))
+            members: dict[str, set[int]] = {}
+            for name in names:
+                for member, found in members_of(name, layout.keys).items():
+                    members.setdefault(member, set()).update(found)
+            for group in map(sorted, members.values() or [set()]):
+                if len(group) < 2 or len({layout.links[i] for i in group}) > 1:
+                    raise ModelError(
+                        f"A group in equal needs two or more like parameters: {item!r}."
+                    )
+                groups.append(tuple(group))
         held = {} if fixed is None else coefficients_by_key(fixed, layout.keys, layout.links)
         return cls(tuple(groups), held)
 
@@ -76,13 +104,16 @@ class Coordinates:
 
     One unit of u moves the predictors by about one unit of their scale. A coefficient whose
     column depends on earlier ones is held at 0; `aliases` has, for each, a change in the
-    coefficients that leaves every predictor as it was.
+    coefficients that leaves every predictor as it was. The `members` of any penalised blocks are
+    the last coordinates, as they are.
     """
 
     def __init__(self, layout: Layout, constraints: Constraints) -> None:
         self.layout, self.constraints = layout, constraints
         leader = np.arange(len(layout.keys))
-        for group in constraints.equal:
+        blocks = constraints.penalty.blocks if constraints.penalty else ()
+        pooled = [block.keys[0] for block in blocks if block.kind == POOLED]
+        for group in (*constraints.equal, *pooled):
             leader[np.isin(leader, leader[list(group)])] = leader[list(group)].min()
         held = np.full(len(leader), np.nan)
         for index, value in constraints.fixed.items():
@@ -92,7 +123,10 @@ class Coordinates:
             held[leader == leader[index]] = value
         self.is_fixed = ~np.isnan(held)
         held[~self.is_fixed] = 0.0
-        sharing = 1.0 * (leader[:, None] == np.unique(leader[~self.is_fixed]))
+        is_free = ~self.is_fixed
+        for block in blocks:
+            is_free[block.keys] &= block.kind == POOLED
+        sharing = 1.0 * (leader[:, None] == np.unique(leader[is_free]))
 
         scaled = layout.to_working / layout.scale[:, None]
         effects = scaled @ sharing
@@ -105,6 +139,10 @@ class Coordinates:
         shift = q.T @ (scaled @ held)
         self.offset = held - self.basis @ shift
         self.origin = layout.scale * (scaled @ held - q @ shift)
+        if blocks:
+            loadings = np.hstack([block.loadings(len(leader)) for block in blocks])
+            self.basis, q = np.hstack([self.basis, loadings]), np.hstack([q, scaled @ loadings])
+        self.members, self.size = slice(self.size, None), q.shape[1]
         self.directions = layout.scale[:, None] * q
         self._q = q
 
@@ -116,7 +154,12 @@ class Coordinates:
 
     def nearest(self, working: np.ndarray) -> np.ndarray:
         """The free coordinates that come closest to these working coefficients."""
-        return self._q.T @ (working / self.layout.scale)
+        along = self._q.T @ (working / self.layout.scale)
+        if self.members.start == self.size:
+            return along
+        # Members overlap the other coordinates, and take only what those cannot give.
+        ridge = np.diag(1e-8 * (np.arange(self.size) >= self.members.start))
+        return np.linalg.solve(self._q.T @ self._q + ridge, along)
 
     def largest_change(self, move: np.ndarray) -> float:
         """The most that a move changes any working coefficient, in units of its scale."""

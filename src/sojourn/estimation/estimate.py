@@ -1,6 +1,7 @@
 """The numbers that a fit keeps: coefficients, their uncertainty, and what went wrong."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -14,6 +15,7 @@ from sojourn.estimation.links import LINKS
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem, cautions, diagnose
 from sojourn.estimation.search import Control
+from sojourn.estimation.smoothing import Smoothing
 from sojourn.estimation.solution import Solution, solve
 from sojourn.estimation.variance import Variance, sandwich
 from sojourn.estimation.weights import Weighting
@@ -54,6 +56,7 @@ class Estimate:
     notes: tuple[str, ...] = ()
     variance: Variance | None = None  # None unless errors are robust
     penalty: float = 0.0  # what was maximised, less `loglik`
+    smoothing: Smoothing | None = None  # None unless there is a prior, smooth or random effect
 
     @property
     def n_clusters(self) -> int | None:
@@ -81,9 +84,17 @@ class Estimate:
         errors = rule.errors(self.root.T) if rule else np.linalg.norm(self.root, axis=1)
         return np.where(np.array(self.status) == FREE, errors, np.nan)
 
-    @property
+    @cached_property
     def key_df(self) -> np.ndarray | None:
-        return self.jackknife.key_df if self.jackknife else None
+        return self.least_df(self.root.T, self.jackknife.key_df if self.jackknife else None)
+
+    def least_df(self, slopes: np.ndarray, robust: np.ndarray | None) -> np.ndarray | None:
+        """For slopes (r, n): the fewer of the `robust` degrees of freedom and the smoothing's."""
+        if self.smoothing is None or not self.smoothing.sd_root.size:
+            return robust
+        return np.asarray(
+            np.minimum(self.smoothing.df(slopes), np.inf if robust is None else robust)
+        )
 
     @property
     def direct_limit_points(self) -> np.ndarray:
@@ -104,7 +115,7 @@ class Estimate:
 
     def critical(self, level: float, df: np.ndarray | None = None) -> np.ndarray:
         """How many errors a two-sided interval spans each way. `df` is the jackknife's."""
-        if self.variance is None:
+        if self.variance is None and df is None:
             return np.asarray(normal_point(level))
         from scipy.special import stdtrit
 
@@ -116,16 +127,22 @@ class Estimate:
         """Two-sided p-values for estimates over their errors, to match `critical`."""
         from scipy.special import ndtr, stdtr
 
-        if self.variance is None:
+        if self.variance is None and df is None:
             return np.asarray(2 * ndtr(-np.abs(z)))
         own, factor = self._reference(self.variance, df)
         return np.asarray(2 * stdtr(own, -np.abs(z) / factor))
 
     @staticmethod
-    def _reference(variance: Variance, df: np.ndarray | None) -> tuple[np.ndarray | float, float]:
+    def _reference(
+        variance: Variance | None, df: np.ndarray | None
+    ) -> tuple[np.ndarray | float, float]:
         """With no jackknife, m clusters and p terms give t on m - p and a factor m / (m - p)."""
+        if variance is None:
+            return np.inf if df is None else df, 1.0
         if variance.jackknife is None:
-            return variance.df, np.sqrt(variance.n_clusters / variance.df)
+            return np.minimum(variance.df, np.inf if df is None else df), np.sqrt(
+                variance.n_clusters / variance.df
+            )
         return variance.jackknife.least_df if df is None else df, 1.0
 
 
@@ -161,6 +178,13 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         root, variance, excess, more, lone = sandwich(solution)
         notes, problems = notes + more, lone + problems
 
+    smoothing, size = None, n_params + excess * weighting.sampling
+    if (penalty := coordinates.constraints.penalty) is not None:
+        smoothing = Smoothing.of(solution.objective, optimum, solution.spectrum.root)
+        smoothing = replace(smoothing, edf=smoothing.edf + n_params - coordinates.size)
+        size, notes = smoothing.edf, penalty.notes + notes
+        if variance is not None:
+            root, variance, smoothing = _with_penalty(solution, root, variance, smoothing)
     coefficients = coordinates.coefficients(optimum.u)
     status = np.where(solution.undetermined, UNIDENTIFIED, FREE).astype(object)
     status[coordinates.is_fixed] = FIXED
@@ -175,7 +199,7 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         return np.array(vectors, dtype=float).reshape(-1, len(coefficients))
 
     plain = optimum.loglik
-    if solution.objective.likelihood.penalty is not None:
+    if solution.objective.likelihood.penalty is not None or smoothing is not None:
         plain = solution.objective.unpenalised().value(optimum.u)
     return Estimate(
         keys=layout.keys,
@@ -190,14 +214,32 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         loglik=plain / weighting.scale,
         n_params=n_params,
         # A likelihood with sampling weights is not a true one, and takes Takeuchi's penalty.
-        aic=2 * (n_params + excess * weighting.sampling - plain),
+        aic=2 * (size - plain),
         converged=optimum.converged,
         iterations=optimum.iterations,
         problems=problems,
         notes=notes,
         variance=variance,
         penalty=(optimum.loglik - plain) / weighting.scale,
+        smoothing=smoothing,
     )
+
+
+def _with_penalty(
+    solution: Solution, root: np.ndarray, variance: Variance, smoothing: Smoothing
+) -> tuple[np.ndarray, Variance, Smoothing]:
+    """Robust errors include the bias of shrinking, as the model's own do."""
+    bread = solution.spectrum.root
+    model_root = solution.objective.coordinates.basis @ bread
+    values, axes = np.linalg.eigh(bread.T @ solution.objective.precision @ bread)
+    bias = model_root @ (axes * np.sqrt(np.maximum(values, 0.0)))
+    if variance.plain_root is None:
+        root = np.hstack([root, bias])
+    else:  # its rule rescales the model's variance, which has that bias in it
+        variance = replace(variance, plain_root=np.hstack([variance.plain_root, bias]))
+    scale = np.maximum(np.linalg.norm(model_root, axis=1, keepdims=True), 1e-300)
+    to_model = np.linalg.lstsq(root / scale, model_root / scale)[0].T
+    return root, variance, replace(smoothing, to_model=to_model)
 
 
 def _ridges(solution: Solution) -> list[np.ndarray]:

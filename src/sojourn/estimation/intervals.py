@@ -99,16 +99,18 @@ def interval_from_slopes(
     rows = loadings(skews, estimate.root.shape[1])
     variance, along = np.zeros(value.shape), np.zeros((len(rows), *value.shape))
     with np.errstate(all="ignore"):
-        if rule := estimate.jackknife:
+        stacked = np.empty(0)
+        if estimate.jackknife or estimate.smoothing:
             slopes = stacked = np.array(list(slopes))
-            rule = rule if len(stacked) else None  # no interval was asked for
         for slope, column in zip(slopes, rows.T, strict=False):
             variance += slope * slope
             along += np.multiply.outer(column, slope)
-        if rule:
+        if len(stacked):  # which is empty too where no interval was asked for
             flat = np.nan_to_num(stacked.reshape(len(stacked), -1), posinf=0, neginf=0)
-            variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
-            df = rule.df(flat).reshape(value.shape)
+            if rule := estimate.jackknife:
+                variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
+            df = estimate.least_df(flat, rule.df(flat) if rule else None)
+            df = None if df is None else df.reshape(value.shape)
         z = estimate.critical(level, df)
         middle, se = _freed(value, link), np.where(np.isfinite(value), np.sqrt(variance), np.nan)
         error = np.where(_at_edge(value, link), 0.0, se / scale.slope(value))

@@ -30,14 +30,14 @@ def noise(loglik: float) -> float:
 
 def newton(
     objective: Objective,
-    start: np.ndarray,
+    start: np.ndarray | Point,
     *,
     tolerance: float = TOLERANCE,
     max_iterations: int = 200,
     within: np.ndarray | None = None,
 ) -> Optimum:
     """Climb from `start`, moving only along the orthonormal columns of `within` if given."""
-    point = objective.point(start)
+    point = start if isinstance(start, Point) else objective.point(start)
     radius, concave, extra, polished = _RADIUS[0], True, 0, tolerance > TOLERANCE
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Objective:
     coordinates: Coordinates
     weights: Sequence[np.ndarray]  # of each part's records
     on_evaluation: Callable[[], None] | None = None
+    sds: np.ndarray | None = None  # of the blocks of the constraints' penalty; None leaves it out
 
     @classmethod
     def of(
@@ -32,10 +34,12 @@ class Objective:
         unit_weights: np.ndarray | None = None,
     ) -> "Objective":
         coordinates = Coordinates(likelihood.layout, constraints or Constraints())
-        return cls(likelihood, coordinates, likelihood.record_weights(unit_weights))
+        penalty = coordinates.constraints.penalty
+        sds = None if penalty is None else penalty.first_sds
+        return cls(likelihood, coordinates, likelihood.record_weights(unit_weights), sds=sds)
 
     def value(self, u: np.ndarray) -> float:
-        loglik = self._evaluated(u, 0).loglik
+        loglik = self._evaluated(u, 0).loglik - self._prior(u)[0]
         return loglik if np.isfinite(loglik) else -np.inf
 
     def point(self, u: np.ndarray) -> Point:
@@ -45,7 +49,37 @@ class Objective:
         if not (np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return Point(u, -np.inf, np.zeros(len(u)), np.zeros((len(u), len(u))))
         directions = self.coordinates.directions
-        return Point(u, loglik, gradient @ directions, -directions.T @ hessian @ directions)
+        plain = Point(u, loglik, gradient @ directions, -directions.T @ hessian @ directions)
+        return self.with_prior(plain)
+
+    @cached_property
+    def _quadratic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The penalty is half of `|root @ u + offset|^2 + diagonal @ u^2`."""
+        coordinates, diagonal = self.coordinates, np.zeros(self.coordinates.size)
+        if self.sds is None or (penalty := coordinates.constraints.penalty) is None:
+            return np.empty((0, len(diagonal))), np.empty(0), diagonal
+        diagonal[coordinates.members] = self.sds[penalty.block_of] ** -2.0
+        offset = penalty.root @ coordinates.offset - penalty.target
+        return penalty.root @ coordinates.basis, offset, diagonal
+
+    @property
+    def precision(self) -> np.ndarray:
+        """Of the Gaussian penalty."""
+        root, _, diagonal = self._quadratic
+        return np.asarray(root.T @ root + np.diag(diagonal))
+
+    def _prior(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        root, offset, diagonal = self._quadratic
+        misses = root @ u + offset
+        return float(misses @ misses + diagonal @ u**2) / 2, misses @ root + diagonal * u
+
+    def with_prior(self, point: Point, sign: int = 1) -> Point:
+        """The point with the Gaussian penalty put in, or with `sign` -1 taken out again."""
+        if self.sds is None:
+            return point
+        loss, pull = self._prior(point.u)
+        loglik, gradient = point.loglik - sign * loss, point.gradient - sign * pull
+        return Point(point.u, loglik, gradient, point.information + sign * self.precision)
 
     def _evaluated(self, u: np.ndarray, order: int) -> Derivatives:
         working, penalty = self.coordinates.working(u), self.likelihood.penalty
@@ -56,7 +90,7 @@ class Objective:
             return summed([plain, penalty(working, self.weights, order)], len(working), order)
 
     def unpenalised(self) -> "Objective":
-        return replace(self, likelihood=replace(self.likelihood, penalty=None))
+        return replace(self, likelihood=replace(self.likelihood, penalty=None), sds=None)
 
     def reweighted(self, unit_weights: np.ndarray | None) -> "Objective":
         """The same model with other weights on the subjects, as resampling needs."""

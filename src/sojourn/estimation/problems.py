@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sojourn.data.graph import ARROW
 from sojourn.estimation.layout import Predictor
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.solution import Solution
@@ -140,6 +141,8 @@ def _boundary(
     text = f"On the boundary: {'; '.join(findings)}."
     if idle:
         text += f" Its effects ({listed(idle)}) cannot be estimated and are held at 0."
+    if ARROW in predictor.name or not level_only:
+        cause += (". A weak prior keeps such estimates finite: ", option("prior", "weak"))
     message = Note(text, remedy=(*cause, ". The other estimates stand."))
     return Problem("boundary", (*keys, *idle), message)
 
@@ -183,7 +186,9 @@ def cautions(solution: Solution) -> tuple[str, ...]:
     for predictor, span, events in zip(
         layout.predictors, layout.spans, solution.events, strict=True
     ):
-        if 1e-3 < events < _FEW_EVENTS * (span.stop - span.start - 1):
+        if solution.objective.sds is None and 1e-3 < events < _FEW_EVENTS * (
+            span.stop - span.start - 1
+        ):
             sparse.append(predictor.name)
         if errors[span].max() > _WIDE:
             vague.append(predictor.name)

@@ -10,6 +10,7 @@ from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.profile import Limit, profile_limit
 from sojourn.estimation.search import Control, is_degenerate, search
+from sojourn.estimation.smoothing import smoothed
 from sojourn.estimation.weights import Weighting
 
 LOSS_95 = 1.920729410347062  # half the 95% point of chi-square on 1 df
@@ -59,7 +60,9 @@ def solve(
     objective: Objective, weighting: Weighting, start: np.ndarray, control: Control
 ) -> Solution:
     """Maximise, then examine any flat direction. If that finds higher ground, climb again."""
-    optimum = search(objective, start, control)
+    objective, optimum = smoothed(
+        objective, search(objective, start, control), control.max_iterations
+    )
     for _ in range(_CLIMBS if control.diagnose else 0):
         if not optimum.converged:
             break

@@ -32,7 +32,7 @@ def head_start(
     # Past its own noise, a sample would only lead the rare parameters astray.
     on_sample = newton(sample, start, tolerance=len(start) / 4, max_iterations=max_iterations)
     start = informed(start, on_sample)
-    if len(objective.likelihood.layout.predictors) < _MANY:
+    if len(objective.likelihood.layout.predictors) < _MANY or objective.sds is not None:
         return start
     curvature, axes = eigen(on_sample.point.information)
     share = sample.likelihood.bounds[-1] / objective.likelihood.bounds[-1]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,14 +12,24 @@ import numpy as np
 from pandas.api import types
 
 from sojourn import limits
-from sojourn.data.columns import missing, numbers, row_weights
+from sojourn.data.columns import is_numeric, missing, numbers, row_weights
 from sojourn.data.labels import case_variants, folded, label, matching, recoded
 from sojourn.data.table import Table
 from sojourn.data.weights import Frequency
 from sojourn.errors import DataError, ModelError
-from sojourn.formulas.expressions import FACTORS, LEARNED, OFFSET, Expression, expression
+from sojourn.formulas.expressions import (
+    FACTORS,
+    LEARNED,
+    OFFSET,
+    RANDOM,
+    SMOOTH,
+    Expression,
+    expression,
+)
 from sojourn.formulas.parsing import Formula, Product, codings, learned_basis
-from sojourn.wording import choices, quoted
+from sojourn.formulas.smooths import KNOTS, at_knots, chosen_knots, interpolated
+from sojourn.notes import option
+from sojourn.wording import choices, counted, quoted
 
 INTERCEPT = "Intercept"
 _MEASUREMENT = re.compile(r"[^\w\s]?\s?\d[\d.,:/ -]*\D{0,6}")  # 12%, $1,200, 70 kg, 2020-04-03
@@ -38,6 +48,7 @@ class Variable:
     state: Mapping[str, Any] = field(default_factory=dict)
     width: int = 1
     code: str | None = None  # what is computed, if that is not `text`
+    is_read: bool = True  # if not, a random effect gives every row its first level
 
     @property
     def expression(self) -> Expression:
@@ -45,9 +56,28 @@ class Variable:
 
     @property
     def name(self) -> str:
-        return (self.levels is not None and self.expression.column) or self.text
+        own = self.expression
+        if own.function == SMOOTH:
+            return own.curve + (f":{own.options['by']}" if "by" in own.options else "")
+        return (self.levels is not None and not self.is_random and own.column) or self.text
+
+    @property
+    def is_random(self) -> bool:
+        return self.expression.function == RANDOM
+
+    @property
+    def blocks(self) -> dict[str, list[str]]:
+        """The columns of a random effect, or of each curve of a smooth, by the block's name."""
+        if self.is_random:
+            return {self.name: self.column_names(False)}
+        if self.expression.function != SMOOTH:
+            return {}
+        curves = [f"{self.name}[{level}]" for level in self.state["levels"]] or [self.name]
+        return {c: [f"{c}[{i + 1}]" for i in range(self.width // len(curves))] for c in curves}
 
     def column_names(self, reduced: bool) -> list[str]:
+        if self.expression.function == SMOOTH:
+            return [name for names in self.blocks.values() for name in names]
         if self.levels is not None:
             return [f"{self.name}[{level}]" for level in self.levels[self.skipped(reduced) :]]
         return (
@@ -80,12 +110,20 @@ class Encoder:
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns of data that are needed."""
-        return tuple(dict.fromkeys(c for v in self.variables for c in v.expression.columns))
+        return tuple(
+            dict.fromkeys(c for v in self.variables if v.is_read for c in v.expression.columns)
+        )
 
     @property
     def offsets(self) -> list[str]:
         """The columns of the design whose coefficient is 1."""
         return [v.text for v in self.variables if v.is_code and v.text.startswith(f"{OFFSET}(")]
+
+    def without_levels(self) -> "Encoder":
+        """One whose random effects read no column."""
+        return replace(
+            self, variables=tuple(replace(v, is_read=not v.is_random) for v in self.variables)
+        )
 
     def without_intercept(self) -> "Encoder":
         return replace(self, products=self.products[1:], means=self.means[1:])
@@ -173,9 +211,7 @@ def learn_by_level(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray 
     factors = [
         (widths[t], t, term[0][0][0])
         for t, term in enumerate(term for term in encoder.products if term)
-        if len(term) == len(term[0]) == 1
-        and term[0][0][1]
-        and encoder.variables[term[0][0][0]].levels
+        if len(term) == len(term[0]) == 1 and encoder.variables[term[0][0][0]].levels
     ]
     width, term, variable = max(factors, default=(0, 0, 0))
     if width < _MANY_LEVELS or encoder.names[0] != INTERCEPT:
@@ -183,7 +219,7 @@ def learn_by_level(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray 
     terms, codes = [term for term in encoder.products if term], values[variable]
     rest = replace(encoder, products=(*terms[1:term], *terms[term + 1 :]))
     others, first = rest._assembled(values, len(table)), sum(widths[:term])
-    shares = np.bincount(codes)[1:] / len(table)
+    shares = np.bincount(codes)[-width:] / len(table)
     means = np.insert(np.append(1.0, others.mean(axis=1)), first, shares)
     return replace(encoder, means=tuple(means.tolist())), ByLevel(
         others, codes, slice(first, first + width)
@@ -202,7 +238,8 @@ def _encoder(formula: Formula, table: Table) -> tuple[Encoder, list[np.ndarray]]
     pairs = [_learned(factor, table) for factor in formula.factors]
     variables = tuple(variable for variable, _ in pairs)
     encoder = Encoder(
-        variables, codings(formula.terms, tuple(v.levels is not None for v in variables))
+        variables,
+        codings(formula.terms, tuple(bool(v.levels) and not v.is_random for v in variables)),
     )
     if encoder.width > limits.PARAMETERS:
         raise ModelError(
@@ -215,6 +252,21 @@ def _encoder(formula: Formula, table: Table) -> tuple[Encoder, list[np.ndarray]]
 
 def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:
     variable = Variable(factor.text, factor.column != factor.text)
+    if factor.function == SMOOTH:
+        return _learned_smooth(variable, table)
+    if factor.function == RANDOM:
+        codes, seen = _labels(factor, table)
+        if not 3 <= len(seen) <= limits.RANDOM_LEVELS:
+            remedy = (
+                f"Write {factor.column} as a factor"
+                if len(seen) < 3
+                else f"Use {option('cluster')}"
+            )
+            raise DataError(
+                f"{factor.text} has {counted(len(seen), 'level')}, and a random effect takes 3 to "
+                f"{limits.RANDOM_LEVELS:,}. {remedy}."
+            )
+        return replace(variable, levels=seen), codes
     if factor.function in FACTORS or (factor.function is None and _holds_labels(factor, table)):
         codes, seen = _labels(factor, table)
         if factor.function is None:
@@ -229,6 +281,26 @@ def _learned(factor: Expression, table: Table) -> tuple[Variable, np.ndarray]:
     if not np.isfinite(basis).all():
         raise DataError(f"{factor.text} needs more distinct values than the data have.")
     return replace(variable, state=state, width=len(basis)), basis
+
+
+def _learned_smooth(variable: Variable, table: Table) -> tuple[Variable, np.ndarray]:
+    """The curves of a `by` share their knots, and each is centred on its own rows."""
+    factor, weights = variable.expression, row_weights(table)
+    values, codes = _finite(factor, table, learning=True), np.zeros(len(table), int)
+    levels: tuple[str, ...] = ()
+    if (by := factor.options.get("by")) is not None:
+        if table.dtype(by).kind == "f" or (is_numeric(table, by) and len(table.coded(by)[1]) > 10):
+            raise ModelError(f"by in {factor.text} should be a factor, and {by!r} is a quantity.")
+        codes, levels = table.coded(by)
+    knots = chosen_knots(
+        factor.text, values, factor.options.get("k", KNOTS), factor.options.get("knots")
+    )
+    curves = [
+        at_knots(knots, values[codes == c], weights[codes == c]) for c in range(len(levels) or 1)
+    ]
+    state = {"knots": knots.tolist(), "levels": levels, "columns": np.array(curves).tolist()}
+    variable = replace(variable, state=state, width=len(curves) * (len(knots) - 1))
+    return variable, _applied(variable, table)
 
 
 def _weighted_state(factor: Expression, values: np.ndarray, table: Table) -> dict[str, Any]:
@@ -250,23 +322,38 @@ def _weighted_state(factor: Expression, values: np.ndarray, table: Table) -> dic
 
 def _applied(variable: Variable, table: Table) -> np.ndarray:
     factor = variable.expression
+    if not variable.is_read:
+        return np.zeros(len(table), dtype=int)
     if variable.levels is not None:
-        codes, seen = _labels(factor, table)
-        known = recoded(codes, [matching(name, variable.levels) for name in seen], variable.levels)
-        if (unseen := known < 0).any():
-            name = seen[codes[unseen.argmax()]]
-            raise DataError(
-                f"The fit never saw the level {name!r} of {variable.name!r}, at "
-                f"{table.where(unseen)}. {choices(name, variable.levels)}"
-            )
-        return known
+        return _known_levels(variable.name, variable.levels, *_labels(factor, table), table)
     values = _finite(factor, table)
+    if factor.function == SMOOTH:
+        knots, curves = (np.array(variable.state[name]) for name in ("knots", "columns"))
+        basis = interpolated(knots, curves.reshape(-1, len(knots)), values)
+        if by := factor.options.get("by"):
+            codes = _known_levels(by, variable.state["levels"], *table.coded(by), table)
+            basis *= np.repeat(np.arange(len(curves)), curves.shape[1])[:, None] == codes
+        return basis
     if factor.function not in LEARNED:
         return values[None]
     basis = learned_basis(factor, values, dict(variable.state))[0]
     if len(basis) != variable.width or not np.isfinite(basis).all():
         raise DataError(f"{factor.text} cannot be computed for these rows.")
     return basis
+
+
+def _known_levels(
+    name: str, levels: Sequence[str], codes: np.ndarray, seen: tuple[str, ...], table: Table
+) -> np.ndarray:
+    known = recoded(codes, [matching(level, levels) for level in seen], levels)
+    if (unseen := known < 0).any():
+        level = seen[codes[unseen.argmax()]]
+        new = f" For a new level, give {option('random', 'new')}." if name.startswith("(1|") else ""
+        raise DataError(
+            f"The fit never saw the level {level!r} of {name!r}, at {table.where(unseen)}. "
+            f"{choices(level, levels)}{new}"
+        )
+    return known
 
 
 def _holds_labels(factor: Expression, table: Table) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from sojourn.data.graph import parse_transitions
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
-from sojourn.formulas.design import Encoder
+from sojourn.formulas.design import Encoder, Variable
 from sojourn.formulas.expressions import FACTORS
 from sojourn.formulas.parsing import parse
 from sojourn.wording import choices
@@ -24,6 +24,19 @@ class Equation:
     name: str
     keys: tuple[str, ...]
     encoder: Encoder = Encoder()  # noqa: RUF009
+
+    @property
+    def blocks(self) -> dict[str, tuple[Variable, list[str]]]:
+        """Each smooth curve and random effect by its full name, with its variable and keys."""
+        keys, prefix = (
+            dict(zip(self.encoder.names, self.keys, strict=False)),
+            self.name and self.name + ":",
+        )
+        return {
+            prefix + name: (variable, [keys[column] for column in columns])
+            for variable in self.encoder.variables
+            for name, columns in variable.blocks.items()
+        }
 
 
 def as_formulas(formula: Any) -> str | dict[str, str]:
@@ -69,7 +82,7 @@ class Covariates:
         made: dict[tuple[object, ...], np.ndarray] = {}
         for equation in equations:
             encoder = equation.encoder
-            if (identity := (encoder.names, encoder.means)) not in made:
+            if (identity := (encoder.names, encoder.means, encoder.columns)) not in made:
                 made[identity] = encoder.matrix(table)
             self.designs[equation.name] = made[identity]
 
@@ -109,7 +122,12 @@ def columns_read(equations: Iterable[Equation]) -> tuple[str, ...]:
 
 def rare_levels(equations: Sequence[Equation], table: Table, units: np.ndarray) -> list[str]:
     """The factor levels that under ten subjects have, with their numbers."""
-    factors = (v for equation in equations for v in equation.encoder.variables if v.levels)
+    factors = (
+        v
+        for equation in equations
+        for v in equation.encoder.variables
+        if v.levels and not v.is_random
+    )
     found = []
     for name in dict.fromkeys(v.expression.column for v in factors):
         if name and table.has(name):

@@ -12,7 +12,7 @@ import numpy as np
 
 from sojourn.errors import ModelError
 
-OFFSET = "offset"
+OFFSET, SMOOTH, RANDOM = "offset", "s", "random effect"
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -53,6 +53,7 @@ LEARNED = {
     "poly": ("degree", "raw"),
     "center": (),
     "scale": (),
+    SMOOTH: ("k", "knots", "by"),
 }
 _OPTIONS = LEARNED | dict.fromkeys(FACTORS, ("ref", "levels"))
 _DEEPEST = 50
@@ -88,6 +89,11 @@ class Expression:
     def column(self) -> str | None:
         """The column's name, if the body is nothing more."""
         return self.body.id if isinstance(self.body, ast.Name) else None
+
+    @property
+    def curve(self) -> str:
+        """The name of a smooth, which leaves out its options."""
+        return f"{SMOOTH}({self.column or ast.unparse(self.body)})"
 
     @property
     def written(self) -> str:
@@ -135,6 +141,8 @@ def expression(text: str, is_code: bool) -> Expression:
     """Check and parse one factor of a term: a column's name, or code if `is_code`."""
     if not is_code:
         return Expression(text, ast.Name(text), (text,), None, {})
+    if group := re.fullmatch(r"\(1\|(.+)\)", text):
+        return Expression(text, ast.Name(group[1]), (group[1],), RANDOM, {})
     try:
         body = _Rewritten().visit(_tree(text, _IN_PYTHON))
         function, options = None, {}
@@ -146,7 +154,8 @@ def expression(text: str, is_code: bool) -> Expression:
                 *FACTORS
             }:
                 body, options = first, _options(name, rest, keywords) | options
-        columns = tuple(dict.fromkeys(_checked_columns(body, text, 0)))
+        groups = [options["by"]] if "by" in options else []
+        columns = tuple(dict.fromkeys([*_checked_columns(body, text, 0), *groups]))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError):
         raise _refusal(text) from None
     if not columns:
@@ -222,6 +231,8 @@ class _WithPi(ast.NodeTransformer):
 def _options(function: str, rest: list[ast.expr], keywords: list[ast.keyword]) -> dict[str, Any]:
     allowed = _OPTIONS[function]
     nodes = dict(zip(allowed, rest, strict=False)) | {str(k.arg): k.value for k in keywords}
+    if isinstance(by := nodes.get("by"), ast.Name):
+        nodes["by"] = ast.Constant(by.id)
     given = {
         name: {"T": True, "F": False}[node.id]
         if isinstance(node, ast.Name) and node.id in ("T", "F")
@@ -234,8 +245,11 @@ def _options(function: str, rest: list[ast.expr], keywords: list[ast.keyword]) -
         given["lower_bound"], given["upper_bound"] = np.sort(given.pop("Boundary.knots")).tolist()
     if isinstance(given.get("ref"), list):  # R's second argument
         given["levels"] = given.pop("ref")
+    if given.get("knots", ()) is None:
+        del given["knots"]
     if "knots" in given:
-        given["knots"] = sorted(map(float, np.atleast_1d(given["knots"])))
+        knots = list(map(float, np.atleast_1d(given["knots"])))
+        given["knots"] = knots if function == SMOOTH else sorted(knots)
     if len(rest) > len(allowed) or not set(given) <= set(allowed):
         raise ModelError(f"{function}() takes a column and these options: {', '.join(allowed)}.")
     return given

@@ -16,7 +16,17 @@ import pandas as pd
 
 from sojourn import limits
 from sojourn.errors import ModelError
-from sojourn.formulas.expressions import NAME, OFFSET, QUOTED, Expression, evenly_spaced, expression
+from sojourn.formulas.expressions import (
+    FACTORS,
+    NAME,
+    OFFSET,
+    QUOTED,
+    RANDOM,
+    SMOOTH,
+    Expression,
+    evenly_spaced,
+    expression,
+)
 
 # A product of factors: each is an index into the formula's factors, and whether its first level
 # is left out. The intercept is the empty product.
@@ -84,16 +94,47 @@ def _parsed(text: str) -> Formula:
         terms.append(tuple(position.setdefault(key, len(position)) for key in keys))
     if not terms:
         raise ModelError(f"The formula {text!r} has no terms. '~ 1' means no covariates.")
-    return Formula(text, response, tuple(expression(*key) for key in position), tuple(terms))
+    formula = Formula(text, response, tuple(expression(*key) for key in position), tuple(terms))
+    _check_penalised(formula)
+    return formula
+
+
+def _check_penalised(formula: Formula) -> None:
+    own = [formula.factors[term[0]] for term in formula.terms if len(term) == 1]
+    plain = {factor.column for factor in own if factor.function in (None, *FACTORS)}
+    for index, factor in enumerate(formula.factors):
+        if factor.function not in (SMOOTH, RANDOM):
+            continue
+        if any(index in term and len(term) > 1 for term in formula.terms):
+            raise ModelError(
+                f"{factor.text} cannot be part of an interaction. For a curve in each group, write "
+                "g + s(x, by=g)."
+            )
+        if factor.column in plain and factor.column is not None:
+            raise ModelError(
+                f"{factor.text} already holds {factor.column!r}. Remove one of the two."
+            )
+        if (by := factor.options.get("by")) is not None and by not in plain:
+            raise ModelError(f"Each curve of {factor.text} is centred, so add the term {by}.")
 
 
 def _without_calls(terms: str) -> tuple[str, dict[str, str]]:
     """The terms with a stand-in for each call, which formulaic would read as Python."""
     calls: dict[str, str] = {}
     pieces, done, depth, begin = [], 0, 0, 0
-    for token in re.finditer(rf"{QUOTED}|\{{[^}}]*\}}|{NAME} *\(|[()]|%in%", terms):
+    random = r"\((?P<varies>[^()|]*)\|\s*(?P<group>`[^`]*`|[^()]*?)\s*\)"
+    for token in re.finditer(rf"{QUOTED}|\{{[^}}]*\}}|{NAME} *\(|{random}|[()]|%in%", terms):
         word = token[0]
-        if word == "%in%" and not depth:  # in R this is an interaction, with no main effect
+        if token["group"] is not None and not depth:
+            if token["varies"].strip() != "1" or not re.fullmatch(f"`.+`|{NAME}", token["group"]):
+                raise ModelError(
+                    f"A random effect is an intercept for each level of one column, as in "
+                    f"(1 | centre); not {word}."
+                )
+            code = f"(1|{token['group'].strip('`')})"
+            pieces += [terms[done : token.start()], calls.setdefault(code, f"_call_{len(calls)}")]
+            done = token.end()
+        elif word == "%in%" and not depth:  # in R this is an interaction, with no main effect
             pieces += [terms[done : token.start()], ":"]
             done = token.end()
         elif word.endswith("(") and (depth or word != "("):

@@ -23,13 +23,16 @@ def typical_subject(equations: Sequence[Equation], table: Table) -> Typical:
     names = [name for name in columns_read(equations) if table.has(name)]
     if not names:
         return {}
-    variables = (v for equation in equations for v in equation.encoder.variables)
+    variables = [v for equation in equations for v in equation.encoder.variables]
+    groups = {v.expression.column for v in variables if v.is_random}
     factors = {v.expression.column for v in variables if v.levels}
     values, weights = {name: comparable(table, name) for name in names}, row_weights(table)
     group, discrete = np.zeros(len(table), dtype=np.int64), []
     for name, own in values.items():
         codes, seen = pd.factorize(own, sort=True)
-        if name in factors or not is_numeric(table, name) or len(seen) <= _FEW_VALUES:
+        if name in groups:  # a summary is at a random effect of 0, whatever the level
+            discrete.append(name)
+        elif name in factors or not is_numeric(table, name) or len(seen) <= _FEW_VALUES:
             group = pd.factorize(group * (len(seen) + 1) + codes + 1, sort=True)[0]
             discrete.append(name)
     complete = np.all([~np.isnan(own) for own in values.values()], axis=0)

@@ -88,25 +88,29 @@ def whitened_by_level(
 ) -> tuple[Basis, IndicatorDesign]:
     """`Basis.of` a design that is an intercept, a factor in the columns `factor`, and `others`.
 
-    Centred within levels, the others are orthogonal to every indicator. Indicators are orthogonal
-    already, and a reflection makes the intercept the first coordinate, as in any other basis.
+    The factor may lack its first level. Centred within levels, the others are orthogonal to every
+    indicator. Indicators are orthogonal already, and a reflection makes the intercept the first
+    coordinate, as in any other basis.
     """
     counts = np.bincount(codes)
-    roots, width = np.sqrt(counts / len(codes)), len(others) + len(counts)
+    roots, width = np.sqrt(counts / len(codes)), 1 + len(others) + factor.stop - factor.start
     means = np.reshape([np.bincount(codes, row) / counts for row in others], (-1, len(counts)))
     within = others - means[:, codes]
     to_white, from_white = whitening_within(within, others)
     rank = len(to_white)
 
     rest = np.delete(np.arange(1, width), np.arange(factor.start, factor.stop) - 1)
-    levels = np.eye(width)[np.r_[0, factor]]  # each level's indicator, from the design's columns
-    levels[0, factor] = -1.0
+    levels = np.eye(width)[factor]  # each level's indicator, from the design's columns
+    levels = np.vstack([np.eye(width)[0] - levels.sum(axis=0), levels])[-len(counts) :]
     whitening = np.vstack(
         [to_white @ (np.eye(width)[rest] - means @ levels), levels / roots[:, None]]
     )
     loadings = np.zeros(whitening.shape)
     loadings[:rank, rest], loadings[rank:, rest] = from_white, (means * roots).T
-    loadings[rank:, 0], loadings[rank:, factor] = roots, np.diag(roots)[:, 1:]
+    loadings[rank:, 0], loadings[rank:, factor] = (
+        roots,
+        np.diag(roots)[:, factor.start - factor.stop :],
+    )
 
     mirror = np.eye(len(loadings))[0] - loadings[:, 0]
     length, dense = np.linalg.norm(mirror), to_white @ within

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout
-from sojourn.estimation.likelihood import Derivatives
+from sojourn.estimation.likelihood import Derivatives, Likelihood
 from sojourn.kernels.linear import fill_predictors
 from sojourn.likelihoods.indicators import Design, products
 
@@ -155,3 +155,40 @@ def _hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
 def rows_in_a_part(n_predictors: int, most: int = 4096, least: int = 256) -> int:
     """Fewer rows for more predictors, to bound the size of a part's Hessians."""
     return int(np.clip(2**19 // n_predictors**2, least, most))
+
+
+Moments = tuple[np.ndarray, np.ndarray]
+
+
+def row_moments(likelihood: Likelihood, unit_weights: np.ndarray | None) -> list[Moments]:
+    """For each predictor, the mean and covariance of its columns over the rows that it explains.
+
+    Where its parts are not of rows, they are those of the rows that its basis was made from.
+    """
+    sums: dict[int, tuple[float, np.ndarray, np.ndarray]] = {}
+    layout, first = likelihood.layout, np.zeros(1, dtype=np.intp)
+    for part, weights in zip(
+        likelihood.parts,
+        likelihood.record_weights(unit_weights) if likelihood.is_local else (),
+        strict=False,
+    ):
+        if isinstance(part, RowPart):
+            ones = np.ones((1, part.size))
+            for slots, design in zip(part.wiring._slots, part.designs, strict=True):
+                mean, square = (
+                    products(ones, first, weights, design, z)[0] for z in (ones, design)
+                )
+                for start in (part.wiring.span.start + slots[:, 0]).tolist():
+                    count, means, squares = sums.get(start, (0.0, 0 * mean[:, 0], 0 * square))
+                    sums[start] = count + weights.sum(), means + mean[:, 0], squares + square
+    moments = []
+    for predictor, span in zip(layout.predictors, layout.spans, strict=True):
+        basis = predictor.basis
+        count, mean, square = sums.get(span.start, (1.0, basis.mean, np.eye(len(basis.mean))))
+        covariance = square / count - np.outer(mean, mean) / count**2
+        if basis.has_intercept:
+            covariance[0] = covariance[:, 0] = 0.0
+        moments.append(
+            (mean / count @ basis.loadings, basis.loadings.T @ covariance @ basis.loadings)
+        )
+    return moments

@@ -8,11 +8,14 @@ from typing import Any, Generic, Literal, TypeVar
 from sojourn.arguments import Equal, Values
 from sojourn.attributes import HidesInternals
 from sojourn.data.weights import Weights
+from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.estimate import Estimate, maximise
+from sojourn.estimation.laplace import with_inaccuracies
+from sojourn.estimation.priors import Priors
 from sojourn.estimation.search import Control
 from sojourn.formulas.equations import rare_levels
-from sojourn.notes import to_be_heard, warn
+from sojourn.notes import option, to_be_heard, warn
 from sojourn.results.fit import Fit
 from sojourn.results.source import Data, Options, Partitioned, Prepared, Source
 from sojourn.threads import single_threaded_blas
@@ -47,6 +50,7 @@ class Model(HidesInternals, ABC, Generic[Result]):
         *,
         equal: Equal = None,
         fixed: Values | None = None,
+        prior: Priors = None,
         weights: Weights = None,
         cluster: str | Literal[False] | None = None,
         start: Values | None = None,
@@ -62,6 +66,9 @@ class Model(HidesInternals, ABC, Generic[Result]):
             Groups of keys that share one value. A pattern such as `"*:age"` is a group.
         fixed
             Values to hold, by key or pattern.
+        prior
+            "weak", or by key or pattern: "weak", `Normal(mean, sd)`, `Pooled()` or None. The last
+            entry that matches a key decides.
         weights
             `Frequency(column)` or `Sampling(column)`; a bare name means sampling weights. They are
             constant within a subject.
@@ -77,16 +84,31 @@ class Model(HidesInternals, ABC, Generic[Result]):
         Fit
             Frozen. Anything that the data cannot estimate is in its `problems`.
         """
-        prepared = self._prepared(data, Options(equal, fixed, start, weights, control or Control()))
-        likelihood = prepared.likelihood
-        weighting, sample = prepared.weighted(
-            weights, prepared.cluster if cluster is None else cluster or None
+        prepared = self._prepared(
+            data, Options(equal, fixed, start, weights, control or Control(), prior)
         )
-        constraints = prepared.constraints(equal, fixed)
+        likelihood = prepared.likelihood
+        random = [n for e in prepared.equations for n, (v, _) in e.blocks.items() if v.is_random]
+        if random and (cluster or weights is not None):
+            raise ModelError(
+                f"{random[0]} describes the dependence itself, and takes neither "
+                f"{option('cluster')} nor weights. Use one or the other."
+            )
+        usual = None if random else prepared.cluster
+        weighting, sample = prepared.weighted(
+            weights, usual if cluster is None else cluster or None
+        )
+        constraints = prepared.constraints(equal, fixed, prior, weighting.weights)
         first = None if start is None else prepared.working(start, likelihood.start)
         source = Source(
             data,
-            {"equal": equal, "fixed": fixed, "weights": weights, "cluster": cluster},
+            {
+                "equal": equal,
+                "fixed": fixed,
+                "weights": weights,
+                "cluster": cluster,
+                "prior": prior,
+            },
             prepared,
             partial(maximise, likelihood, constraints, weighting, control or Control(), first),
         )
@@ -95,7 +117,8 @@ class Model(HidesInternals, ABC, Generic[Result]):
             estimate = prepared.closed_form(weighting.given)
         fit = prepared.result(
             model=self,
-            estimate=estimate or _explained(source.maximum[0], prepared),
+            estimate=estimate
+            or with_inaccuracies(_explained(source.maximum[0], prepared), source.solution),
             equations=prepared.equations,
             sample=sample,
             clock=prepared.clock,

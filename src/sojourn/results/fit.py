@@ -5,11 +5,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
 from sojourn.arguments import Seed
@@ -22,6 +23,7 @@ from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate, normal_point
 from sojourn.estimation.intervals import delta_interval
+from sojourn.estimation.laplace import shift
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.region import Region
@@ -32,7 +34,9 @@ from sojourn.formulas.equations import Equation, columns_read
 from sojourn.formulas.path import PERIOD
 from sojourn.formulas.typical import Typical, typical_subject
 from sojourn.notes import as_note, option, warn
+from sojourn.results import penalised
 from sojourn.results.boundaries import region_of
+from sojourn.results.penalised import OverEffects
 from sojourn.results.sample import Sample
 from sojourn.results.saving import IN_MEMORY, write_fit
 from sojourn.results.source import Source
@@ -48,6 +52,7 @@ class Findings:
     region: Region | None = None
     skews: tuple[Skew, ...] = ()
     typical: Typical | None = None
+    shift: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,6 +71,7 @@ class Fit(HidesInternals, ABC):
     source: Source | None = None  # stays in memory
     findings: Findings = field(default_factory=Findings)  # in a fit that no longer has its data
     limit_method: str | None = None  # see `with_limits`
+    over_effects: OverEffects | None = None  # what to average results over; see `for_level`
 
     title: ClassVar[str] = "Fitted model"
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
@@ -73,6 +79,7 @@ class Fit(HidesInternals, ABC):
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
     _internal = (
+        "over_effects level_shift "
         "without_data summary_tables optional_parts lacks explored_region measured_skews typical "
         "for_whom stated covariate_names skews_in_use fitted_from derived coefficient_tables "
         "source findings limit_method limit_methods ratio_name criterion_name equations sample "
@@ -104,7 +111,9 @@ class Fit(HidesInternals, ABC):
             estimate=replace(self.estimate, problems=problems),
             sample=replace(self.sample, notes=notes),
             source=None,
-            findings=Findings(self.explored_region, self.measured_skews, self.typical),
+            findings=Findings(
+                self.explored_region, self.measured_skews, self.typical, self.level_shift
+            ),
         )
 
     @abstractmethod
@@ -139,6 +148,8 @@ class Fit(HidesInternals, ABC):
         """How skewed the likelihood is in each predictor."""
         if self.source is None or not (self.converged and self.source.prepared.may_be_skewed):
             return self.findings.skews
+        if self.estimate.smoothing is not None:
+            return ()
         with single_threaded_blas():
             return measure(self.source.solution, self.estimate.root)
 
@@ -149,12 +160,22 @@ class Fit(HidesInternals, ABC):
             return self.findings.typical
         return typical_subject(self.equations, self.source.prepared.table)
 
+    @cached_property
+    def level_shift(self) -> np.ndarray | None:
+        """With random effects, what to add to the coefficients for a level that was not fitted."""
+        if self.source is None or not penalised.blocks_of(self, True):
+            return self.findings.shift
+        with single_threaded_blas():
+            return shift(self.source.solution)
+
     def for_whom(self, equations: Sequence[Equation]) -> str:
         """The words that say at which covariates a table of these equations holds."""
         names = [name for name in columns_read(equations) if name != PERIOD]
         if self.typical is None:
             return " at the covariates' means" if names else ""
         values = [f"{n} = {_plain(self.typical[n])}" for n in names if n in self.typical]
+        if any(variable.is_random for e in equations for variable in e.encoder.variables):
+            values.append("a random effect of 0")
         return f" for {listed(values, 12)}" if values else ""
 
     def stated(self, covariates: dict[str, object], level: float = 0.95) -> tuple[Table, float]:
@@ -249,12 +270,57 @@ class Fit(HidesInternals, ABC):
         """With `n_obs` as the sample size. NaN under sampling weights, which give no likelihood."""
         if isinstance(self.sample.weights, Sampling):
             return np.nan
-        return float(self.n_params * np.log(self.n_obs) - 2 * self.loglik)
+        return float(self.edf * np.log(self.n_obs) - 2 * self.loglik)
 
     @property
     def n_params(self) -> int:
         """Free parameters: a shared one counts once, and a fixed or dropped one not at all."""
         return self.estimate.n_params
+
+    @property
+    def edf(self) -> float:
+        """The effective number of parameters, which is `n_params` if nothing is penalised."""
+        return self.estimate.smoothing.edf if self.estimate.smoothing else self.n_params
+
+    @cached_property
+    def variances(self) -> pd.DataFrame:
+        """Each smooth, random or pooled effect's `sd` with a 95% CI, `edf`, and a test of 0."""
+        return penalised.variances(self.estimate)
+
+    def smooth(
+        self,
+        block: str,
+        at: ArrayLike | None = None,
+        reference: float | None = None,
+        *,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """A smooth term's curve on the scale of its predictor, with a pointwise confidence band.
+
+        Parameters
+        ----------
+        block
+            Its name, as in `"well->ill:s(age)"`.
+        at
+            Where to evaluate it; by default, 100 points between the end knots.
+        reference
+            The value to compare with. By default the curve has mean 0 over the fitted rows.
+        level
+            The confidence level of the intervals.
+        """
+        return penalised.smooth(self, block, at, reference, level)
+
+    def random_effects(self, block: str, *, level: float = 0.95) -> pd.DataFrame:
+        """Each level's effect with its confidence interval and rank, the highest first.
+
+        Parameters
+        ----------
+        block
+            Its name, as in `"well->ill:(1|centre)"`.
+        level
+            The confidence level of the intervals.
+        """
+        return penalised.random_effects(self, block, level)
 
     @property
     def n_obs(self) -> int:
@@ -379,7 +445,10 @@ class Fit(HidesInternals, ABC):
             self._index,
         ).join(self.confint(level))
         pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
-        return table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
+        table = table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
+        return table.drop(
+            index=[k for e in self.equations for _, keys in e.blocks.values() for k in keys]
+        )
 
     def _is_effect(self) -> np.ndarray:
         effects = {
@@ -398,7 +467,8 @@ class Fit(HidesInternals, ABC):
         level
             The confidence level of the intervals.
         """
-        table = self.table(level)[self._is_effect()].drop(columns="se")
+        table = self.table(level).drop(columns="se")
+        table = table[table.index.isin(self._index[self._is_effect()])]
         with np.errstate(over="ignore"):
             return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "lower", "upper")})
 
@@ -414,6 +484,8 @@ class Fit(HidesInternals, ABC):
 
         If `tested`, it also has the `pvalue` of a test of 0.
         """
+        if (over := self.over_effects) is not None:
+            function = partial(over.mean, function)
         interval = delta_interval(
             self.estimate, function, link, level, self.explored_region, self.skews_in_use
         )
@@ -434,11 +506,20 @@ class Fit(HidesInternals, ABC):
             self.sample.unit: self.n_obs,
             "log-likelihood": self.loglik,
             "-2 log L": -2 * self.loglik,
-            "parameters": self.n_params,
+            **(
+                {"effective parameters": self.edf}
+                if self.estimate.smoothing
+                else {"parameters": self.n_params}
+            ),
             "AIC": self.aic,
             "converged": self.converged,
         }
-        tables = {name: _tidied(table) for name, table in self.summary_tables().items()}
+        found = penalised.for_level(self, None).summary_tables()
+        if len(self.variances):
+            found["Spread of penalised terms, with 95% CI and a test of none"] = (
+                self.variances.reset_index()
+            )
+        tables = {name: _tidied(table) for name, table in found.items()}
         notes = [*self.notes, *self._notes_on_limits()]
         return Summary(self.title, facts, tables, [p.message for p in self.problems], notes)
 
@@ -504,6 +585,10 @@ class Fit(HidesInternals, ABC):
             For the random numbers.
         """
         self._require_replicable()
+        if random := list(penalised.blocks_of(self, True)):
+            raise ModelError(
+                f"Resampled subjects would not vary {random[0]}. Use the default intervals."
+            )
         return bootstrap(self.estimate, self.fitted_from("A bootstrap").solution, replicates, seed)
 
     def _require_replicable(self) -> None:

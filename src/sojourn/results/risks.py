@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table, new_rows
 from sojourn.formulas.equations import Covariates
 from sojourn.results.fit import Fit
+from sojourn.results.penalised import for_level
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,8 +45,13 @@ class RiskFit(Fit, ABC):
         return self.ratios(level)
 
     def risk(
-        self, newdata: Rows | None = None, *, average: bool = False, level: float = 0.95
-    ) -> Any:
+        self,
+        newdata: Rows | None = None,
+        *,
+        average: bool = False,
+        random: str = "known",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
         """The probability of the event for each row of `newdata`, or their mean, with confidence
         intervals.
 
@@ -58,6 +63,8 @@ class RiskFit(Fit, ABC):
             Rows with every covariate.
         average
             One result for all the rows.
+        random
+            With a random effect: for each row's "known" level, a "new" one, or "marginal" over all.
         level
             The confidence level of the intervals.
         """
@@ -69,13 +76,14 @@ class RiskFit(Fit, ABC):
             )
             weights = np.ones(len(table))
 
-        at = Covariates(self.equations[:1], self.estimate.keys, table)
+        fit = for_level(self, random)
+        at = Covariates(fit.equations[:1], self.estimate.keys, table)
 
         def risks(coefficients: np.ndarray) -> np.ndarray:
             (log_odds,) = at.predictors(coefficients).values()
             return self.risks_from(log_odds, coefficients)
 
         if not average:
-            return self.derived(risks, {"row": table.positions()}, "logit", level)
+            return fit.derived(risks, {"row": table.positions()}, "logit", level)
         shares = weights[None] / weights.sum()
-        return pd.DataFrame(self.derived(lambda c: shares @ risks(c), {}, "logit", level))
+        return pd.DataFrame(fit.derived(lambda c: shares @ risks(c), {}, "logit", level))

@@ -19,7 +19,7 @@ from sojourn.writing import write_atomically
 
 FORMAT = "sojourn-fit"
 VERSION = 3
-IN_MEMORY = ("source", "limit_method")  # the fields of a fit that are not saved
+IN_MEMORY = ("source", "limit_method", "over_effects")  # the fields of a fit that are not saved
 _CELLS: dict[str, type] = {"bool": bool, "int": int, "float": float}
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
@@ -22,10 +22,12 @@ from sojourn.estimation.constraints import Constraints, coefficients_by_key
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.priors import Priors
 from sojourn.estimation.search import Control
 from sojourn.estimation.solution import Solution
 from sojourn.estimation.weights import Weighting
 from sojourn.formulas.equations import Equation
+from sojourn.results.priors import penalty_of
 from sojourn.results.sample import Sample
 from sojourn.results.weighting import read_weighting
 from sojourn.wording import listed
@@ -64,15 +66,23 @@ class Prepared(Generic[Result]):
             return Weighting(), self.sample
         return read_weighting(self.table, self.units, self.sample, weights, cluster)
 
-    def constraints(self, equal: Any, fixed: Any) -> Constraints:
-        """The user's, and a coefficient of 1 for each offset."""
+    def constraints(
+        self,
+        equal: Equal,
+        fixed: Values | None,
+        prior: Priors = None,
+        unit_weights: np.ndarray | None = None,
+    ) -> Constraints:
+        """The user's, a coefficient of 1 for each offset, and any penalty."""
         layout = self.likelihood.layout
         offsets = {
             layout.keys.index(equation.keys[equation.encoder.names.index(name)]): 1.0
             for equation in self.equations
             for name in equation.encoder.offsets
         }
-        return Constraints.read(layout, equal, fixed).holding(offsets)
+        held = Constraints.read(layout, equal, fixed).holding(offsets)
+        penalty = penalty_of(prior, self.equations, self.likelihood, held, unit_weights)
+        return replace(held, penalty=penalty)
 
     def working(self, values: Any, otherwise: np.ndarray | None = None) -> np.ndarray:
         """Values by key as working coefficients. Keys left out stay near `otherwise`."""
@@ -93,6 +103,7 @@ class FitOptions(TypedDict, total=False):
 
     equal: Equal
     fixed: Values | None
+    prior: Priors
     weights: Weights
     cluster: str | Literal[False] | None
     start: Values | None
@@ -107,6 +118,7 @@ class Options(NamedTuple):
     start: Any = None
     weights: Weights = None
     control: Control = Control()
+    prior: Priors = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -157,8 +157,10 @@ class StateFit(Fit):
         correction: float | None = None,
         ageing: Ageing = None,
         path: Rows | None = None,
+        random: str = "known",
         interval: str | Replicates | None = "delta",
         level: float = 0.95,
+        by_replicate: bool = False,
     ) -> pd.DataFrame:
         """Predict for some subjects or for a population, with confidence intervals.
 
@@ -186,7 +188,7 @@ class StateFit(Fit):
         totals
             Values by state to sum with, or several, as `{"qaly": {"well": 1, "ill": 0.6}}`.
         discount
-            A continuous rate, for time in state.
+            A continuous rate, for time in state and for expected visits (costs on entry).
         correction
             For time in state in waves: the proportion of each step that goes to the state at its
             end.
@@ -195,8 +197,13 @@ class StateFit(Fit):
             should, give their growth as in `{"age": 1 / 12}`, or hold all still with False.
         path
             Covariates that change at set times, as `{"time": [0, 2], "treated": [0, 1]}`.
+        random
+            With a random effect: for each row's "known" level, a "new" one, or "marginal" over all.
         interval, level
             "delta", "draws", "bootstrap", None, or the result of `draws` or `bootstrap`.
+        by_replicate
+            Give the result for each `replicate` of those, in place of an interval. Results from
+            the same replicates are paired, as a cost-effectiveness plane needs.
 
         Returns
         -------

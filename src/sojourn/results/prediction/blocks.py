@@ -18,6 +18,7 @@ Function = Callable[[Process, np.ndarray], np.ndarray]
 
 
 _PREDICTOR_STEP = 1e-6
+_NODE_ROWS = 1024  # of one process, where each row comes once for each node of a quadrature
 
 
 class Evaluated(NamedTuple):
@@ -74,7 +75,7 @@ class Block:
         path, centre = self.path, Predictors(self.path, points[:1])
         opened = [summed(self.values(function, replace(centre, opened=own))) for own in unseen]
         by_predictor = self._stacks and path.is_constant and not self.fit.dynamics.supplied
-        if not by_predictor or root.shape[1] <= len(path.equations):
+        if not by_predictor or self.fit.over_effects or root.shape[1] <= len(path.equations):
             values = np.concatenate(at(np.vstack([points, points[0] + STEP * root.T])))
             slopes = (values[len(points) :] - values[0]) / STEP
             return Evaluated(np.concatenate([values[: len(points)], *opened]), slopes)
@@ -96,6 +97,22 @@ class Block:
 
     def values(self, function: Function, predictors: Predictors) -> np.ndarray:
         """As (points, rows, times, labels)."""
+        if (over := self.fit.over_effects) is None:
+            return self._values(function, predictors)
+        size = max(_NODE_ROWS // len(self.path), 1) if self._stacks else 1
+        means = []
+        for nodes in map(over.points, predictors.points):
+            runs = (
+                replace(predictors, points=nodes[i : i + size]) for i in range(0, len(nodes), size)
+            )
+            means.append(
+                np.tensordot(
+                    over.weights, np.concatenate([self._values(function, r) for r in runs]), 1
+                )
+            )
+        return np.array(means)
+
+    def _values(self, function: Function, predictors: Predictors) -> np.ndarray:
         copies = len(predictors.points)
         if callable(self.start):
             values = function(*self.start(predictors))

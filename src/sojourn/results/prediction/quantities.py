@@ -14,6 +14,7 @@ from sojourn.wording import choices
 
 # the proportion of arrivals that may come after the horizon that stands for infinity
 _SETTLED = 1e-11
+_WORTHLESS = 25.0  # a discount rate times a time, past which nothing counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +148,30 @@ def _time_in_state(process: Process, initial: np.ndarray, measure: Measure) -> n
     return np.asarray(stays + measure.correction * measure.step * (ends - initial[:, None]))
 
 
+def _entries(process: Process, initial: np.ndarray, measure: Measure) -> np.ndarray:
+    """Discounted, that is `exp(-r t) N(t) + r int_0^t exp(-r s) N(s) ds` for N entries so far."""
+    times, rate = measure.times, measure.discount
+    if not rate:
+        return process.entries(initial, times)
+    ends = np.minimum(times, _WORTHLESS / rate)
+    if step := measure.step:  # an entry counts at the wave that shows it
+        waves = np.floor(ends / step + 1e-9).astype(int)
+        grid = step * np.arange(waves[-1] + 1)
+        new = np.diff(process.entries(initial, grid), axis=1, prepend=0.0)
+        return np.asarray((new * np.exp(-rate * grid)[:, None]).cumsum(axis=1)[:, waves])
+    # Gauss-Legendre on panels that double in length, since entries may be fast or slow.
+    edges = np.unique([0.0, *ends, *ends[-1] / 2.0 ** np.arange(14)])
+    x, w = np.polynomial.legendre.leggauss(6)
+    halves = np.diff(edges)[:, None] / 2
+    grid = np.column_stack([edges[:-1, None] + halves * (1 + x), edges[1:]])
+    worth = process.entries(initial, grid.ravel()) * np.exp(-rate * grid.ravel())[:, None]
+    worth = worth.reshape(len(worth), *grid.shape, worth.shape[-1])
+    totals = worth[:, :, -1] + rate * np.einsum(
+        "npks,pk->nps", worth[:, :, :-1], halves * w
+    ).cumsum(axis=1)
+    return np.pad(totals, ((0, 0), (1, 0), (0, 0)))[:, np.searchsorted(edges, ends)]
+
+
 def _for_each_target(function: OnStopped) -> Compute:
     """Apply `function(stopped process, initial, times, targets)` to each set of states."""
 
@@ -212,9 +237,9 @@ QUANTITIES = {
         ("totals", "discount", "correction"),
     ),
     "expected_visits": Quantity(
-        lambda process, initial, m: process.entries(initial, m.times),
+        _entries,
         lambda m: np.full(len(m.times), np.inf),
-        ("totals",),
+        ("totals", "discount"),
     ),
     "passage_probability": Quantity(
         _for_each_target(_reached), lambda m: np.ones(len(m.times)), ("to",)

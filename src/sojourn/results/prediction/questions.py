@@ -17,6 +17,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
 from sojourn.notes import option
 from sojourn.processes.process import as_times
+from sojourn.results.penalised import for_level
 from sojourn.results.prediction.people import Ageing, People, covariate, stated_growth
 from sojourn.results.prediction.quantities import Measure
 from sojourn.results.prediction.results import Request
@@ -45,6 +46,8 @@ class Question(TypedDict, total=False):
     correction: float | None
     ageing: Ageing
     path: Rows | None
+    random: str
+    by_replicate: bool
     interval: str | Replicates | None
     level: float
 
@@ -56,6 +59,7 @@ def answer(
     known, get = list(Question.__annotations__), cast(dict[str, Any], question).get
     if unknown := [name for name in question if name not in known]:
         raise ModelError(f"There is no option {unknown[0]!r}. {choices(unknown[0], known)}")
+    fit = for_level(fit, get("random", "known"))
     times, order = np.unique(as_times(get("times", np.inf)), return_inverse=True)
     check_probability("level", level := get("level", 0.95))
     how = get("discount", 0.0), get("to"), get("totals"), fit.clock.step, get("correction")
@@ -74,6 +78,8 @@ def answer(
     if get("weights") is not None and not get("average"):
         raise ModelError(f"weights apply to an average. Add {option('average', True)}.")
     count = (1 if get("average") else len(people)) * len(order) * len(measure.labels)
+    interval = _as_interval(fit, get("interval", "delta"))
+    count *= len(interval) if get("by_replicate") and isinstance(interval, Replicates) else 1
     if count > MOST_RESULTS:
         raise ModelError(
             f"That is {count:,} results; the limit is {MOST_RESULTS:,}. Use "
@@ -83,8 +89,10 @@ def answer(
     if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].path.changes]:
         raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
     shares = people.shares(get("weights")) if get("average") else None
-    interval = _as_interval(fit, get("interval", "delta"))
-    table = Request(each, ratio, shares, interval, level).table(measure, order)
+    if get("by_replicate") and not isinstance(interval, Replicates):
+        raise ModelError(f"by_replicate needs replicates. Give {option('interval', 'draws')}.")
+    request = Request(each, ratio, shares, interval, level, bool(get("by_replicate")))
+    table = request.table(measure, order)
     contrast = "" if len(each) == 1 else "ratio of " if ratio else "difference in "
     table.attrs["quantity"] = contrast + quantity.replace("_", " ")
     table.attrs["advancing"] = dict(each[0].path.growth)
@@ -113,6 +121,7 @@ def life_expectancy(
     living = [state for index, state in enumerate(fit.states) if index not in ends]
     total = "total" if "total" not in living else "all states"
     question = question.copy()
+    fit = for_level(fit, question.pop("random", "known"))
     question.setdefault("totals", {state: [state] for state in living} | {total: living})
     question["interval"] = _as_interval(fit, question.get("interval", "delta"))
     if fit.clock.step and question.get("correction") is None:

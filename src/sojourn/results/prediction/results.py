@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,7 @@ class Request:
     shares: np.ndarray | None  # of each person in an average
     interval: Replicates | str | None  # "delta", if it is text
     level: float
+    by_replicate: bool = False
 
     @property
     def estimate(self) -> Estimate:
@@ -63,7 +64,7 @@ class Request:
         """The results, with the measure's times taken in `order`."""
         parts = [self._limits(part) for part in measure.by_kind_of_range()]
         numbers = np.concatenate(parts, axis=2)
-        if np.isinf(measure.times[-1]) and not measure.discount:
+        if np.isinf(measure.times[-1]) and not (measure.discount or self.by_replicate):
             numbers[:, :, -1:] = self._for_ever(measure, numbers[:, :, -1:])
         numbers = numbers[:, :, order]
         name, people = self.scenarios[0].names
@@ -74,6 +75,11 @@ class Request:
         columns["time"] = np.tile(np.repeat(measure.times[order], n_labels), n_rows)
         states = pd.Index(measure.labels)
         columns["state"] = states.take(np.tile(np.arange(n_labels), n_rows * n_times))
+        if self.by_replicate:
+            each = np.arange(len(numbers)).repeat(n_rows * n_times * n_labels)
+            table = pd.DataFrame(columns).take(np.tile(range(numbers[0].size), len(numbers)))
+            table.insert(0, "replicate", each)
+            return table.assign(estimate=numbers.ravel()).reset_index(drop=True)
         columns |= dict(zip(("estimate", "lower", "upper"), numbers.reshape(3, -1), strict=True))
         return pd.DataFrame(columns, copy=False)
 
@@ -150,6 +156,10 @@ class Request:
                 low, high = np.where(low < 0, -np.inf, 0.0), np.full(high.shape, np.inf)
             elif len(terms) > 1:
                 result, low, high = terms[0] - terms[1], low - high, high - low
+            if self.by_replicate:
+                return result.values[len(self.probes.points) :][
+                    : len(cast(Replicates, self.interval))
+                ]
             if np.isfinite(high).all():
                 link, origin, unit = "logit", low, np.where(high > low, high - low, 1.0)
             elif (low == 0).all():

@@ -1,0 +1,194 @@
+"""Estimating the spread of penalised blocks, and allowing for its uncertainty.
+
+A block is `sd * z`. With the observed information held still, the Laplace approximation to the
+restricted likelihood of the sds costs no pass over the data: that is the working model. It is
+climbed by Fellner-Schall steps. The full criterion is not used, since it is unbounded where the
+likelihood is not concave.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sojourn.estimation.newton import Optimum, eigen, newton
+from sojourn.estimation.objective import Objective
+from sojourn.estimation.priors import GaussianPenalty, PenalisedBlock
+
+LEAST, MOST = 1e-4, 10.0  # of an sd
+NO_SPREAD = 0.01  # a block with fewer effective degrees of freedom has an sd of 0
+_DROP = 3.841458820694124  # in twice the criterion, at a 95% limit
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingModel:
+    """At the blocks' `sds`: the information on z given the other coefficients, and `(M + I) z`."""
+
+    information: np.ndarray  # M; only its diagonal, if it has no more
+    pull: np.ndarray
+    block_of: np.ndarray
+    sds: np.ndarray
+    is_estimated: np.ndarray
+
+    @classmethod
+    def at(cls, objective: Objective, optimum: Optimum) -> "WorkingModel":
+        penalty = cast(GaussianPenalty, objective.coordinates.constraints.penalty)
+        members, sds = objective.coordinates.members, cast(np.ndarray, objective.sds)
+        whole, others, each = optimum.point.information, slice(members.start), sds[penalty.block_of]
+        curvature, axes = eigen(whole[others, others])
+        firm = curvature > 1e-5  # the others run to a boundary, and are held still
+        shared = whole[members, others] @ axes[:, firm] / np.sqrt(curvature[firm])
+        given = (whole[members, members] - np.diag(each**-2.0) - shared @ shared.T) * np.outer(
+            each, each
+        )
+        values, turns = eigen(given)
+        values, z = np.maximum(values, 0.0), optimum.u[members] / each
+        is_estimated = np.array([block.stated is None for block in penalty.blocks])
+        if len(sds) == 1:  # one sd is the same on any axes
+            return cls(values, (values + 1) * (z @ turns), penalty.block_of, sds, is_estimated)
+        given = (turns * values) @ turns.T
+        return cls(given, given @ z + z, penalty.block_of, sds, is_estimated)
+
+    def evaluated(self, sds: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """At other sds: the criterion, and each block's sum of squares in z and its edf."""
+        ratios = (sds / self.sds)[self.block_of]
+        pull, scaled = ratios * self.pull, ratios * self.information
+        if scaled.ndim == 1:
+            excess = ratios * scaled
+            z, log_size, edf = pull / (1 + excess), np.log1p(excess).sum(), excess / (1 + excess)
+        else:
+            excess = ratios[:, None] * scaled
+            inverse = np.linalg.inv(whole := excess + np.eye(len(pull)))
+            z, log_size, edf = (
+                inverse @ pull,
+                np.linalg.slogdet(whole)[1],
+                (inverse * excess).sum(axis=1),
+            )
+        sums = (np.bincount(self.block_of, values) for values in (z * z, edf))
+        return float(z @ pull - log_size) / 2, next(sums), next(sums)
+
+    def climbed(
+        self,
+        sds: np.ndarray,
+        moving: np.ndarray,
+        steps: int,
+        low: ArrayLike = LEAST,
+        high: ArrayLike = MOST,
+    ) -> np.ndarray:
+        for _ in range(steps if moving.any() else 0):
+            _, squares, edf = self.evaluated(sds)
+            with np.errstate(all="ignore"):
+                ratios = np.nan_to_num(np.sqrt(squares / edf), nan=1.0)
+            last, sds = sds, np.where(moving, np.clip(sds * ratios, low, high), sds)
+            if np.allclose(sds, last, rtol=1e-4, atol=0):
+                break
+        return sds
+
+    def drop(self, block: int, sd: float) -> float:
+        """Twice the fall in the criterion with one sd held, and the others estimated again."""
+        is_held = np.arange(len(self.sds)) == block
+        # From next to 0, a step gains only a factor.
+        start = np.where(self.is_estimated, np.maximum(self.sds, 0.03), self.sds)
+        best = self.climbed(np.where(is_held, sd, start), self.is_estimated & ~is_held, 40)
+        found = max(self.evaluated(s)[0] for s in (best, np.where(is_held, sd, self.sds)))
+        return 2 * (self.evaluated(self.sds)[0] - found)
+
+    def interval(self, block: int) -> tuple[float, float, float]:
+        """An sd's 95% confidence interval, and the statistic that tests 0."""
+        from scipy.optimize import brentq
+
+        def limit(end: float) -> float:
+            sd = self.sds[block]
+            return float(
+                brentq(
+                    lambda s: np.sqrt(max(self.drop(block, s), 0.0)) - _DROP**0.5,
+                    sd,
+                    end,
+                    rtol=1e-3,
+                )
+            )
+
+        statistic = max(self.drop(block, 0.0), 0.0)
+        lower = limit(0.0) if statistic > _DROP else 0.0
+        return lower, limit(MOST) if self.drop(block, MOST) > _DROP else np.inf, statistic
+
+
+def smoothed(
+    objective: Objective, optimum: Optimum, max_iterations: int = 200
+) -> tuple[Objective, Optimum]:
+    """From the maximum at some sds, to that at the fixed point `sd^2 = u'u / edf`."""
+    penalty = objective.coordinates.constraints.penalty
+    if penalty is None or all(block.stated for block in penalty.blocks):
+        return objective, optimum
+    damping, last = np.ones(len(penalty.blocks)), np.zeros(len(penalty.blocks))
+    for _ in range(100):
+        if not optimum.converged:
+            break
+        model = WorkingModel.at(objective, optimum)
+        sds = model.sds
+        bounds = np.maximum(sds / 5, LEAST), np.minimum(3 * sds, MOST)
+        step = np.log(model.climbed(sds, model.is_estimated, 10, *bounds) / sds)
+        gain = model.evaluated(sds * np.exp(step))[0] - model.evaluated(sds)[0]
+        if gain < 1e-6 and step.max() < np.log(1.01):
+            return objective, newton(objective, optimum.point, max_iterations=max_iterations)
+        reverses = (step * last < 0) & (np.abs(step) > np.abs(last) / 2)
+        damping, last = np.where(reverses, damping / 2, np.minimum(1.2 * damping, 1.0)), step
+        plain = objective.with_prior(optimum.point, -1)
+        for shrink in 0.5 ** np.arange(4):
+            trial = replace(objective, sds=sds * np.exp(shrink * damping * step))
+            # A rough climb serves until the sds have settled.
+            found = newton(
+                trial, trial.with_prior(plain), tolerance=1e-4, max_iterations=max_iterations
+            )
+            if found.converged:
+                break
+        objective, optimum = trial, found._replace(iterations=optimum.iterations + found.iterations)
+    return objective, optimum._replace(converged=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """What a fit with a Gaussian penalty keeps of it."""
+
+    edf: float
+    blocks: tuple[PenalisedBlock, ...] = ()
+    model: WorkingModel | None = None
+    # (members, r): from a result's slopes along the root to its covariance with each z.
+    z_root: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    block_of: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))  # of its rows
+    sd_root: np.ndarray = field(
+        default_factory=lambda: np.empty((0, 0))
+    )  # (blocks, any): of the covariance of the log sds
+
+    to_model: np.ndarray | None = None  # with robust errors: from slopes to the model's own
+
+    @classmethod
+    def of(cls, objective: Objective, optimum: Optimum, root: np.ndarray) -> "Smoothing":
+        """`root @ root.T` is the covariance of the free coordinates."""
+        penalty = cast(GaussianPenalty, objective.coordinates.constraints.penalty)
+        edf = root.shape[1] - float(((objective.precision @ root) * root).sum())
+        edf += len(root) - root.shape[1]  # a parameter on a boundary counts, as in any fit
+        if not penalty.blocks:
+            return cls(edf)
+        model, block_of = WorkingModel.at(objective, optimum), penalty.block_of
+        z_root = root[objective.coordinates.members] / model.sds[block_of, None]
+        shrunk = np.eye(len(z_root)) - z_root @ z_root.T
+        sums = 1.0 * (block_of == np.flatnonzero(model.is_estimated)[:, None])
+        information = 2 * sums @ shrunk**2 @ sums.T
+        scale = np.sqrt(np.maximum(information.diagonal(), 1e-300))
+        values, axes = np.linalg.eigh(information / np.outer(scale, scale))
+        sd_root = np.zeros((len(model.sds), len(values)))
+        sd_root[model.is_estimated] = axes / np.sqrt(np.maximum(values, 1e-10)) / scale[:, None]
+        return cls(edf, penalty.blocks, model, z_root, block_of, sd_root)
+
+    def df(self, slopes: np.ndarray) -> np.ndarray:
+        """Satterthwaite's degrees of freedom, for each column of (r, n)."""
+        if not self.sd_root.size:
+            return np.full(slopes.shape[1], np.inf)
+        slopes = slopes if self.to_model is None else self.to_model @ slopes
+        sums = 1.0 * (self.block_of == np.arange(len(self.blocks))[:, None])
+        rises = 2 * sums @ (self.z_root @ slopes) ** 2  # of the variance, with each log sd
+        with np.errstate(all="ignore"):
+            df = 2 * (slopes**2).sum(axis=0) ** 2 / ((self.sd_root.T @ rises) ** 2).sum(axis=0)
+        return np.where(np.isnan(df), np.inf, np.maximum(df, 2.0))
