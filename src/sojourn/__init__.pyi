@@ -79,6 +79,9 @@ from .models.chains.logit import TransitionLogit as TransitionLogit
 from .models.chains.mixture import MixtureTransition as MixtureTransition
 from .models.counts.model import MoveCounts as MoveCounts
 from .models.example import demo_panel as demo_panel
+from .models.latent.measured import Hidden as Hidden
+from .models.latent.misclassified import Misclassified as Misclassified
+from .models.latent.outcomes import Outcome as Outcome
 from .models.loading import load as load
 from .models.logistic.model import Logistic as Logistic
 from .models.marginal.example import ageing_cohort as ageing_cohort
@@ -86,10 +89,7 @@ from .models.marginal.model import MarginalLogit as MarginalLogit
 from .models.mobility.model import ContinuousMoverStayer as ContinuousMoverStayer
 from .models.mobility.model import MoverStayer as MoverStayer
 from .models.mobility.model import RateFrailty as RateFrailty
-from .models.multistate.measured import Hidden as Hidden
-from .models.multistate.misclassified import Misclassified as Misclassified
 from .models.multistate.model import MultiState as MultiState
-from .models.multistate.outcomes import Outcome as Outcome
 from .processes.continuous import ContinuousProcess as ContinuousProcess
 from .processes.counts.law import CountLaw as CountLaw
 from .processes.discrete import DiscreteProcess as DiscreteProcess

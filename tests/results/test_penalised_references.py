@@ -41,7 +41,9 @@ def test_reference(name, tmp_path):
 def agree(fit, values, tolerance):
     def close(found, expected, errors, times=1):
         assert (
-            np.abs((np.asarray(found) - expected) / errors).max(initial=0)
+            np.abs(np.subtract(np.asarray(found), np.asarray(expected)) / np.asarray(errors)).max(
+                initial=0
+            )
             < times * tolerance["in_se"]
         )
 

@@ -88,6 +88,16 @@ class Estimate:
     def key_df(self) -> np.ndarray | None:
         return self.least_df(self.root.T, self.jackknife.key_df if self.jackknife else None)
 
+    def joint(self, slopes: np.ndarray) -> tuple[np.ndarray, float]:
+        """For slopes (r, q): the covariance of those results, and its degrees of freedom."""
+        covariance, df = slopes.T @ slopes, np.inf
+        if self.jackknife is not None:
+            covariance, df = self.jackknife.joint(slopes)
+        elif (variance := self.variance) is not None:
+            covariance, df = covariance * variance.n_clusters / variance.df, float(variance.df)
+        each = self.least_df(np.linalg.qr(slopes)[0], None)
+        return covariance, df if each is None else min(df, 1 / max(np.mean(1 / each), 1e-300))
+
     def least_df(self, slopes: np.ndarray, robust: np.ndarray | None) -> np.ndarray | None:
         """For slopes (r, n): the fewer of the `robust` degrees of freedom and the smoothing's."""
         if self.smoothing is None or not self.smoothing.sd_root.size:

@@ -246,6 +246,15 @@ class Fit(HidesInternals, ABC):
         return pd.Series(errors * self._slopes, self._index, name="se")
 
     @property
+    def df(self) -> pd.Series:
+        """Each interval's degrees of freedom: infinite if it is normal, NaN if there is none."""
+        estimate = self.estimate
+        usual = np.inf if estimate.variance is None else estimate.variance.df
+        own = usual if estimate.key_df is None else estimate.key_df
+        own = own if estimate.jackknife else np.minimum(own, usual)
+        return pd.Series(own + 0 * estimate.errors, self._index, name="df")
+
+    @property
     def cov(self) -> pd.DataFrame:
         """The covariance of `params`: 0 for one that is held, NaN for one with no error."""
         status = np.array(self.estimate.status)
@@ -444,7 +453,8 @@ class Fit(HidesInternals, ABC):
             },
             self._index,
         ).join(self.confint(level))
-        pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
+        with np.errstate(invalid="ignore"):
+            pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
         table = table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
         return table.drop(
             index=[k for e in self.equations for _, keys in e.blocks.values() for k in keys]
