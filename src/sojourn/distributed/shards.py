@@ -1,4 +1,4 @@
-"""Objects that sojourn on the workers of a Dask cluster, and functions sent to them."""
+"""Objects that stay on the workers of a Dask cluster, and functions sent to them."""
 
 import logging
 import pickle
@@ -84,7 +84,7 @@ class Shards:
         return len(self.futures)
 
     def map(self, function: Callable[..., Any], *others: Iterable[Any]) -> "Shards":
-        """Results that sojourn on the workers."""
+        """Results that stay on the workers."""
         return Shards(self.client, self._submit(_hold, function, others))
 
     def gather(self, function: Callable[..., Any], *others: Iterable[Any]) -> list[Any]:

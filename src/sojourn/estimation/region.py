@@ -107,7 +107,13 @@ def _extreme(solution: Solution, row: np.ndarray, gone: float) -> np.ndarray:
     # With no events, the loss at the maximum equals the pull.
     strength = 0.1 / (1 + abs(gone) / 25)
     for _ in range(30):
-        tilted = _Tilted(**vars(objective), pull=strength * row)
+        tilted = _Tilted(
+            objective.likelihood,
+            objective.coordinates,
+            objective.weights,
+            sds=objective.sds,
+            pull=strength * row,
+        )
         u = newton(tilted, inside, tolerance=1e-3 * strength, max_iterations=25).u
         if escaped := row @ u > farthest:
             u = inside + (u - inside) * (farthest - row @ inside) / (row @ (u - inside))

@@ -74,9 +74,9 @@ def read_table(
         The header is the first row that holds all of these. A tuple stands for any one of its
         names.
     text
-        Columns that sojourn as written; all, if True.
+        Columns that stay as written; all, if True.
     labels
-        Columns that sojourn as written unless they hold only plain integers.
+        Columns that stay as written unless they hold only plain integers.
     sheet
         A name, or a number from 1.
     delimiter, encoding

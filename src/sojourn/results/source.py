@@ -141,7 +141,7 @@ class Source:
 
 
 class Partitioned(HidesInternals, ABC):
-    """Data that sojourn where they are, so that a model must be sent to each part of them."""
+    """Data that stay where they are, so that a model must be sent to each part of them."""
 
     _internal = "prepared"
 

@@ -68,7 +68,7 @@ class Strata:
         return np.arange(len(self.codes))[None]
 
     def shuffles(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Random orders (count, rows) that transition rows only within their strata."""
+        """Random orders (count, rows) that move rows only within their strata."""
         orders = np.empty((count, len(self.codes)), dtype=np.int64)
         shuffle_within(self.members, self.bounds, int(rng.integers(2**63)), orders)
         return orders

@@ -1,1 +1,1 @@
-"""Models that transition a wave at a time, given the states before."""
+"""Models that move a wave at a time, given the states before."""

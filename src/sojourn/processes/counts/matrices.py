@@ -1,4 +1,4 @@
-"""Matrix functions that sojourn accurate near 0, and need no eigenvectors."""
+"""Matrix functions that stay accurate near 0, and need no eigenvectors."""
 
 import numpy as np
 

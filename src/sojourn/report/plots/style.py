@@ -1,4 +1,4 @@
-"""What all plots share: axes, colours, and labels that sojourn text."""
+"""What all plots share: axes, colours, and labels that stay text."""
 
 import sys
 import textwrap
