@@ -10,7 +10,8 @@ import pandas as pd
 from sojourn.arguments import Seed
 from sojourn.checks.likelihood_ratio import require_same_responses
 from sojourn.errors import ModelError, SojournError
-from sojourn.estimation.resampling import Groups, map_refits, reweighted_maximum
+from sojourn.estimation.replicating import reweighted_maximum
+from sojourn.estimation.resampling import Groups, map_refits
 from sojourn.estimation.solution import Solution
 from sojourn.notes import option, warn
 from sojourn.results.fit import Fit
@@ -108,7 +109,7 @@ def _cross_validated(fits: list[Fit], folds: int, seed: Any) -> dict[str, np.nda
 def _held_out(solution: Solution, groups: Groups, held: np.ndarray) -> float:
     """All the data less the training set, which also suits a partial or penalised likelihood."""
     training = groups.weights(groups.copies - held)
-    if (u := reweighted_maximum(solution, training)) is None:
+    if not (best := reweighted_maximum(solution, training)).converged:
         return np.nan
-    objective = solution.objective
+    objective, u = solution.objective, best.u
     return (objective.value(u) - objective.reweighted(training).value(u)) / solution.weighting.scale

@@ -37,15 +37,16 @@ def influence(fit: Fit) -> pd.DataFrame:
     source = held_in_memory(fit, "Influence")
     solution, prepared, estimate = source.solution, source.prepared, fit.estimate
     objective, weighting = solution.objective, solution.weighting
-    units, first, counts = np.unique(prepared.units, return_index=True, return_counts=True)
+    by_row = prepared.units if weighting.subjects is None else weighting.subjects
+    units, first, counts = np.unique(by_row, return_index=True, return_counts=True)
     logliks, scores = objective.likelihood.grouped_scores(
         solution.working,
-        np.arange(objective.likelihood.n_units),
+        np.arange(objective.likelihood.n_units) if weighting.subjects is None else by_row,
         weighting.weights if weighting.sampling else None,
     )
     used = units < len(scores)
     if weighting.given is not None:
-        used &= weighting.given[units] > 0
+        used &= np.bincount(by_row, weighting.given[prepared.units])[units] > 0
     units, table = units[used], prepared.table.take(first[used])
     root = solution.spectrum.root
     whitened = scores[units] @ (objective.coordinates.directions @ root)

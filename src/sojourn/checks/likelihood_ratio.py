@@ -92,6 +92,7 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
             note = "Only one cluster informs what is tested, so there is no p-value."
             return TestResult(_NAME, statistic, df, np.nan, "none", notes=(note,))
         details = {"unadjusted statistic": statistic, "design effect": effect}
+        details["denominator df"] = residual
         statistic, method = statistic / effect, "Rao-Scott F"
         tail = partial(_robust_tail, effect**2 / np.mean(effects**2), residual)
     known = {part.casefold() for part in small.optional_parts}
@@ -235,13 +236,9 @@ def _design_effects(small: Fit, large: Fit, variance: Variance) -> tuple[np.ndar
     tested = axes[:, int((sizes > 1e-4).sum()) :]
     # Tested parameters on a boundary have no variance, so the others must stand for them.
     tested = tested if tested.size else axes
-    slopes = robust.T @ tested
-    if (rule := variance.jackknife) is None:
-        covariance, df = slopes.T @ slopes * variance.n_clusters / variance.df, float(variance.df)
-    elif rule.rests_on_one(slopes @ (rule.lone @ slopes).T).any():  # their most lonely blend
+    covariance, df = variance.joint(robust.T @ tested)
+    if np.isnan(df):
         return np.full(1, np.nan), np.nan
-    else:
-        covariance, df = rule.joint(slopes)
     if not np.trace(covariance) > 1e-8:
         raise ModelError("The design effect cannot be estimated from so few clusters.")
     return np.linalg.eigvalsh(covariance), df

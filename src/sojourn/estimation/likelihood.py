@@ -61,7 +61,11 @@ class Likelihood:
     can_sample: bool = True  # whether every few parts have much the same optimum as all
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
+    searched: bool = False  # `start` is the best of the model's own search, so none is restarted
+    sparse: bool = False  # cells at 0 are routine: they make one problem, and no profile unasked
     penalty: Penalty | None = None  # added to what is maximised, though it belongs to no record
+    # Beside `units`, the row of data that each term comes from; None if a record is one term.
+    rows: np.ndarray | None = None
 
     is_local: ClassVar[bool] = True  # whether the parts are in this process
 

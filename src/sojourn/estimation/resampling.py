@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -13,44 +12,17 @@ import pandas as pd
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates
-from sojourn.estimation.newton import newton
+from sojourn.estimation.replicating import ELSEWHERE as ELSEWHERE
+from sojourn.estimation.replicating import map_replicates as map_replicates
+from sojourn.estimation.replicating import reweighted_maximum
 from sojourn.estimation.solution import Solution
-from sojourn.notes import quietly, warn
-from sojourn.progress import progress
-from sojourn.threads import parallel_map, single_threaded_blas
+from sojourn.notes import option, warn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_REPLICATES = 1_000_000
 _FEW_GROUPS = 20
-_TOLERANCE = 1e-5  # on a refit's last Newton step, which is still taken
-
-
-# Takes a function, its items and a call for each one done. `on_cluster` sets it.
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any], Callable[[], None]], list[Any]]
-ELSEWHERE: ContextVar[Mapper | None] = ContextVar("elsewhere", default=None)
-
-
-def map_replicates(
-    function: Callable[[Item], Result], items: Sequence[Item], label: str, *, travels: bool = True
-) -> list[Result]:
-    """`function` of each item, in order, with a progress bar. Every replicate runs through here.
-
-    Within `on_cluster`, a function that `travels` is pickled and run there. A replicate's warnings
-    are not the user's, and are hidden.
-    """
-    with progress(label, "replicates", len(items)) as advance, quietly():
-        if travels and (elsewhere := ELSEWHERE.get()) is not None:
-            return elsewhere(function, items, advance)
-
-        def counted(item: Item) -> Result:
-            result = function(item)
-            advance()
-            return result
-
-        with single_threaded_blas():
-            return parallel_map(counted, items)
 
 
 def map_refits(
@@ -153,18 +125,24 @@ class Groups:
     @classmethod
     def of(cls, solution: Solution) -> "Groups":
         weighting, likelihood = solution.weighting, solution.objective.likelihood
+        if weighting.design is not None or weighting.crossed is not None:
+            raise ModelError(
+                "Resampling would treat the clusters as one simple random sample, which a survey "
+                f"design or two-way clusters are not. Use the default intervals, or "
+                f"{option('interval', 'draws')}."
+            )
         size = likelihood.n_units
         weights = 1.0 * likelihood.is_present(size)
         if weighting.weights is not None:
             weights *= weighting.weights[:size]
         codes, present = np.arange(size), weights > 0
-        if weighting.clusters is not None and not weighting.by_subject:
+        if weighting.clusters is not None:
             codes = weighting.clusters[:size]
         of_unit = np.zeros(size, dtype=np.intp)
         of_unit[present] = np.unique(codes[present], return_inverse=True)[1]
         copies = np.ones(of_unit.max() + 1, dtype=np.int64)
         if not weighting.sampling and (weighting.clusters is None or weighting.by_subject):
-            copies, weights = weights[present].astype(np.int64), 1.0 * present
+            copies[of_unit[present]], weights = weights[present], 1.0 * present
         if copies.sum() < 2:
             raise DataError("Resampling needs two or more subjects or clusters; the data have one.")
         return cls(of_unit, copies, weights)
@@ -187,14 +165,6 @@ class Groups:
         return np.asarray(dealt)
 
 
-def reweighted_maximum(solution: Solution, unit_weights: np.ndarray) -> np.ndarray | None:
-    """The free coordinates of the maximum under other weights; None if none is found."""
-    optimum = newton(
-        solution.objective.reweighted(unit_weights), solution.base, tolerance=_TOLERANCE
-    )
-    return optimum.u if optimum.converged else None
-
-
 def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> Replicates:
     """Refit to subjects, or clusters if the fit has them, drawn with replacement."""
     groups = Groups.of(solution)
@@ -209,5 +179,5 @@ def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> 
 def _resampled(solution: Solution, groups: Groups, seed: int) -> np.ndarray | None:
     total = groups.copies.sum()
     counts = np.random.default_rng(seed).multinomial(total, groups.copies / total)
-    u = reweighted_maximum(solution, groups.weights(counts))
-    return None if u is None else solution.objective.coordinates.coefficients(u)
+    best = reweighted_maximum(solution, groups.weights(counts))
+    return solution.objective.coordinates.coefficients(best.u) if best.converged else None

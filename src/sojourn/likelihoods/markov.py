@@ -82,6 +82,7 @@ def interval_likelihood(
         parts,
         units=observed.subject[held] if kinds is None else observed.subject,
         records=None if kinds is None else np.argsort(held)[kinds],
+        rows=held if kinds is None else np.arange(len(kinds), dtype=np.int32),
         start=Layout(designs.predictors).flat_start(levels),
     )
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from sojourn import __version__
-from sojourn.data.weights import Frequency, Sampling
+from sojourn.data.weights import Weighted
 from sojourn.report.blocks import Blocks, Code, Notes, Paragraph
 from sojourn.results.fit import Fit
 
@@ -62,8 +63,10 @@ def _written(value: Any) -> str:
             and (setting not in ((), {}) or field.name == "exact_entry")
         }
         return f"sj.{type(value).__name__}({_arguments(own)})"
-    if isinstance(value, Sampling | Frequency):
-        return f"sj.{type(value).__name__}(column={value.column!r})"
+    if isinstance(value, Weighted):
+        settings = {f.name: (getattr(value, f.name), f.default) for f in structs.fields(value)}
+        own = {name: given for name, (given, usual) in settings.items() if given != usual}
+        return f"sj.{type(value).__name__}({_arguments(own)})"
     if hasattr(value, "_asdict"):
         return f"sj.{type(value).__name__}({_arguments(value._asdict())})"
     if hasattr(value, "items"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.data.intervals import Intervals
-from sojourn.data.weights import Frequency, Sampling
+from sojourn.data.weights import Weighted
 from sojourn.notes import LEFT_OUT, Note, as_note
 
 
@@ -20,7 +20,8 @@ class Sample:
     unit: str  # what n_obs counts, in the plural
     responses: int  # the `checksum` of all that the likelihood explains
     notes: tuple[str, ...] = ()
-    weights: Sampling | Frequency | None = None
+    weights: Weighted | None = None
+    design: int = 0  # a checksum of any survey design, over the whole file
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(dict.fromkeys(map(as_note, self.notes))))

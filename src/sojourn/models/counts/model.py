@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.arguments import Values
 from sojourn.data.counts import Counts
 from sojourn.data.labels import matching
-from sojourn.data.weights import Frequency, Sampling, Weights
+from sojourn.data.weights import Frequency, Sampled, Weighted, Weights
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.problems import Problem
 from sojourn.models.counts.fit import MoveCountsFit
@@ -163,7 +163,7 @@ class MoveCounts(Model[MoveCountsFit]):
 
 def as_counts(data: Any, weights: Any = None) -> tuple[Counts, Any]:
     """The counts, and the weights to fit them with, so that frequencies are applied just once."""
-    name = weights.column if isinstance(weights, Frequency | Sampling) else weights
+    name = weights.column if isinstance(weights, Weighted) else weights
     if not isinstance(data, Counts):
         data = Counts(data, frequency=name if isinstance(weights, Frequency) else None)
     if data.frequency is None:
@@ -173,4 +173,4 @@ def as_counts(data: Any, weights: Any = None) -> tuple[Counts, Any]:
             f"These counts have frequencies in {data.frequency!r}, so they cannot take other "
             "weights too. Give a row for each subject."
         )
-    return data, weights if isinstance(weights, Sampling) else Frequency(data.frequency)
+    return data, weights if isinstance(weights, Sampled) else Frequency(data.frequency)

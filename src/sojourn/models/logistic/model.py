@@ -11,7 +11,8 @@ from sojourn.data.binary import as_event
 from sojourn.data.columns import row_weights
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table, as_frame, origin_of
-from sojourn.data.weights import Frequency, Sampling, Weights
+from sojourn.data.terms import subpopulation_of
+from sojourn.data.weights import Frequency, Sampled, Sampling, Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.formulas.parsing import parse
@@ -94,11 +95,11 @@ class Logistic(Model[LogisticFit]):
                 "Logistic takes a data frame of independent rows. For repeated outcomes use "
                 f"MarginalLogit, or pass the frame with {option('cluster')} naming the subject."
             )
-        outcomes = self.outcomes(Table(as_frame(data)))
+        outcomes = self.outcomes(subpopulation_of(Table(as_frame(data)), options.weights))
         events, trials = outcomes.events, outcomes.trials
         table = outcomes.table.weighted(options.weights)
         if self.trials is not None:  # a group counts once for each of its trials
-            kind = Sampling if isinstance(table.weights, Sampling) else Frequency
+            kind = Sampling if isinstance(table.weights, Sampled) else Frequency
             table = table.with_columns({_SIZE: trials * row_weights(table)}).weighted(kind(_SIZE))
         made = Designs.of if self.firth else Designs.by_level
         designs = made({"": "~" + self.formula.partition("~")[2]}, table, "odds")
@@ -140,7 +141,8 @@ class Logistic(Model[LogisticFit]):
             raise ModelError(
                 "Firth's fit takes frequency weights, but no sampling weights or clusters."
             )
-        if self.trials and weighting.sampling and weighting.clusters is None:
+        is_unit = weighting.clusters is None or weighting.by_subject
+        if self.trials and weighting.sampling and is_unit and not weighting.has_replicates:
             raise ModelError(
                 "With sampling weights each row is one sampled unit, which a group of trials is "
                 "not. Give one row for each person, or name the sampled units with "
