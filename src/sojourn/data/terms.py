@@ -87,7 +87,9 @@ def _flags(table: Table, name: str) -> np.ndarray:
     if table.dtype(name).kind not in "fiub":
         codes, labels = table.coded(name)
         if all(label.casefold() in ("yes", "no", "true", "false") for label in labels):
-            return np.array([*(label.casefold() in ("yes", "true") for label in labels), np.nan])[codes]
+            return np.array([*(label.casefold() in ("yes", "true") for label in labels), np.nan])[
+                codes
+            ]
     values = columns.numbers(table, name)
     if (other := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
         raise DataError(

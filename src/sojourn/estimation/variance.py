@@ -1,4 +1,4 @@
-"""Robust errors: for clusters and surveys, and where events or clusters are too few for a spread."""
+"""Robust errors: for clusters and surveys, and where events or clusters are too few."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -133,7 +133,9 @@ def _two_way(solution: Solution, other: Weighting, prior: np.ndarray) -> _Found:
     few, many = (_one_way(replace(solution, weighting=way), prior) for way in ways)
     first, second = (way.groups(likelihood).astype(np.int64) for way in ways)
     cells = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
-    crossing = replace(weighting, clusters=cells, by_subject=other.are_copied or weighting.are_copied)
+    crossing = replace(
+        weighting, clusters=cells, by_subject=other.are_copied or weighting.are_copied
+    )
     shared = _scores(replace(solution, weighting=crossing))
     both = shared.T @ shared
     scores = power(few.scores.T @ few.scores + many.scores.T @ many.scores - both, 0.5)

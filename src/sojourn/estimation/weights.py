@@ -107,7 +107,9 @@ class Weighting:
         groups = self.groups(likelihood)
         counts = 1.0 * likelihood.is_present(len(groups))
         if self.given is not None:
-            counts *= self.given[: len(groups)] if self.are_copied else self.given[: len(groups)] > 0
+            counts *= (
+                self.given[: len(groups)] if self.are_copied else self.given[: len(groups)] > 0
+            )
         each = np.zeros(groups.max() + 1)
         each[groups[counts > 0]] = counts[counts > 0]
         if each.sum() < 2:

@@ -138,7 +138,9 @@ def read_replication(table: Table, design: ReplicateWeights, weights: np.ndarray
     rank = int((squares > 1e-10 * squares[-1]).sum())
     if rank < 2:
         raise DataError("The replicate columns are all alike in the rows used, so show no error.")
-    return Replication(matrix, _factors(design, len(names)), design.refit, rank, design.df or rank - 1.0)
+    return Replication(
+        matrix, _factors(design, len(names)), design.refit, rank, design.df or rank - 1.0
+    )
 
 
 def _factors(design: ReplicateWeights, count: int) -> np.ndarray:

@@ -111,7 +111,9 @@ def read_weighting(
         responses = checksum(each, np.array([weighting.sampling]), previous=sample.responses)
         sample = replace(sample, responses=responses, weights=kind)
         if isinstance(kind, Design):
-            weighting = _designed(weighting, kind, read, table if pairs is None else pairs.at(kind.at))
+            weighting = _designed(
+                weighting, kind, read, table if pairs is None else pairs.at(kind.at)
+            )
             assert weighting.design is not None
             notes.append(Note(surveys.in_words(kind, weighting.design), DESIGN))
             sample = replace(sample, design=surveys.fingerprint(first, kind))
@@ -219,10 +221,16 @@ def _changing_weights(kind: Weighted, pairs: Pairs | None, changes: bool) -> lis
                 "visits. Here each row has its own weight, so leave it out."
             )
         return []
-    before, after = (columns.numbers(pairs.at(end), kind.column) for end in ("origin", "destination"))
-    if not ((np.abs(before - after) > 0).any() or kind.at == "destination" and changes):
+    before, after = (
+        columns.numbers(pairs.at(end), kind.column) for end in ("origin", "destination")
+    )
+    if not ((np.abs(before - after) > 0).any() or (kind.at == "destination" and changes)):
         return []
-    row, other, suited = ("first", "destination", "longitudinal weights, which correct for drop-out")
+    row, other, suited = (
+        "first",
+        "destination",
+        "longitudinal weights, which correct for drop-out",
+    )
     if kind.at == "destination":
         row, other, suited = ("second", "origin", "cross-sectional weights")
     text = f"The weight changes between visits, and each pair takes that of its {row} row."
