@@ -50,7 +50,7 @@ def test_clusters_and_copies_are_resampled_as_such(cohort):
 def test_failed_refits_are_counted(cohort, monkeypatch):
     real = resampling.reweighted_maximum
     monkeypatch.setattr(
-        resampling, "reweighted_maximum", lambda s, w: None if w[0] > 1 else real(s, w)
+        resampling, "reweighted_maximum", lambda s, w: real(s, w)._replace(converged=w[0] <= 1)
     )
     with pytest.warns(sj.SojournWarning, match=r"\d of 20 refits failed"):
         replicates = MODEL.fit(cohort).bootstrap(20)
