@@ -120,7 +120,7 @@ def test_replicates_on_a_cluster_are_those_of_one_machine(client):
         return fit.bootstrap(9).params, checks.prevalence, checks.survival, null, folds
 
     with sj.on_cluster(client), pytest.MonkeyPatch.context() as patch:
-        patch.delattr("sojourn.estimation.resampling.parallel_map")  # nothing can run here
+        patch.delattr("sojourn.estimation.replicating.parallel_map")  # nothing can run here
         remote = answers()
     for there, here in zip(remote, answers(), strict=True):
         pd.testing.assert_frame_equal(there, here, rtol=0, atol=1e-8)
@@ -138,7 +138,7 @@ def test_commands_send_replicates_to_a_scheduler(client, words, tmp_path, monkey
     sj.demo_panel(200).table.frame.to_csv("visits.csv", index=False)
     sj.MultiState(TRANSITIONS).fit(sj.read_panel("visits.csv")).save("fit.json")
     here = CliRunner().invoke(main, words, catch_exceptions=False)
-    monkeypatch.delattr("sojourn.estimation.resampling.parallel_map")
+    monkeypatch.delattr("sojourn.estimation.replicating.parallel_map")
     words += f" --scheduler {client.scheduler.address}"
     there = CliRunner().invoke(main, words, catch_exceptions=False)
     assert there.exit_code == 0
