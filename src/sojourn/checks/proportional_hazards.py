@@ -130,6 +130,11 @@ def _terms(fit: CoxFit) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
 def _trend(fit: CoxFit, transform: str) -> _Trend:
     solution = fit.fitted_from(_PURPOSE).solution
     working, weighting = solution.working, solution.weighting
+    if weighting.design is not None or weighting.crossed is not None:
+        raise ModelError(
+            f"{_PURPOSE} has no version for a survey design or two-way clusters. Test a fit with "
+            "the same sampling weights, clustered by PSU or in one way."
+        )
     likelihood, size = solution.objective.likelihood, len(solution.working)
     clusters = np.arange(likelihood.n_units) if weighting.clusters is None else weighting.clusters
     cross, square = np.zeros((2, size, size))

@@ -270,10 +270,28 @@ def groups(table: Table, name: str) -> tuple[np.ndarray, pd.Index]:
 
 def row_weights(table: Table) -> np.ndarray:
     """What each row counts for in a mean. A fit refuses faulty weights, with their lines."""
-    if table.weights is None:
-        return np.ones(len(table))
-    weights = np.fmax(numbers(table, table.weights.column), 0.0)
+    weights, kind = np.ones(len(table)), table.weights
+    if kind is not None and kind.column:
+        weights = np.fmax(numbers(table, kind.column), 0.0)
+    if kind is not None and kind.subpopulation:
+        weights = weights * (membership(table, kind.subpopulation) == 1)
     return weights if weights.any() else np.ones(len(table))
+
+
+def membership(table: Table, name: str) -> np.ndarray:
+    """1 in a subpopulation's rows, 0 in the others, and NaN where the column does not say."""
+    if table.dtype(name).kind not in "fiub":
+        codes, labels = table.coded(name)
+        answers = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+        if all(text.casefold() in answers for text in labels):
+            return np.asarray(np.array([*(answers[t.casefold()] for t in labels), np.nan])[codes])
+    values = numbers(table, name)
+    if (other := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
+        raise DataError(
+            f"The subpopulation {name!r} should be 1 in its rows and 0 in the others, but is "
+            f"{values[other][0]:g} at {table.where(other)}."
+        )
+    return values
 
 
 def missing(table: Table, columns: Iterable[str]) -> np.ndarray:

@@ -12,7 +12,7 @@ import pandas as pd
 from sojourn.data.dates import ORDERS
 from sojourn.data.labels import coded, in_order, label, matching, recoded
 from sojourn.data.numerals import MARKS, readings
-from sojourn.data.weights import Frequency, Sampling, Weights, as_weights
+from sojourn.data.weights import Weighted, Weights, as_weights
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices, listed
 
@@ -89,7 +89,7 @@ class Table:
     id: str | None = None
     derived: Mapping[str, np.ndarray] = field(default_factory=dict)
     twins: np.ndarray | None = None
-    weights: Sampling | Frequency | None = None  # for what is learned from these rows
+    weights: Weighted | None = None  # for what is learned from these rows
     # Whole columns, and their codes, found once for all the tables that are taken from this one.
     _columns: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)
     _codings: dict[tuple[int, str], Any] = field(default_factory=dict, repr=False)

@@ -73,30 +73,13 @@ def _refuse_weightless_deaths(deaths: Table, name: str) -> None:
 def in_subpopulation(table: Table, kind: Weighted) -> np.ndarray:
     if (name := kind.subpopulation) is None:
         return np.ones(len(table), dtype=bool)
-    if (unknown := np.isnan(flags := _flags(table, name))).any():
+    if (unknown := np.isnan(flags := columns.membership(table, name))).any():
         raise DataError(
             f"The subpopulation {name!r} is missing at {table.where(unknown)}. Give 1 or 0 there."
         )
     if not flags.any():
         raise DataError(f"No usable row is in the subpopulation {name!r}.")
     return flags > 0
-
-
-def _flags(table: Table, name: str) -> np.ndarray:
-    """1, 0 or NaN."""
-    if table.dtype(name).kind not in "fiub":
-        codes, labels = table.coded(name)
-        if all(label.casefold() in ("yes", "no", "true", "false") for label in labels):
-            return np.array([*(label.casefold() in ("yes", "true") for label in labels), np.nan])[
-                codes
-            ]
-    values = columns.numbers(table, name)
-    if (other := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
-        raise DataError(
-            f"The subpopulation {name!r} should be 1 in its rows and 0 in the others, but is "
-            f"{values[other][0]:g} at {table.where(other)}."
-        )
-    return values
 
 
 def subpopulation_of(data: Rows, weights: Weights) -> Rows:
@@ -110,7 +93,7 @@ def subpopulation_of(data: Rows, weights: Weights) -> Rows:
         return data.take(in_subpopulation(data, kind))  # type: ignore[return-value]
     if not isinstance(data, Panel | Bouts):
         return data
-    flags = _flags(data.table, kind.subpopulation)
+    flags = columns.membership(data.table, kind.subpopulation)
     subject = data.subject if isinstance(data, Panel) else data.record
     highest = np.full(subject.max() + 1, np.nan)
     np.fmax.at(highest, subject, flags)

@@ -10,16 +10,18 @@ import pandas as pd
 from sojourn.data.columns import groups
 from sojourn.data.table import Table
 from sojourn.data.waves import thinned
-from sojourn.data.weights import Weights
+from sojourn.data.weights import Design, Weights
 from sojourn.distributed.agreement import Prepare, differing_models, prepared_everywhere
 from sojourn.distributed.likelihood import RemoteLikelihood, RemotePart
 from sojourn.distributed.shards import Shards
+from sojourn.errors import ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.weights import Weighting
 from sojourn.formulas.equations import columns_read
 from sojourn.notes import added_up
 from sojourn.results.sample import Sample, checksum
 from sojourn.results.source import Prepared
+from sojourn.results.weighting import Cluster, cluster_names
 
 if TYPE_CHECKING:
     from sojourn.distributed.panel import PartitionedPanel
@@ -32,9 +34,12 @@ _TYPICAL_ROWS = 200_000
 class _Joined(Prepared[Any]):
     shards: Shards  # of Prepared
 
-    def weighted(self, weights: Weights, cluster: str | None) -> tuple[Weighting, Sample]:
+    def weighted(self, weights: Weights, cluster: Cluster) -> tuple[Weighting, Sample]:
         if weights is None and cluster is None:
             return Weighting(), self.sample
+        if isinstance(weights, Design) or len(ways := cluster_names(cluster)) > 1:
+            raise _only_in_memory("A survey design and two-way clusters")
+        cluster = ways[0] if ways else None
         weightings, samples, names = zip(
             *self.shards.gather(partial(_weighted, weights, cluster)), strict=True
         )
@@ -51,8 +56,14 @@ class _Joined(Prepared[Any]):
         return joined, _total(samples)
 
 
+def _only_in_memory(what: str) -> ModelError:
+    return ModelError(f"{what} need the rows in memory, and these are in partitions. Fit a Panel.")
+
+
 def _weighted(weights: Weights, cluster: str | None, own: Prepared[Any]) -> Any:
     weighting, sample = own.weighted(weights, cluster)
+    if weighting.subjects is not None:
+        raise _only_in_memory("Weights and clusters that change within a subject")
     names = None
     if cluster is not None and not weighting.by_subject:
         names = groups(own.table, cluster)[1].to_numpy()[weighting.clusters]
@@ -112,13 +123,14 @@ def _rows_of(names: list[str], share: float, own: Prepared[Any]) -> pd.DataFrame
 
 def _outline(own: Prepared[Any]) -> tuple[Prepared[Any], int, int]:
     """A prepared model without its rows, with its numbers of records and of units."""
-    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None)
+    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None, rows=None)
     outline = replace(
         own,
         likelihood=likelihood,
         table=Table(pd.DataFrame(), weights=own.table.weights),
         units=_NOTHING,
         closed_form=None,
+        pairs=None,
     )
     return outline, own.likelihood.bounds[-1], int(own.units.max()) + 1
 

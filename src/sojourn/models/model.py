@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from sojourn.arguments import Equal, Values
 from sojourn.attributes import HidesInternals
+from sojourn.data.terms import subpopulation_of
 from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints
@@ -18,6 +19,7 @@ from sojourn.formulas.equations import rare_levels
 from sojourn.notes import option, to_be_heard, warn
 from sojourn.results.fit import Fit
 from sojourn.results.source import Data, Options, Partitioned, Prepared, Source
+from sojourn.results.weighting import ClusterArgument, chosen_cluster
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
 
@@ -41,7 +43,7 @@ class Model(HidesInternals, ABC, Generic[Result]):
     def _prepared(self, data: Any, options: Options) -> Prepared[Result]:
         if isinstance(data, Partitioned):
             return data.prepared(partial(self.prepare, options=options))
-        return self.prepare(data, options)
+        return self.prepare(subpopulation_of(data, options.weights), options)
 
     @single_threaded_blas()
     def fit(
@@ -52,7 +54,7 @@ class Model(HidesInternals, ABC, Generic[Result]):
         fixed: Values | None = None,
         prior: Priors = None,
         weights: Weights = None,
-        cluster: str | Literal[False] | None = None,
+        cluster: ClusterArgument = None,
         start: Values | None = None,
         control: Control | None = None,
     ) -> Result:
@@ -70,10 +72,11 @@ class Model(HidesInternals, ABC, Generic[Result]):
             "weak", or by key or pattern: "weak", `Normal(mean, sd)`, `Pooled()` or None. The last
             entry that matches a key decides.
         weights
-            `Frequency(column)` or `Sampling(column)`; a bare name means sampling weights. They are
-            constant within a subject.
+            `Frequency(column)`, `Sampling(column)`, `Survey(...)` or `ReplicateWeights(...)`. A
+            bare name means sampling weights.
         cluster
-            The column that errors are robust to. False turns off a model's default clustering.
+            The column that errors are robust to, or two that cross. False turns off a model's
+            default clustering.
         start
             Starting values by key. None are needed.
         control
@@ -85,9 +88,8 @@ class Model(HidesInternals, ABC, Generic[Result]):
             Frozen. Anything that the data cannot estimate is in its `problems`.
         """
         prepared = self._prepared(
-            data, Options(equal, fixed, start, weights, control or Control(), prior)
+            data, Options(equal, fixed, start, weights, control or Control(), prior, cluster)
         )
-        likelihood = prepared.likelihood
         random = [n for e in prepared.equations for n, (v, _) in e.blocks.items() if v.is_random]
         if random and (cluster or weights is not None):
             raise ModelError(
@@ -95,9 +97,9 @@ class Model(HidesInternals, ABC, Generic[Result]):
                 f"{option('cluster')} nor weights. Use one or the other."
             )
         usual = None if random else prepared.cluster
-        weighting, sample = prepared.weighted(
-            weights, usual if cluster is None else cluster or None
-        )
+        weighting, sample = prepared.weighted(weights, chosen_cluster(cluster, weights, usual))
+        prepared = prepared.in_units_of(weighting)
+        likelihood = prepared.likelihood
         constraints = prepared.constraints(equal, fixed, prior, weighting.weights)
         first = None if start is None else prepared.working(start, likelihood.start)
         source = Source(
@@ -138,9 +140,10 @@ class Model(HidesInternals, ABC, Generic[Result]):
             A value for every key of the model.
         """
         prepared = self._prepared(data, Options(start=params, weights=weights))
-        likelihood = prepared.likelihood
         warn(*prepared.sample.dropped)
-        record_weights = likelihood.record_weights(prepared.weighted(weights, None)[0].given)
+        weighting = prepared.weighted(weights, None)[0]
+        likelihood = prepared.in_units_of(weighting).likelihood
+        record_weights = likelihood.record_weights(weighting.given)
         return likelihood.evaluate(prepared.working(params), record_weights, 0).loglik
 
 

@@ -18,7 +18,7 @@ from sojourn.attributes import HidesInternals
 from sojourn.data.clock import Clock
 from sojourn.data.labels import matching
 from sojourn.data.table import Table, new_rows
-from sojourn.data.weights import Sampling
+from sojourn.data.weights import Sampled
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate, normal_point
@@ -156,7 +156,7 @@ class Fit(HidesInternals, ABC):
     @cached_property
     def typical(self) -> Typical | None:
         """The covariates of the subject whom the summary describes."""
-        if self.source is None:
+        if self.source is None or self.findings.typical is not None:
             return self.findings.typical
         return typical_subject(self.equations, self.source.prepared.table)
 
@@ -277,7 +277,7 @@ class Fit(HidesInternals, ABC):
     @property
     def bic(self) -> float:
         """With `n_obs` as the sample size. NaN under sampling weights, which give no likelihood."""
-        if isinstance(self.sample.weights, Sampling):
+        if isinstance(self.sample.weights, Sampled):
             return np.nan
         return float(self.edf * np.log(self.n_obs) - 2 * self.loglik)
 

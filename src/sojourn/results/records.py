@@ -56,7 +56,24 @@ def is_among(codes: np.ndarray, chosen: Sequence[str], states: Sequence[str]) ->
 
 
 def weight_column(fit: Fit) -> str | None:
-    return None if fit.sample.weights is None else fit.sample.weights.column
+    return None if fit.sample.weights is None else fit.sample.weights.column or None
+
+
+def refuse_design(fit: Fit, purpose: str) -> None:
+    """For checks that count or simulate subjects, each with one weight, and so have no version for
+    a survey design or for weights by wave.
+    """
+    weighting = fit.fitted_from(purpose).solution.weighting
+    if weighting.design is not None:
+        cause = "a survey design"
+    elif weighting.subjects is not None and weighting.given is not None:
+        cause = "weights or clusters that change within a subject"
+    else:
+        return
+    raise ModelError(
+        f"{purpose} has no version for {cause}. Add terms to the model and use term_test or "
+        "wald_test, which follow the design; or check a fit with no weights."
+    )
 
 
 def held_in_memory(fit: Fit, purpose: str) -> Source:

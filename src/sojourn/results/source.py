@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from sojourn.data.clock import Clock
 from sojourn.data.counts import Counts
 from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table
+from sojourn.data.terms import Pairs
 from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
@@ -29,7 +30,7 @@ from sojourn.estimation.weights import Weighting
 from sojourn.formulas.equations import Equation
 from sojourn.results.priors import penalty_of
 from sojourn.results.sample import Sample
-from sojourn.results.weighting import read_weighting
+from sojourn.results.weighting import Cluster, ClusterArgument, read_weighting
 from sojourn.wording import listed
 
 Result = TypeVar("Result")
@@ -56,15 +57,24 @@ class Prepared(Generic[Result]):
     # Whether intervals should allow for skew. By default, if the likelihood is not concave.
     skewed: bool | None = None
     decided: tuple[str, ...] = ()  # what else was taken from the data, and partitions must share
+    pairs: Pairs | None = None  # the visits of each row of `table`, if it is an interval
 
     @property
     def may_be_skewed(self) -> bool:
         return not self.likelihood.concave if self.skewed is None else self.skewed
 
-    def weighted(self, weights: Weights, cluster: str | None) -> tuple[Weighting, Sample]:
+    def weighted(self, weights: Weights, cluster: Cluster) -> tuple[Weighting, Sample]:
         if weights is None and cluster is None:
             return Weighting(), self.sample
-        return read_weighting(self.table, self.units, self.sample, weights, cluster)
+        terms = self.pairs, self.likelihood.rows is not None
+        return read_weighting(self.table, self.units, self.sample, weights, cluster, *terms)
+
+    def in_units_of(self, weighting: Weighting) -> "Prepared[Result]":
+        """With rows for units, if a weight or cluster changes within a subject."""
+        if weighting.subjects is None or (rows := self.likelihood.rows) is None:
+            return self
+        likelihood = replace(self.likelihood, units=rows)
+        return replace(self, likelihood=likelihood, units=np.arange(len(self.units)))
 
     def constraints(
         self,
@@ -105,7 +115,7 @@ class FitOptions(TypedDict, total=False):
     fixed: Values | None
     prior: Priors
     weights: Weights
-    cluster: str | Literal[False] | None
+    cluster: ClusterArgument
     start: Values | None
     control: Control | None
 
@@ -119,6 +129,7 @@ class Options(NamedTuple):
     weights: Weights = None
     control: Control = Control()
     prior: Priors = None
+    cluster: ClusterArgument = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from sojourn.data.weights import (
     Frequency,
     ReplicateWeights,
     Sampling,
+    Survey,
     Weighted,
     Weights,
     as_weights,
@@ -67,6 +68,8 @@ def term_columns(table: Table, weights: Weights, cluster: ClusterArgument) -> li
     """The columns at whose every change a new term should begin."""
     kind = as_weights(weights)
     names = [*cluster_names(cluster), *((kind.column, kind.subpopulation) if kind else ())]
+    if isinstance(kind, Survey):  # so that a change, which is refused, is seen
+        names += [kind.strata, kind.psu]
     return [name for name in names if name and table.has(name) and name != table.id]
 
 

@@ -18,7 +18,7 @@ from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.mobility.model import ContinuousMoverStayer, MoverStayer
 from sojourn.processes.process import Process
 from sojourn.results.fit import Fit
-from sojourn.results.records import weight_column
+from sojourn.results.records import refuse_design, weight_column
 from sojourn.results.refits import quiet_fit
 from sojourn.results.states import StateFit
 
@@ -145,6 +145,8 @@ def _plain_markov(panel: Panel) -> Any:
 
 
 def _weights(fit: Any, panel: Panel) -> np.ndarray:
+    if isinstance(fit, Fit) and fit.sample.weights is not None:
+        refuse_design(fit, "The comparison of diagonals")
     if (column := weight_column(fit)) is None:
         return np.ones(len(panel))
     return np.nan_to_num(columns.numbers(panel.table, column))

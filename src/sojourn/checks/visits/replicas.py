@@ -15,7 +15,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.resampling import map_replicates, seeds
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.notes import warn
-from sojourn.results.records import fitted_panel, weight_column
+from sojourn.results.records import fitted_panel, refuse_design, weight_column
 from sojourn.results.states import StateFit
 
 
@@ -25,6 +25,7 @@ class Replicas:
     def __init__(self, fit: Any, purpose: str) -> None:
         if not isinstance(fit, StateFit):
             raise ModelError(f"{purpose} needs a fitted model of states.")
+        refuse_design(fit, purpose)
         self.fit, dynamics = fit, fit.dynamics
         self.like = counted_visits(fit, fitted_panel(fit, purpose))
         if not dynamics.at_visits or not set(dynamics.exact) <= set(dynamics.absorbing):
@@ -60,7 +61,7 @@ def replicas_of(fit: Any, purpose: str) -> "Replicas | RecordSimulator":
     """A source of replicas for a fit to visits, or to continuous records."""
     if not isinstance(fit, SemiMarkovFit):
         return Replicas(fit, purpose)
-    if weight_column(fit) is not None:
+    if fit.sample.weights is not None:
         raise ModelError(f"{purpose} of continuous records does not take weights.")
     return RecordSimulator(fit, fit.model.by_age(fit.fitted_from(purpose).data))
 

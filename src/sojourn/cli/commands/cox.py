@@ -9,6 +9,7 @@ from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
 from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
+from sojourn.notes import warn
 
 
 @click.command("cox", cls=FittingCommand)
@@ -51,9 +52,10 @@ def command(
     """
     model = sj.Cox(formula, transitions=transitions, ties=ties, clock=clock)
     fit = fitted(model, sj.read_bouts(file, **reading), fitting)
-    tests = (
-        {"proportional_hazards": sj.proportional_hazards_test(fit).summary()}
-        if fit.converged
-        else {}
-    )
+    tests = {}
+    if fit.converged:
+        try:
+            tests["proportional_hazards"] = sj.proportional_hazards_test(fit).summary()
+        except sj.ModelError as error:
+            warn(str(error))
     return Fitted(fit, **tests, **answers(fit, questions))

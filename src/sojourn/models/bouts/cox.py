@@ -24,7 +24,7 @@ from sojourn.models.model import Model
 from sojourn.notes import in_python
 from sojourn.results.fit import Fit
 from sojourn.results.source import Options, Prepared
-from sojourn.results.weighting import read_weighting
+from sojourn.results.weighting import scaled_by_row
 from sojourn.results.words import CENSORING, joined, named, regressions
 from sojourn.wording import choices
 
@@ -172,9 +172,7 @@ class Cox(Model[CoxFit]):
 
     def prepare(self, data: Any, options: Options) -> Prepared[CoxFit]:
         forward = self.clock == "forward"
-        rows = usable(
-            as_bouts(data) if forward else as_bouts(data).by_age(), options.weights, self.formula
-        )
+        rows = usable(as_bouts(data) if forward else as_bouts(data).by_age(), options, self.formula)
         bouts = rows.bouts
         formulas = bout_formulas(self.formula, self._transitions(bouts))
         formulas = {name: text for name, text in formulas.items() if columns_of(text)}
@@ -186,7 +184,7 @@ class Cox(Model[CoxFit]):
         )
         scheme = " ".join([self.ties, *["forward"] * forward, *formulas])
         sample = rows.sample(scheme, [f"The baseline hazards follow {scale}."])
-        own = read_weighting(bouts.table, bouts.record, sample, options.weights, None)[0].weights
+        own = scaled_by_row(bouts.table, bouts.record, options.weights)
         at_risk = bouts.on_clock() if forward else (bouts.age, bouts.watched_age)
         likelihood = _likelihood(bouts, at_risk, designs, self.ties == "efron", own)
         return Prepared(
@@ -241,7 +239,7 @@ def _likelihood(
     efron: bool,
     weights: np.ndarray | None,
 ) -> Likelihood:
-    """A bout's score depends on the `weights`, by record, of those at risk beside it."""
+    """A bout's score depends on the `weights` of those at risk beside it."""
     layout = Layout(designs.predictors)
     sources, targets = edges([predictor.name for predictor in layout.predictors], bouts.states)
     by_age, (entry, end) = {}, at_risk
@@ -256,7 +254,8 @@ def _likelihood(
         rows = by_age[source]
         sets = RiskSets.of(entry[rows], end[rows], bouts.destination[rows] == target)
         design = matrices[predictor.basis].take(rows, axis=1)
-        each = np.ones(len(rows)) if weights is None else weights[bouts.record[rows]]
+        each = np.ones(len(rows)) if weights is None else weights[rows]
         parts.append(PartialLikelihood(sets, design, efron, span, layout.size, each))
-    units = np.concatenate([bouts.record[by_age[source]] for source in sources])
-    return Likelihood(layout, parts, units, np.zeros(layout.size), concave=True)
+    rows = np.concatenate([by_age[source] for source in sources])
+    start = np.zeros(layout.size)
+    return Likelihood(layout, parts, bouts.record[rows], start, concave=True, rows=rows)

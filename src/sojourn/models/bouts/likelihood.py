@@ -82,15 +82,16 @@ def bout_likelihood(
             parts.append(RowPart(wiring, chosen, block.kernel(examples[run])))
         records.append(count + kinds)
         count += len(examples)
-    units = np.concatenate([bouts.record[block.rows] for block in blocks])
+    rows = np.concatenate([block.rows for block in blocks])
     return Likelihood(
         layout,
         parts,
-        units,
+        bouts.record[rows],
         layout.flat_start([level for block in blocks for level in block.start]),
-        None if count == len(units) else np.concatenate(records),
+        None if count == len(rows) else np.concatenate(records),
         concave=True,  # in some other parameters, so that there is no second maximum to look for
         can_sample=len(parts) >= 16 * len(blocks),  # or a sample would miss some exits
+        rows=rows,
     )
 
 

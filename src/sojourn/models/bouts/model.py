@@ -132,7 +132,7 @@ class SemiMarkov(Model[SemiMarkovFit]):
         return SemiMarkovFit
 
     def prepare(self, data: Any, options: Options) -> Prepared[SemiMarkovFit]:
-        rows = usable(self.by_age(data), options.weights, self.formula, self.destinations)
+        rows = usable(self.by_age(data), options, self.formula, self.destinations)
         bouts = rows.bouts
         models = self._state_models(bouts)
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])

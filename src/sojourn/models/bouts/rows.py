@@ -18,6 +18,8 @@ from sojourn.likelihoods.designs import Designs
 from sojourn.models.bouts.formulas import columns_of
 from sojourn.notes import left_out
 from sojourn.results.sample import Sample, canonical, checksum
+from sojourn.results.source import Options
+from sojourn.results.weighting import term_columns
 from sojourn.wording import quoted
 
 
@@ -74,10 +76,11 @@ class Usable(NamedTuple):
         return Sample(bouts.n_records, int(ends.sum()), "bouts", responses, notes + self.dropped)
 
 
-def usable(data: Bouts, weights: Weights, *formulas: str | Mapping[str, str]) -> Usable:
+def usable(data: Bouts, options: Options, *formulas: str | Mapping[str, str]) -> Usable:
     """Bouts cut where a covariate changes, without those that lack one which their state needs."""
     covariates = columns_of(*formulas)
-    bouts = data.carried(covariates).pieces(covariates)
+    cuts = *covariates, *term_columns(data.table, options.weights, options.cluster)
+    bouts = data.carried(covariates).pieces(cuts)
     gaps, dropped = np.zeros(len(bouts), dtype=bool), []
     lacking = {}
     for name in covariates:
@@ -96,7 +99,7 @@ def usable(data: Bouts, weights: Weights, *formulas: str | Mapping[str, str]) ->
         raise DataError(
             " ".join(["No bout is seen to end, so there is nothing to fit.", *bouts.notes])
         )
-    return Usable(bouts, covariates, tuple(dropped), weights)
+    return Usable(bouts, covariates, tuple(dropped), options.weights)
 
 
 def _columns_for(state: str, formulas: Sequence[str | Mapping[str, str]]) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.data.terms import Pairs
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.likelihoods.markov import aliasing
 from sojourn.models.multistate.assembly import Assembly
@@ -33,6 +34,7 @@ def prepare_chains(
         other_starts=others,
         suspect=_always if is_mixture else aliasing(space.graph, assembly.layout, kept.gaps),
         draw_start=scatter,
+        rows=np.arange(len(kept.begin)) if records.by_interval else None,
     )
     # A hidden model explains first visits too.
     rows = np.arange(len(panel)) if is_hidden else kept.begin
@@ -44,7 +46,10 @@ def prepare_chains(
         (*kept.notes, *records.notes, *notes),
     )
     table, units = panel.table.take(rows), panel.subject[rows]
-    return Prepared(likelihood, assembly.equations, sample, table, units, result, kept.clock)
+    pairs = None if is_hidden else Pairs(kept, kept.begin)
+    return Prepared(
+        likelihood, assembly.equations, sample, table, units, result, kept.clock, pairs=pairs
+    )
 
 
 def _always(working: np.ndarray) -> bool:

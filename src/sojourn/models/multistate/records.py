@@ -65,6 +65,13 @@ class VisitRecords:
     evidence: Evidence
     types: np.ndarray  # by interval
     notes: tuple[str, ...]
+    by_interval: bool = False  # whether each interval is a chain, as a weight of its own needs
+
+    @property
+    def factorises(self) -> bool:
+        """Whether every interval begins in a known state, so that it is a term of its own."""
+        is_latent = self.model.hidden or self.model.phases
+        return not is_latent and bool(self.evidence.certain[self.kept.begin].all())
 
     @property
     def panel(self) -> Panel:
@@ -158,6 +165,11 @@ class VisitRecords:
         kinds, watched = np.full_like(types, VISIT), np.zeros(len(rows), dtype=bool)
         types[~opens], watched[~opens] = self.types, self.timed.any()
         marks = Nodes(rows, self.panel.times, kinds, opens, types, watched)
+        if self.by_interval:
+            ends = (self.kept.begin[:, None] + np.arange(2)).ravel()
+            marks, opens = Nodes(*(values[ends] for values in marks)), np.arange(len(ends)) % 2 == 0
+            types = np.where(opens, SNAPSHOT, marks.types).astype(np.int8)
+            return marks._replace(opens=opens, types=types, watched=marks.watched & ~opens)
         late = self.kept.firsts[self.is_late]
         if not len(late):
             return marks
