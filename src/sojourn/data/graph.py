@@ -190,13 +190,15 @@ def competing_risks(start: Label, causes: Labels) -> list[str]:
     return progressive([start], death=causes)
 
 
-def all_transitions(states: Labels) -> list[str]:
+def all_transitions(states: Labels, absorbing: Labels = None) -> list[str]:
     """Transitions between every two states, both ways.
 
     Parameters
     ----------
     states
         The states, in order.
+    absorbing
+        Those of them that are never left.
 
     Returns
     -------
@@ -210,8 +212,9 @@ def all_transitions(states: Labels) -> list[str]:
     ['a->b', 'b->a']
     """
     names = as_labels(states)
+    finals = [names[state_index(name, names)] for name in as_labels(absorbing)]
     _check_count(len(names))
-    return [a + ARROW + b for a, b in itertools.permutations(names, 2)]
+    return [a + ARROW + b for a, b in itertools.permutations(names, 2) if a not in finals]
 
 
 def censoring_codes(censored: Any) -> dict[str, tuple[str, ...]]:

@@ -1,14 +1,15 @@
 """A Markov process in continuous time with constant rates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sojourn.arguments import ByTransition, Label
+from sojourn.arguments import ByTransition, Label, Transitions, as_amount
 from sojourn.data.graph import (
+    ARROW,
     as_labels,
     edges,
     endpoints,
@@ -16,13 +17,16 @@ from sojourn.data.graph import (
     state_index,
     states_of,
 )
+from sojourn.data.transition_tables import as_square
 from sojourn.errors import ModelError
 from sojourn.kernels.panel import Graph, transition_matrices
+from sojourn.processes.generators import as_shares, checked_rates, nearest_generator
 from sojourn.processes.markov import MarkovProcess
 from sojourn.processes.paths import Chain, sample_chain
 from sojourn.processes.process import Schedule
 
 _MANY_TIMES, _MOST_TERMS = 8, 400
+_CURVE = 1, 2, 3, 5, 7, 10  # horizons
 _INSTANT = 1e40  # a faster rate, as separation can give, has the same effect
 
 
@@ -32,7 +36,8 @@ class ContinuousProcess(MarkovProcess):
     Parameters
     ----------
     rates
-        By transition: a number, or an array with one for each row of covariates.
+        By transition: a number, or an array with one for each row of covariates. Or a matrix with
+        rows = from, whose diagonal is 0 or minus the rest of its row.
     states
         The states, in order.
 
@@ -45,8 +50,16 @@ class ContinuousProcess(MarkovProcess):
     """
 
     def __init__(
-        self, rates: ByTransition[ArrayLike], states: Sequence[Label] | None = None
+        self,
+        rates: ByTransition[ArrayLike] | pd.DataFrame | ArrayLike,
+        states: Sequence[Label] | None = None,
     ) -> None:
+        if isinstance(rates, pd.Series):
+            rates = rates.to_dict()
+        if not isinstance(rates, Mapping):
+            table = as_square(rates, states)
+            matrix, states = checked_rates(table), list(table.index)
+            rates = _by_transition(matrix, matrix > 0, table.index)
         self.transitions = parse_transitions(list(rates))
         if len(self.transitions) != len(rates):
             raise ModelError("Give each transition once, with its own rate.")
@@ -61,6 +74,50 @@ class ContinuousProcess(MarkovProcess):
                 "the covariates are in the units of the data."
             )
         self._source, self._target = edges(self.transitions, self.states)
+
+    @classmethod
+    def from_matrix(
+        cls,
+        shares: pd.DataFrame | ArrayLike,
+        horizon: float = 1.0,
+        transitions: Transitions | None = None,
+        *,
+        states: Sequence[Label] | None = None,
+    ) -> "ContinuousProcess":
+        """The rates that come nearest to a published transition matrix.
+
+        They are nearest in Kullback-Leibler distance, with each row counting once. A warning names
+        the worst cell if it is missed by over 0.001. For another cycle length, such as a month, use
+        `transition_matrix(1 / 12)` of the result.
+
+        Parameters
+        ----------
+        shares
+            Proportions or percentages, with rows = from. An empty row is an absorbing state.
+        horizon
+            The time that the matrix spans.
+        transitions
+            The direct moves allowed; by default, all from the states that are ever left.
+        states
+            The labels of an array; by default 0, 1, ...
+
+        Examples
+        --------
+        >>> import sojourn as sj
+        >>> yearly = sj.ContinuousProcess.from_matrix([[0.8, 0.2], [0, 1]])
+        >>> round(float(yearly.transition_matrix(1 / 12).iloc[0, 1]), 4)
+        0.0184
+        """
+        table, horizon = as_shares(as_square(shares, states)), as_amount("horizon", horizon)
+        names = tuple(table.index)
+        allowed = (table.to_numpy().diagonal() < 1)[:, None] & ~np.eye(len(names), dtype=bool)
+        if transitions is not None:
+            listed = np.zeros_like(allowed)
+            for move in parse_transitions(transitions):
+                listed[tuple(state_index(state, names) for state in endpoints(move))] = True
+            allowed &= listed
+        rates = nearest_generator(table, allowed) / horizon
+        return cls(_by_transition(rates, allowed, table.index), names)
 
     def __repr__(self) -> str:
         if self.n_rows > 1:
@@ -161,6 +218,28 @@ class ContinuousProcess(MarkovProcess):
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         return sample_paths([self], np.empty((1, 0)), schedule, rng, exact)
+
+
+def _by_transition(rates: np.ndarray, kept: np.ndarray, states: pd.Index) -> dict[str, float]:
+    if not kept.any():
+        raise ModelError("The matrix has no move from one state to another.")
+    return {states[i] + ARROW + states[j]: rates[i, j] for i, j in np.argwhere(kept)}
+
+
+def matrix_tables(
+    process: ContinuousProcess, cycle: float, horizon: float, whom: str = ""
+) -> dict[str, pd.DataFrame]:
+    """By caption: the rates, the matrix of one `cycle`, and each state's curve of absorption."""
+    tables = {
+        f"Rates per unit of time{whom}": process.rate_matrix(),
+        f"Transition probabilities over {cycle:.4g}{whom}": process.transition_matrix(cycle),
+    }
+    finals = list(process.absorbing_states())
+    later = {f"{k * horizon:g}": process.transition_matrix(k * horizon) for k in _CURVE}
+    for state in finals:
+        curves = pd.DataFrame({time: matrix[state] for time, matrix in later.items()})
+        tables[f"Probability of {state} within each time{whom}"] = curves.drop(index=finals)
+    return {name: table.reset_index(allow_duplicates=True) for name, table in tables.items()}
 
 
 def sample_paths(

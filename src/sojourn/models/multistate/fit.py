@@ -13,7 +13,7 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
 from sojourn.formulas.equations import Covariates, Equation
-from sojourn.formulas.path import PERIOD, Predictors, Unseen
+from sojourn.formulas.path import PERIOD, CovariatePath, Predictors, Unseen
 from sojourn.likelihoods.hidden import ChainPart
 from sojourn.models.latent.measured import Hidden
 from sojourn.models.latent.misclassified import Misclassified
@@ -22,6 +22,7 @@ from sojourn.models.multistate import tables
 from sojourn.models.multistate.decoding import Decoder
 from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.notes import to_be_heard, warn
+from sojourn.processes.continuous import ContinuousProcess, matrix_tables
 from sojourn.processes.phased import PhasedProcess
 from sojourn.processes.process import Process, draw_states
 from sojourn.results.dynamics import Continued, Draw, Dynamics, Simulated, last_states, rate_process
@@ -45,10 +46,11 @@ class MultiStateFit(StateFit):
     outcome: str  # the names of the panel's columns
     subject: str
     unseen: tuple[Unseen, ...] = ()
+    horizon: float | None = None  # if the data were tables of counts, the shortest of theirs
 
     ratio_name = "Hazard ratios"
 
-    _internal = "space error_equations initial_equations outcome subject"
+    _internal = "space error_equations initial_equations outcome subject horizon"
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -310,6 +312,8 @@ class MultiStateFit(StateFit):
             seen = "Every change of state was taken to be recorded when it happened."
         elif model.observation_type:
             seen = f"The column “{model.observation_type}” said how each row was observed."
+        elif self.horizon is not None:
+            seen = "The data were counts of moves between the two ends of a span of time."
         else:
             seen = "Changes of state were taken to occur at unknown times between visits."
         return joined(
@@ -339,6 +343,14 @@ class MultiStateFit(StateFit):
             not (held or model.cuts or model.advancing or model.phases) and "Rates were constant.",
         )
 
+    def _matrices(self, at: CovariatePath, horizon: float, whom: str) -> dict[str, pd.DataFrame]:
+        """As a published table has them, with a rate on its boundary shown as 0."""
+        rates = tables.rates(self, at, 0.95)
+        by_move = dict(zip(rates["transition"], rates["estimate"], strict=True))
+        if not np.isfinite(rates["estimate"]).all():
+            return {}
+        return matrix_tables(ContinuousProcess(by_move, self.states), horizon, horizon, whom)
+
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         at, whom = self.held_still(), self.for_whom(self.dynamics.equations)
         unit = self.clock.unit[:-1] if self.clock.unit else "unit of time"
@@ -350,6 +362,8 @@ class MultiStateFit(StateFit):
             "Hazard ratios, with 95% CI": self.hazard_ratios(),
             f"Mean sojourn time{whom}{frozen}": tables.mean_sojourns(self, at, 0.95),
         }
+        if self.horizon is not None:
+            found = self._matrices(at, self.horizon, whom) | found
         if self.space.has_phases:
             found["Sojourns that end from each phase"] = tables.phase_means(self, at, 0.95)
         if len(self.equations) == len(self.space.moves):
