@@ -66,6 +66,11 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
     """
     if not (isinstance(small, Fit) and isinstance(large, Fit)):
         raise ModelError("lr_test takes two fits, the smaller first.")
+    if small.estimate.smoothing or large.estimate.smoothing:
+        raise ModelError(
+            "With a smooth, a random effect or a prior, the likelihood ratio is not chi-square. "
+            "Use term_test or wald_test on the larger fit, or the tests in its variances."
+        )
     require_same_responses(small, large)
     df = large.n_params - small.n_params
     if df <= 0:

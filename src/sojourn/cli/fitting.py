@@ -2,13 +2,17 @@
 
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 import sojourn as sj
 from sojourn.cli.options import FREQUENCY, OUTPUT, assignments, column, flag, gathered, several
+
+if TYPE_CHECKING:
+    from sojourn.results.priors import Entry
 
 
 class Fitter(NamedTuple):
@@ -36,9 +40,37 @@ FITTERS = {
     "logistic": Fitter("risks", "one outcome for each person"),
 }
 
+
+def as_prior(text: str) -> "Entry":
+    """`weak`, `none`, `pooled`, `pooled(sd)` or `normal(mean, sd)`."""
+    name, _, rest = text.strip().lower().removesuffix(")").partition("(")
+    with suppress(ValueError):
+        match name.strip(), [float(number) for number in rest.split(",") if rest.strip()]:
+            case "weak", []:
+                return "weak"
+            case "none", []:
+                return None
+            case "pooled", [] | [_] as sd:
+                return sj.Pooled(*sd)
+            case "normal", [mean, spread]:
+                return sj.Normal(mean, spread)
+    raise click.UsageError(
+        f"A prior is weak, none, pooled, pooled(SD) or normal(MEAN,SD), with SD > 0; not {text!r}."
+    )
+
+
+def _priors(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str]:
+    return assignments(context, parameter, tuple(v if "=" in v else f"*={v}" for v in values))
+
+
 _OF_THE_FIT = (
     several("equal", "KEYS", "Keys that share a value: 'a->b:x b->c:x' or '*:x'.", None),
     several("fixed", "KEY=VALUE", "Hold a parameter.", assignments),
+    several(
+        "prior", "[KEY=]PRIOR", "weak; or for some keys, normal(0,0.5), pooled or none.", _priors
+    ),
     column("weights", "Sampling weights."),
     FREQUENCY,
     column(
@@ -73,7 +105,14 @@ def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
     except ValueError as error:
         raise click.UsageError(f"Cannot read --equal: {error}.") from None
     cluster = False if fitting.get("cluster") == "none" else fitting.get("cluster")
-    return {"equal": equal, "fixed": fitting.get("fixed"), "weights": weights, "cluster": cluster}
+    prior = {key: as_prior(str(text)) for key, text in fitting.get("prior", {}).items()} or None
+    return {
+        "equal": equal,
+        "prior": prior,
+        "fixed": fitting.get("fixed"),
+        "weights": weights,
+        "cluster": cluster,
+    }
 
 
 def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
@@ -94,7 +133,7 @@ def refitted(path: Path, data: Any, fitting: dict[str, Any]) -> Any:
         raise sj.ModelError(
             f"These data and flags give a log-likelihood of {fit.loglik:.3f}, but {path} has "
             f"{saved.loglik:.3f}. Give the file that it was fitted to, with the same --equal, "
-            "--fixed and weights."
+            "--fixed, --prior and weights."
         )
     if fit.estimate.n_clusters != saved.estimate.n_clusters:
         raise sj.ModelError(f"{path} was fitted with other clusters. Give the same --cluster.")

@@ -11,6 +11,7 @@ from sojourn.wording import choices
 
 LARGEST = 100_000  # bytes
 _DEEPEST = 6
+_OF_THE_FIT = ("equal", "fixed", "prior")
 _HIDDEN = {"misclassified": "Misclassified", "hidden": "Hidden"}
 
 
@@ -62,7 +63,7 @@ def constraints_in(settings: dict[str, Any]) -> tuple[list[list[str]], dict[str,
 
 def model_from(settings: dict[str, Any]) -> Any:
     """`[misclassified]` or `[hidden]` holds the arguments of the class of that name."""
-    arguments = {k: v for k, v in settings.items() if k not in ("equal", "fixed", *_HIDDEN)}
+    arguments = {k: v for k, v in settings.items() if k not in (*_OF_THE_FIT, *_HIDDEN)}
     for section in _HIDDEN.keys() & settings.keys():
         if "hidden" in arguments:
             raise ModelError("Give misclassification errors or hidden outcomes, not both.")
@@ -70,7 +71,7 @@ def model_from(settings: dict[str, Any]) -> Any:
         if section == "hidden" and isinstance(own, dict) and isinstance(own.get("outcomes"), dict):
             own = own | {"outcomes": {s: _outcomes(s, o) for s, o in own["outcomes"].items()}}
         arguments["hidden"] = _built(getattr(sj, _HIDDEN[section]), own, f"[{section}]")
-    return _built(sj.MultiState, arguments, "The model", (*_HIDDEN, "equal", "fixed"))
+    return _built(sj.MultiState, arguments, "The model", (*_HIDDEN, *_OF_THE_FIT))
 
 
 def _outcomes(state: str, given: Any) -> list[Any]:

@@ -95,6 +95,9 @@ def multistate(command: Command) -> Command:
         equal, fixed = model_file.constraints_in(settings)
         fitting["equal"] = [*fitting.get("equal", ()), *map(shlex.join, equal)]
         fitting["fixed"] = model_file.merged(fixed, fitting.get("fixed", {}))
+        prior = settings.get("prior", {})
+        prior = prior if isinstance(prior, dict) else {"*": prior}
+        fitting["prior"] = model_file.merged(prior, fitting.get("prior", {}))
         return command(model=model, fitting=fitting, **others)
 
     return wrapper

@@ -33,6 +33,7 @@ term_questions = gathered(
 
 def answers(fit: Any, questions: Mapping[str, Any]) -> dict[str, Any]:
     """A `Summary` for each question that was asked, unless the fit did not converge."""
+    from sojourn.checks.risk.removal import kind_of_test
     from sojourn.summary import Summary
 
     uses = {
@@ -48,7 +49,7 @@ def answers(fit: Any, questions: Mapping[str, Any]) -> dict[str, Any]:
     values = questions.get("values")
     found = {}
     if "test_terms" in questions:
-        found["terms"] = Summary("Likelihood-ratio tests", tables={"Terms": sj.term_tests(fit)})
+        found["terms"] = Summary(f"{kind_of_test(fit)}s", tables={"Terms": sj.term_tests(fit)})
     if "trend" in questions:
         scores: Any = questions.get("scores")
         if scores and "=" in scores[0]:

@@ -194,7 +194,9 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
         smoothing = replace(smoothing, edf=smoothing.edf + n_params - coordinates.size)
         size, notes = smoothing.edf, penalty.notes + notes
         if variance is not None:
-            root, variance, smoothing = _with_penalty(solution, root, variance, smoothing)
+            smoothing = replace(
+                smoothing, to_model=_to_model(root, variance.model_root / np.sqrt(weighting.scale))
+            )
     coefficients = coordinates.coefficients(optimum.u)
     status = np.where(solution.undetermined, UNIDENTIFIED, FREE).astype(object)
     status[coordinates.is_fixed] = FIXED
@@ -235,21 +237,10 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
     )
 
 
-def _with_penalty(
-    solution: Solution, root: np.ndarray, variance: Variance, smoothing: Smoothing
-) -> tuple[np.ndarray, Variance, Smoothing]:
-    """Robust errors include the bias of shrinking, as the model's own do."""
-    bread = solution.spectrum.root
-    model_root = solution.objective.coordinates.basis @ bread
-    values, axes = np.linalg.eigh(bread.T @ solution.objective.precision @ bread)
-    bias = model_root @ (axes * np.sqrt(np.maximum(values, 0.0)))
-    if variance.plain_root is None:
-        root = np.hstack([root, bias])
-    else:  # its rule rescales the model's variance, which has that bias in it
-        variance = replace(variance, plain_root=np.hstack([variance.plain_root, bias]))
+def _to_model(root: np.ndarray, model_root: np.ndarray) -> np.ndarray:
+    """From slopes along a robust root to those along the model's own."""
     scale = np.maximum(np.linalg.norm(model_root, axis=1, keepdims=True), 1e-300)
-    to_model = np.linalg.lstsq(root / scale, model_root / scale)[0].T
-    return root, variance, replace(smoothing, to_model=to_model)
+    return np.asarray(np.linalg.lstsq(root / scale, model_root / scale)[0].T)
 
 
 def _ridges(solution: Solution) -> list[np.ndarray]:

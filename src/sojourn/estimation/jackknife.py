@@ -39,6 +39,13 @@ class WithBaseline(Protocol):
 
 
 def clusters_of(solution: Solution) -> Clusters:
+    clusters = _uncentred(solution)
+    if solution.objective.sds is not None:
+        clusters.scores[:, : len(solution.pull)] -= solution.pull / clusters.copies.sum()
+    return clusters
+
+
+def _uncentred(solution: Solution) -> Clusters:
     from scipy.sparse.csgraph import connected_components
 
     weighting, likelihood = solution.weighting, solution.objective.likelihood

@@ -10,6 +10,7 @@ from sojourn.arguments import is_real
 from sojourn.errors import ModelError
 
 CURVE, LEVELS, POOLED = "smooth", "random effect", "pooled effect"
+PRIOR = "prior"  # the kind of the note that states one
 FIRST_SD = 0.3  # there can be several fixed points, and this start was validated
 
 

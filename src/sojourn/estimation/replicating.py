@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sojourn.estimation.newton import Optimum, newton
+from sojourn.estimation.smoothing import smoothed
 from sojourn.estimation.solution import Solution
 from sojourn.notes import quietly
 from sojourn.progress import progress
@@ -48,4 +49,4 @@ def reweighted_maximum(
 ) -> Optimum:
     """The maximum under other weights. `move` is a guess at where it lies from the estimate."""
     objective = solution.objective.reweighted(unit_weights)
-    return newton(objective, solution.base + move, tolerance=_TOLERANCE)
+    return smoothed(objective, newton(objective, solution.base + move, tolerance=_TOLERANCE))[1]

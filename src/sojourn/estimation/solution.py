@@ -41,6 +41,11 @@ class Solution:
         axes = self.objective.coordinates.directions[levels] @ self.spectrum.curved
         return np.asarray((axes / layout.scale[levels, None]) ** 2 @ self.spectrum.curvature)
 
+    @property
+    def pull(self) -> np.ndarray:
+        """What the scores sum to under a Gaussian penalty, on the axes of the spectrum's root."""
+        return self.objective.with_prior(self.optimum.point, -1).gradient @ self.spectrum.root
+
     def boundary_limit(self, key: int, loss: float) -> Limit:
         """The one finite profile limit of a coefficient that runs to infinity."""
         step = -2.0 * self.asymptotes[key].outward

@@ -96,9 +96,10 @@ def sandwich(solution: Solution) -> Sandwich:
 def _prior(solution: Solution) -> np.ndarray:
     """A penalty's share of the information, which belongs to no cluster but is in the filling."""
     objective = solution.objective
-    axes = objective.coordinates.directions @ solution.spectrum.root
+    root = solution.spectrum.root
     if (penalty := objective.likelihood.penalty) is None:
-        return np.zeros((axes.shape[1],) * 2)
+        return np.asarray(root.T @ objective.precision @ root)
+    axes = objective.coordinates.directions @ root
     own = penalty(solution.working, objective.weights, 2)
     return power(-axes[own.span].T @ own.hessian @ axes[own.span], 1.0)
 
@@ -106,7 +107,11 @@ def _prior(solution: Solution) -> np.ndarray:
 def _scores(solution: Solution) -> np.ndarray:
     objective = solution.objective
     scores = solution.weighting.scores(objective.likelihood, solution.working, condensed=True)
-    return np.asarray(scores @ objective.coordinates.directions @ solution.spectrum.root)
+    scores = scores @ objective.coordinates.directions @ solution.spectrum.root
+    if objective.sds is None:
+        return np.asarray(scores)
+    pull, count = solution.pull, solution.weighting.n_clusters(objective.likelihood)
+    return power(scores.T @ scores - np.outer(pull, pull) / count, 0.5)
 
 
 def _one_way(solution: Solution, prior: np.ndarray) -> _Found:

@@ -33,7 +33,8 @@ class Schedule(NamedTuple):
             raise ModelError("Visit times should be finite and increasing.")
         n_visits = grid.shape[-1]
         subject = np.repeat(np.arange(n_subjects), n_visits)
-        first = rng.choice(len(start), n_subjects, p=start)
+        bounds = np.broadcast_to(start, (n_rows, start.shape[-1])).cumsum(axis=1)[:, :-1]
+        first = (rng.random((n_subjects, 1)) >= bounds[np.arange(n_subjects) % n_rows]).sum(axis=1)
         grid = np.broadcast_to(grid, (n_subjects, n_visits)).flatten()
         return cls(subject, grid, subject % n_rows, first[subject])
 

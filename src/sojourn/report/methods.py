@@ -4,7 +4,9 @@ from typing import Any
 
 from sojourn.data.weights import Frequency
 from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
+from sojourn.estimation.priors import CURVE, LEVELS, POOLED, PRIOR
 from sojourn.estimation.variance import Variance
+from sojourn.notes import as_note
 from sojourn.results.fit import Fit
 from sojourn.results.records import weight_column
 from sojourn.results.words import joined, named
@@ -15,6 +17,12 @@ _LIMITS = {
     "wald": "Wald intervals",
     "wilson": "Wilson intervals",
     "profile": "profile-likelihood intervals",
+}
+
+_BLOCKS = {
+    CURVE: "Natural cubic splines with a penalty on their second derivative were used for {}.",
+    LEVELS: "Random effects ({}) were normal.",
+    POOLED: "The effects {} were drawn towards their common mean.",
 }
 
 
@@ -32,10 +40,14 @@ def estimation(fit: Fit, has_derived: bool) -> str:
         weighting = f", with the sampling weights “{weights}”" if weights else ""
     fixed, edge = with_status(FIXED), with_status(LOW, HIGH)
     lost = with_status(UNIDENTIFIED, DROPPED)
+    size = counted(fit.n_params, "free parameter")
+    if estimate.smoothing:
+        size = f"{fit.edf:.1f} effective parameters"
     return joined(
-        f"The model had {counted(fit.n_params, 'free parameter')} and was fitted to {fit.n_obs:,} "
+        f"The model had {size} and was fitted to {fit.n_obs:,} "
         f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by "
-        f"{fit.criterion_name}{weighting}.",
+        f"{'penalised likelihood' if estimate.smoothing else fit.criterion_name}{weighting}.",
+        _penalties(fit),
         fit.source is None and "The saved fit does not record any weights or equality constraints.",
         not fit.converged and "The fit did not converge.",
         fit.sample.dropped and "Some rows were left out, as listed under Data.",
@@ -48,6 +60,21 @@ def estimation(fit: Fit, has_derived: bool) -> str:
         and f"Estimates on a boundary ({named(edge)}) have one-sided intervals, and those of "
         "quantities that involve them allow for the range that the likelihood leaves open.",
         lost and f"The data did not identify {named(lost)}.",
+    )
+
+
+def _penalties(fit: Fit) -> str:
+    if (smoothing := fit.estimate.smoothing) is None:
+        return ""
+    names = {
+        kind: [n for b in smoothing.blocks if b.kind == kind for n in b.names] for kind in _BLOCKS
+    }
+    return joined(
+        *(sentence.format(named(names[kind])) for kind, sentence in _BLOCKS.items() if names[kind]),
+        bool(smoothing.sd_root.size)
+        and "Their standard deviations were estimated by approximate restricted likelihood, and "
+        "intervals used t quantiles with Satterthwaite's degrees of freedom to allow for that.",
+        *(note for note in map(as_note, fit.estimate.notes) if note.kind == PRIOR),
     )
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sojourn.arguments import check_choice
+from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import Estimate
@@ -148,6 +149,38 @@ class OverEffects(NamedTuple):
         for keys, variance, nodes in zip(self.keys, self.variances, self.nodes.T, strict=True):
             points[:, keys] = nodes[:, None] * np.sqrt(max(variance + coefficients[keys[0]], 0.0))
         return points
+
+
+def with_drawn_effects(
+    fit: Result, table: Table, rng: np.random.Generator
+) -> tuple[Result, dict[str, np.ndarray]]:
+    """For rows that lack a random effect's column: a fit that reads each row's own, and those."""
+    smoothing, blocks = fit.estimate.smoothing, blocks_of(fit, True)
+    absent = {n: own for n, own in blocks.items() if not table.has(own[0].expression.column or "")}
+    if smoothing is None or smoothing.model is None or not absent:
+        return fit, {}
+    coefficients = fit.estimate.coefficients + (fit.level_shift if absent == blocks else 0.0)
+    drawn, columns = {}, {}
+    for block, sd in zip(smoothing.blocks, smoothing.model.sds, strict=True):
+        if block.names[0] in absent:
+            column = f"drawn_effect_{len(drawn)}"
+            drawn[column], coefficients[block.keys[:, 0]] = rng.normal(0, sd, len(table)), 1.0
+            columns |= dict.fromkeys(block.names, column)
+    equations = []
+    for equation in fit.equations:
+        own = {v.text: columns[n] for n, (v, _) in equation.blocks.items() if n in absent}
+        variables = [
+            Variable(own[v.text], False) if v.text in own else v for v in equation.encoder.variables
+        ]
+        others = {key for n in equation.blocks if n in absent for key in absent[n][1][1:]}
+        kept = [i for i, key in enumerate(equation.keys) if key not in others]
+        means = tuple(equation.encoder.means[i] for i in kept)
+        encoder = replace(equation.encoder, variables=tuple(variables), means=means)
+        equations.append(
+            replace(equation, keys=tuple(equation.keys[i] for i in kept), encoder=encoder)
+        )
+    estimate = replace(fit.estimate, coefficients=coefficients)
+    return replace(fit, estimate=estimate, equations=tuple(equations), source=None), drawn
 
 
 def for_level(fit: Result, random: str | None) -> Result:

@@ -16,6 +16,7 @@ from sojourn.estimation.priors import (
     CURVE,
     LEVELS,
     POOLED,
+    PRIOR,
     GaussianPenalty,
     Normal,
     PenalisedBlock,
@@ -25,7 +26,7 @@ from sojourn.estimation.priors import (
 from sojourn.formulas.design import Variable
 from sojourn.formulas.equations import Equation
 from sojourn.likelihoods.rows import Moments, row_moments
-from sojourn.notes import option
+from sojourn.notes import Note, option
 from sojourn.wording import listed
 
 _WEAK_EFFECT = 0.75  # the sd of a coefficient whose column has an sd of 1
@@ -50,12 +51,7 @@ def penalty_of(
         raise ModelError(
             "Firth's fit takes no prior, smooth or random effect. Use one or the other."
         )
-    entries = {"*": prior} if isinstance(prior, str) else {} if prior is None else prior
-    if not (isinstance(entries, Mapping) and all(map(_is_entry, entries.values()))):
-        raise ModelError(
-            "prior should be 'weak', or a dict from keys or patterns to 'weak', sj.Normal(mean, "
-            f"sd), sj.Pooled() or None; not {prior!r}."
-        )
+    entries = as_entries(prior)
     position = {key: index for index, key in enumerate(layout.keys)}
     blocks = {
         name: PenalisedBlock(
@@ -101,6 +97,16 @@ def penalty_of(
             raise ModelError("The weak prior is for effects and rates, and this model has none.")
         return None
     return GaussianPenalty(root, target, every, _notes(entries, every))
+
+
+def as_entries(prior: Priors) -> Mapping[str, Entry]:
+    entries = {"*": prior} if isinstance(prior, str) else {} if prior is None else prior
+    if not (isinstance(entries, Mapping) and all(map(_is_entry, entries.values()))):
+        raise ModelError(
+            "prior should be 'weak', or a dict from keys or patterns to 'weak', sj.Normal(mean, "
+            f"sd), sj.Pooled() or None; not {prior!r}."
+        )
+    return entries
 
 
 def _is_entry(entry: object) -> bool:
@@ -223,7 +229,8 @@ def _notes(entries: Mapping[str, Entry], blocks: Sequence[PenalisedBlock]) -> tu
         for pattern, entry in entries.items()
         if entry == "weak" or isinstance(entry, Normal)
     ]
-    notes = [f"The estimates are penalised by a prior: {listed(said, 12)}."] if said else []
+    stated = Note(f"The estimates are penalised by a prior: {listed(said, 12)}.", kind=PRIOR)
+    notes: list[str] = [stated] if said else []
     if few := [
         b.names[0] for b in blocks if b.kind == LEVELS and b.size < _FEW_LEVELS and not b.stated
     ]:

@@ -17,8 +17,10 @@ from sojourn.data.table import Table, new_rows
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.path import CovariatePath, advanced
 from sojourn.notes import option
-from sojourn.processes.process import Process, Schedule, as_distribution, carried_on
+from sojourn.processes.process import Process, Schedule, carried_on
 from sojourn.results.dynamics import Simulated
+from sojourn.results.penalised import with_drawn_effects
+from sojourn.results.prediction.people import starting_probabilities
 from sojourn.results.records import MOST_VISITS, is_among, on_same_clock, panel_from
 from sojourn.results.schedules import Donors, Planned, gaps_follow_state
 
@@ -52,7 +54,11 @@ def new_subjects(
     n_subjects = int(count) if isinstance(count, Integral) else len(table)
     if n_subjects * np.shape(np.atleast_1d(times))[-1] > MOST_VISITS:
         raise ModelError(f"At most {MOST_VISITS:,} visits can be simulated at once.")
-    schedule = Schedule.of(n_subjects, times, as_distribution(start, fit.states), len(table), rng)
+    in_turn = table.take(np.arange(max(n_subjects, 0)) % len(table))
+    fit, effects = with_drawn_effects(fit, in_turn, rng)
+    table = in_turn.with_columns(effects) if effects else table
+    first = starting_probabilities(table, start, fit.states)
+    schedule = Schedule.of(n_subjects, times, first, len(table), rng)
     growth = {
         name: clock.advancing[name] for name in fit.process_columns if name in clock.advancing
     }
@@ -77,8 +83,10 @@ def new_subjects(
     recorded = fit.recorded(
         Simulated(table, states[seen], schedule.opens[seen], entered, "state", shown), rng
     )
-    for name in fit.dynamics.supplied:  # a starting duration is not that of later visits
-        table = replace(table, frame=table.frame.drop(columns=name, errors="ignore"))
+    # A starting duration is not that of later visits.
+    frame = table.frame.drop(columns=list(fit.dynamics.supplied), errors="ignore")
+    derived = {name: values for name, values in table.derived.items() if name not in effects}
+    table = replace(table, frame=frame, derived=derived)
     return panel_from(table, ("id", "time", next(iter(recorded))), recorded)
 
 

@@ -1,8 +1,9 @@
-"""Analysis of deviance: likelihood-ratio tests of the terms of any regression."""
+"""Analysis of deviance: tests of the terms of any regression."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from sojourn.arguments import Labels
 from sojourn.checks.likelihood_ratio import lr_test
 from sojourn.checks.result import TestResult
+from sojourn.checks.risk.removal import kind_of_test, nested_test, removal_test
 from sojourn.checks.risk.terms import (
     Term,
     column_of,
@@ -25,14 +27,6 @@ from sojourn.results.fit import Fit
 from sojourn.wording import listed
 
 
-def nested_test(name: str, small: Fit, large: Fit) -> TestResult:
-    """`lr_test` under another name. Terms that add nothing to the others are not testable."""
-    if small.n_params == large.n_params:
-        note = "These terms follow from the others, or do not vary, so there is nothing to test."
-        return TestResult(name, 0.0, 0, np.nan, notes=(note,))
-    return replace(lr_test(small, large), name=name)
-
-
 def rows_of(labels: Sequence[dict[str, Any]], tests: Sequence[TestResult]) -> pd.DataFrame:
     """Tests as a table: `labels`, then statistic, df and pvalue."""
     pairs = zip(labels, tests, strict=True)
@@ -44,6 +38,8 @@ def rows_of(labels: Sequence[dict[str, Any]], tests: Sequence[TestResult]) -> pd
 
 def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Labels = None) -> TestResult:
     """Test whether one or more terms matter, by refitting the same rows without them.
+
+    In a penalised fit the test is Wald's, plus that of the sd for a smooth or a random effect.
 
     Parameters
     ----------
@@ -70,9 +66,7 @@ def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Labels = None) 
     names = [terms] if isinstance(terms, str) else list(terms)
     known = terms_of(fit, equation)
     chosen = [term for name in names for term in terms_involving(known, name)]
-    test = nested_test(
-        f"Likelihood-ratio test of {listed(names)}", without(fit, keys_of(chosen)), fit
-    )
+    test = removal_test(f"{kind_of_test(fit)} of {listed(names)}", fit, keys_of(chosen))
     removed = list(dict.fromkeys(term.name for term in chosen))
     note = f"The test removes {listed(removed, 12)}."
     return replace(test, notes=((note,) if len(removed) > len(names) else ()) + test.notes)
@@ -109,9 +103,9 @@ def term_tests(fit: Fit, *, by_equation: bool = False) -> pd.DataFrame:
     }
     aics, tests = [], []
     for (_, name), group in groups.items():
-        smaller = without(fit, keys_of(group))
-        aics.append(smaller.aic)
-        tests.append(nested_test(name, smaller, fit))
+        smaller = cache(partial(without, fit, keys_of(group)))
+        aics.append(smaller().aic)
+        tests.append(removal_test(name, fit, keys_of(group), smaller))
     labels = [
         {"equation": e, "term": name} if by_equation else {"term": name} for e, name in groups
     ]
@@ -197,7 +191,7 @@ def interaction_test(fit: Fit, first: str, second: str) -> TestResult:
     name = f"Test of interaction between {columns[0]} and {columns[1]}"
     if present := [term for term in terms if set(columns) <= term.columns]:
         _require_margins(terms, present, columns)
-        return nested_test(name, without(fit, keys_of(present)), fit)
+        return removal_test(name, fit, keys_of(present))
     sides = [
         dict.fromkeys(
             variable.text if variable.is_code else f"`{variable.text}`"
@@ -211,7 +205,7 @@ def interaction_test(fit: Fit, first: str, second: str) -> TestResult:
         raise ModelError(f"The model needs a term of its own for each of {listed(columns)}.")
     larger, added = with_term(fit, " + ".join(map(":".join, itertools.product(*sides))), columns)
     # A penalised likelihood compares only with itself, so the smaller fit comes from the larger.
-    return nested_test(name, without(larger, added), larger)
+    return removal_test(name, larger, added)
 
 
 def _require_margins(terms: Sequence[Term], products: Sequence[Term], columns: list[str]) -> None:

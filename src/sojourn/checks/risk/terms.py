@@ -10,11 +10,14 @@ from sojourn.data.labels import matching
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.estimate import FIXED
+from sojourn.estimation.priors import Normal
+from sojourn.estimation.smoothing import LEAST
 from sojourn.formulas.design import Variable
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.results.fit import Fit
-from sojourn.results.refits import refit
+from sojourn.results.priors import as_entries
+from sojourn.results.refits import Result, refit
 from sojourn.results.source import Options
 from sojourn.wording import choices
 
@@ -40,8 +43,9 @@ class Term(NamedTuple):
     @property
     def holds_intercept(self) -> bool:
         """Whether it is a factor with a coefficient for every level, as in `0 + group`."""
+        variable, *others = self.variables
         return (
-            len(self.variables) == 1 and len(self.keys) == len(self.variables[0].levels or ()) > 1
+            not (others or variable.is_random) and len(self.keys) == len(variable.levels or ()) > 1
         )
 
     def is_within(self, other: "Term") -> bool:
@@ -122,14 +126,36 @@ def _constraints(fit: Fit) -> tuple[list[list[str]], dict[str, float]]:
     )
 
 
-def without(fit: Fit, keys: Iterable[str]) -> Any:
+def blocks_among(fit: Fit, keys: Iterable[str]) -> dict[str, list[str]]:
+    """The penalised keys of each smooth and random effect that has them all among `keys`."""
+    given = set(keys)
+    blocks = {
+        name: own[not variable.is_random :]
+        for equation in fit.equations
+        for name, (variable, own) in equation.blocks.items()
+    }
+    return {name: own for name, own in blocks.items() if given.issuperset(own)}
+
+
+def without(fit: Result, keys: Iterable[str]) -> Result:
     """The fit with more coefficients held at 0. A factor that holds the intercept leaves one."""
     (equal, fixed), held = _constraints(fit), dict.fromkeys(keys, 0.0)
     for term in terms_of(fit):
         if term.holds_intercept and set(term.keys) <= set(held):
             equal.append(list(term.keys))
             held = {key: 0.0 for key in held if key not in term.keys}
-    return refit(fit, equal=equal, fixed=held | fixed)
+    if fit.estimate.smoothing is None:
+        return refit(fit, equal=equal, fixed=held | fixed)
+    given, blocks = (
+        as_entries(fit.fitted_from("Refitting").options["prior"]),
+        blocks_among(fit, held),
+    )
+    for own in blocks.values():
+        held = {key: 0.0 for key in held if key not in own}
+    prior = {k: v for k, v in given.items() if k not in blocks} | dict.fromkeys(
+        blocks, Normal(0, LEAST)
+    )
+    return refit(fit, equal=equal, fixed=held | fixed, prior=prior)
 
 
 def with_term(fit: Fit, term: str, beside: Sequence[str]) -> tuple[Any, list[str]]:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from sojourn.arguments import ByLabel, Label
 from sojourn.checks.result import TestResult
-from sojourn.checks.risk.deviance import nested_test, rows_of
+from sojourn.checks.risk.deviance import rows_of
+from sojourn.checks.risk.removal import nested_test, removal_test
 from sojourn.checks.risk.terms import column_of, keys_of, terms_of, with_term, without
 from sojourn.data.columns import numbers
 from sojourn.data.labels import in_order, is_number, label, matching
@@ -71,7 +72,7 @@ def trend_test(
         # A column that the model derives, such as a period, is not in the table.
         values = np.unique(numbers(table, column) if table.has(column) else [])
         if not 0 < len(values) <= _MOST_LEVELS:
-            test = nested_test(f"Test of linear trend in {column}", without(fit, keys_of(own)), fit)
+            test = removal_test(f"Test of linear trend in {column}", fit, keys_of(own))
             note = (
                 f"{column!r} has too many values to test departure. Try a spline: cr({column}, 4)."
             )

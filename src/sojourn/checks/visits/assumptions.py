@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sojourn.checks.likelihood_ratio import lr_test
 from sojourn.checks.result import TestResult
+from sojourn.checks.risk.removal import removal_test
 from sojourn.checks.visits.replicas import settled_model
 from sojourn.data.graph import endpoints
 from sojourn.data.intervals import ABSENT, Intervals
@@ -108,7 +108,7 @@ def _visits(fit: object, name: str, discrete: str) -> Intervals:
 def _added(
     fit: MultiStateFit, panel: Panel, covariates: dict[str, np.ndarray], name: str, note: str
 ) -> TestResult:
-    """The likelihood-ratio test of one more covariate on each transition that can bear it."""
+    """The test of one more covariate on each transition that can bear it."""
     tested = [t for t in _well_determined(fit) if np.ptp(covariates[t]) > 0]
     notes = [note] if tested else []
     if left_out := [t for t in fit.transitions if t not in tested]:
@@ -132,10 +132,8 @@ def _added(
         return replace(untestable, notes=("The model's own covariates already hold this term.",))
     table = larger.ratios().loc[keys, ["estimate", "lower", "upper", "pvalue"]]
     table.insert(0, "transition", tested)
-    result = lr_test(fit, larger)
-    return replace(
-        result, name=name, table=table.reset_index(drop=True), notes=(*notes, *result.notes)
-    )
+    result = removal_test(name, larger, keys, lambda: fit)
+    return replace(result, table=table.reset_index(drop=True), notes=(*notes, *result.notes))
 
 
 def _well_determined(fit: MultiStateFit) -> list[str]:

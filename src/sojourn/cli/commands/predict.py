@@ -69,11 +69,19 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     _settings("scenario", "Contrast this setting with --reference."),
     _settings("reference", "Default: the rows as they are."),
     options.flag("ratio", is_flag=True, help="Make the contrast a ratio, not a difference."),
-    options.flag("draws", type=click.IntRange(2), help="Limits from so many parameter draws."),
-    options.flag("level", type=float, help="Of the limits. Default: 0.95."),
+    options.flag(
+        "random",
+        type=click.Choice(["known", "new", "marginal"]),
+        help="With a random effect: for each row's level (the default), a new one, or all.",
+    ),
+    options.flag("draws", type=click.IntRange(2), help="Intervals from so many parameter draws."),
+    options.switch("by_replicate", "With --draws or --bootstrap: the result of each, no interval."),
+    options.flag("level", type=float, help="Of the intervals. Default: 0.95."),
     options.flag("limits", type=click.Choice(["wald"]), help="Ignore a skewed likelihood."),
 )
-@click.option("--bootstrap", type=click.IntRange(2), help="Limits from so many refits to --data.")
+@click.option(
+    "--bootstrap", type=click.IntRange(2), help="Intervals from so many refits to --data."
+)
 @click.option("--data", type=options.FILE, help="The fitted file; give the fit's flags too.")
 @cluster.scheduler
 @read.panel
@@ -112,6 +120,7 @@ def command(
       sojourn predict fit.json people.csv --start well --times 5 \\
         --bootstrap 1000 --data visits.csv
     """
+    from sojourn.results.penalised import for_level
     from sojourn.results.risks import RiskFit
     from sojourn.results.states import StateFit
     from sojourn.summary import Summary
@@ -130,11 +139,12 @@ def command(
     if is_risk:
         asked = {flag: v for flag, v in asked.items() if (flag, v) != ("quantity", "risk")}
         others = [*asked, *(["bootstrap"] if bootstrap else []), *(["plot"] if plot else [])]
-        options.refuse(others, ("set", "average", "level"), "does not apply to a risk")
-        people = _rows(fit.equations[:1], fit.equations[0].encoder.columns, file, asked, reading)
+        options.refuse(others, ("set", "average", "random", "level"), "does not apply to a risk")
+        read_by = for_level(fit, asked.get("random", "known")).equations[:1]
+        people = _rows(read_by, read_by[0].encoder.columns, file, asked, reading)
         table, name = fit.risk(people.frame if file else people, **asked), "risk"
     else:
-        asked |= _people(fit, file, asked, reading)
+        asked |= _people(for_level(fit, asked.get("random", "known")), file, asked, reading)
         if bootstrap:
             if data is None or "draws" in asked:
                 raise click.UsageError(
@@ -142,7 +152,9 @@ def command(
                 )
             fitted_to = read.data_for(fit.model, data, reading)
             fit = refitted(saved, fitted_to, fitting)
-            _answer(fit, asked | {"interval": None})  # a faulty question need not wait for refits
+            _answer(
+                fit, asked | {"interval": None, "by_replicate": False}
+            )  # a faulty question need not wait for refits
             with sj.on_cluster(scheduler):
                 asked["interval"] = fit.bootstrap(bootstrap, seed=seed)
         elif "draws" in asked:
@@ -160,7 +172,8 @@ def command(
             raise click.UsageError(f"That is {len(table):,} rows. Add --output FILE or --average.")
         shown = table.astype({"id": str} if "id" in table else {})
         shown = shown.drop(columns=(["row"] if file is None else []), errors="ignore")
-        title = f"{name.capitalize()}, with {100 * level:g}% CI"
+        which = "by replicate" if "replicate" in table else f"with {100 * level:g}% CI"
+        title = f"{name.capitalize()}, {which}"
         notes = []
         if advancing := table.attrs.get("advancing"):
             gains = ", ".join(f"{name} by {rate:.4g}" for name, rate in advancing.items())

@@ -41,12 +41,11 @@ def after_preliminary_fit(
     prepared, orders = prepare(steps), symmetries(model, space, space.formulas(model.formula))
     if not (refines or (options.start is None and (orders or model.advancing))):
         return prepared
-    constraints = prepared.constraints(options.equal, options.fixed)
+    weights = prepared.weighted(options.weights, None)[0].weights
+    constraints = prepared.constraints(options.equal, options.fixed, options.prior, weights)
 
     def objective(own: Prepared[Any]) -> Objective:
-        return Objective.of(
-            own.likelihood, constraints, own.weighted(options.weights, None)[0].weights
-        )
+        return Objective.of(own.likelihood, constraints, weights)
 
     first = prepared.likelihood.start
     first = first if options.start is None else prepared.working(options.start, first)

@@ -14,6 +14,7 @@ from sojourn.wording import quoted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 _MOST_EFFECTS = 150
 
@@ -195,8 +196,13 @@ def _intervals(ax: Any, places: np.ndarray, values: np.ndarray) -> None:
         words = "not estimable" if np.isnan(row).any() else "{:.3g} ({:.3g} to {:.3g})".format(*row)
         ax.text(1.03, place, words, transform=ax.get_yaxis_transform(), va="center", size="small")
     ax.set_xlim(low, high)
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+    ratio_ticks(ax.xaxis, low, high)
+
+
+def ratio_ticks(axis: "Axis", low: float, high: float) -> None:
+    """Plain numbers along a log scale."""
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
     if high / low < 8:
-        ax.xaxis.set_major_locator(MaxNLocator(5))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
+        axis.set_major_locator(MaxNLocator(5))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

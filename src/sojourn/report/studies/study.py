@@ -9,6 +9,7 @@ import pandas as pd
 
 from sojourn.checks.result import TestResult
 from sojourn.checks.risk.deviance import term_tests
+from sojourn.checks.risk.removal import has_likelihood_ratio, kind_of_test
 from sojourn.data.graph import endpoints
 from sojourn.report.blocks import (
     Block,
@@ -22,8 +23,10 @@ from sojourn.report.blocks import (
     laid_out,
 )
 from sojourn.report.plots.diagram import NEXT_TO_NOTHING, plot_diagram
+from sojourn.report.plots.penalised import plot_random_effects, plot_smooth
 from sojourn.report.plots.predictions import plot_forest
 from sojourn.report.tables import TableBlock
+from sojourn.results.penalised import blocks_of
 from sojourn.summary import Summary
 
 LEVEL = 0.05  # at which a check is flagged
@@ -83,7 +86,12 @@ class Study:
         if 0 < len(fit.ratios()) <= _MOST_EFFECTS:
             caption = f"{fit.ratio_name}. Each is for one unit of its term, given the others."
             yield from drawn(caption, plot_forest, fit)
-
+        for name in list(blocks_of(fit, False))[:_MOST_TERMS]:
+            caption = f"The smooth {name}. The band is pointwise, and ticks mark the fitted values."
+            yield from drawn(caption, plot_smooth, fit, name)
+        for name in list(blocks_of(fit, True))[:_MOST_TERMS]:
+            caption = f"The levels of {name}. Each is drawn towards 1, the more so with few events."
+            yield from drawn(caption, plot_random_effects, fit, name)
         yield Notes(tuple(note for note in fit.notes if note not in fit.sample.notes))
 
     def predictions(self) -> Iterable[Block]:
@@ -99,12 +107,17 @@ class Study:
             yield from attempted("Tests of the terms", self._terms)
 
     def _terms(self) -> Blocks:
-        tables = {"Likelihood-ratio test of each term, given the others": term_tests(self.fit)}
-        yield from laid_out(Summary("Likelihood-ratio tests", tables=tables))
-        robust = (
-            ", with Rao and Scott's correction" if self.fit.estimate.n_clusters is not None else ""
-        )
-        yield Method(f"Each term was tested given the others by likelihood ratio{robust}.")
+        kind = kind_of_test(self.fit)
+        tables = {f"{kind} of each term, given the others": term_tests(self.fit)}
+        yield from laid_out(Summary(f"{kind}s", tables=tables))
+        how = "likelihood ratio"
+        if not has_likelihood_ratio(self.fit):
+            how = "a Wald test"
+            if len(self.fit.variances):
+                how += ", with the restricted likelihood ratio for any variance"
+        elif self.fit.estimate.n_clusters is not None:
+            how += ", with Rao and Scott's correction"
+        yield Method(f"Each term was tested given the others by {how}.")
 
     def tested(
         self, name: str, test: Callable[[], TestResult], method: str, remedy: str | None

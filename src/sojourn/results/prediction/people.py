@@ -63,7 +63,7 @@ class People:
                     f"prediction starts with {option('start_time')} or a column "
                     f"{fit.clock.time!r}."
                 )
-        initial = _initial(table, start, fit.states)
+        initial = starting_probabilities(table, start, fit.states)
         return cls(fit, _placed(fit, table, start_time), initial, None, isinstance(newdata, Panel))
 
     @classmethod
@@ -246,7 +246,7 @@ def _by_row(table: Table, given: Any, name: str, clock: Clock | None = None) -> 
     return values
 
 
-def _initial(table: Table, start: Start, states: tuple[str, ...]) -> np.ndarray:
+def starting_probabilities(table: Table, start: Start, states: tuple[str, ...]) -> np.ndarray:
     """From a state, probabilities by state, or the name of a column of states."""
     if start is None:
         raise ModelError(
