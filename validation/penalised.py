@@ -97,11 +97,15 @@ def ageing_smooth(rng):
     if not (fit := model.fit(sj.Panel(frame))).converged:
         return {("converged", "share"): 0.0}
     at, years = np.arange(52, 87, 4.0), np.linspace(0, 3, 601)
+    begun = frame["age"][frame["id"].duplicated(keep="last")]
     starts = np.array([55.0, 65, 75])
     onsets = np.trapezoid(0.1 * np.exp(rise(starts[:, None] + years)), years)
     well = fit.predict(times=3, start="well", newdata={"age": starts}).query("state == 'well'")
     return {
-        ("curve", "coverage"): covers(fit.smooth("*", at, 67), rise(at) - rise(67)),
+        ("curve", "coverage"): covers(fit.smooth("*", at), rise(at) - rise(begun).mean()),
+        ("curve against its steepest point", "coverage"): covers(
+            fit.smooth("*", at, 67), rise(at) - rise(67)
+        ),
         ("predictions", "coverage"): covers(well, np.exp(-onsets - 3 * LEAVING)),
         ("converged", "share"): 1.0,
     }

@@ -32,6 +32,7 @@ from sojourn.notes import option
 from sojourn.wording import choices, counted, quoted
 
 INTERCEPT = "Intercept"
+UNNAMED = "(reference)"  # the level of a stated model that none of its keys names
 _MEASUREMENT = re.compile(r"[^\w\s]?\s?\d[\d.,:/ -]*\D{0,6}")  # 12%, $1,200, 70 kg, 2020-04-03
 _MOST_REPEATED = 2_000_000
 _MANY_LEVELS = 16  # with fewer, products of whole columns are as fast as sums by level
@@ -345,7 +346,10 @@ def _applied(variable: Variable, table: Table) -> np.ndarray:
 def _known_levels(
     name: str, levels: Sequence[str], codes: np.ndarray, seen: tuple[str, ...], table: Table
 ) -> np.ndarray:
-    known = recoded(codes, [matching(level, levels) for level in seen], levels)
+    found = [matching(level, levels) for level in seen]
+    if levels[0] == UNNAMED and None in found:
+        found[found.index(None)] = UNNAMED
+    known = recoded(codes, found, levels)
     if (unseen := known < 0).any():
         level = seen[codes[unseen.argmax()]]
         new = f" For a new level, give {option('random', 'new')}." if name.startswith("(1|") else ""

@@ -5,20 +5,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import pandas as pd
+
 from sojourn.arguments import Equal, Values
 from sojourn.attributes import HidesInternals
+from sojourn.data.panel import Panel
 from sojourn.data.terms import subpopulation_of
 from sojourn.data.weights import Weights
-from sojourn.errors import ModelError
+from sojourn.errors import DataError, ModelError
 from sojourn.estimation.constraints import Constraints
 from sojourn.estimation.estimate import Estimate, maximise
 from sojourn.estimation.laplace import with_inaccuracies
 from sojourn.estimation.priors import Priors
 from sojourn.estimation.search import Control
+from sojourn.estimation.weights import Weighting
+from sojourn.formulas.design import UNNAMED
 from sojourn.formulas.equations import rare_levels
-from sojourn.notes import option, to_be_heard, warn
+from sojourn.models.stand_in import stand_in_visits
+from sojourn.notes import option, quietly, to_be_heard, warn
 from sojourn.results.fit import Fit
-from sojourn.results.source import Data, Options, Partitioned, Prepared, Source
+from sojourn.results.source import Data, Options, Partitioned, Prepared, Source, stated_estimate
 from sojourn.results.weighting import ClusterArgument, chosen_cluster
 from sojourn.threads import single_threaded_blas
 from sojourn.wording import listed
@@ -29,7 +35,7 @@ Result = TypeVar("Result", bound=Fit)
 class Model(HidesInternals, ABC, Generic[Result]):
     """A frozen description with no data in it."""
 
-    _internal = "prepare result"
+    _internal = "prepare result stand_in"
 
     @abstractmethod
     def prepare(self, data: Any, options: Options) -> Prepared[Result]:
@@ -128,6 +134,64 @@ class Model(HidesInternals, ABC, Generic[Result]):
         )
         warn(*to_be_heard(sample.notes), *(problem.message for problem in fit.problems))
         return fit
+
+    def stand_in(self, visits: pd.DataFrame) -> Data:
+        """Made-up visits, as the kind of data that the model takes."""
+        return Panel(visits)
+
+    def given(self, params: Values, *, like: Data | None = None) -> Result:
+        """The model at stated values. It predicts and simulates like a fit, with no intervals.
+
+        Its step is the model's or else 1, and its time column is `time`. A factor has the levels
+        that the keys name, and any one other value is its reference.
+
+        Parameters
+        ----------
+        params
+            A value for every key of the model.
+        like
+            Data to take the states, clock, levels and knots from instead. Splines need it.
+
+        Returns
+        -------
+        Fit
+            With no data and no standard errors.
+        """
+        options = Options(start=params, control=Control(restarts=0, max_iterations=1))
+        with quietly():
+            data = self._made_up(params, options) if like is None else like
+            prepared = self._prepared(data, options)
+            estimate = stated_estimate(prepared, params)
+            maximum = partial(
+                maximise, prepared.likelihood, Constraints(), Weighting(), options.control
+            )
+            fit = prepared.result(
+                model=self,
+                estimate=estimate,
+                equations=prepared.equations,
+                sample=prepared.sample,
+                clock=prepared.clock,
+                source=Source(data, {}, prepared, maximum),
+            )
+        return fit.as_stated()
+
+    def _made_up(self, params: Values, options: Options) -> Data:
+        if not hasattr(params, "keys"):
+            raise ModelError("Give parameter values by key, as in {'well->ill:Intercept': -2}.")
+        keys, like = list(map(str, params.keys())), option("like")
+        try:
+            data = self.stand_in(stand_in_visits(self, keys, set()))
+            equations = self.prepare(data, options._replace(start={})).equations
+        except DataError as error:
+            raise ModelError(
+                f"This model cannot be stated by its keys alone. Give {like} some data."
+            ) from error
+        variables = [variable for e in equations for variable in e.encoder.variables]
+        if learned := [v.text for v in variables if v.state or v.is_random]:
+            raise ModelError(f"{learned[0]} takes its meaning from data. Give some as {like}.")
+        names = [name for e in equations for name in e.encoder.names]
+        complete = {v.name for v in variables if any(f"{v.name}[{UNNAMED}]" in n for n in names)}
+        return self.stand_in(stand_in_visits(self, keys, complete)) if complete else data
 
     def loglik(self, data: Data, params: Values, *, weights: Weights = None) -> float:
         """The log-likelihood at `params`, which gives a value for every key, without fitting.

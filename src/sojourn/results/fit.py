@@ -79,7 +79,7 @@ class Fit(HidesInternals, ABC):
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
     _internal = (
-        "over_effects level_shift "
+        "over_effects level_shift as_stated is_stated "
         "without_data summary_tables optional_parts lacks explored_region measured_skews typical "
         "for_whom stated covariate_names skews_in_use fitted_from derived coefficient_tables "
         "source findings limit_method limit_methods ratio_name criterion_name equations sample "
@@ -87,6 +87,8 @@ class Fit(HidesInternals, ABC):
     )
 
     def __repr__(self) -> str:
+        if self.is_stated:
+            return f"<{self.title}, as stated>"
         trouble = f", problems: {len(self.problems)}" if self.problems else ""
         return f"<{self.title}: {self.n_params} parameters, loglik {self.loglik:.3f}{trouble}>"
 
@@ -115,6 +117,15 @@ class Fit(HidesInternals, ABC):
                 self.explored_region, self.measured_skews, self.typical, self.level_shift
             ),
         )
+
+    def as_stated(self) -> Self:
+        """Without anything that came from data, for a model whose values were given."""
+        estimate = replace(self.estimate, problems=(), notes=(), n_params=0)
+        return replace(self, estimate=estimate, sample=Sample(0, 0, "rows", 0), source=None)
+
+    @property
+    def is_stated(self) -> bool:
+        return not self.sample.n_obs
 
     @abstractmethod
     def in_words(self) -> str:
@@ -355,6 +366,8 @@ class Fit(HidesInternals, ABC):
     def fitted_from(self, purpose: str) -> Source:
         """The data and likelihood, which a loaded fit does not have."""
         if self.source is None:
+            if self.is_stated:
+                raise SojournError(f"{purpose} needs data, and a stated model has none.")
             raise SojournError(
                 f"{purpose} needs the data, which a saved fit does not hold. Fit again."
             )
@@ -500,6 +513,8 @@ class Fit(HidesInternals, ABC):
             self.estimate, function, link, level, self.explored_region, self.skews_in_use
         )
         columns = {name: getattr(interval, name) for name in ("estimate", "se", "lower", "upper")}
+        if self.is_stated:
+            columns |= dict.fromkeys(("se", "lower", "upper"), np.nan * interval.estimate)
         if tested:
             with np.errstate(all="ignore"):
                 columns["pvalue"] = self.estimate.pvalues(
@@ -511,6 +526,9 @@ class Fit(HidesInternals, ABC):
 
     def summary(self) -> Summary:
         """The fit as text, or as HTML in a notebook."""
+        if self.is_stated:
+            values = self.params.rename("value").reset_index()
+            return Summary(f"{self.title}, as stated", tables={"Parameters": values})
         facts = {
             "subjects": self.n_subjects,
             self.sample.unit: self.n_obs,

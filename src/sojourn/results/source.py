@@ -20,7 +20,7 @@ from sojourn.data.terms import Pairs
 from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
-from sojourn.estimation.estimate import Estimate
+from sojourn.estimation.estimate import FIXED, Estimate
 from sojourn.estimation.layout import Layout
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.priors import Priors
@@ -106,6 +106,33 @@ class Prepared(Generic[Result]):
             free = layout.to_working[:, absent]
             working += free @ np.linalg.lstsq(free, otherwise - working)[0]
         return working
+
+
+def stated_estimate(prepared: Prepared[Any], values: Values) -> Estimate:
+    """Every parameter held at its value."""
+    layout, offsets = prepared.likelihood.layout, prepared.constraints(None, None).fixed
+    values = prepared.free_values(values) if prepared.free_values else values
+    given = dict(offsets) | coefficients_by_key(values, layout.keys, layout.links)
+    if absent := [key for index, key in enumerate(layout.keys) if index not in given]:
+        raise ModelError(f"A value is needed for {listed(absent)}.")
+    size = len(layout.keys)
+    none = np.empty((0, size))
+    return Estimate(
+        layout.keys,
+        layout.links,
+        np.array([given[index] for index in range(size)]),
+        (FIXED,) * size,
+        none.T,
+        np.full(size, np.nan),
+        none,
+        none,
+        none,
+        loglik=np.nan,
+        n_params=0,
+        aic=np.nan,
+        converged=True,
+        iterations=0,
+    )
 
 
 class FitOptions(TypedDict, total=False):

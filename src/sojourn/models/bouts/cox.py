@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from sojourn.arguments import Formulas, Normalised, Transitions, check_choice, default
+from sojourn.arguments import Formulas, Normalised, Transitions, Values, check_choice, default
 from sojourn.data.bouts import Bouts, as_bouts
 from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
 from sojourn.errors import DataError, ModelError
@@ -23,7 +23,7 @@ from sojourn.models.bouts.rows import usable
 from sojourn.models.model import Model
 from sojourn.notes import in_python
 from sojourn.results.fit import Fit
-from sojourn.results.source import Options, Prepared
+from sojourn.results.source import Data, Options, Prepared
 from sojourn.results.weighting import scaled_by_row
 from sojourn.results.words import CENSORING, joined, named, regressions
 from sojourn.wording import choices
@@ -169,6 +169,16 @@ class Cox(Model[CoxFit]):
     @property
     def result(self) -> type[CoxFit]:
         return CoxFit
+
+    def given(self, params: Values, *, like: Data | None = None) -> CoxFit:
+        """Refused: hazard ratios alone do not state a model.
+
+        Parameters
+        ----------
+        params, like
+            As for other models.
+        """
+        raise ModelError("Cox's model has no baseline to state. Use SemiMarkov with a family.")
 
     def prepare(self, data: Any, options: Options) -> Prepared[CoxFit]:
         forward = self.clock == "forward"

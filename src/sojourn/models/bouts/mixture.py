@@ -248,6 +248,16 @@ class ExponentialMixture(Model[ExponentialMixtureFit]):
     def result(self) -> type[ExponentialMixtureFit]:
         return ExponentialMixtureFit
 
+    def stand_in(self, visits: pd.DataFrame) -> Data:
+        lengths = self.minimum + np.random.default_rng(0).lognormal(0, 2, 100)
+        if self.state is None:
+            return {self.column: lengths} if self.column else lengths
+        stop = np.cumsum(lengths)
+        states = [label(self.state), f"not {self.state}"] * 50
+        return Bouts(
+            {"id": [1] * 100, "state": states, "start": np.append(0, stop[:-1]), "stop": stop}
+        )
+
     def prepare(self, data: Any, options: Options) -> Prepared[ExponentialMixtureFit]:
         lengths, table, units = self.read(data)
         notes = [f"Lengths are counted in steps of {lengths.step:.6g}."] if lengths.step else []

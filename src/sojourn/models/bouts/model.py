@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
 from sojourn import limits
 from sojourn.arguments import ByLabel, Formulas, as_amount, check_choice
@@ -24,6 +25,7 @@ from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
 from sojourn.models.model import Model
+from sojourn.models.stand_in import stand_in_bouts
 from sojourn.notes import Note, option, warn
 from sojourn.processes.semi_markov.families import family_name
 from sojourn.results.source import Data, FitOptions, Options, Prepared
@@ -130,6 +132,9 @@ class SemiMarkov(Model[SemiMarkovFit]):
     @property
     def result(self) -> type[SemiMarkovFit]:
         return SemiMarkovFit
+
+    def stand_in(self, visits: pd.DataFrame) -> Bouts:
+        return stand_in_bouts(visits)
 
     def prepare(self, data: Any, options: Options) -> Prepared[SemiMarkovFit]:
         rows = usable(self.by_age(data), options, self.formula, self.destinations)

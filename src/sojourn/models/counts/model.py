@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
 from sojourn.arguments import Values
 from sojourn.data.counts import Counts
@@ -125,6 +126,9 @@ class MoveCounts(Model[MoveCountsFit]):
     @property
     def result(self) -> type[MoveCountsFit]:
         return MoveCountsFit
+
+    def stand_in(self, visits: pd.DataFrame) -> Counts:
+        return Counts([0] * 10 + list(range(10)))
 
     def prepare(self, data: Any, options: Options) -> Prepared[MoveCountsFit]:
         counts, size = self._checked(data), len(self.entry.links)

@@ -1,7 +1,7 @@
 """A fitted logistic regression."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,9 @@ class LogisticFit(RiskFit):
         """Here a boundary can only be separation, and is named so."""
         problems = [_separation(p) if p.kind == "boundary" else p for p in estimate.problems]
         return cls(estimate=replace(estimate, problems=tuple(problems)), **fields)
+
+    def as_stated(self) -> Self:
+        return replace(super().as_stated(), null_deviance=np.nan)
 
     @property
     def loglik_kernel(self) -> float:

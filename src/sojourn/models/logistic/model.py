@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sojourn.arguments import Label, Normalised, Values, default
 from sojourn.data.binary import as_event
@@ -88,6 +89,16 @@ class Logistic(Model[LogisticFit]):
     @property
     def result(self) -> type[LogisticFit]:
         return FirthFit if self.firth else LogisticFit
+
+    @property
+    def response(self) -> str:
+        """The column of outcomes."""
+        return str(parse(self.formula, response=True).response)
+
+    def stand_in(self, visits: pd.DataFrame) -> pd.DataFrame:
+        return visits.assign(
+            **{self.response: visits["state"].cat.codes if self.trials else visits["state"]}
+        )
 
     def prepare(self, data: Any, options: Options) -> Prepared[LogisticFit]:
         if isinstance(data, Panel):
