@@ -21,13 +21,15 @@ def test_a_fits_values_stated_again_give_its_predictions(name, tmp_path):
         with pytest.raises(sj.ModelError, match="baseline"):
             fit.model.given(fit.params)
         return
-    fit.model.given(fit.params).save(tmp_path / "stated.json")
+    like = fit.fitted_from("").data if name == "marginal_logit" else None  # no key names a state
+    fit.model.given(fit.params, like=like).save(tmp_path / "stated.json")
     stated = sj.load(tmp_path / "stated.json")
     assert stated.params[fit.params.index].to_numpy() == pytest.approx(fit.params.to_numpy())
     assert stated.se.isna().all()
     assert "as stated" in str(stated.summary())
-    if hasattr(fit, "predict"):
-        asked = {"times": [1, 3], "start": fit.states[0], "newdata": PERSON, "start_time": 1}
+    if hasattr(fit, "states") and hasattr(fit, "predict"):
+        person = PERSON | {"previous_states": fit.states[0]}
+        asked = {"times": [1, 3], "start": fit.states[0], "newdata": person, "start_time": 1}
         found = stated.predict(**asked).set_index(["time", "state"]).sort_index()
         expected = fit.predict(**asked).set_index(["time", "state"]).sort_index()
         assert np.allclose(found["estimate"], expected["estimate"], atol=1e-9)

@@ -151,7 +151,8 @@ def test_a_marginal_risk_is_the_mean_over_normal_effects(groups):
 
 
 def test_new_subjects_without_the_column_draw_their_own_effects():
-    fit, asked = centres(), {"start": "well", "newdata": {"treated": 0}}
+    panel = sj.Panel(centre_study(np.random.default_rng(1), 24, 30, spread=0.8)[0])
+    fit, asked = centres().model.fit(panel), {"start": "well", "newdata": {"treated": 0}}
     frame = fit.simulate(200_000, times=[0, 8], seed=0, **asked).table.frame
     assert set(frame) == {"id", "time", "state", "treated"}
     well = (frame.query("time == 8")["state"] == "well").sum() / 200_000

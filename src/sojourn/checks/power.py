@@ -188,8 +188,9 @@ def _with_levels_of(truth: Fit, rows: pd.DataFrame) -> pd.DataFrame:
         column = matching(variable.expression.column or "", list(map(str, rows.columns)))
         if column and variable.levels and not variable.is_random:
             codes, seen = coded(rows[column])
-            places = {level: place for place, level in enumerate(variable.levels)}
-            order = sorted(seen, key=lambda s, at=places: at.get(matching(s, list(at)), 0))
+            levels = variable.levels
+            places = {s: levels.index(matching(s, levels) or levels[0]) for s in seen}
+            order = sorted(seen, key=places.__getitem__)
             rows[column] = pd.Categorical.from_codes(codes, pd.Index(seen)).reorder_categories(
                 order
             )

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,15 @@ _BATCH = 50_000  # values drawn at a time, so that they stay in the cache
 _MOST_DRAWS = 10_000_000
 _ROUNDING = 1e-9  # equal values can differ by this share
 _REFITS = 32  # at a time, between looks at the p-value
+_LEVEL, _DOUBT = 0.05, 0.005  # a verdict at this level is settled when that unlikely to be wrong
+_FAR_OUT = 1e-7  # an extrapolated tail that needs no more draws
 
 
 class Refits(NamedTuple):
     pvalue: float
     values: np.ndarray  # of the statistic under the null
     failed: int
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class MonteCarlo:
     draws: int
     enough: int
     rng: np.random.Generator
+    settles: bool = False  # whether refits stop as soon as the verdict at 5% is plain
+
+    @classmethod
+    def for_refits(cls, replicates: int | None, seed: Seed, most: int = 999) -> "MonteCarlo":
+        """All of `replicates` if given, else as many as the verdict needs, up to `most`."""
+        plan = cls.for_size(1, most if replicates is None else replicates, seed)
+        return replace(plan, settles=replicates is None)
 
     @classmethod
     def for_size(cls, n: int, replicates: int | None, seed: Seed) -> "MonteCarlo":
@@ -86,16 +96,27 @@ class MonteCarlo:
         """
         found: list[float | None] = []
         least = observed - 1e-6 * (1 + abs(observed))  # a fit stops short of its maximum
-        each, size = seeds(max(self.draws, 2), self.rng)[: self.draws], max(_REFITS, self.enough)
+        each = seeds(max(self.draws, 2), self.rng)[: self.draws]
+        size, is_settled = _REFITS if self.settles else max(_REFITS, self.enough), not self.settles
         for begin in range(0, self.draws, size):
             found += map_replicates(replicate, each[begin : begin + size], label)
             beyond = np.cumsum([value is not None and value >= least for value in found])
             if beyond[-1] >= self.enough:
                 found = found[: int(np.searchsorted(beyond, self.enough)) + 1]
                 break
+            if self.settles and (is_settled := _is_plain(least, found)):
+                break
         values = np.array(without_failures(found))
         count, extra = int((values >= least).sum()), int(beyond[-1] < self.enough)
-        return Refits((count + extra) / (len(values) + extra), values, len(found) - len(values))
+        pvalue, notes = (count + extra) / (len(values) + extra), []
+        if self.settles and (tail := extrapolated(pvalue, observed, values)[0]) < pvalue:
+            pvalue = tail
+            notes.append(
+                f"The data lie beyond all {len(values)} replicates; the p-value is extrapolated."
+            )
+        if not is_settled:
+            notes.append(f"After {len(values)} replicates, the p-value is too near 0.05 to call.")
+        return Refits(pvalue, values, len(found) - len(values), tuple(notes))
 
     def chi_square_like(
         self, observed: float, simulate: Callable[[int], np.ndarray], n: int
@@ -112,6 +133,19 @@ class MonteCarlo:
 
     def describe(self, what: str) -> str:
         return f"{what}, up to {self.draws:,} draws"
+
+
+def _is_plain(observed: float, found: Sequence[float | None]) -> bool:
+    """Whether more replicates could hardly take the p-value across the level."""
+    from scipy.special import bdtr, bdtrc
+
+    values = np.array([value for value in found if value is not None])
+    count, beyond = len(values), int((values >= observed).sum())
+    if count < _REFITS / 2:
+        return False
+    if not beyond and extrapolated(1 / (1 + count), observed, values)[0] < _FAR_OUT:
+        return True
+    return bool(min(bdtr(beyond, count, _LEVEL), bdtrc(beyond - 1, count, _LEVEL)) < _DOUBT)
 
 
 def extrapolated(pvalue: float, observed: float, values: np.ndarray) -> tuple[float, str]:

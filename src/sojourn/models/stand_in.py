@@ -38,7 +38,8 @@ def stand_in_visits(model: object, keys: Sequence[str], complete: set[str]) -> p
     """Random walks over the transitions. The keys name every level of the `complete` factors."""
     rng, given = np.random.default_rng(0), {n: v for n, v in arguments_of(model) if v}
     states, allowed = _graph(given, keys)
-    can_start = allowed.any(axis=1)
+    is_left = np.asarray(allowed.any(axis=1))
+    can_start = is_left.copy()
     if isinstance(initial := given.get("initial"), Mapping | tuple):
         can_start &= np.isin(states, list(initial))
     size = min(_FOR_EACH_MOVE * int(allowed.sum()), _MOST_SUBJECTS)
@@ -48,7 +49,7 @@ def stand_in_visits(model: object, keys: Sequence[str], complete: set[str]) -> p
     while len(walks) < _VISITS:
         walks.append((rng.random((size, 1)) >= bounds[walks[-1]]).sum(axis=1))
     codes = np.transpose(walks)
-    subject, visit = np.nonzero(np.insert(allowed.any(axis=1)[codes[:, :-1]], 0, True, axis=1))
+    subject, visit = np.nonzero(np.insert(is_left[codes[:, :-1]], 0, True, axis=1))
     times = visit * float(given.get("step", 1.0))
     if cuts := given.get("cuts"):  # some records cross each
         edges = [min(cuts[0] - 1, 0), *cuts, cuts[-1] + 1]
@@ -127,7 +128,7 @@ def _outcomes(
     return columns
 
 
-def _possible(outcome: Outcome) -> Sequence[object]:
+def _possible(outcome: Outcome) -> Sequence[str | float]:
     if outcome.family == CONSTANT:
         return [outcome.value]
     if outcome.family == CATEGORICAL:

@@ -160,7 +160,8 @@ def with_drawn_effects(
     if smoothing is None or smoothing.model is None or not absent:
         return fit, {}
     coefficients = fit.estimate.coefficients + (fit.level_shift if absent == blocks else 0.0)
-    drawn, columns = {}, {}
+    drawn: dict[str, np.ndarray] = {}
+    columns: dict[str, str] = {}
     for block, sd in zip(smoothing.blocks, smoothing.model.sds, strict=True):
         if block.names[0] in absent:
             column = f"drawn_effect_{len(drawn)}"

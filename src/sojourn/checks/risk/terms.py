@@ -114,7 +114,7 @@ def keys_of(terms: Iterable[Term]) -> list[str]:
     return [key for term in terms for key in term.keys]
 
 
-def _constraints(fit: Fit) -> tuple[list[list[str]], dict[str, float]]:
+def written_out(fit: Fit) -> tuple[list[list[str]], dict[str, float]]:
     """`equal` and `fixed` with their patterns written out, so that they match no new key."""
     source, keys = fit.fitted_from("Refitting"), fit.estimate.keys
     layout, options = source.prepared.likelihood.layout, source.options
@@ -139,7 +139,7 @@ def blocks_among(fit: Fit, keys: Iterable[str]) -> dict[str, list[str]]:
 
 def without(fit: Result, keys: Iterable[str]) -> Result:
     """The fit with more coefficients held at 0. A factor that holds the intercept leaves one."""
-    (equal, fixed), held = _constraints(fit), dict.fromkeys(keys, 0.0)
+    (equal, fixed), held = written_out(fit), dict.fromkeys(keys, 0.0)
     for term in terms_of(fit):
         if term.holds_intercept and set(term.keys) <= set(held):
             equal.append(list(term.keys))
@@ -171,7 +171,7 @@ def with_term(fit: Fit, term: str, beside: Sequence[str]) -> tuple[Any, list[str
     model = _with_formulas(fit.model, extended)
     if model == fit.model:
         raise ModelError(f"No formula of the model has all of {', '.join(beside)}.")
-    equal, fixed = _constraints(fit)
+    equal, fixed = written_out(fit)
     if equal:
         equations = model.prepare(fit.fitted_from("Refitting").data, Options()).equations
         equal += _shared_like(fit, equal, equations, beside)

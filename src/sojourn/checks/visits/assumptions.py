@@ -20,6 +20,7 @@ from sojourn.formulas.equations import Covariates, formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.results.records import held_in_memory, rebuilt
 from sojourn.results.refits import refit
+from sojourn.results.states import StateFit
 from sojourn.wording import listed
 
 _LARGEST_ERROR = 0.4  # of a log rate, which is about six events; rarer ones spoil the test's size
@@ -109,7 +110,7 @@ def _added(
     fit: MultiStateFit, panel: Panel, covariates: dict[str, np.ndarray], name: str, note: str
 ) -> TestResult:
     """The test of one more covariate on each transition that can bear it."""
-    tested = [t for t in _well_determined(fit) if np.ptp(covariates[t]) > 0]
+    tested = [t for t in well_determined(fit) if np.ptp(covariates[t]) > 0]
     notes = [note] if tested else []
     if left_out := [t for t in fit.transitions if t not in tested]:
         notes.append(f"Not tested, as the data say too little about them: {listed(left_out, 20)}.")
@@ -136,14 +137,14 @@ def _added(
     return replace(result, table=table.reset_index(drop=True), notes=(*notes, *result.notes))
 
 
-def _well_determined(fit: MultiStateFit) -> list[str]:
+def well_determined(fit: StateFit) -> list[str]:
+    """The transitions that have about six events or more, and no problem."""
     estimate, means = (
         fit.estimate,
         Covariates.at_means(fit.dynamics.equations, fit.estimate.keys, None),
     )
     status, chosen = np.array(estimate.status), []
-    for transition in fit.transitions:
-        slots = means.slots[transition]
+    for transition, slots in means.slots.items():
         error = np.linalg.norm(means.designs[transition][:, 0] @ estimate.root[slots])
         if np.isin(status[slots], (FREE, FIXED, DROPPED)).all() and error < _LARGEST_ERROR:
             chosen.append(transition)

@@ -12,6 +12,7 @@ from sojourn.checks.result import TestResult
 from sojourn.checks.visits.assumptions import constant_rates_test, markov_test
 from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
+from sojourn.checks.visits.timing import visit_timing_test
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import as_count
 from sojourn.results.fit import Fit
@@ -31,11 +32,13 @@ class FitChecks:
     pearson: TestResult | None = None
     markov: TestResult | None = None
     constant_rates: TestResult | None = None
+    visit_timing: TestResult | None = None
     influence: pd.DataFrame | None = None
     skipped: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
-        tests = [t for t in (self.pearson, self.markov, self.constant_rates) if t is not None]
+        every = self.pearson, self.markov, self.constant_rates, self.visit_timing
+        tests = [test for test in every if test is not None]
         rows = [
             (t.name, t.statistic, (f"{t.df:g}" if t.df > 0 else ""), t.pvalue, t.method)
             for t in tests
@@ -47,6 +50,8 @@ class FitChecks:
             if test is self.pearson and test.table is not None:
                 worst = test.table.sort_values("residual", key=abs, ascending=False)
                 tables["Moves furthest from what the model expects"] = worst.head(_SHOWN)
+            elif test is self.visit_timing and test.table is not None:
+                tables["Changes of state at the visits that came early"] = test.table
             elif test.table is not None:
                 tables[f"{test.name}: hazard ratios"] = test.table
         notes = [f"{test.name}. {note}" for test in tests for note in test.notes]
@@ -89,12 +94,17 @@ _SIMULATING: dict[str, Callable[..., Any]] = {
 _CHECKS: dict[str, Callable[..., Any]] = _SIMULATING | {
     "markov": markov_test,
     "constant_rates": constant_rates_test,
+    "visit_timing": visit_timing_test,
     "influence": influence,
 }
 
 
 def check_fit(
-    fit: Fit, only: Sequence[str] | str | None = None, *, replicates: int = 199, seed: Seed = 0
+    fit: Fit,
+    only: Sequence[str] | str | None = None,
+    *,
+    replicates: int | None = None,
+    seed: Seed = 0,
 ) -> FitChecks:
     """Run every check that suits the fit.
 
@@ -105,7 +115,8 @@ def check_fit(
     only
         The checks to run, which must then suit it. The names are the fields of the result.
     replicates
-        For each check that simulates.
+        For each check that simulates. By default 200 for a band, and for a test as many as settle
+        its verdict.
     seed
         For the random numbers.
 
@@ -127,7 +138,9 @@ def check_fit(
     held_in_memory(fit, "Checking a fit")
     results, skipped = {}, []
     for name in names:
-        options = {"replicates": as_count(replicates), "seed": seed} if name in _SIMULATING else {}
+        options: dict[str, object] = {"seed": seed} if name in _SIMULATING else {}
+        if options and replicates is not None:
+            options["replicates"] = as_count(replicates)
         try:
             results[name] = _CHECKS[name](fit, **options)
         except SojournError as error:

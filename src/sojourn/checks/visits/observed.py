@@ -37,6 +37,11 @@ class Visits:
     def until_absorbed(self) -> "Visits":
         return self.take(self.opens | ~np.roll(self.absorbed, 1))
 
+    def intervals(self) -> tuple["Visits", "Visits"]:
+        """The ends of those that begin in a known state. One that ends in "alive" is among them."""
+        begins = np.flatnonzero(~self.closes & (self.codes >= 0))
+        return self.take(begins), self.take(begins + 1)
+
     @property
     def opens(self) -> np.ndarray:
         return np.asarray(np.diff(self.subject, prepend=-1) != 0)

@@ -23,6 +23,7 @@ from sojourn.results.states import StateFit
 
 _SIMULATED = 4  # panels that stand in for expected counts which have no formula
 _MOST_GROUPS = 20
+_LARGE = 20_000  # observations, past which refits are slow
 
 
 class Cells(NamedTuple):
@@ -47,7 +48,7 @@ def pearson_test(
     time_groups: int = 3,
     length_groups: int = 2,
     covariate_groups: int = 2,
-    replicates: int = 499,
+    replicates: int | None = None,
     seed: Seed = 0,
 ) -> TestResult:
     """Compare the observed and expected transitions between visits, in groups of like intervals.
@@ -66,7 +67,8 @@ def pearson_test(
     time_groups, length_groups, covariate_groups
         The number of quantile groups of each.
     replicates
-        How many data sets to simulate under the null hypothesis.
+        How many data sets to simulate. By default, as many as settle the verdict at the 5% level:
+        32 to 999, or to 199 past 20,000 observations.
     seed
         For the random numbers.
 
@@ -91,7 +93,10 @@ def pearson_test(
     if not all(isinstance(n, numbers.Integral) and 1 <= n <= _MOST_GROUPS for n in sizes):
         raise ModelError(f"Numbers of groups should be whole, from 1 to {_MOST_GROUPS}.")
     replicas = Replicas(fit, "A Pearson test")
-    plan = MonteCarlo.for_size(1, as_count(replicates), seed)
+    most = 199 if fit.n_obs > _LARGE else 999
+    plan = MonteCarlo.for_refits(
+        replicates if replicates is None else as_count(replicates), seed, most
+    )
     cells = _cells(replicas, fit, replicas.like, sizes, plan.rng)
     if not cells.used.any():
         raise ModelError("No two consecutive visits both record a state, so there are no moves.")
@@ -114,6 +119,7 @@ def pearson_test(
         "parametric bootstrap",
         details,
         table,
+        null.notes,
     )
 
 
@@ -137,7 +143,7 @@ def _cells(
     rng: np.random.Generator,
 ) -> Cells:
     visits = Visits.of(kept, replicas.weight)
-    before, after = _intervals(visits)
+    before, after = visits.intervals()
     shape = (sizes[0], sizes[1] + 1, sizes[2], *[len(fit.states)] * 2)
     if not (after.codes >= 0).any():
         return Cells(np.zeros(shape), np.zeros(shape))
@@ -147,15 +153,9 @@ def _cells(
             return _by_formula(fit, process, before, after, shape)
     simulate = fit.simulator(kept)
     drawn = (counted_visits(fit, simulate(rng)) for _ in range(_SIMULATED))
-    simulated = [_intervals(Visits.of(one, replicas.weight)) for one in drawn]
+    simulated = [Visits.of(one, replicas.weight).intervals() for one in drawn]
     pairs = [(a.take(b.codes >= 0), b.take(b.codes >= 0)) for a, b in [(before, after), *simulated]]
     return _by_simulation(pairs, shape)
-
-
-def _intervals(visits: Visits) -> tuple[Visits, Visits]:
-    """Those that begin in a known state. One that ends in "alive" is still time at risk."""
-    begins = np.flatnonzero(~visits.closes & (visits.codes >= 0))
-    return visits.take(begins), visits.take(begins + 1)
 
 
 def _by_formula(
@@ -228,15 +228,28 @@ def _table(fit: StateFit, cells: Cells) -> pd.DataFrame:
     time, length, covariate, origin, destination = np.nonzero(cells.used)
     observed, expected = cells.observed[cells.used], cells.expected[cells.used]
     states, is_entry = np.array(fit.states, dtype=object), length == cells.used.shape[1] - 1
+    n_times, n_lengths, n_rates = cells.used.shape[:3]
     return pd.DataFrame(
         {
-            "time_group": time + 1,
-            "length_group": np.where(is_entry, "all", length + 1),
-            "covariate_group": covariate + 1,
+            "time_group": _named(time, n_times, "early", "middle", "late"),
+            "length_group": _named(length, n_lengths - 1, "short", "medium", "long"),
+            "covariate_group": _named(
+                covariate, n_rates, "low rates", "medium rates", "high rates"
+            ),
             "from": states[origin],
             "to": np.where(is_entry, " or ".join(fit.dynamics.exact), states[destination]),
             "observed": observed if (observed % 1).any() else observed.astype(int),
             "expected": expected,
             "residual": (observed - expected) / np.sqrt(np.maximum(expected, 1e-12)),
         }
+    )
+
+
+def _named(groups: np.ndarray, count: int, low: str, middle: str, high: str) -> pd.Categorical:
+    """Quantile groups in words, in order. One past the last, or an only one, is "all"."""
+    count = int(groups[groups < count].max(initial=0)) + 1
+    between = [middle] if count == 3 else [f"{middle} {k}" for k in range(1, count - 1)]
+    names = [low, *between, high, "all"] if count > 1 else ["all"]
+    return pd.Categorical.from_codes(
+        np.minimum(groups, len(names) - 1), pd.Index(names), ordered=True
     )

@@ -125,7 +125,7 @@ def plot_residuals(test: TestResult, ax: "Axes | None" = None) -> "Axes":
     texts = [style.text(name, 36, 2) for name in names]
     tall = 0.36 if any("\n" in text for text in texts) else 0.26
     ax = style.axes(ax, (7.2, 1.2 + tall * max(len(names), 5)))
-    groups, dots = np.unique(table["time_group"]), []
+    groups, dots = table["time_group"].drop_duplicates().sort_values().tolist(), []
     for offset, group, colour in zip(
         np.linspace(-0.3, 0.3, len(groups) + 2)[1:],
         groups,
@@ -138,7 +138,7 @@ def plot_residuals(test: TestResult, ax: "Axes | None" = None) -> "Axes":
     ax.axvspan(-2, 2, color=style.FAINT, alpha=0.5, lw=0, zorder=0)
     ax.set_yticks(range(len(names)), texts, size="small")
     ax.set_ylim(len(names) - 0.5, -0.5)
-    style.legend(ax, dots, [f"time group {group}" for group in groups])
+    style.legend(ax, dots, [f"{group} visits" for group in groups])
     cut = f": the {_MOST_MOVES} furthest" if len(worst) > _MOST_MOVES else ""
     title = f"Moves between visits{cut} (p = {test.pvalue:.3g})"
     return style.finish(ax, title, "(observed - expected) / √expected")

@@ -199,10 +199,11 @@ def _intervals(ax: Any, places: np.ndarray, values: np.ndarray) -> None:
     ratio_ticks(ax.xaxis, low, high)
 
 
-def ratio_ticks(axis: "Axis", low: float, high: float) -> None:
-    """Plain numbers along a log scale."""
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+def ratio_ticks(axis: "Axis", low: float, high: float, most: int = 8) -> None:
+    """Plain numbers along a log scale, and about `most` of them."""
+    is_narrow = 3 * np.log10(high / low) < most
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=2 * most))
     if high / low < 8:
-        axis.set_major_locator(MaxNLocator(5))
+        axis.set_major_locator(MaxNLocator(min(most - 1, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,1 @@
+"""Whether an answer survives its model's assumptions."""

@@ -1,0 +1,292 @@
+"""One answer under each relaxed assumption, side by side."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+
+from sojourn.checks.likelihood_ratio import require_same_responses
+from sojourn.checks.sensitivity.relaxations import RELAXERS, Relaxation
+from sojourn.checks.summarised import Summarised
+from sojourn.data.panel import Panel
+from sojourn.data.table import new_rows
+from sojourn.errors import ModelError, SojournError
+from sojourn.estimation.estimate import normal_point
+from sojourn.estimation.replicating import map_replicates
+from sojourn.results.fit import Fit
+from sojourn.results.penalised import blocks_of
+from sojourn.results.prediction.questions import Question
+from sojourn.results.records import held_in_memory
+from sojourn.results.refits import refit
+from sojourn.results.states import StateFit
+from sojourn.summary import Summary
+from sojourn.wording import choices, listed
+
+AS_FITTED = "As fitted"
+_SUPPORTED = -6.0  # a change in AIC that one true model in about fifty shows by chance
+_SHIFTED, _WIDENED = 1.0, 1.5  # in standard errors; and the ratio of two intervals' widths
+_LIMITS = ["estimate", "lower", "upper"]
+
+Answer = Callable[[Any], pd.DataFrame]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Summarised):
+    """`table` has a row for each model and quantity. `fits` and `failed` are by `model`."""
+
+    quantity: str
+    is_ratio: bool
+    table: pd.DataFrame
+    fits: Mapping[str, Fit]
+    failed: Mapping[str, str]
+
+    @property
+    def findings(self) -> list[str]:
+        """What survives and what does not, in sentences."""
+        relaxed, found = self.table[self.table["model"] != AS_FITTED], []
+        for model, rows in relaxed.sort_values("delta_aic", kind="stable").groupby(
+            "model", sort=False
+        ):
+            aic, changed = rows["delta_aic"].iloc[0], rows[rows["changed"]]
+            support = f", which fits better (AIC {aic:+.0f})" if aic < _SUPPORTED else ""
+            if len(changed):
+                row = changed.loc[changed["shift"].abs().fillna(0).idxmax()]
+                was = self.table[self.table["quantity"] == row["quantity"]].iloc[0]
+                others = f", and {len(changed) - 1} more change" if len(changed) > 1 else ""
+                change = f"goes from {_stated(was)} to {_stated(row)}{others}"
+                found.append(f"With “{model}”{support}, {row['quantity']} {change}.")
+            elif support:
+                found.append(f"With “{model}”{support}, nothing moves by a standard error.")
+        if len(relaxed) and not relaxed["changed"].any():
+            found.insert(0, f"The answer survives all {relaxed['model'].nunique()} relaxed models.")
+        return found
+
+    def summary(self) -> Summary:
+        """The table as text, or as HTML in a notebook."""
+        order = pd.Categorical(self.table["quantity"], self.table["quantity"].unique())
+        table = self.table.iloc[np.argsort(order.codes, kind="stable")].drop(columns="assumption")
+        table = table[["quantity", *table.columns.drop("quantity")]]
+        table = table.assign(changed=np.where(table["changed"], "changed", ""))
+        troubled = [name for name, fit in self.fits.items() if fit.problems and name != AS_FITTED]
+        notes = [
+            *self.findings,
+            *(
+                [f"Some parameters cannot be estimated in: {listed(troubled, 12)}."]
+                if troubled
+                else []
+            ),
+            *(f"Not fitted: {name}. {why}" for name, why in self.failed.items()),
+        ]
+        tables = {
+            f"{self.quantity.capitalize()}, with 95% CI and the shift in standard errors": table
+        }
+        return Summary("Sensitivity to the assumptions", tables=tables, notes=notes)
+
+
+def _stated(row: pd.Series) -> str:
+    return "{:.3g} ({:.3g} to {:.3g})".format(*row[_LIMITS])
+
+
+def sensitivity(
+    fit: Fit,
+    quantity: str | Callable[[Fit], pd.DataFrame] | None = None,
+    scenario: Mapping[str, object] | None = None,
+    reference: Mapping[str, object] | None = None,
+    *,
+    ratio: bool = False,
+    centre: str | None = None,
+    only: str | Sequence[str] | None = None,
+    **question: Unpack[Question],
+) -> Sensitivity:
+    """Recompute an answer with each of the model's assumptions relaxed in turn.
+
+    Parameters
+    ----------
+    fit
+        A fitted model. It is left as it is.
+    quantity
+        By default, its hazard or odds ratios. Or a quantity of `predict`; or any function from a
+        fit to a table with `estimate`, `lower` and `upper`, such as a call of `life_expectancy`.
+    scenario, reference, ratio
+        As for `contrast`, to follow a contrast of that quantity.
+    centre
+        A column of groups that may differ. By default, the fit's `cluster`.
+    only
+        Some of "time", "sojourns", "subjects", "centres", "misreading", "prior" and "influence".
+    **question
+        As for `predict`.
+
+    Returns
+    -------
+    Sensitivity
+        Its `table` has `assumption`, `model`, `quantity`, `estimate`, `lower`, `upper`, the `shift`
+        in the fit's standard errors, `delta_aic` where the likelihoods are comparable, and
+        `changed`. That marks a shift of a standard error, or an interval half as wide again, under
+        a model that lowers AIC by 6 or has none to compare.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> model = sj.MultiState(sj.illness_death(recovery=True), {"well->ill": "~ treated"})
+    >>> found = sj.sensitivity(model.fit(sj.demo_panel(400)), only=["prior", "influence"])
+    >>> found.findings
+    ['The answer survives all 2 relaxed models.']
+    """
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected a fitted model, not {type(fit).__name__}.")
+    source = held_in_memory(fit, "A sensitivity analysis")
+    names = [only] if isinstance(only, str) else list(only or RELAXERS)
+    if unknown := [name for name in names if name not in RELAXERS]:
+        raise ModelError(
+            f"There is no assumption {unknown[0]!r}. {choices(unknown[0], list(RELAXERS))}"
+        )
+    if not fit.converged:
+        raise ModelError("The fit did not converge, so it has no answer to put to the test.")
+    if centre is not None:
+        centre = source.prepared.table.resolve(centre)
+    elif isinstance(cluster := source.options["cluster"], str):
+        centre = None if cluster == source.prepared.table.id else cluster
+    answer = _answer(fit, quantity, scenario, reference, ratio, question)
+    first = answer(fit)
+    if first.empty:
+        raise ModelError("The model has no covariate effects. Name a quantity to predict.")
+    name = first.attrs.get("quantity", "estimate") if quantity else fit.ratio_name.lower()
+    is_ratio = not quantity or name.startswith("ratio")
+    plans, failed = [], {}
+    for assumption in names:
+        try:
+            plans += [(assumption, own) for own in RELAXERS[assumption](fit, centre)]
+        except SojournError as error:
+            failed[assumption.capitalize()] = str(error)
+    results = map_replicates(
+        partial(_relaxed, fit, answer), [own for _, own in plans], "relaxing", travels=False
+    )
+    base = _labelled(first)
+    tables, fits = [_compared(base, base, is_ratio, "", AS_FITTED, 0.0)], {AS_FITTED: fit}
+    for (assumption, plan), result in zip(plans, results, strict=True):
+        if isinstance(result, str):
+            failed[plan.words] = result
+        else:
+            fits[plan.words] = result.fit
+            tables.append(
+                _compared(base, result.table, is_ratio, assumption, plan.words, result.delta_aic)
+            )
+    return Sensitivity(name, is_ratio, pd.concat(tables, ignore_index=True), fits, failed)
+
+
+def _answer(
+    fit: Fit,
+    quantity: str | Answer | None,
+    scenario: Mapping[str, object] | None,
+    reference: Mapping[str, object] | None,
+    ratio: bool,
+    question: Question,
+) -> Answer:
+    if not isinstance(quantity, str):
+        if question or scenario is not None or reference is not None or ratio:
+            raise ModelError("Those options go with the name of a quantity, such as 'occupancy'.")
+        return quantity or _ratios
+    if not isinstance(fit, StateFit):
+        raise ModelError("This fit predicts no states. Give a function of the fit instead.")
+    if question.get("level", 0.95) != 0.95 or question.get("interval", "delta") != "delta":
+        raise ModelError("A sensitivity analysis uses the default 95% intervals.")
+    if scenario is None and (reference is not None or ratio):
+        raise ModelError("reference and ratio need a scenario.")
+
+    def answer(own: StateFit) -> pd.DataFrame:
+        asked = _for_relaxed(own, fit, question)
+        if scenario is None:
+            return own.predict(quantity, **asked)
+        return own.contrast(quantity, scenario, reference or {}, ratio=ratio, **asked)
+
+    return answer
+
+
+def _ratios(fit: Fit) -> pd.DataFrame:
+    """Those of the transitions, and not of a model's first states, errors or stayers."""
+    table = fit.ratios()
+    return table.loc[~table["equation"].str.contains("[", regex=False), _LIMITS]
+
+
+def _for_relaxed(own: StateFit, fit: StateFit, question: Question) -> Question:
+    """With what only the relaxed model needs to know: where time starts, and for which level."""
+    asked, given = question.copy(), question.get("history") or question.get("newdata")
+    table = given.table if isinstance(given, Panel) else new_rows(given)
+    added = [name for name in own.process_columns if name not in fit.process_columns]
+    if (time := fit.clock.time) in added and not table.has(time):
+        asked.setdefault("start_time", fit.clock.span[0])
+    levels = {variable.expression.column for variable, _ in blocks_of(own, True).values()}
+    if any(name in levels and not table.has(name) for name in added):
+        asked["random"] = "marginal"
+    return asked
+
+
+class _Result(NamedTuple):
+    fit: Fit
+    table: pd.DataFrame
+    delta_aic: float
+
+
+def _relaxed(fit: Fit, answer: Answer, plan: Relaxation) -> _Result | str:
+    """The relaxed fit and its answer, or why there is none."""
+    try:
+        own = refit(fit, plan.model, plan.data, **plan.options)
+        if not own.converged:
+            return "The fit did not converge: the data cannot tell so much."
+        table = _labelled(answer(own)).rename({new: old for old, new in plan.keys.items()})
+        simpler = fit if plan.baseline is None else refit(own, **plan.baseline)
+    except SojournError as error:
+        return str(error)
+    try:
+        require_same_responses(own, simpler)
+    except ModelError:
+        return _Result(own, table, np.nan)
+    return _Result(own, table, own.aic - simpler.aic if plan.has_aic else np.nan)
+
+
+def _labelled(table: pd.DataFrame) -> pd.DataFrame:
+    """The estimates and intervals, indexed by words for whichever columns tell the rows apart."""
+    if not isinstance(table, pd.DataFrame) or not set(_LIMITS) <= set(table.columns):
+        raise ModelError("The function should return a table with estimate, lower and upper.")
+    if table.index.name == "parameter":
+        return table[_LIMITS]
+    labels = table.drop(columns=[*_LIMITS, "se", "pvalue", "status"], errors="ignore")
+    names = [n for n in labels if n in ("state", "term") or labels[n].nunique() > 1] or list(
+        labels
+    )[-1:]
+    words = [
+        ", ".join(
+            str(v)
+            if isinstance(v, str) and n != "id"
+            else f"{n} {v:g}"
+            if isinstance(v, float)
+            else f"{n} {v}"
+            for n, v in zip(names, row, strict=True)
+        )
+        for row in labels[names].itertuples(index=False)
+    ]
+    return table[_LIMITS].set_axis(pd.Index(words if names else list(map(str, table.index))))
+
+
+def _compared(
+    base: pd.DataFrame,
+    table: pd.DataFrame,
+    is_ratio: bool,
+    assumption: str,
+    model: str,
+    delta_aic: float,
+) -> pd.DataFrame:
+    shared = base.index[base.index.isin(table.index)]
+    with np.errstate(all="ignore"):
+        was, now = (np.log(t.loc[shared]) if is_ratio else t.loc[shared] for t in (base, table))
+        width = (was["upper"] - was["lower"]).where(lambda w: np.isfinite(w) & (w > 0))
+        shift = (now["estimate"] - was["estimate"]) / width * 2 * normal_point(0.95)
+        is_moved = (shift.abs() >= _SHIFTED) | ((now["upper"] - now["lower"]) / width >= _WIDENED)
+    rows = table.loc[shared].rename_axis("quantity").reset_index()
+    rows.insert(0, "model", model)
+    rows.insert(0, "assumption", assumption)
+    changed = is_moved.to_numpy() & (not delta_aic >= _SUPPORTED)
+    return rows.assign(shift=shift.to_numpy(), delta_aic=delta_aic, changed=changed)
