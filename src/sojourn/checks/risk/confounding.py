@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -137,7 +138,8 @@ def confounding(
                 f"Give {option('values')} of {column!r} to separate the two, and for risk ratios."
             )
         else:
-            pair = (standardised_risks(f, column, values=values, level=level) for f in (crude, fit))
+            both = cast(RiskFit, crude), fit
+            pair = (standardised_risks(f, column, values=values, level=level) for f in both)
             table = _with_standardised(table, _side_by_side(*pair))
             notes[1] += " Only the factor `confounding`, from standardised risks, measures it."
     notes += [
