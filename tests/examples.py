@@ -126,6 +126,9 @@ EXAMPLES = {
     "chain": Example(lambda s: sj.MarkovChain(order=2), waves),
     "mixture_transition": Example(lambda s: sj.MixtureTransition(2), waves),
     "transition_logit": Example(lambda s: sj.TransitionLogit("~ x"), waves),
+    "ordinal_transition": Example(
+        lambda s: sj.OrdinalTransition("~ x", states=[s("a"), s("b")]), waves
+    ),
     "marginal_logit": Example(lambda s: sj.MarginalLogit("~ x", event=s("b")), waves),
     "mover_stayer": Example(lambda s: sj.MoverStayer("~ x"), waves),
     "continuous_mover_stayer": Example(lambda s: sj.ContinuousMoverStayer(both(s), "~ x"), waves),

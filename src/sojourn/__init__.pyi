@@ -77,6 +77,7 @@ from .models.bouts.model import SemiMarkov as SemiMarkov
 from .models.chains.chain import MarkovChain as MarkovChain
 from .models.chains.logit import TransitionLogit as TransitionLogit
 from .models.chains.mixture import MixtureTransition as MixtureTransition
+from .models.chains.ordinal import OrdinalTransition as OrdinalTransition
 from .models.counts.model import MoveCounts as MoveCounts
 from .models.example import demo_panel as demo_panel
 from .models.latent.measured import Hidden as Hidden

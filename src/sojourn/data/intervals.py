@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from sojourn.arguments import is_real
 from sojourn.data.clock import Clock
 from sojourn.data.columns import missing, numbers
-from sojourn.data.graph import ARROW, reachable, state_index
+from sojourn.data.graph import ARROW, as_labels, reachable, state_index
 from sojourn.data.labels import is_number
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
@@ -45,6 +45,7 @@ class Scheme:
     in_waves: bool = False
     step: float | None = None
     skips: bool = False  # whether most gaps may span several waves
+    rounds: bool = False  # whether a gap of any length is taken as the nearest number of steps
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -87,6 +88,7 @@ class Intervals:
     notes: tuple[str, ...]
     wave: np.ndarray | None = None  # of each visit, in discrete time
     late: Sequence[int] | np.ndarray = ()  # the subjects whose first visits were left out
+    wave_by_row: np.ndarray | None = None  # of the source, and -1 in a row that has no wave
 
     @classmethod
     def of(
@@ -294,22 +296,29 @@ class Intervals:
         source, is_new = self.source, self.clock.step is not None
         exact = self.scheme.mask(self.scheme.exact_entry)
         dated = _is_in(self.shown, exact) & ~self.opens
-        on_grid = np.arange(len(source))
+        on_grid = np.ones(len(source), dtype=bool)
+        if self.scheme.rounds and len(self.rows) < len(source):
+            on_grid = ~missing(source.table, self.scheme.covariates)
+            on_grid[self.rows] = True
         if dated.any():
             ends = np.full(source.subject.max() + 1, np.inf)
             ends[self.panel.subject[dated]] = self.panel.times[dated]
-            on_grid = np.flatnonzero(source.times < ends[source.subject])
-        seen = source.take(on_grid) if dated.any() else source
-        waves = Waves.of(seen, step, pairs=not (is_new or dated.any()), skips=self.scheme.skips)
-        if not dated.any():
-            wave = waves.number[self.rows]
+            on_grid &= source.times < ends[source.subject]
+        seen = source if on_grid.all() else source.take(np.flatnonzero(on_grid))
+        if self.scheme.rounds and step:
+            waves = Waves.rounded(seen, step)
         else:
-            wave = waves.number[np.searchsorted(on_grid, self.rows, side="right") - 1]
-            gaps = np.diff(self.panel.times, prepend=0.0) - calendar_slack(source, waves.step)
-            steps = np.maximum(np.ceil(gaps / waves.step - 1e-9), 1).astype(np.int64)
-            wave = np.where(dated, np.roll(wave, 1) + steps, wave)
-        clock = replace(self.clock, step=waves.step)
-        return replace(self, clock=clock, wave=wave, notes=(*self.notes, *waves.notes))
+            waves = Waves.of(seen, step, pairs=not (is_new or dated.any()), skips=self.scheme.skips)
+        by_row = waves.number
+        if seen is not source:
+            by_row = np.full(len(source), -1)
+            by_row[on_grid] = waves.number
+            entries = self.rows[dated]
+            before = np.flatnonzero(on_grid)[np.cumsum(on_grid)[entries] - 1]
+            gaps = source.times[entries] - source.times[before] - calendar_slack(source, waves.step)
+            by_row[entries] = by_row[before] + np.maximum(np.ceil(gaps / waves.step - 1e-9), 1)
+        clock, notes = replace(self.clock, step=waves.step), (*self.notes, *waves.notes)
+        return replace(self, clock=clock, wave=by_row[self.rows], wave_by_row=by_row, notes=notes)
 
     def _followed(self) -> "Intervals":
         """With a last visit for each survivor, at the time until which they were followed."""
@@ -441,6 +450,15 @@ def as_followed_until(value: object) -> float | str | None:
     if not (isinstance(value, str) or is_real(value)):
         raise ModelError(f"followed_until should be a time or a column's name, not {value!r}.")
     return float(value)  # type: ignore[arg-type]
+
+
+def growth_rates(advancing: Any) -> dict[str, float]:
+    """How much each advancing column grows in one unit of time."""
+    if not isinstance(advancing, Mapping):
+        return dict.fromkeys(as_labels(advancing), 1.0)
+    if not all(is_real(rate) and rate > 0 for rate in advancing.values()):
+        raise ModelError("Give each advancing column's growth per unit of time, a positive number.")
+    return {str(column): float(rate) for column, rate in advancing.items()}
 
 
 def pairs_seen(panel: Panel) -> tuple[str, ...]:

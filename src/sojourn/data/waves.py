@@ -10,7 +10,7 @@ import numpy as np
 from sojourn.data.columns import DAYS_IN
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
-from sojourn.notes import option
+from sojourn.notes import CAUTION, Note, option
 from sojourn.wording import counted
 
 _ROUNDING = 0.02  # of a step: how far times written with few decimals may be off
@@ -19,6 +19,7 @@ _CALENDAR_DAYS = 3.5  # how far a run of calendar months is from as many mean mo
 _DAY_COUNTS = (28, 30, 60, 63, 90, 91, 120, 180, 182, 364)  # schedules in days, close to months
 _MOST_STEPS = 2.0**52
 _EARLY = 300  # visits
+_DISTORTED = 0.05  # of all the time followed, if rounding adds or loses more
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,25 @@ class Waves:
             notes += (f"Rounded {counted(moved, 'gap')} between visits to whole steps.",)
         return cls(panel, step, notes)
 
+    @classmethod
+    def rounded(cls, panel: Panel, step: float) -> "Waves":
+        """Each gap, however uneven, as the nearest whole number of steps, and at least one."""
+        if _lies_on_grid(panel, step):
+            return cls(panel, step, _step_notes(panel, step))
+        within, elapsed = panel.continues[:-1], _elapsed(panel, step)
+        gaps = np.diff(elapsed) * within
+        steps = np.maximum(np.floor(gaps + 0.5 + 1e-9), within)
+        stray, notes = np.abs(steps - gaps)[within], _step_notes(panel, step)
+        if moved := int((stray > _ROUNDING + calendar_slack(panel, step) / step).sum()):
+            notes += (
+                f"Rounded {counted(moved, 'gap')} between visits to whole steps. The mean "
+                f"rounding was {stray.mean():.2g} of a step.",
+            )
+        if abs(steps.sum() - gaps.sum()) > _DISTORTED * gaps.sum():
+            text = f"Rounding changes the time followed by {steps.sum() / gaps.sum() - 1:+.0%}."
+            notes += (Note(text, CAUTION, remedy=("Give a shorter ", option("step"), ".")),)
+        return cls(panel, step, notes, _numbered(panel, elapsed, steps))
+
     @cached_property
     def number(self) -> np.ndarray:
         """The wave of each visit, those with no state included. The earliest is 0."""
@@ -75,9 +95,7 @@ class Waves:
         if ((number := elapsed.astype(np.int64)) == elapsed).all():
             return number
         steps = np.rint(np.diff(self.panel.times) / self.step) * self.panel.continues[:-1]
-        number, opens = np.append(0, np.cumsum(steps.astype(np.int64))), np.flatnonzero(self.opens)
-        first = np.rint(elapsed[opens]).astype(np.int64)
-        return number + np.repeat(first - number[opens], np.diff(opens, append=len(number)))
+        return _numbered(self.panel, elapsed, steps)
 
     @cached_property
     def opens(self) -> np.ndarray:
@@ -105,6 +123,14 @@ class Waves:
         """
         visits = np.arange(len(seen))
         return np.asarray(visits - np.maximum.accumulate(np.where(self.linked(seen), 0, visits)))
+
+
+def _numbered(panel: Panel, elapsed: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """From each subject's first wave, by the `steps` from each visit to the next."""
+    number = np.append(0, np.cumsum(steps.astype(np.int64)))
+    opens = np.flatnonzero(~np.roll(panel.continues, 1))
+    first = np.rint(elapsed[opens]).astype(np.int64)
+    return np.asarray(number + np.repeat(first - number[opens], np.diff(opens, append=len(number))))
 
 
 def _lies_on_grid(panel: Panel, step: float) -> bool:

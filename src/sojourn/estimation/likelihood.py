@@ -43,6 +43,33 @@ class Part(Protocol):
 Penalty = Callable[[np.ndarray, Sequence[np.ndarray], int], Derivatives]
 
 
+class Explored(NamedTuple):
+    """Starts for Newton, the likeliest first, and how many of the runs behind them agreed."""
+
+    starts: Sequence[np.ndarray]
+    runs: int
+    agreeing: int
+
+
+class Labelling(Protocol):
+    """What the search needs where unseen labels give a likelihood many optima.
+
+    `weights` are those of all the records.
+    """
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether a class or state can shrink onto one value, where there is no maximum."""
+
+    def explored(
+        self, weights: np.ndarray, restarts: int | None, rng: np.random.Generator, plain: bool
+    ) -> Explored:
+        """`plain` says that nothing is constrained or penalised."""
+
+    def ordered(self, working: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The same fit, with its labels in their stated order."""
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """Parts, whose records belong to independent units (subjects).
@@ -61,7 +88,7 @@ class Likelihood:
     can_sample: bool = True  # whether every few parts have much the same optimum as all
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
-    searched: bool = False  # `start` is the best of the model's own search, so none is restarted
+    labels: Labelling | None = None  # of classes or hidden states that can trade places
     sparse: bool = False  # cells at 0 are routine: they make one problem, and no profile unasked
     penalty: Penalty | None = None  # added to what is maximised, though it belongs to no record
     # Beside `units`, the row of data that each term comes from; None if a record is one term.

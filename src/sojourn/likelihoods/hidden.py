@@ -5,12 +5,14 @@ Given the recursion's vectors, each step and each outcome is an ordinary row wit
 derivatives. `score_covariance` adds the terms that link them, which makes the Hessian exact.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sojourn.estimation.layout import Predictor
 from sojourn.estimation.likelihood import Derivatives
@@ -106,6 +108,11 @@ class ChainPart:
         return (
             np.add.reduceat(done.loglik, self._opens) * self.signs,
             np.add.reduceat(scores, self._opens) * self.signs[:, None],
+        )
+
+    def logliks(self, working: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            np.add.reduceat(self._forward(working, 0).loglik, self._opens) * self.signs
         )
 
     def impossible(self, working: np.ndarray) -> np.ndarray:
@@ -215,6 +222,25 @@ def coefficient_slots(predictors: Sequence[Predictor]) -> np.ndarray:
         for column in range(len(predictor.basis.reach))
     ]
     return np.array(slots, dtype=np.uint64)
+
+
+def distinct_records(
+    columns: Sequence[np.ndarray], bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One record of each kind, and each record's kind. Record i is rows `bounds[i:i + 2]`."""
+    codes, count = np.zeros(bounds[-1], dtype=np.int64), 1
+    for column in columns:
+        own, seen = pd.factorize(column, use_na_sentinel=False)
+        if 2 * len(seen) > len(own):
+            return np.arange(len(bounds) - 1), np.arange(len(bounds) - 1)
+        if count * len(seen) > 2**62:
+            codes = pd.factorize(codes)[0]
+            count = int(codes.max()) + 1
+        codes, count = codes * len(seen) + own, count * len(seen)
+    text, known = codes.tobytes(), dict[bytes, int]()
+    spans = itertools.pairwise((codes.itemsize * bounds).tolist())
+    kinds = np.array([known.setdefault(text[begin:end], len(known)) for begin, end in spans])
+    return np.unique(kinds, return_index=True)[1], kinds
 
 
 def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:

@@ -143,5 +143,10 @@ def _is_fast(graph: Graph, layout: Layout, typical_gap: float, working: np.ndarr
     ]
     loads = np.zeros((len(graph.incoming_end),) * 2)
     loads[graph.source, graph.target] = np.exp(np.minimum(levels, 700.0)) * typical_gap
+    return is_aliased(loads)
+
+
+def is_aliased(loads: np.ndarray) -> bool:
+    """For the expected moves in one gap from each state (row) to each other."""
     exits = loads.sum(axis=1)
     return bool(exits.max() > 2.5 or np.linalg.eigvals(loads - np.diag(exits)).imag.max() > 0.4)

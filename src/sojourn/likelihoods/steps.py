@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.special import expit
 
 from sojourn.kernels.panel import (
     Ends,
@@ -138,17 +139,67 @@ class DiscreteStep:
         slopes = before * gains
         if order < 2:
             return (pulled @ slopes,)
-        each = np.arange(len(source))
-        rivals = (source[:, None] == source)[..., None] * slopes[:, None] * probabilities
-        hessian = -slopes[:, None] * slopes - rivals - rivals.swapaxes(0, 1)
-        hessian[each, each] += slopes
-        hessian = pulled @ np.tensordot(pulled, hessian, 1)
-        tangents = np.zeros((2, len(source), *matrices.shape[1:]))
-        tangents[0] = -(before * probabilities)[:, None] * matrices[source]
-        tangents[0, each, target] += before * probabilities
+        each, (i, j) = np.arange(len(source)), np.tril_indices(len(source))
+        hessian = -slopes[i] * slopes[j]
+        rivals = np.flatnonzero(source[i] == source[j])
+        i, j = i[rivals], j[rivals]
+        hessian[rivals] -= slopes[i] * probabilities[j] + slopes[j] * probabilities[i]
+        hessian[rivals[i == j]] += slopes
+        tangents, flows = np.zeros((2, len(source), *matrices.shape[1:])), before * probabilities
+        np.multiply(matrices[source], -flows[:, None], out=tangents[0])
+        tangents[0, each, target] += flows
         tangents[1, each, source] = gains
-        tangents = np.array([np.tensordot(pulled, own, 1) for own in tangents])
-        return pulled @ slopes, hessian[np.tril_indices(len(pulled))], tangents
+        if len(self.mixing) == len(predictors):
+            return slopes, hessian, tangents
+        return pulled @ slopes, mixed_hessian(self.mixing, hessian), _pulled(pulled, tangents)
+
+
+def mixed_hessian(mixing: np.ndarray, packed: np.ndarray) -> np.ndarray:
+    """Packed Hessians in `mixing @ predictors`, as ones in the predictors."""
+    (a, b), (i, j) = (np.tril_indices(size) for size in mixing.shape)
+    left, right = mixing.T[i], mixing.T[j]
+    return np.asarray((left[:, a] * right[:, b] + (a != b) * left[:, b] * right[:, a]) @ packed)
+
+
+def _pulled(pulled: np.ndarray, tangents: np.ndarray) -> np.ndarray:
+    return np.array([np.tensordot(pulled, own, 1) for own in tangents])
+
+
+@dataclass(frozen=True, eq=False)
+class TransferStep:
+    """One wave passes. Each of `mixing @ predictors` is the logit of a probability that is taken
+    from the cell (source, donor) of `base` and given to (source, target).
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    donor: np.ndarray
+    base: np.ndarray  # (K, K)
+    mixing: np.ndarray
+
+    def matrices(self, predictors: np.ndarray) -> np.ndarray:
+        matrices = np.repeat(self.base[..., None], predictors.shape[1], axis=2)
+        shares = expit(self.mixing @ predictors)
+        matrices[self.source, self.target] += shares
+        np.subtract.at(matrices, (self.source, self.donor), shares)
+        return matrices
+
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+        """As the recursion scales them, `a'Tb` is 1."""
+        source, pulled, logits = self.source, self.mixing.T, self.mixing @ predictors
+        before, after = ends.table[ends.first].T[source], ends.table[ends.last].T
+        shares, rests = expit(logits), expit(-logits)
+        gains = shares * rests * (after[self.target] - after[self.donor])
+        slopes = pulled @ (before * gains)
+        if order < 2:
+            return (slopes,)
+        each, (i, j) = np.arange(len(source)), np.tril_indices(len(pulled))
+        bends = (pulled[i] * pulled[j]) @ (before * gains * (rests - shares))
+        tangents = np.zeros((2, len(source), *after.shape))
+        tangents[0, each, self.target] = before * shares * rests
+        tangents[0, each, self.donor] = -before * shares * rests
+        tangents[1, each, source] = gains
+        return slopes, bends - slopes[i] * slopes[j], _pulled(pulled, tangents)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack, cast
+from typing import Any, ClassVar, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -35,9 +35,11 @@ class StateFit(Fit):
 
     states: tuple[str, ...]
 
+    usual_correction: ClassVar[float | None] = None  # for time in state, in waves
+
     _internal = (
         "dynamics process_from intervals continued simulator recorded process_columns path "
-        "held_still at_estimate tabled at_stated unseen"
+        "held_still at_estimate tabled at_stated unseen usual_correction"
     )
 
     @property

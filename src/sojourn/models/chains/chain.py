@@ -12,10 +12,12 @@ from sojourn.data.graph import ARROW
 from sojourn.data.weights import Sampling, Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
-from sojourn.estimation.likelihood import Likelihood
+from sojourn.estimation.likelihood import Likelihood, Part
 from sojourn.formulas.path import Predictors, Unseen
+from sojourn.likelihoods.steps import TransferStep
 from sojourn.models.chains.fit import structure
-from sojourn.models.chains.moves import Moves, observation, panel_and_weights, settle
+from sojourn.models.chains.gaps import Chains, has_other_roots
+from sojourn.models.chains.moves import Moves, as_read, observation, panel_and_weights, settle
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Powers, SharePart, Shares
 from sojourn.models.model import Model
@@ -93,7 +95,8 @@ class MarkovChain(Model[MarkovChainFit]):
     order
         How many earlier states the next depends on.
     step
-        The time between waves; by default, the commonest gap.
+        The time between waves; by default, the commonest gap. If it is given and gaps are summed
+        over, visits may be any time apart, and each gap is rounded to whole steps.
     condition_on
         The waves in a row that must precede a transition; by default `order`. Set it alike to
         compare the likelihoods of two orders.
@@ -102,8 +105,9 @@ class MarkovChain(Model[MarkovChainFit]):
         out. The first is the default, and needs order 1.
     exact_entry
         Absorbing states, such as death, whose entries have rows at the times that they happen.
+        Unless this or `gaps` is given, they are those that plainly come from a register.
     censored
-        Codes for a set of states, as in `{"alive": ["well", "ill"]}`, on subjects' last rows.
+        Codes for a set of states, as in `{"alive": ["well", "ill"]}`.
     followed_until
         A time, a date or a column. Deaths are known until then, as from a register.
 
@@ -126,7 +130,7 @@ class MarkovChain(Model[MarkovChainFit]):
     step: float | None = None
     condition_on: int | None = None
     gaps: str | None = None
-    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(())
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(None)
     censored: Normalised[Censored, dict[str, tuple[str, ...]]] = default(None)
     followed_until: float | str | None = None
 
@@ -175,7 +179,11 @@ class MarkovChain(Model[MarkovChainFit]):
         rows, group = np.unique(cells // size, return_inverse=True)
         names = fields["memory"].names(moves.states)
         keys = tuple(names[c // size] + ARROW + moves.states[c % size] for c in cells.tolist())
-        guess = (counts / counts.sum(axis=1, keepdims=True)).ravel()[cells]
+        spent = counts.copy()  # as if a gap's steps but one were sojourns
+        if not direct.all():
+            extra = (moves.steps - 1) * (1.0 if copies is None else copies)
+            spent[np.arange(len(last)), last] += np.bincount(kinds, extra, len(last))
+        guess = (spent / spent.sum(axis=1, keepdims=True)).ravel()[cells]
         wanted = (guess > 0) | (self.order == 1 and self.transitions is not None)
         if not direct.all():  # an unseen wave may have been a sojourn
             wanted |= last[cells // size] == cells % size
@@ -190,10 +198,11 @@ class MarkovChain(Model[MarkovChainFit]):
 
         record = np.full(counts.size, -1)
         record[cells[shares.active]] = np.arange(len(shares.active))
-        records, parts = record[seen], shares.parts(shares.active[:, None])
+        records, parts = record[seen], list[Part](shares.parts(shares.active[:, None]))
         if not direct.all():
             gapped, pattern = _across_gaps(moves, shares, origin, target)
-            records[~direct], parts = len(shares.active) + pattern, parts + gapped
+            records[~direct] = np.where(pattern < 0, -1, len(shares.active) + pattern)
+            parts += gapped
         start = shares.coefficients(guess, options.fixed)
         likelihood = Likelihood(
             shares.layout(),
@@ -203,6 +212,7 @@ class MarkovChain(Model[MarkovChainFit]):
             records[records >= 0],
             other_starts=([start - np.log(size) - np.maximum(start, 0)] if options.equal else []),
             concave=bool(direct.all()),  # in the probabilities
+            suspect=partial(_is_fast, shares, origin, target, moves.usual_steps),
             draw_start=lambda rng: shares.coefficients(
                 rng.exponential(size=len(keys)), options.fixed
             ),
@@ -219,7 +229,7 @@ class MarkovChain(Model[MarkovChainFit]):
             moves.sample(*notes),
             moves.table,
             moves.subject,
-            partial(MarkovChainFit.counting, zeros, **fields),
+            as_read(self, moves.kept, partial(MarkovChainFit.counting, zeros, **fields)),
             moves.kept.clock,
             closed_form=(lambda _: _proportions(shares, counts.ravel()[cells]))
             if direct.all()
@@ -231,18 +241,45 @@ class MarkovChain(Model[MarkovChainFit]):
 
 def _across_gaps(
     moves: Moves, shares: Shares, origin: np.ndarray, target: np.ndarray
-) -> tuple[list[SharePart], np.ndarray]:
-    """Parts for the kinds of transition that are not direct, and each such transition's kind."""
-    scheme, apart = moves.kept.scheme, ~moves.is_direct
-    described = moves.lagged(1)[apart], moves.kept.shown[moves.ends[apart]], moves.steps[apart]
-    sizes = len(scheme.states), len(scheme.sets), int(described[2].max()) + 1
-    kinds, pattern = np.unique(np.ravel_multi_index(described, sizes), return_inverse=True)
-    first, last, steps = np.unravel_index(kinds, sizes)
-    # With its row at 0, an exact state is entered at the last step or not at all.
-    stays = ~np.isin(np.arange(sizes[0]), origin) & ~scheme.mask(scheme.exact_entry)
-    cells, ends = (origin, target, np.diag(1.0 * stays)), 1.0 * scheme.sets[last]
-    runs = shares.runs(len(kinds))
-    return [SharePart(shares, Powers(*cells, first[r], ends[r], steps[r])) for r in runs], pattern
+) -> tuple[list[Part], np.ndarray]:
+    """Parts for the transitions that are not direct, and each one's record; -1 if it has none."""
+    scheme, apart, size = moves.kept.scheme, ~moves.is_direct, len(moves.states)
+    joined = ~(moves.begins_known & np.roll(moves.begins_known, -1))  # by a censored visit
+    alone, parts, records = apart & ~joined, list[Part](), np.full(len(apart), -1)
+    never_left = ~np.isin(np.arange(size), origin)
+    if alone.any():
+        described = moves.lagged(1)[alone], moves.kept.shown[moves.ends[alone]], moves.steps[alone]
+        sizes = size, len(scheme.sets), int(described[2].max()) + 1
+        kinds, records[alone] = np.unique(
+            np.ravel_multi_index(described, sizes), return_inverse=True
+        )
+        first, last, steps = np.unravel_index(kinds, sizes)
+        # With its row at 0, an exact state is entered at the last step or not at all.
+        held = np.diag(1.0 * (never_left & ~scheme.mask(scheme.exact_entry)))
+        for run in shares.runs(len(kinds)):
+            ends = 1.0 * scheme.sets[last[run]]
+            parts.append(
+                SharePart(shares, Powers(origin, target, held, first[run], ends, steps[run]))
+            )
+    if joined.any():
+        chains, free = Chains.across(moves, joined), len(shares.free)
+        base = np.diag(1.0 * never_left)
+        base[origin[free:], target[free:]] = 1.0
+        donor = target[free + shares.group[shares.free]]
+        step = TransferStep(origin[:free], target[:free], donor, base, np.eye(free))
+        examples, kinds = chains.distinct([])
+        records[joined & moves.begins_known] = records.max() + 1 + kinds
+        ones = [np.ones((1, chains.step[-1] + 1))] * free
+        parts += chains.parts(shares.layout(), ones, step, examples)
+    return parts, records[apart]
+
+
+def _is_fast(
+    shares: Shares, origin: np.ndarray, target: np.ndarray, steps: float, working: np.ndarray
+) -> bool:
+    matrix = np.zeros((max(origin.max(), target.max()) + 1,) * 2)
+    matrix[origin, target] = shares.values(working)[shares.active]
+    return has_other_roots(matrix, steps)
 
 
 def _proportions(shares: Shares, counts: np.ndarray) -> Estimate | None:

@@ -20,7 +20,7 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.formulas.path import Predictors, Unseen
-from sojourn.models.chains.moves import Moves, observation, run_lengths
+from sojourn.models.chains.moves import Moves, observation, run_lengths, sums_gaps
 from sojourn.notes import Note, warn
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.durations import DurationProcess
@@ -132,7 +132,7 @@ class ChainFit(StateFit):
             absorbing=tuple(itertools.compress(self.states, self.absorbing)),
             exact=tuple(
                 self.states[state_index(s, self.states)]
-                for s in getattr(self.model, "exact_entry", ())
+                for s in getattr(self.model, "exact_entry", None) or ()
             ),
             censoring_codes=tuple(getattr(self.model, "censored", ())),
             cuts=(),
@@ -150,6 +150,7 @@ class ChainFit(StateFit):
     @property
     def _scheme(self) -> Scheme:
         given = observation(self.model) if hasattr(self.model, "censored") else {}
+        given["rounds"] = self.model.step is not None and sums_gaps(self.model) and not self.lasting
         return Scheme(
             self.states, None, self.absorbing, self.process_columns, in_waves=True, **given
         )

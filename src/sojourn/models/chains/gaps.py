@@ -1,80 +1,182 @@
-"""The unseen steps between visits that are more than one wave apart, as rows of covariates."""
+"""Visits that are several steps apart: the covariates of the unseen steps, and their chains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from sojourn.data.columns import missing, numbers
+from sojourn.data.intervals import Intervals
+from sojourn.data.labels import matching
 from sojourn.data.spans import spread
 from sojourn.data.table import Table
 from sojourn.data.waves import snapped
+from sojourn.errors import DataError
 from sojourn.estimation.layout import Layout
-from sojourn.formulas.equations import factor_columns
+from sojourn.formulas.equations import factor_columns, formula_columns
 from sojourn.formulas.path import advanced
-from sojourn.likelihoods.hidden import ChainPart, coefficient_slots
+from sojourn.likelihoods.hidden import (
+    ChainPart,
+    OutcomeTerm,
+    coefficient_slots,
+    distinct_records,
+)
+from sojourn.likelihoods.indicators import Design, columns_of_design
+from sojourn.likelihoods.markov import is_aliased
 from sojourn.likelihoods.rows import Wiring, rows_in_a_part, runs
 from sojourn.likelihoods.steps import Step
 from sojourn.models.chains.moves import Moves
+from sojourn.notes import option
+
+_MOST_STEPS = 50_000_000
+
+# From each node's visit (-1 if it is unseen), and the same for those that open a chain.
+Terms = Callable[[np.ndarray, np.ndarray], Sequence[OutcomeTerm]]
 
 
 @dataclass(frozen=True, eq=False)
-class Gaps:
-    """`table` has a row for each transition, and then one for each step of those not direct."""
+class StepCovariates:
+    """How a model's formulas read the steps between visits."""
 
-    table: Table
-    steps: np.ndarray  # of each gap
-    first: np.ndarray  # (gaps, K): the states that it can begin in
-    last: np.ndarray
-    unseen: np.ndarray  # (K): the states that a missed wave can be in
+    formulas: Sequence[str]
+    ahead: bool  # whether a step has the covariates of its end
+    advancing: Mapping[str, float] | None  # as the user stated it
 
     @classmethod
-    def of(cls, moves: Moves, formulas: Sequence[str], ahead: bool) -> "Gaps":
-        """A step takes the latest row that has every covariate, with or without a state."""
-        kept, apart, step = moves.kept, ~moves.is_direct, moves.waves.step
-        source, scheme, begin = kept.source, kept.scheme, moves.ends[apart] - 1
-        gap, place = spread(moves.steps[apart])
-        times = kept.panel.times[begin][gap] + (place + ahead) * step
-        complete = np.flatnonzero(~missing(source.table, scheme.covariates))
-        # Complex numbers sort by their real part and then by their imaginary part.
-        wanted = kept.panel.subject[begin][gap] + 1j * (times + 0.3 * step)
-        found = np.searchsorted((source.subject + 1j * source.times)[complete], wanted) - 1
-        rows = np.append(kept.rows[moves.ends - (not ahead)], complete[found])
-        rows[: len(apart)][apart] = rows[len(apart) :][place == 0]
-        elapsed = step * np.rint((times - source.times[complete[found]]) / step)
-        table = replace(source.table.take(rows), weights=kept.panel.table.weights)
-        table = advanced(table, kept.clock.advancing, np.append(np.zeros(len(apart)), elapsed))
-        for name in factor_columns(formulas) & set(kept.clock.advancing):
-            levels, values = (
-                np.unique(numbers(source.table.take(complete), name)),
-                numbers(table, name),
-            )
-            near = 0.25 * abs(kept.clock.advancing[name]) * step
-            table = table.with_columns({name: snapped(values, levels, near)})
-        first, last = (scheme.sets[kept.shown[at]] for at in (begin, begin + 1))
-        return cls(table, moves.steps[apart], first, last, ~scheme.mask(scheme.exact_entry))
+    def of(cls, model: Any, formulas: Sequence[str]) -> "StepCovariates":
+        ahead = getattr(model, "covariates_at", None) == "destination"
+        return cls(formulas, ahead, getattr(model, "advancing", None))
+
+    def table(self, kept: Intervals, begin: np.ndarray, before: np.ndarray | None = None) -> Table:
+        """The visits `before`, and then a row for each step of the intervals from `begin`.
+
+        A step takes the latest row that has every covariate, with or without a state.
+        """
+        source, by_row, wave = kept.source, np.asarray(kept.wave_by_row), kept.waves.number
+        own = kept.rows[begin[:0] if before is None else before]
+        gap, place = _each_step(wave[begin + 1] - wave[begin])
+        read = [name for name in formula_columns(self.formulas) if name in kept.scheme.covariates]
+        usable = ~missing(source.table, read) & (by_row >= 0)
+        complete, wanted = np.flatnonzero(usable), wave[begin][gap] + place + self.ahead
+        span, subject = max(by_row.max(), wave.max()) + 1, kept.panel.subject[begin][gap]
+        keys = source.subject[complete].astype(np.int64) * span + by_row[complete]
+        found = np.searchsorted(keys, subject.astype(np.int64) * span + wanted, side="right") - 1
+        rows = np.append(complete, -1)[found]
+        # With nothing known so far, the earlier visit's blank stands, and is refused when read.
+        rows = np.where((rows < 0) | (source.subject[rows] != subject), kept.rows[begin][gap], rows)
+        elapsed = np.append(np.zeros(len(own)), wanted - by_row[rows]) * kept.waves.step
+        table = replace(source.table.take(np.append(own, rows)), weights=kept.panel.table.weights)
+        growth = {
+            name: rate
+            for name, rate in kept.clock.advancing.items()
+            if self.advancing is None or matching(name, [kept.clock.time, *self.advancing])
+        }
+        table = advanced(table, growth, elapsed)
+        for name in factor_columns(self.formulas) & set(growth):
+            levels = np.unique(numbers(source.table.take(complete), name))
+            near = 0.25 * abs(growth[name]) * kept.waves.step
+            table = table.with_columns({name: snapped(numbers(table, name), levels, near)})
+        return table
+
+
+def _each_step(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if steps.sum() > _MOST_STEPS:
+        raise DataError(
+            f"The visits are {steps.sum():,} steps apart in all; the limit is {_MOST_STEPS:,}. "
+            f"Give a longer {option('step')}, or use a model in continuous time."
+        )
+    return spread(steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Chains:
+    """Runs of visits, with a node for every wave from the first to the last, seen or not."""
+
+    visit: np.ndarray  # by node: its position in the panel, or -1
+    opens: np.ndarray
+    weights: np.ndarray  # (nodes, K): of each state, apart from any parameter
+
+    @classmethod
+    def of(
+        cls, kept: Intervals, visits: np.ndarray, opens: np.ndarray, weights: np.ndarray
+    ) -> "Chains":
+        """Each of the `visits` follows the one before, unless it `opens` a chain."""
+        steps = np.where(opens, 1, np.diff(kept.waves.number[visits], prepend=0))
+        own, place = _each_step(steps)
+        seen, unseen = place == steps[own] - 1, ~kept.scheme.mask(kept.scheme.exact_entry)
+        each = np.where(seen[:, None], weights[own], unseen)
+        return cls(np.where(seen, visits[own], -1), opens[own], each)
+
+    @classmethod
+    def across(cls, moves: Moves, chosen: np.ndarray) -> "Chains":
+        """Some transitions. One that begins in a censored state continues the one before."""
+        kept, ends = moves.kept, moves.ends[chosen]
+        known = np.flatnonzero(kept.codes[ends - 1] >= 0)
+        visits = np.insert(ends, known, ends[known] - 1)
+        opens = np.insert(np.zeros(len(ends), dtype=bool), known, True)
+        return cls.of(kept, visits, opens, kept.scheme.sets[kept.shown[visits]])
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """The node at which each chain begins, and the end of the last."""
+        return np.append(np.flatnonzero(self.opens), len(self.opens))
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        """The step that leads to each node that opens no chain."""
+        return np.cumsum(~self.opens) - 1
 
     @property
-    def rows(self) -> np.ndarray:
-        """Where the steps are in `table`."""
-        return np.arange(len(self.table) - self.steps.sum(), len(self.table))
+    def first_visits(self) -> np.ndarray:
+        return self.visit[self.bounds[:-1]]
 
-    def parts(self, layout: Layout, designs: Sequence[np.ndarray], kind: Step) -> list[ChainPart]:
-        """Each gap as a short chain. `designs` run over the steps."""
-        wiring, slots = Wiring(layout), coefficient_slots(layout.predictors)
-        most = int(rows_in_a_part(len(layout.predictors), least=16) / self.steps.mean()) + 1
-        bounds, parts = np.append(0, np.cumsum(self.steps)), []
-        for run in runs(len(self.steps), most):
-            gap, place = spread(self.steps[run] + 1)
-            weights = np.tile(self.unseen, (len(gap), 1))
-            weights[place == 0], weights[np.roll(place == 0, -1)] = self.first[run], self.last[run]
-            logs = np.ascontiguousarray(np.where(weights, 0.0, -np.inf).T)
-            step = np.where(place == 0, -1, np.arange(len(gap)) - gap - 1)
-            own = [
-                np.ascontiguousarray(z[:, bounds[run.start] : bounds[run.stop]]) for z in designs
-            ]
-            kinds, signs = [(slice(0, step[-1] + 1), kind)], np.ones(gap[-1] + 1)
-            parts.append(
-                ChainPart(wiring, slots, own, kinds, step, logs, [], signs, np.full(len(gap), -1))
+    def distinct(
+        self, designs: Sequence[Design], by_visit: Sequence[np.ndarray] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One chain of each kind, and each chain's kind. `designs` run over the steps."""
+        columns = [row[self.step] * ~self.opens for z in designs for row in columns_of_design(z)]
+        columns += [np.where(self.visit >= 0, own[self.visit], 0) for own in by_visit]
+        return distinct_records([*self.weights.T, self.visit >= 0, *columns], self.bounds)
+
+    def parts(
+        self,
+        layout: Layout,
+        designs: Sequence[Design],
+        kind: Step,
+        chosen: np.ndarray,
+        terms: Terms | None = None,
+        n_predictors: int | None = None,
+    ) -> Iterator[ChainPart]:
+        """For the `chosen` chains. The steps' predictors are the first so many of the `layout`."""
+        own = layout.predictors[:n_predictors]
+        wiring, slots = Wiring(layout, slice(n_predictors)), coefficient_slots(own)
+        lengths = np.diff(self.bounds)[chosen]
+        for run in runs(len(chosen), int(rows_in_a_part(len(own), least=16) / lengths.mean()) + 1):
+            chain, place = spread(lengths[run])
+            nodes, opens = self.bounds[chosen[run]][chain] + place, place == 0
+            steps, visit = self.step[nodes[~opens]], self.visit[nodes]
+            with np.errstate(divide="ignore"):
+                logs = np.log(np.ascontiguousarray(self.weights[nodes].T, dtype=float))
+            yield ChainPart(
+                wiring,
+                slots,
+                [_dense(design.take(steps, axis=1)) for design in designs],
+                [(slice(0, len(steps)), kind)],
+                np.where(opens, -1, np.cumsum(~opens) - 1),
+                logs,
+                [] if terms is None else terms(visit, np.where(opens, visit, -1)),
+                np.ones(chain[-1] + 1),
+                visit,
             )
-        return parts
+
+
+def _dense(design: Design) -> np.ndarray:
+    return design if isinstance(design, np.ndarray) else np.ascontiguousarray(design.written_out())
+
+
+def has_other_roots(matrix: np.ndarray, steps: float) -> bool:
+    """Whether moves are so fast, or cycles so quick, that another matrix may fit such gaps too."""
+    flows = steps * (matrix - np.diag(matrix.diagonal()))
+    return steps > 1 and is_aliased(flows)

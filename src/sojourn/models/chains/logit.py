@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from sojourn.arguments import (
+    Advancing,
     Censored,
     Formulas,
     Labels,
     Normalised,
     Transitions,
-    check_choice,
     default,
 )
-from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, states_of
 from sojourn.data.panel import as_panel
 from sojourn.data.table import Table
@@ -23,12 +22,14 @@ from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import as_formulas, formula_columns, formula_for_each
 from sojourn.formulas.parsing import parse
 from sojourn.models.chains.fit import DURATION, structure
-from sojourn.models.chains.gaps import Gaps
+from sojourn.models.chains.gaps import StepCovariates
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.chains.logit_likelihood import FromState, logit_likelihood
 from sojourn.models.chains.moves import (
     Moves,
     allowed_moves,
+    as_read,
+    check_advancing,
     observation,
     run_lengths,
     settle,
@@ -62,7 +63,8 @@ class TransitionLogit(Model[TransitionLogitFit]):
         Whether each record begins on entry to its state. If not, `duration` leaves out first
         sojourns.
     step
-        The time between waves; by default, the commonest gap.
+        The time between waves; by default, the commonest gap. If it is given and gaps are summed
+        over, visits may be any time apart, and each gap is rounded to whole steps.
     condition_on
         The waves in a row that must precede a transition; by default `order`. Set it alike to
         compare the likelihoods of two orders.
@@ -71,10 +73,14 @@ class TransitionLogit(Model[TransitionLogitFit]):
         out. The first is the default, and needs order 1.
     exact_entry
         Absorbing states, such as death, whose entries have rows at the times that they happen.
+        Unless this or `gaps` is given, they are those that plainly come from a register.
     censored
-        Codes for a set of states, as in `{"alive": ["well", "ill"]}`, on subjects' last rows.
+        Codes for a set of states, as in `{"alive": ["well", "ill"]}`.
     followed_until
         A time, a date or a column. Deaths are known until then, as from a register.
+    advancing
+        The covariates, beside the time, that grow from step to step within a gap. A dict gives each
+        one's growth per unit of time. By default, those that run with the clock in the data.
 
     Examples
     --------
@@ -94,14 +100,14 @@ class TransitionLogit(Model[TransitionLogitFit]):
     step: float | None = None
     condition_on: int | None = None
     gaps: str | None = None
-    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(())
+    exact_entry: Normalised[Labels, tuple[str, ...] | None] = default(None)
     censored: Normalised[Censored, dict[str, tuple[str, ...]]] = default(None)
     followed_until: float | str | None = None
+    advancing: Normalised[Advancing, dict[str, float] | None] = default(None)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_formulas(self.formula))
         settle(self)
-        check_choice("covariates_at", self.covariates_at, ("origin", "destination"))
         if self.shared is not None and parse(self.shared).terms[:1] != ((),):
             raise ModelError("Write shared as in '~ age + sex', without removing the intercept.")
         if self.shared is not None and not parse(self.shared).columns:
@@ -127,6 +133,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
         read = formula_columns([*written, self.shared or "~ 1"])
         duration = DURATION if DURATION in read and not panel.table.has(DURATION) else None
         read = tuple(name for name in read if name != duration)
+        check_advancing(self, read)
         scheme = {
             "covariates": read,
             "optional": read,
@@ -159,30 +166,30 @@ class TransitionLogit(Model[TransitionLogitFit]):
             zeros += int(np.delete(moves.made[state], [reference, *texts]).sum())
         if not any(origin.formulas for origin in origins):
             raise DataError("Every state is always followed by the same one: nothing is uncertain.")
-        gaps = (
-            None
-            if moves.is_direct.all()
-            else Gaps.of(moves, [*formulas.values(), self.shared or "~ 1"], ahead)
-        )
-        likelihood, equations, shared = logit_likelihood(
-            origins, moves, self.shared, table if gaps is None else gaps.table, kinds, gaps
-        )
+        rows = table
+        if not moves.is_direct.all():
+            steps = StepCovariates.of(self, [*formulas.values(), self.shared or "~ 1"])
+            rows = steps.table(
+                moves.kept, moves.ends[~moves.is_direct] - 1, moves.ends - (not ahead)
+            )
+        likelihood, equations, shared = logit_likelihood(origins, moves, self.shared, rows, kinds)
         notes += self._notes(moves, origins, histories[:, -1], counts)
+        result = partial(
+            TransitionLogitFit.counting,
+            zeros,
+            lasting=tuple(np.flatnonzero(readers.get(duration or "", [])).tolist()),
+            references=np.array([origin.reference for origin in origins]),
+            targets=np.array([(h, j) for h, o in enumerate(origins) for j in o.formulas]),
+            shared=np.array(shared, dtype=int),
+            **fields,
+        )
         return Prepared(
             likelihood,
             equations,
             moves.sample(*notes),
             table,
             moves.subject,
-            partial(
-                TransitionLogitFit.counting,
-                zeros,
-                lasting=tuple(np.flatnonzero(readers.get(duration or "", [])).tolist()),
-                references=np.array([origin.reference for origin in origins]),
-                targets=np.array([(h, j) for h, o in enumerate(origins) for j in o.formulas]),
-                shared=np.array(shared, dtype=int),
-                **fields,
-            ),
+            as_read(self, moves.kept, result),
             moves.kept.clock,
         )
 
@@ -190,33 +197,18 @@ class TransitionLogit(Model[TransitionLogitFit]):
         self, moves: Moves, readers: dict[str, np.ndarray], duration: str | None
     ) -> tuple[Moves, Table]:
         """The transitions with all that their formulas read, and their covariates."""
-        panel, back = moves.panel, int(self.covariates_at == "origin")
-        for name in readers:
-            if name != DURATION and panel.table.resolve(name) == panel.state and not back:
-                raise ModelError(f"{name!r} at the destination is the outcome itself. Remove it.")
-
+        ahead, lasted = self.covariates_at == "destination", None
         if duration:
             lasted, known = run_lengths(moves.kept, self.known_start)
             unknown = ~known[moves.ends - 1] & readers[duration][moves.lagged(1)]
             moves = moves.without(
                 unknown, "from a stay of unknown duration, as its entry was not seen"
             )
-        gaps = {
-            name: np.where(
-                moves.is_direct,
-                lacking[moves.ends - back] & reads[moves.lagged(1)],
-                lacking[moves.ends - 1],
-            )
-            for name, reads in readers.items()
-            if name != duration and (lacking := missing(panel.table, [name])).any()
-        }
-        if names := [name for name, gap in gaps.items() if gap.any()]:
-            moves = moves.without(
-                np.any(list(gaps.values()), axis=0),
-                f"with a missing value of {listed(names)}, and none before",
-            )
-        table = moves.table if back else panel.table.take(moves.ends)
-        return moves, table.with_columns({duration: lasted[moves.ends - 1]} if duration else {})
+        moves = moves.with_covariates({n: r for n, r in readers.items() if n != duration}, ahead)
+        table = moves.panel.table.take(moves.ends) if ahead else moves.table
+        return moves, table.with_columns(
+            {} if lasted is None else {DURATION: lasted[moves.ends - 1]}
+        )
 
     def _notes(
         self, moves: Moves, origins: list[FromState], last: np.ndarray, counts: np.ndarray

@@ -1,5 +1,6 @@
 """A fitted transition regression."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,64 @@ import pandas as pd
 from sojourn.data.graph import ARROW
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import HIGH, LOW
-from sojourn.formulas.path import Predictors, Unseen
+from sojourn.formulas.path import CovariatePath, Predictors, Unseen
 from sojourn.models.chains.fit import DURATION, ChainFit, starting_durations
 from sojourn.results.words import joined, regressions
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TransitionLogitFit(ChainFit):
+class RegressionFit(ChainFit):
+    """A chain whose probabilities depend on covariates."""
+
+    ratio_name = "Odds ratios"
+
+    _internal = "possible_moves probabilities_at"
+
+    @property
+    @abstractmethod
+    def possible_moves(self) -> list[tuple[int, int]]:
+        """Each history, with each state that can follow it."""
+
+    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """The factor by which one unit of each term multiplies the odds of each transition.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        """
+        return self.ratios(level).rename(columns={"equation": "transition"})
+
+    def probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
+        """The probability of each transition in one step at the given covariates, with confidence
+        intervals.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals.
+        **covariates
+            A value for each covariate, by name.
+        """
+        return self.probabilities_at(*self.at_stated(covariates, level))
+
+    def probabilities_at(self, at: CovariatePath, level: float) -> pd.DataFrame:
+        names = self.memory.names(self.states)
+        first, lasted = np.zeros(1, dtype=int), starting_durations(at.table)
+        pairs = self.possible_moves
+        history, state = np.transpose(pairs)
+
+        def values(predictors: Predictors) -> np.ndarray:
+            return np.asarray(
+                self.step_probabilities(predictors, first, first, lasted)[0, history, state]
+            )
+
+        moves = [names[h] + ARROW + self.states[j] for h, j in pairs]
+        return self.tabled(at, values, {"transition": moves}, "logit", level)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TransitionLogitFit(RegressionFit):
     """`params` are log odds of each transition against staying, and log odds ratios.
 
     Keys are `from->to:term`, `older,from->to:term`, and `to state:term` for a shared effect. In
@@ -27,7 +79,11 @@ class TransitionLogitFit(ChainFit):
     shared: np.ndarray  # the state of each later equation, which holds shared effects
 
     title = "Transition regression"
-    ratio_name = "Odds ratios"
+
+    @property
+    def possible_moves(self) -> list[tuple[int, int]]:
+        moves = [(history, state) for history, state in self.targets.tolist()]
+        return sorted([*moves, *enumerate(self.references.tolist())])
 
     def in_words(self) -> str:
         moves, shared = self.equations[: len(self.targets)], self.equations[len(self.targets) :]
@@ -65,40 +121,6 @@ class TransitionLogitFit(ChainFit):
         logits[self.shared] += shared[:, None]
         odds = np.exp(logits - logits.max(axis=0))
         return np.asarray((odds / odds.sum(axis=0)).T)
-
-    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """The factor by which one unit of each term multiplies the odds of each transition.
-
-        Parameters
-        ----------
-        level
-            The confidence level of the intervals.
-        """
-        return self.ratios(level).rename(columns={"equation": "transition"})
-
-    def probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
-        """The probability of each transition in one step at the given covariates, with confidence
-        intervals.
-
-        Parameters
-        ----------
-        level
-            The confidence level of the intervals.
-        **covariates
-            A value for each covariate, by name.
-        """
-        (table, level), names = self.stated(covariates, level), self.memory.names(self.states)
-        first, lasted = np.zeros(1, dtype=int), starting_durations(table)
-        pairs = sorted([*map(tuple, self.targets.tolist()), *enumerate(self.references.tolist())])
-        history, state = np.transpose(pairs)
-
-        def values(predictors: Predictors) -> np.ndarray:
-            return np.asarray(
-                self.step_probabilities(predictors, first, first, lasted)[0, history, state]
-            )
-
-        moves = [names[h] + ARROW + self.states[j] for h, j in pairs]
-        return self.tabled(self.path(table), values, {"transition": moves}, "logit", level)
 
     def muenz_rubinstein(self, level: float = 0.95) -> pd.DataFrame:
         """`table()` in the original form for two states: every logit is of a transition to the

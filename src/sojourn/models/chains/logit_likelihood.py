@@ -1,7 +1,8 @@
 """The likelihood of a transition regression: one multinomial logit for each history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,22 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError
 from sojourn.estimation.basis import Basis, Spread
 from sojourn.estimation.layout import Layout, Predictor
-from sojourn.estimation.likelihood import Derivatives, Likelihood, Part
-from sojourn.formulas.design import Encoder, learn
+from sojourn.estimation.likelihood import Likelihood, Part
+from sojourn.formulas.design import ByLevel, Encoder, learn, learn_by_level
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import LogitRows
+from sojourn.likelihoods.designs import Designs
+from sojourn.likelihoods.indicators import (
+    Design,
+    IndicatorDesign,
+    columns_of_design,
+    whitened_by_level,
+)
+from sojourn.likelihoods.mapped import MappedPart
 from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, rows_in_a_part, runs
-from sojourn.likelihoods.steps import DiscreteStep, Step
-from sojourn.models.chains.gaps import Gaps
+from sojourn.likelihoods.steps import DiscreteStep, mixed_hessian
+from sojourn.models.chains.gaps import Chains, has_other_roots
 from sojourn.models.chains.moves import Moves
 from sojourn.threads import parallel_map
 
@@ -43,7 +52,17 @@ class _Block(NamedTuple):
     tally: np.ndarray  # of the rows' outcomes
     runs: list[slice]
     # Whitened: by basis (any shared one last), and then by run (any unseen steps last).
-    designs: list[list[np.ndarray]]
+    designs: list[list[Design]]
+
+
+class _Levelled(NamedTuple):
+    """A design with a factor of many levels, which is whitened already."""
+
+    basis: Basis
+    design: IndicatorDesign
+
+
+_Coded = np.ndarray | _Levelled
 
 
 def logit_likelihood(
@@ -52,9 +71,11 @@ def logit_likelihood(
     shared: str | None,
     table: Table,
     kinds: np.ndarray,
-    gaps: Gaps | None,
 ) -> tuple[Likelihood, tuple[Equation, ...], list[int]]:
-    """The likelihood, its equations, and the states that the last of them give shared effects."""
+    """The likelihood, its equations, and the states that the last of them give shared effects.
+
+    `table` has a row for each transition, and then one for each step of those that are not direct.
+    """
     states, outcomes, subject = moves.states, moves.lagged(0), moves.subject
     direct = np.flatnonzero(moves.is_direct)
     by_kind = direct[
@@ -62,7 +83,7 @@ def logit_likelihood(
     ]
     members = np.split(by_kind, np.cumsum(np.bincount(kinds[direct], minlength=len(origins)))[:-1])
     # An unseen step may be from any origin, so its row follows each one's own.
-    unseen = direct[:0] if gaps is None else gaps.rows
+    unseen = np.arange(len(outcomes), len(table))
     live = [
         (origin, np.append(rows, unseen))
         for origin, rows in zip(origins, members, strict=True)
@@ -92,45 +113,80 @@ def logit_likelihood(
 
     parts, records, levels = [], [], []
     first = done = 0
-    is_pooled = any(block.records is not None for block in blocks)
+    is_pooled = len(unseen) or any(block.records is not None for block in blocks)
     for block in blocks:
         parts += _parts(block, layout, first, list(sharing))
         size = len(block.outcomes)
         if is_pooled:
             records.append(done + (np.arange(size) if block.records is None else block.records))
         first, done = first + len(block.predictors), done + size
-        stays = block.tally[0] + (0.5 if gaps is None else 5.0)
-        levels += np.log((block.tally[1:] + 0.5) / stays).tolist()
+        levels += np.log((block.tally[1:] + 0.5) / (block.tally[0] + 0.5)).tolist()
     units = [subject[rows[: len(rows) - len(unseen)]] for _, rows in live]
-    if gaps is not None:
-        bases = [
-            z[-1] for block in blocks for z in block.designs[: len(block.designs) - bool(sharing)]
-        ]
+    suspect = None
+    if len(unseen):
+        by_basis = {
+            basis: z[-1]
+            for block in blocks
+            for basis, z in zip(
+                dict.fromkeys(p.basis for p in block.predictors), block.designs, strict=False
+            )
+        }
+        bases = list(by_basis.values())
         bases += [blocks[0].designs[-1][-1]] if sharing else []
-        parts += gaps.parts(layout, bases, _unseen_step(origins, states, list(sharing)))
-        units.append(subject[~moves.is_direct])
-        records.append(done + np.arange(len(gaps.steps)))
+        chains = Chains.across(moves, ~moves.is_direct)
+        step, (examples, alike) = (
+            _unseen_step(origins, states, list(sharing)),
+            chains.distinct(bases),
+        )
+        parts += chains.parts(layout, bases, step, examples)
+        units.append(moves.panel.subject[chains.first_visits])
+        records.append(done + alike)
+        levels = crude_logits(step, moves.lagged(1), outcomes, moves.steps).tolist()
+        suspect = partial(is_fast, step, layout, moves.usual_steps)
     likelihood = Likelihood(
         layout,
         parts,
         np.concatenate(units),
         layout.flat_start(levels + [0.0] * len(sharing)),
         np.concatenate(records) if is_pooled else None,
-        concave=gaps is None,
-        can_sample=gaps is None,
+        concave=not len(unseen),
+        can_sample=not len(unseen),
+        suspect=suspect,
     )
     return likelihood, (*equations, *(e for e, _ in sharing.values())), list(sharing)
 
 
-def _unseen_step(origins: Sequence[FromState], states: tuple[str, ...], sharing: list[int]) -> Step:
+def crude_logits(
+    step: DiscreteStep, first: np.ndarray, last: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """As if each gap held one move at most, and none is far below the commonest from its state."""
+    size = len(step.reference)
+    counts = np.bincount(first * size + last, None, size**2).reshape(size, size) + 0.5
+    moved = counts[step.source, step.target]
+    moved = np.maximum(moved, 0.05 * np.bincount(step.source, moved, size)[step.source])
+    against = counts[np.arange(size), step.reference] + np.bincount(first, steps - 1, size) + 4.5
+    return np.asarray(np.log(moved / against[step.source]))
+
+
+def is_fast(step: DiscreteStep, layout: Layout, steps: float, working: np.ndarray) -> bool:
+    pairs = zip(layout.predictors, layout.spans[: step.mixing.shape[1]], strict=False)
+    levels = np.array([[working[span] @ p.basis.mean] for p, span in pairs])
+    return has_other_roots(step.matrices(levels)[..., 0], steps)
+
+
+def _unseen_step(
+    origins: Sequence[FromState], states: tuple[str, ...], sharing: list[int]
+) -> DiscreteStep:
     reference = np.arange(len(states))
     for origin in origins:
         reference[states.index(origin.name)] = origin.reference
     source, target = np.array([(states.index(o.name), j) for o in origins for j in o.formulas]).T
-    return DiscreteStep(source, target, reference, _mixing(reference[source], target, sharing))
+    return DiscreteStep(
+        source, target, reference, shared_mixing(reference[source], target, sharing)
+    )
 
 
-def _mixing(reference: np.ndarray, target: np.ndarray, sharing: list[int]) -> np.ndarray:
+def shared_mixing(reference: np.ndarray, target: np.ndarray, sharing: list[int]) -> np.ndarray:
     """A transition's log odds gain the shared effect on its state, less that on the reference."""
     effects = 1.0 * np.equal.outer(target, sharing) - np.equal.outer(reference, sharing)
     return np.hstack([np.eye(len(target)), effects])
@@ -142,11 +198,21 @@ def _equation(name: str, encoder: Encoder) -> Equation:
 
 def _learned(
     text: str, table: Table, users: dict[str, np.ndarray]
-) -> tuple[Encoder, dict[str, np.ndarray]]:
+) -> tuple[Encoder, dict[str, _Coded]]:
     """One coding of a formula for all the origins that use it, and each one's design."""
-    encoder, design = learn(parse(text), table.take(np.concatenate(list(users.values()))))
-    cuts = np.cumsum([len(rows) for rows in users.values()])[:-1]
-    return encoder, dict(zip(users, np.split(design, cuts, axis=1), strict=True))
+    rows, cuts = _stacked(users)
+    encoder, design = learn_by_level(parse(text), table.take(rows))
+    if not isinstance(design, ByLevel):
+        return encoder, dict(zip(users, np.split(design, cuts, axis=1), strict=True))
+    # An origin may lack some levels, so all are whitened together.
+    basis, whitened = whitened_by_level(*design)
+    each = zip(users, np.split(np.arange(len(rows)), cuts), strict=True)
+    return encoder, {name: _Levelled(basis, whitened.take(own, 1)) for name, own in each}
+
+
+def _stacked(users: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """All the origins' rows, and where to split them."""
+    return np.concatenate([*users.values()]), np.cumsum([len(own) for own in users.values()])[:-1]
 
 
 def _sharing(
@@ -158,32 +224,39 @@ def _sharing(
     """An equation for each state but the first that moves lead to, and each origin's design."""
     if text is None:
         return {}, {}
-    encoder, designs = _learned(text, table, {origin.name: rows for origin, rows in live})
-    # Each origin has its own intercept.
-    encoder = encoder.without_intercept()
-    design = np.concatenate([part[1:] for part in designs.values()], axis=1)
-    if not design.any():
-        raise DataError(f"Every term of {text!r} is 0 in the rows used.")
-    basis, whitened = Basis.of(design)
-    reached = sorted({j for origin, _ in live for j in (origin.reference, *origin.formulas)})
-    equations = {j: _equation(f"to {states[j]}", encoder) for j in reached[1:]}
-    cuts = np.cumsum([len(rows) for _, rows in live])[:-1]
+    users = {origin.name: rows for origin, rows in live}
+    rows, cuts = _stacked(users)
+    reached = sorted({j for origin, _ in live for j in (origin.reference, *origin.formulas)})[1:]
+    made = shared_designs({f"to {states[j]}": text for j in reached}, table.take(rows))
     return (
-        {j: (e, Predictor(e.name, e.keys, basis, quantity="odds")) for j, e in equations.items()},
-        dict(zip(designs, np.split(whitened, cuts, axis=1), strict=True)),
+        dict(zip(reached, zip(made.equations, made.predictors, strict=True), strict=True)),
+        dict(zip(users, np.split(made.matrices[0], cuts, axis=1), strict=True)),
     )
+
+
+def shared_designs(formulas: Mapping[str, str], table: Table) -> Designs[np.ndarray]:
+    """For equations with one formula. They have no intercept, as each origin has its own."""
+    (text,) = set(formulas.values())
+    encoder, design = learn(parse(text), table)
+    if not design[1:].any():
+        raise DataError(f"Every term of {text!r} is 0 in the rows used.")
+    basis, whitened = Basis.of(design[1:])
+    equations = tuple(_equation(name, encoder.without_intercept()) for name in formulas)
+    predictors = tuple(Predictor(e.name, e.keys, basis, quantity="odds") for e in equations)
+    return Designs(equations, predictors, (whitened,))
 
 
 def _block(
     origin: FromState,
     equations: list[Equation],
-    designs: dict[str, np.ndarray],
+    designs: dict[str, _Coded],
     outcomes: np.ndarray,
     common: np.ndarray | None,
 ) -> _Block:
     shared = [] if common is None else [common]
-    count, total = len(outcomes), next(iter(designs.values())).shape[1]
-    columns = (row[:count] for matrix in [*designs.values(), *shared] for row in matrix)
+    plain = [own.design if isinstance(own, _Levelled) else own for own in designs.values()]
+    count, total = len(outcomes), plain[0].shape[1]
+    columns = (row[:count] for matrix in [*plain, *shared] for row in columns_of_design(matrix))
     pooled = pool([outcomes, *columns]) if count else None
     examples, records = pooled or (slice(None), None)
     tally = np.bincount(outcomes, minlength=len(equations) + 1)
@@ -193,11 +266,15 @@ def _block(
     if total > count:
         spans = [*own, slice(len(outcomes), None)]
         examples = np.append(np.arange(count)[examples], np.arange(count, total))
-    whitened = {}
+    whitened: dict[str, tuple[Basis, list[Design]]] = {}
     for text, design in designs.items():
-        if not design[0].any() and not design.any():
+        if isinstance(design, _Levelled):
+            rows = np.arange(total)[examples]
+            whitened[text] = design.basis, [design.design.take(rows[run], 1) for run in spans]
+        elif not design[0].any() and not design.any():
             raise DataError(f"Every term of {text!r} is 0 in the rows from {origin.name!r}.")
-        whitened[text] = _whitened(design[:, examples], spans)
+        else:
+            whitened[text] = _whitened(design[:, examples], spans)
     predictors = [
         Predictor(equation.name, equation.keys, whitened[text][0], quantity="odds")
         for equation, text in zip(equations, origin.formulas.values(), strict=True)
@@ -207,7 +284,7 @@ def _block(
     return _Block(origin, predictors, outcomes, records, tally, own, pieces)
 
 
-def _whitened(design: np.ndarray, own: list[slice]) -> tuple[Basis, list[np.ndarray]]:
+def _whitened(design: np.ndarray, own: list[slice]) -> tuple[Basis, list[Design]]:
     """`Basis.of`, a run at a time: that needs no second copy, and threads can share it."""
     basis = Basis.spanning(Spread.merged(parallel_map(lambda run: Spread.of(design[:, run]), own)))
     measured = parallel_map(lambda run: basis.measured_on(design[:, run]), own)
@@ -224,12 +301,12 @@ def _parts(block: _Block, layout: Layout, first: int, sharing: list[int]) -> lis
         return [RowPart(wiring, designs, kernel) for designs, kernel in pieces]
     chosen = [*range(first, first + size), *range(total - len(sharing), total)]
     wiring = Wiring(Layout([layout.predictors[p] for p in chosen]))
-    slots = np.r_[tuple(layout.spans[p] for p in chosen)]
-    mixing = _mixing(
+    selection = np.eye(layout.size)[np.r_[tuple(layout.spans[p] for p in chosen)]]
+    mixing = shared_mixing(
         np.array([block.origin.reference]), np.array([*block.origin.formulas]), sharing
     )
     return [
-        _Scattered(RowPart(wiring, designs, _Mixed(kernel, mixing)), slots)
+        MappedPart(RowPart(wiring, designs, _Mixed(kernel, mixing)), selection)
         for designs, kernel in pieces
     ]
 
@@ -246,36 +323,5 @@ class _Mixed:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         loglik, slopes, curvatures = self.kernel(self.mixing @ predictors, order)
         if order > 1:
-            (a, b), (i, j) = (np.tril_indices(size) for size in self.mixing.shape)
-            left, right = self.mixing.T[i], self.mixing.T[j]
-            curvatures = (
-                left[:, a] * right[:, b] + (a != b) * left[:, b] * right[:, a]
-            ) @ curvatures
+            curvatures = mixed_hessian(self.mixing, curvatures)
         return loglik, self.mixing.T @ slopes if order else slopes, curvatures
-
-
-@dataclass(frozen=True, eq=False)
-class _Scattered:
-    """A part whose coefficients are not one run of the model's, but those at `slots`."""
-
-    part: Part
-    slots: np.ndarray
-
-    @property
-    def size(self) -> int:
-        return self.part.size
-
-    def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
-        own = self.part.evaluate(working[self.slots], weights, order)
-        gradient, hessian = np.zeros(len(working)), np.zeros((len(working) * (order > 1),) * 2)
-        if order > 0:
-            gradient[self.slots] = own.gradient
-        if order > 1:
-            hessian[np.ix_(self.slots, self.slots)] = own.hessian
-        return Derivatives(own.loglik, gradient, hessian)
-
-    def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        loglik, own = self.part.scores(working[self.slots])
-        scores = np.zeros((self.size, len(working)))
-        scores[:, self.slots] = own
-        return loglik, scores

@@ -1,13 +1,15 @@
 """The transitions in a panel: runs of consecutive waves, checked against those allowed."""
 
 import numbers
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sojourn.arguments import check_choice
+from sojourn.data.columns import missing
 from sojourn.data.graph import (
     ARROW,
     as_labels,
@@ -17,18 +19,21 @@ from sojourn.data.graph import (
     reachable,
     states_of,
 )
-from sojourn.data.intervals import Intervals, Scheme, as_followed_until
+from sojourn.data.intervals import Intervals, Scheme, as_followed_until, growth_rates, last_known
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.sequences import COUNT, CountPanel, count_panel
 from sojourn.data.table import Table
-from sojourn.data.waves import Waves, as_step
+from sojourn.data.waves import Waves, as_step, thinned
 from sojourn.data.weights import Frequency, Weights
 from sojourn.errors import DataError, ModelError
-from sojourn.notes import Note, left_out, option, to_be_heard
+from sojourn.models.chains.registers import with_register
+from sojourn.notes import LEFT_OUT, Note, left_out, option, to_be_heard
 from sojourn.results.sample import Sample, responses
 from sojourn.results.weighting import read_weights
-from sojourn.wording import quoted
+from sojourn.wording import listed, quoted
+
+Fitted = TypeVar("Fitted")
 
 MOST_ORDER = 50
 _MOST_CELLS = 20_000_000
@@ -53,22 +58,53 @@ def as_depth(order: int, condition_on: Any) -> int:
 
 def settle(model: Any) -> None:
     """Check the options that the descriptions of chains share, and store them in one form."""
-    object.__setattr__(model, "order", as_order(model.order))
+    stored = vars(model)
+    if "order" in stored:
+        object.__setattr__(model, "order", as_order(model.order))
     object.__setattr__(model, "step", as_step(model.step))
-    if hasattr(model, "transitions"):
+    if "transitions" in stored:
         object.__setattr__(model, "transitions", as_moves(model.transitions))
     as_depth(model.order, model.condition_on)
     if model.gaps is not None:
         check_choice("gaps", model.gaps, ("sum", "drop"))
     if hasattr(model, "censored"):
         object.__setattr__(model, "censored", censoring_codes(model.censored))
-        object.__setattr__(model, "exact_entry", as_labels(model.exact_entry))
+        if model.exact_entry is not None:
+            object.__setattr__(model, "exact_entry", as_labels(model.exact_entry))
         object.__setattr__(model, "followed_until", as_followed_until(model.followed_until))
+    if getattr(model, "advancing", None) is not None:
+        object.__setattr__(model, "advancing", growth_rates(model.advancing))
+    if hasattr(model, "covariates_at"):
+        check_choice("covariates_at", model.covariates_at, ("origin", "destination"))
+
+
+def check_advancing(model: Any, read: Sequence[str]) -> None:
+    for column in model.advancing or ():
+        if not matching(column, read):
+            raise ModelError(f"{column!r} is advancing, but no transition's formula uses it.")
 
 
 def observation(model: Any) -> dict[str, Any]:
     """The options of a chain that belong in its `Scheme`."""
-    return {name: getattr(model, name) for name in ("exact_entry", "censored", "followed_until")}
+    given = {name: getattr(model, name) for name in ("censored", "followed_until")}
+    advancing = getattr(model, "advancing", None) or {}
+    return given | {"exact_entry": model.exact_entry or (), "advancing": advancing}
+
+
+def as_read(model: Any, kept: Intervals, result: Callable[..., Fitted]) -> Callable[..., Fitted]:
+    """Makes a fit whose model holds what was decided from the data."""
+    if (scheme := kept.scheme).exact_entry and model.exact_entry is None:
+        model = replace(model, exact_entry=scheme.exact_entry, followed_until=scheme.followed_until)
+    return partial(_of_model, model, result)
+
+
+def _of_model(settled: Any, result: Callable[..., Fitted], /, **fields: Any) -> Fitted:
+    return result(**fields | {"model": settled})
+
+
+def sums_gaps(model: Any) -> bool:
+    """Whether a model sums over unseen waves, unless it also reads the duration."""
+    return model.gaps != "drop" and as_depth(model.order, model.condition_on) == 1
 
 
 def as_moves(transitions: Any) -> tuple[str, ...] | None:
@@ -99,7 +135,7 @@ def allowed_moves(transitions: tuple[str, ...], states: tuple[str, ...]) -> np.n
 class Moves:
     """Transition i ends at the usable visit `ends[i]`, and the waves before it are all seen.
 
-    Where missed waves are summed over, it may span several steps, or end in a censored state.
+    Where missed waves are summed over, it may span several steps, and either end may be censored.
     """
 
     kept: Intervals
@@ -110,16 +146,15 @@ class Moves:
     @classmethod
     def of(cls, kept: Intervals, declared: np.ndarray | None, depth: int, sums: bool) -> "Moves":
         """The transitions with `depth` waves before them. What cannot be used is counted."""
+        if (vague := kept.codes < 0)[kept.firsts].any():
+            text = "Left out {count} with a censoring code, before the subject's first known state."
+            before = vague[last_known(vague, kept.panel.subject)]
+            kept = kept.without(before, Note(text, LEFT_OUT))
         panel, notes, end = kept.panel, kept.notes, kept.begin + 1
         depth = max(depth, panel.order) if isinstance(panel, CountPanel) else depth
-        if (vague := kept.begin[kept.codes[kept.begin] < 0]).size:
-            raise DataError(
-                "In waves, only a subject's last row can have a censoring code: see "
-                f"{panel.table.where(vague)}. Leave the state blank there, or use MultiState."
-            )
         if declared is not None:
             _refuse_undeclared(kept, declared)
-        apart = (kept.gaps > 1) | (kept.codes[end] < 0)
+        apart = (kept.gaps > 1) | (kept.codes[end] < 0) | (kept.codes[kept.begin] < 0)
         if sums and depth == 1:
             apart &= ~kept.absorbed[kept.begin]  # the dead stay dead for certain
             if apart.any():
@@ -146,12 +181,13 @@ class Moves:
         """As a model's options ask. `memory` names whatever keeps it from summing over gaps."""
         depth = as_depth(model.order, model.condition_on)
         memory = memory or ("a longer memory than one wave" if depth > 1 else "")
+        sums = sums_gaps(model) and not memory
+        scheme["rounds"] = sums and model.step is not None
+        scheme["infers"] = sums and model.gaps is None and getattr(model, "exact_entry", ()) is None
         kept, declared = read_waves(data, getattr(model, "transitions", None), model.step, **scheme)
         if memory and (model.gaps == "sum" or scheme.get("censored") or kept.added.any()):
             raise ModelError(f"Unseen waves cannot be summed over in a model with {memory}.")
-        moves = cls.of(
-            kept.to_fit(weights, lone=True), declared, depth, not memory and model.gaps != "drop"
-        )
+        moves = cls.of(kept.to_fit(weights, lone=True), declared, depth, sums)
         missed = np.count_nonzero(kept.gaps > 1)
         if (
             memory
@@ -188,10 +224,18 @@ class Moves:
     def steps(self) -> np.ndarray:
         return np.asarray(self.waves.number[self.ends] - self.waves.number[self.ends - 1])
 
+    @property
+    def usual_steps(self) -> float:
+        return float(np.median(thinned(self.steps, 500)))
+
     @cached_property
     def is_direct(self) -> np.ndarray:
-        """Whether each transition is one step to a state that is seen."""
-        return (self.steps == 1) & (self.codes[self.ends] >= 0)
+        """Whether each transition is one step between states that are seen."""
+        return (self.steps == 1) & (self.codes[self.ends] >= 0) & self.begins_known
+
+    @cached_property
+    def begins_known(self) -> np.ndarray:
+        return np.asarray(self.codes[self.ends - 1] >= 0)
 
     @property
     def allowed(self) -> np.ndarray:
@@ -210,8 +254,10 @@ class Moves:
     @cached_property
     def _end_states(self) -> tuple[np.ndarray, np.ndarray]:
         """For counting, a censored end stands as no change."""
-        last, first = self.codes[self.ends], self.codes[self.ends - 1]
-        return np.where(last < 0, first, last), first
+        codes = self.codes
+        if (codes < 0).any():
+            codes = codes[last_known(codes < 0, self.panel.subject)]
+        return codes[self.ends], codes[self.ends - 1]
 
     def lagged(self, lag: int) -> np.ndarray:
         """The state `lag` waves before each transition's end: 0 is where to, and 1 where from."""
@@ -224,8 +270,9 @@ class Moves:
         for lag in lags.tolist():
             kinds = renumbered(kinds * size + self.lagged(lag))
         example = np.empty(kinds.max() + 1, dtype=np.int64)
-        example[kinds] = self.ends
-        return kinds, self.codes[example[:, None] - lags].astype(np.int64)
+        example[kinds] = np.arange(len(kinds))
+        seen = [self.lagged(lag)[example] for lag in lags.tolist()]
+        return kinds, np.array(seen, dtype=np.int64).reshape(len(lags), len(example)).T
 
     def tallied(self, order: int, copies: Any = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`histories` of this order, and how often each is followed by each state, as (H, K)."""
@@ -237,20 +284,37 @@ class Moves:
 
     @cached_property
     def made(self) -> np.ndarray:
-        """Whether anyone moves from each state (row) to each."""
+        """Whether anyone makes an allowed move from each state (row) to each."""
         size = len(self.states)
         pairs = self.lagged(1) * size + self.lagged(0)
-        return np.bincount(pairs, minlength=size**2).reshape(size, size) > 0
+        return self.allowed & (np.bincount(pairs, minlength=size**2).reshape(size, size) > 0)
 
     def without(self, unusable: np.ndarray, reason: str) -> "Moves":
         if not unusable.any():
             return self
+        run = np.cumsum(self.begins_known)  # those joined by a censored visit go together
+        unusable = np.bincount(run, unusable)[run] > 0
         message = left_out(
             unusable.sum(), reason, f"those from {self.table.where(unusable)}", "transition"
         )
         if unusable.all():
             raise DataError(f"No transition is left. {message}")
         return replace(self, ends=self.ends[~unusable], notes=(*self.notes, message))
+
+    def with_covariates(self, readers: Mapping[str, np.ndarray], ahead: bool) -> "Moves":
+        """Those with a value in each column; `readers` masks the states whose moves read it."""
+        panel, gaps = self.panel, {}
+        for name, reads in readers.items():
+            if ahead and panel.table.resolve(name) == panel.state:
+                raise ModelError(f"{name!r} at the destination is the outcome itself. Remove it.")
+            if (lacking := missing(panel.table, [name])).any():
+                direct = lacking[self.ends - (not ahead)] & reads[self.lagged(1)]
+                first_step = self.ends - 1 + (ahead & (self.steps == 1))
+                gaps[name] = np.where(self.is_direct, direct, lacking[first_step])
+        if not (names := [name for name, gap in gaps.items() if gap.any()]):
+            return self
+        reason = f"with a missing value of {listed(names)}, and none before"
+        return self.without(np.any(list(gaps.values()), axis=0), reason)
 
     def weighted(self, weights: Any) -> tuple["Moves", Any]:
         """The transitions that have any weight, and those weights; None if there are none."""
@@ -271,9 +335,17 @@ class Moves:
 
 
 def read_waves(
-    data: object, transitions: tuple[str, ...] | None, step: float | None, **scheme: Any
+    data: object,
+    transitions: tuple[str, ...] | None,
+    step: float | None,
+    listed_states: tuple[str, ...] = (),
+    infers: bool = False,
+    **scheme: Any,
 ) -> tuple[Intervals, np.ndarray | None]:
-    """A panel in waves, and any moves declared. Without them, a state nobody leaves is final."""
+    """A panel in waves, and any moves declared. Without them, a state nobody leaves is final.
+
+    If it `infers`, the data say whether deaths come from a register.
+    """
     panel, declared = as_panel(data), None
     codes = [name for name in panel.labels if matching(name, [*scheme.get("censored", ())])]
     if transitions is None:
@@ -283,13 +355,15 @@ def read_waves(
 
         absorbing = ~exits.any(axis=1)
     else:
-        states = states_of(transitions)
+        states = listed_states or states_of(transitions)
         declared = allowed_moves(transitions, states)
         absorbing = ~(declared & ~np.eye(len(states), dtype=bool)).any(axis=1)
-    read = Scheme(states, None, absorbing, in_waves=True, step=step, **scheme)
+    read = Scheme(
+        states, scheme.pop("allowed", None), absorbing, in_waves=True, step=step, **scheme
+    )
     if not absorbing[read.mask(read.exact_entry)].all():
         raise ModelError("In waves, exact_entry takes only states that are never left.")
-    return Intervals.of(panel, read), declared
+    return (with_register if infers else Intervals.of)(panel, read), declared
 
 
 def run_lengths(kept: Intervals, known_start: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -314,19 +388,19 @@ def renumbered(codes: np.ndarray) -> np.ndarray:
 
 
 def _refuse_undeclared(kept: Intervals, allowed: np.ndarray) -> None:
-    first, shown, states = kept.codes[kept.begin], kept.shown[kept.begin + 1], kept.scheme.states
+    first, shown, sets = kept.shown[kept.begin], kept.shown[kept.begin + 1], kept.scheme.sets
     possible = np.ones(len(first), dtype=bool)
     for steps in np.unique(kept.gaps):
         own, joined = kept.gaps == steps, np.linalg.matrix_power(allowed, int(steps))
-        possible[own] = (joined @ kept.scheme.sets.T)[first[own], shown[own]]
+        possible[own] = (sets @ joined @ sets.T)[first[own], shown[own]]
     if possible.all():
         return
     at, count = int(possible.argmin()), np.count_nonzero(~possible)
-    origin, destination = states[first[at]], (*kept.scheme.labels, "alive")[shown[at]]
+    origin, destination = ((*kept.scheme.labels, "alive")[own[at]] for own in (first, shown))
     remedy = f"Add '{origin}{ARROW}{destination}', or correct the row."
     if origin == destination:
         remedy = f"Staying is listed for some states, so it must be for all. {remedy}"
-    elif (reachable(allowed) @ kept.scheme.sets.T)[first[at], shown[at]]:
+    elif (sets @ reachable(allowed) @ sets.T)[first[at], shown[at]]:
         remedy += f" If it went by way of another state, give a shorter {option('step')}."
     others = f" In all, {count:,} moves are not allowed." if count > 1 else ""
     raise DataError(

@@ -24,15 +24,6 @@ def cut_times(cuts: Any) -> tuple[float, ...]:
     return tuple(map(float, times))
 
 
-def growth_rates(advancing: Any) -> dict[str, float]:
-    """How much each advancing column grows in one unit of time."""
-    if not isinstance(advancing, Mapping):
-        return dict.fromkeys(as_labels(advancing), 1.0)
-    if not all(is_real(rate) and rate > 0 for rate in advancing.values()):
-        raise ModelError("Give each advancing column's growth per unit of time, a positive number.")
-    return {str(column): float(rate) for column, rate in advancing.items()}
-
-
 def phase_counts(phases: Any) -> dict[str, int]:
     """The number of phases of each state that has several; two, for a state that is only named."""
     if not isinstance(phases, Mapping):

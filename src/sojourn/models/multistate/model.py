@@ -24,7 +24,13 @@ from sojourn.arguments import (
 )
 from sojourn.data.exact_entries import dated_entries
 from sojourn.data.graph import as_labels, censoring_codes, parse_transitions, states_of
-from sojourn.data.intervals import Intervals, as_followed_until, guess_note, pairs_seen
+from sojourn.data.intervals import (
+    Intervals,
+    as_followed_until,
+    growth_rates,
+    guess_note,
+    pairs_seen,
+)
 from sojourn.data.labels import matching
 from sojourn.data.panel import as_panel
 from sojourn.data.weights import Weights
@@ -140,7 +146,7 @@ class MultiState(Model[MultiStateFit]):
             "followed_until": as_followed_until(self.followed_until),
             "censored": censoring_codes(self.censored),
             "cuts": arguments.cut_times(self.cuts),
-            "advancing": arguments.growth_rates(self.advancing),
+            "advancing": growth_rates(self.advancing),
             "phases": arguments.phase_counts(self.phases),
         }
         if self.transitions is not None:

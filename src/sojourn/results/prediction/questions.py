@@ -62,7 +62,9 @@ def answer(
     fit = for_level(fit, get("random", "known"))
     times, order = np.unique(as_times(get("times", np.inf)), return_inverse=True)
     check_probability("level", level := get("level", 0.95))
-    how = get("discount", 0.0), get("to"), get("totals"), fit.clock.step, get("correction")
+    if (correction := get("correction")) is None and quantity == "time_in_state":
+        correction = fit.usual_correction
+    how = get("discount", 0.0), get("to"), get("totals"), fit.clock.step, correction
     measure = Measure.of(quantity, fit.states, times, *how)
     time_in_state = as_amount("bout_age", get("bout_age") or 0.0, zero=True)
     if get("bout_age") is not None and not fit.dynamics.remembers_stay:

@@ -1,1 +1,0 @@
-from sojourn.models.latent.measured import Hidden as Hidden

@@ -1,1 +1,0 @@
-from sojourn.models.latent.misclassified import Misclassified as Misclassified

@@ -1,1 +1,0 @@
-from sojourn.models.latent.outcomes import Outcome as Outcome

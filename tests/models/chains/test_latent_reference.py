@@ -1,0 +1,59 @@
+"""Interpolated chains, latent states, mixtures and ordinal models against R's values."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import reference, shared
+
+import sojourn as sj
+
+GAPS = ["gaps-muscatine", "gaps-muscatine-sex", "gaps-cav-quarters"]
+ORDINAL = ["ordinal-respdis", "ordinal-trial", "ordinal-trial-gaps"]
+
+
+def model_and_panel(case):
+    spec, frame = case["model"], pd.read_csv(shared(case["data"]))
+    arguments = dict(spec["arguments"])
+    if "hidden" in spec:
+        given = {"initial_formula": "~ 1", **spec["hidden"]}
+        outcomes = [sj.Outcome(**outcome) for outcome in given.pop("outcomes")]
+        arguments["hidden"] = sj.Hidden(outcomes, **given)
+    if "misclassified" in spec:
+        arguments["hidden"] = sj.Misclassified(**spec["misclassified"])
+    model = getattr(sj, spec["class"])(**arguments)
+    if "mixture" in spec:
+        model = sj.Mixture(model, **spec["mixture"])
+    return model, sj.Panel(frame.query(spec["rows"]) if "rows" in spec else frame, **spec["panel"])
+
+
+@cache
+def fitted(name, seed=0):
+    case = reference("latent", name)
+    model, panel = model_and_panel(case)
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        return model.fit(panel, control=sj.Control(seed=seed)), panel, case
+
+
+@pytest.mark.parametrize("name", GAPS + ORDINAL)
+def test_estimates_errors_and_answers(name):
+    fit, panel, case = fitted(name)
+    values, tolerance = case["values"], case["tolerance"]
+    assert fit.loglik == pytest.approx(values["loglik"], abs=tolerance["loglik_abs"])
+    assert fit.n_params == values.get("n_params", fit.n_params)
+    se = pd.Series(values["se"]).dropna()
+    errors = (fit.params[se.index] - pd.Series(values["params"])[se.index]) / se
+    assert errors.abs().max() < tolerance["params_in_se"]
+    np.testing.assert_allclose(fit.se[se.index], se, rtol=tolerance["se_rel"])
+    assert fit.se[values.get("boundary", [])].isna().all()
+    for call in values.get("answers", ()):
+        options = {k: panel if v == "panel" else v for k, v in call["options"].items()}
+        ours = getattr(fit, call["method"])(*call["first"], **options).set_index("state")
+        se = pd.Series(call["se"])
+        errors = (ours["estimate"] - pd.Series(call["estimate"])) / se
+        assert errors[se.index].abs().max() < tolerance["answers_in_se"]
+        if call["method"] == "contrast":
+            widths = (ours["upper"] - ours["lower"])[se.index] / (2 * 1.959964)
+            np.testing.assert_allclose(widths, se, rtol=tolerance["se_rel"])
