@@ -7,13 +7,15 @@ import numpy as np
 
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.flatness import STEEP, Spectrum
-from sojourn.estimation.newton import Optimum, newton
+from sojourn.estimation.likelihood import Labelling
+from sojourn.estimation.newton import TOLERANCE, Optimum, newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.subsample import head_start, informed, sampled
 
 _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
 _SAME = 1e-3  # optima this close in log-likelihood count as one
 _MOST = 24  # restarts when there are several optima
+_BUDGET = 2  # for all the climbs after EM, in multiples of the iterations allowed to one
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _FIRM = 0.3  # a curvature that pins a direction to within a unit or two
 _HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
@@ -26,7 +28,8 @@ class Control:
     Parameters
     ----------
     restarts
-        The number of random starts. None makes them only when the first fit gives cause.
+        The number of random starts. None makes them only when the first fit gives cause, or
+        for classes and hidden states makes 40.
     max_iterations
         Of each climb.
     seed
@@ -60,6 +63,8 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
     first = objective.coordinates.nearest(start)
     if not objective.coordinates.size:
         return climb(objective, first)
+    if likelihood.labels is not None:
+        return _among_labels(objective, likelihood.labels, start, control)
     sample = sampled(objective)
     if sample:
         first = head_start(objective, sample, first, control.max_iterations)
@@ -83,7 +88,7 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
         several |= abs(other.loglik - best.loglik) > _SAME
         if other.loglik > best.loglik + 1e-6:
             other = climb(objective, other.u)
-            if not is_degenerate(objective, other, best):
+            if _displaces(objective, other, best):
                 best = other
 
     for working in likelihood.other_starts:
@@ -95,6 +100,51 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum
             if control.restarts is None and count >= agreeing and not several:
                 break
             consider(_drawn(objective, rng, count))
+    return _if_possible(best)
+
+
+def _among_labels(
+    objective: Objective, labels: Labelling, start: np.ndarray, control: Control
+) -> Optimum:
+    """Climb from the best that EM finds, and relabel. A user's start keeps its own labels."""
+    coordinates, weights = objective.coordinates, np.concatenate(objective.weights)
+
+    def climb(working: np.ndarray, tolerance: float = TOLERANCE) -> Optimum:
+        u = coordinates.nearest(working)
+        return newton(objective, u, tolerance=tolerance, max_iterations=control.max_iterations)
+
+    is_given = start is not objective.likelihood.start
+    if is_given and not control.restarts:
+        return _if_possible(climb(start))
+    plain = coordinates.size == len(start) and objective.sds is None
+    found = labels.explored(weights, control.restarts, np.random.default_rng(control.seed), plain)
+    starts = [start, *found.starts] if is_given else found.starts
+    best = climb(starts[0], _ROUGH if len(starts) > 1 else TOLERANCE)
+    budget = _BUDGET * control.max_iterations - best.iterations
+    for working in starts[1:]:
+        if budget <= 0 and best.converged and not control.restarts:
+            break
+        other = climb(working, _ROUGH)
+        budget -= other.iterations
+        is_spike = labels.unbounded and other.converged and not best.converged
+        if is_spike or (other.loglik > best.loglik + _SAME and _displaces(objective, other, best)):
+            best = other
+    reached = coordinates.working(_if_possible(best).u)
+    ordered = labels.ordered(reached, weights)
+    if not np.array_equal(ordered, reached):
+        # Constraints may tell the labels apart.
+        other = climb(ordered)
+        if other.loglik > best.loglik - _SAME and other.converged >= best.converged:
+            return other
+    return climb(reached) if len(starts) > 1 and best.converged else best
+
+
+def _displaces(objective: Objective, other: Optimum, best: Optimum) -> bool:
+    """Whether a higher point is the better fit. One that is still climbing may be on a spike."""
+    return other.converged >= best.converged and not is_degenerate(objective, other, best)
+
+
+def _if_possible(best: Optimum) -> Optimum:
     if best.loglik == -np.inf:
         raise DataError(
             "The data have probability 0 at every starting value. Check any fixed values, and "

@@ -247,7 +247,7 @@ class OrdinalTransition(Model[OrdinalTransitionFit]):
         )
 
     def _tables(self, moves: Moves, formula: Formula, origins: np.ndarray) -> tuple[Table, Table]:
-        """A row for each transition; and the direct ones, then each unseen step from each origin."""
+        """A row for each transition; and the direct ones, then unseen steps from each origin."""
         direct, visits = moves.is_direct, moves.ends - (self.covariates_at == "origin")
 
         def after(table: Table, codes: np.ndarray) -> Table:
