@@ -60,7 +60,7 @@ def compare(
         isinstance(folds, numbers.Integral) and 2 <= folds <= _MOST_FOLDS
     ):
         raise ModelError(f"folds should be a whole number from 2 to {_MOST_FOLDS:,}, or None.")
-    for fit in each[1:]:
+    for fit in each:
         require_same_responses(each[0], fit)
     aic, bic = np.array([[fit.aic, fit.bic] for fit in each]).T
     table = pd.DataFrame(

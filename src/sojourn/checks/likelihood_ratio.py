@@ -9,12 +9,14 @@ import numpy as np
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.graph import ARROW
 from sojourn.data.waves import thinned
+from sojourn.data.weights import Design
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import FIXED, FREE
 from sojourn.estimation.variance import Variance
 from sojourn.formulas.design import INTERCEPT
 from sojourn.notes import option
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 from sojourn.results.refits import refit
 from sojourn.wording import listed
 
@@ -25,6 +27,9 @@ _NIL = 1e-6  # a statistic below this is rounding
 
 def require_same_responses(first: Fit, second: Fit) -> None:
     """Refuse fits whose log-likelihoods are of different observations."""
+    for fit in (first, second):
+        if isinstance(fit, PooledFit):
+            fit.fitted_from("A comparison of likelihoods")
     if first.sample.responses != second.sample.responses:
         raise ModelError(
             f"These fits are of different rows ({first.n_obs:,} {first.sample.unit} and "
@@ -209,6 +214,8 @@ def _beyond_span(small: Fit, large: Fit, free: set[str]) -> list[str]:
 
 def _clustered_like(small: Fit, large: Fit) -> Fit:
     """`small`, refitted if need be with the clusters that the larger model takes by default."""
+    if isinstance(large.sample.weights, Design) and small.sample.weights != large.sample.weights:
+        raise ModelError("Fit both models with the same survey design.")
     if small.estimate.n_clusters == large.estimate.n_clusters:
         return small
     if small.source and large.source:

@@ -8,7 +8,9 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import members_of
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
+from sojourn.estimation.rubin import joint_test
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 from sojourn.wording import listed
 
 _TIED = 1e-3  # a singular value of unit slopes; below it, keys repeat each other
@@ -49,9 +51,12 @@ def wald_test(fit: Fit, keys: str | Sequence[str]) -> TestResult:
     if lacking := [estimate.keys[k] for k in chosen if estimate.status[k] != FREE]:
         note = f"There is no standard error for {listed(lacking)}, and so no Wald test."
         return TestResult(name, np.nan, len(chosen), np.nan, "none", notes=(note,))
-    sizes = np.linalg.norm(estimate.model_root[chosen], axis=1, keepdims=True)
-    axes, spread, _ = np.linalg.svd(estimate.model_root[chosen] / sizes, full_matrices=False)
+    moves = (fit.first if isinstance(fit, PooledFit) else fit).estimate.model_root[chosen]
+    sizes = np.linalg.norm(moves, axis=1, keepdims=True)
+    axes, spread, _ = np.linalg.svd(moves / sizes, full_matrices=False)
     blends = (axes[:, spread > _TIED] / sizes).T
+    if isinstance(fit, PooledFit):
+        return _pooled(name, fit, blends @ np.eye(len(estimate.keys))[chosen])
     values, count = blends @ estimate.coefficients[chosen], len(blends)
     covariance, df = estimate.joint((blends @ estimate.root[chosen]).T)
     # An estimated sandwich makes this Hotelling's statistic.
@@ -68,3 +73,14 @@ def wald_test(fit: Fit, keys: str | Sequence[str]) -> TestResult:
         statistic *= residual / df
         pvalue = float(fdtrc(count, residual, statistic))
     return TestResult(name, statistic, count, pvalue, "Wald F", {"denominator df": residual})
+
+
+def _pooled(name: str, fit: PooledFit, blends: np.ndarray) -> TestResult:
+    from scipy.special import fdtrc
+
+    statistic, df = joint_test([own.estimate for own in fit.imputations], blends)
+    if np.isnan(statistic):
+        note = "Only one cluster informs what is tested, so there is no p-value."
+        return TestResult(name, np.nan, len(blends), np.nan, "none", notes=(note,))
+    pvalue = float(fdtrc(len(blends), min(df, 1e9), statistic))
+    return TestResult(name, statistic, len(blends), pvalue, "D1", {"denominator df": df})

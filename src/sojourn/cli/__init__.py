@@ -12,6 +12,7 @@ import click
 
 from sojourn import __version__
 from sojourn.cli import commands, messages
+from sojourn.cli.designs import with_own_replicates
 from sojourn.cli.options import flags_of
 from sojourn.cli.paths import check_outputs
 from sojourn.errors import SojournError
@@ -26,7 +27,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
         if cmd_name not in self.list_commands(ctx):
             return None
-        return importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}").command
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
+        return with_own_replicates(module.command)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, rest = super().resolve_command(ctx, args)

@@ -1,5 +1,7 @@
 """The flags that every fit takes, and fitting with them."""
 
+import copy
+import functools
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 import sojourn as sj
-from sojourn.cli.options import FREQUENCY, OUTPUT, assignments, column, flag, gathered, several
+from sojourn.cli import designs
+from sojourn.cli.options import OUTPUT, Command, assignments, column, flag, gathered, several
 
 if TYPE_CHECKING:
     from sojourn.results.priors import Entry
@@ -71,53 +74,78 @@ _OF_THE_FIT = (
     several(
         "prior", "[KEY=]PRIOR", "weak; or for some keys, normal(0,0.5), pooled or none.", _priors
     ),
-    column("weights", "Sampling weights."),
-    FREQUENCY,
-    column(
-        "cluster",
-        "Make errors robust to these clusters; 'none' turns off a model's default clustering.",
-    ),
+    *designs.FLAGS,
 )
+IMPUTATION = column("imputation", "FILE holds several imputations, which this column numbers.")
 
-# Each passes `fitting` to its command. The second is for a fit that is saved already.
-fit_flags = gathered(
-    "fitting",
-    *_OF_THE_FIT,
-    flag(
+
+class _Read(Exception):
+    """Stops a command that has read one imputation, and is about to fit it."""
+
+    def __init__(self, data: object) -> None:
+        self.data = data
+
+
+def fit_flags(command: Command) -> Command:
+    """Add the flags of a fit, and pass the command `fitting`.
+
+    With `--imputation`, the command runs as far as `fitted` for each copy in its file, so that all
+    are read in its own way. Its last run fits them together.
+    """
+
+    @functools.wraps(command)
+    def wrapper(fitting: dict[str, Any], **others: Any) -> Any:
+        if "imputation" not in fitting:
+            return command(fitting=fitting, **others)
+        from sojourn.io.copies import each_copy
+
+        def run(imputations: object) -> Any:
+            own = copy.deepcopy(others)  # a command may change its arguments
+            return command(fitting=fitting | {"imputations": imputations}, **own)
+
+        def read() -> object:
+            try:
+                run(None)
+            except _Read as stopped:
+                return stopped.data
+            raise click.UsageError("--imputation goes with the fit of one model.")
+
+        return each_copy(read, fitting["imputation"], then=run)
+
+    limits = flag(
         "limits",
         type=click.Choice(["wald", "profile"]),
         help="Default: Wald's, adjusted for a skewed likelihood; for a chain, Wilson's.",
-    ),
-    flag("save", type=OUTPUT, help="Save the fit as JSON."),
-)
-refit_flags = gathered("fitting", *_OF_THE_FIT)
+    )
+    save = flag("save", type=OUTPUT, help="Save the fit as JSON.")
+    return gathered("fitting", *_OF_THE_FIT, IMPUTATION, limits, save)(wrapper)
+
+
+refit_flags = gathered("fitting", *_OF_THE_FIT)  # for a fit that is saved already
 
 
 def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as arguments of `fit`."""
-    weights: Any = sj.Sampling(fitting["weights"]) if "weights" in fitting else None
-    if "frequency" in fitting:
-        if weights:
-            raise click.UsageError("Give --weights or --frequency, not both.")
-        weights = sj.Frequency(fitting["frequency"])
     try:
         equal = [[k.rstrip(",") for k in shlex.split(group)] for group in fitting.get("equal", ())]
     except ValueError as error:
         raise click.UsageError(f"Cannot read --equal: {error}.") from None
-    cluster = False if fitting.get("cluster") == "none" else fitting.get("cluster")
     prior = {key: as_prior(str(text)) for key, text in fitting.get("prior", {}).items()} or None
     return {
         "equal": equal,
         "prior": prior,
         "fixed": fitting.get("fixed"),
-        "weights": weights,
-        "cluster": cluster,
+        "weights": designs.weights_of(fitting),
+        "cluster": designs.cluster_of(fitting),
     }
 
 
 def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
     """Fit with the flags, and save if asked."""
-
+    if "imputations" in fitting:
+        if fitting["imputations"] is None:
+            raise _Read(data)
+        data = fitting["imputations"]
     fit = model.fit(data, **fit_options(fitting))
     if "save" in fitting:
         fit.save(fitting["save"])
@@ -126,7 +154,11 @@ def fitted(model: Any, data: Any, fitting: Mapping[str, Any]) -> Any:
 
 def refitted(path: Path, data: Any, fitting: dict[str, Any]) -> Any:
     """The saved fit, this time with its data. Data or flags that give another fit are refused."""
+    from sojourn.results.imputed import PooledFit
+
     saved = sj.load(path)
+    if isinstance(saved, PooledFit):
+        saved.fitted_from("A check or bootstrap")
     fit = fitted(saved.model, data, fitting)
     is_same = fit.sample.responses == saved.sample.responses and fit.n_params == saved.n_params
     if not (is_same and abs(fit.loglik - saved.loglik) < 1e-3):

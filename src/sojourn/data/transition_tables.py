@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pandas.api.types import is_list_like
 
 from sojourn.arguments import Label, as_amount
 from sojourn.data.graph import ARROW, as_labels, reachable
@@ -12,7 +13,7 @@ from sojourn.data.labels import label, matching
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import COUNT, without_totals
 from sojourn.errors import DataError, ModelError
-from sojourn.notes import CAUTION, Note, in_python, option
+from sojourn.notes import Note, in_python, option
 from sojourn.wording import quoted
 
 _OWN_COLUMNS = "(cell)", "(time)", "(state)"
@@ -105,7 +106,7 @@ class TransitionTable:
         if not cells.any():
             raise DataError("The table has no counts.")
         if not isinstance(covariates, Mapping | None) or any(
-            map(np.ndim, (covariates or {}).values())
+            map(is_list_like, (covariates or {}).values())
         ):
             raise ModelError("covariates gives one value for each, as in {'recession': 1}.")
         self.covariates = {str(name): value for name, value in (covariates or {}).items()}
@@ -187,7 +188,7 @@ def _percentages(tables: Sequence[TransitionTable]) -> list[Note]:
     if (sums > 0).sum() < 2 or not (np.abs(sums[sums > 0] - 100) <= 1).all():
         return []
     text = "Every row sums to about 100. If these are percentages, the errors mean nothing."
-    return [Note(text, CAUTION, remedy=("Use ", _FROM_MATRIX, " for those."))]
+    return [Note(text, remedy=("Use ", _FROM_MATRIX, " for those."))]
 
 
 def as_table_panel(data: object) -> TablePanel | None:

@@ -19,7 +19,7 @@ from sojourn.notes import warn
 
 STEP = 1e-5  # of a difference quotient, in standard errors
 _EDGES = {"identity": (-np.inf, np.inf), "log": (1e-300, 1e300), "logit": (1e-300, 1 - 1e-15)}
-_RANGES = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
+RANGES = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
 _FAR = 7.0  # on the scale of the link: a factor of 1,000
 Z_95 = 1.959963984540054
 
@@ -30,6 +30,17 @@ class Interval(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     df: np.ndarray | None = None  # with few clusters
+
+
+class SampledAverage(NamedTuple):
+    """An average over a survey's subjects, whose own sampling adds to its variance."""
+
+    deviations: np.ndarray  # (PSUs or replicates, r): how each moves the coefficients
+    own: np.ndarray  # (PSUs or replicates, *results): how each moves the average, given those
+
+    def added_variance(self, slopes: np.ndarray) -> np.ndarray:
+        through = np.tensordot(self.deviations, slopes, 1)
+        return np.asarray((self.own * (self.own + 2 * through)).sum(axis=0))
 
 
 class Probes(NamedTuple):
@@ -72,6 +83,7 @@ def delta_interval(
     level: float = 0.95,
     region: Region | None = None,
     skews: Sequence[Skew] = (),
+    sampling: SampledAverage | None = None,
 ) -> Interval:
     """The delta method for `function(coefficients)`, on the scale of `link`."""
     probes = Probes.of(estimate, region)
@@ -79,7 +91,8 @@ def delta_interval(
         values = np.array([function(point) for point in probes.points], dtype=float)
         moved = estimate.coefficients + STEP * estimate.root.T
         slopes = ((function(point) - values[0]) / STEP for point in moved)
-        return interval_from_slopes(estimate, probes.holding(values), slopes, link, level, skews)
+        probed = probes.holding(values)
+        return interval_from_slopes(estimate, probed, slopes, link, level, skews, sampling)
 
 
 def interval_from_slopes(
@@ -89,6 +102,7 @@ def interval_from_slopes(
     link: str,
     level: float,
     skews: Sequence[Skew],
+    sampling: SampledAverage | None = None,
 ) -> Interval:
     """From a function's values at the probes, and its slope along each column of the root.
 
@@ -109,6 +123,8 @@ def interval_from_slopes(
             flat = np.nan_to_num(stacked.reshape(len(stacked), -1), posinf=0, neginf=0)
             if rule := estimate.jackknife:
                 variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
+            if sampling is not None:
+                variance = np.maximum(variance + sampling.added_variance(stacked), 0.0)
             df = estimate.least_df(flat, rule.df(flat) if rule else None)
             df = None if df is None else df.reshape(value.shape)
         z = estimate.critical(level, df)
@@ -142,7 +158,7 @@ def interval_from_replicates(
                 end = np.where(_at_edge(value, link), end, widened)
             # On the natural scale, as replicates on a boundary are infinitely far on the link's.
             limit = value + sign * np.hypot(end - value, reached - value)
-            limits.append(np.clip(np.where(reached == value, end, limit), *_RANGES[link]))
+            limits.append(np.clip(np.where(reached == value, end, limit), *RANGES[link]))
         return _qualified(probed, Interval(value, replicates.std(axis=0), *limits), link)
 
 
@@ -165,7 +181,7 @@ def _reach(
     for at_limit, direct in zip(probed.limits, probed.direct, strict=True):
         involved = np.abs(_freed(direct, link) - _freed(value, link)) > 1e-4
         if level != 0.95:
-            at_limit = np.clip(value + factor * (at_limit - value), *_RANGES[link])
+            at_limit = np.clip(value + factor * (at_limit - value), *RANGES[link])
         reached = np.where(involved, at_limit, value)
         lowest, highest = np.fmin(lowest, reached), np.fmax(highest, reached)
     return lowest, highest

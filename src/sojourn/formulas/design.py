@@ -3,7 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -200,6 +201,17 @@ class ByLevel(NamedTuple):
     factor: slice  # where its columns belong
 
 
+# While imputations are fitted, what gives the encoder that was learned from all of them.
+agreed_encoder: ContextVar[Callable[[Formula, Table], Encoder] | None] = ContextVar(
+    "agreed_encoder", default=None
+)
+
+
+def learn_encoder(formula: Formula, table: Table) -> Encoder:
+    """Levels, knots and scales, with no design made and so no means."""
+    return _encoder(formula, table)[0]
+
+
 def learn(formula: Formula, table: Table) -> tuple[Encoder, np.ndarray]:
     """The encoder and design for rows that have no missing values in the formula's columns."""
     return _with_design(*_encoder(formula, table), len(table))
@@ -236,6 +248,9 @@ def _with_design(
 
 def _encoder(formula: Formula, table: Table) -> tuple[Encoder, list[np.ndarray]]:
     """With the values of each variable."""
+    if formula.columns and (agreed := agreed_encoder.get()) is not None:
+        encoder = agreed(formula, table)
+        return encoder, [_applied(variable, table) for variable in encoder.variables]
     pairs = [_learned(factor, table) for factor in formula.factors]
     variables = tuple(variable for variable, _ in pairs)
     encoder = Encoder(

@@ -14,7 +14,16 @@ from sojourn.errors import SojournError
 from sojourn.estimation.links import LINKS
 from sojourn.models.migrations import MIGRATIONS
 from sojourn.results.fit import Fit
-from sojourn.results.saving import FORMAT, IN_MEMORY, VERSION, Document, body_checksum, decoded
+from sojourn.results.imputed import PooledFit
+from sojourn.results.saving import (
+    FORMAT,
+    IMPUTATIONS,
+    IN_MEMORY,
+    VERSION,
+    Document,
+    body_checksum,
+    decoded,
+)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -73,6 +82,11 @@ def _described(name: str) -> type:
 
 
 def _built(body: dict[str, object]) -> Fit:
+    if IMPUTATIONS in body:
+        fits = list(map(_built, msgspec.convert(body[IMPUTATIONS], list[dict[str, object]])))
+        if len(fits) < 2 or len({(type(fit), fit.estimate.keys) for fit in fits}) > 1:
+            raise ValueError("fits that cannot be pooled")
+        return PooledFit.of(fits)
     parts: dict[str, Any] = {name: decoded(part, _described) for name, part in body.items()}
     result: type[Fit] = parts["model"].result
     hints = get_type_hints(result)
@@ -84,6 +98,8 @@ def _built(body: dict[str, object]) -> Fit:
 
 def _is_whole(fit: Fit) -> bool:
     """Whether all that runs over the parameters has their number, and names them."""
+    if isinstance(fit, PooledFit):
+        return all(map(_is_whole, fit.imputations))
     estimate, size = fit.estimate, len(fit.estimate.keys)
     vectors = (estimate.coefficients, estimate.limits, estimate.links, estimate.status)
     matrices = (

@@ -1,14 +1,16 @@
 """What all models share: one `fit`, with one set of options."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, Generic, TypeVar
+from functools import partial, wraps
+from typing import Any, Generic, TypeVar, cast
 
 import pandas as pd
 
 from sojourn.arguments import Equal, Values
 from sojourn.attributes import HidesInternals
+from sojourn.data.imputations import Imputations
 from sojourn.data.panel import Panel
 from sojourn.data.terms import subpopulation_of
 from sojourn.data.weights import Weights
@@ -21,6 +23,7 @@ from sojourn.estimation.search import Control
 from sojourn.estimation.weights import Weighting
 from sojourn.formulas.design import UNNAMED
 from sojourn.formulas.equations import rare_levels
+from sojourn.models.imputing import pooled_fit
 from sojourn.models.stand_in import stand_in_visits
 from sojourn.notes import option, quietly, to_be_heard, warn
 from sojourn.results.fit import Fit
@@ -31,11 +34,31 @@ from sojourn.wording import listed
 
 Result = TypeVar("Result", bound=Fit)
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _pooling(fit: Method) -> Method:
+    """A `fit` that also takes `Imputations`, and then runs once for each of them."""
+
+    @wraps(fit)
+    def either(self: object, data: object, **options: object) -> object:
+        if isinstance(data, Imputations):
+            return pooled_fit(self, data, options)
+        return fit(self, data, **options)
+
+    return cast(Method, either)
+
 
 class Model(HidesInternals, ABC, Generic[Result]):
     """A frozen description with no data in it."""
 
     _internal = "prepare result stand_in"
+
+    def __init_subclass__(cls) -> None:
+        """A family's own `fit` then never meets `Imputations`."""
+        super().__init_subclass__()
+        if "fit" in vars(cls):
+            cls.fit = _pooling(cls.fit)  # type: ignore[method-assign]
 
     @abstractmethod
     def prepare(self, data: Any, options: Options) -> Prepared[Result]:
@@ -51,6 +74,7 @@ class Model(HidesInternals, ABC, Generic[Result]):
             return data.prepared(partial(self.prepare, options=options))
         return self.prepare(subpopulation_of(data, options.weights), options)
 
+    @_pooling
     @single_threaded_blas()
     def fit(
         self,
@@ -69,7 +93,8 @@ class Model(HidesInternals, ABC, Generic[Result]):
         Parameters
         ----------
         data
-            A `Panel`, `Bouts`, `Counts` or frame, as the model describes.
+            A `Panel`, `Bouts`, `Counts` or frame, as the model describes; or `Imputations` of
+            them, which give a `PooledFit`.
         equal
             Groups of keys that share one value. A pattern such as `"*:age"` is a group.
         fixed

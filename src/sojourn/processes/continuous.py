@@ -234,11 +234,13 @@ def matrix_tables(
         f"Rates per unit of time{whom}": process.rate_matrix(),
         f"Transition probabilities over {cycle:.4g}{whom}": process.transition_matrix(cycle),
     }
+    tables = {name: table.rename_axis("from \\ to") for name, table in tables.items()}
     finals = list(process.absorbing_states())
     later = {f"{k * horizon:g}": process.transition_matrix(k * horizon) for k in _CURVE}
     for state in finals:
         curves = pd.DataFrame({time: matrix[state] for time, matrix in later.items()})
-        tables[f"Probability of {state} within each time{whom}"] = curves.drop(index=finals)
+        curves = curves.drop(index=finals).rename_axis("starting in")
+        tables[f"Probability of {state} within each time{whom}"] = curves
     return {name: table.reset_index(allow_duplicates=True) for name, table in tables.items()}
 
 

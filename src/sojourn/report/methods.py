@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from sojourn.data.weights import Frequency
+from sojourn.data.weights import Design, Frequency
 from sojourn.estimation.estimate import DROPPED, FIXED, HIGH, LOW, UNIDENTIFIED
 from sojourn.estimation.priors import CURVE, LEVELS, POOLED, PRIOR
 from sojourn.estimation.variance import Variance
 from sojourn.notes import as_note
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 from sojourn.results.records import weight_column
+from sojourn.results.weighting import DESIGN
 from sojourn.results.words import joined, named
 from sojourn.wording import counted
 
@@ -28,7 +30,8 @@ _BLOCKS = {
 
 def estimation(fit: Fit, has_derived: bool) -> str:
     """How the estimates and their limits were found."""
-    estimate, options = fit.estimate, {} if fit.source is None else fit.source.options
+    source = (fit.first if isinstance(fit, PooledFit) else fit).source
+    estimate, options = fit.estimate, {} if source is None else source.options
     weights, equal = weight_column(fit), options.get("equal")
 
     def with_status(*kinds: str) -> list[str]:
@@ -48,12 +51,12 @@ def estimation(fit: Fit, has_derived: bool) -> str:
         f"{fit.sample.unit} from {counted(fit.n_subjects, 'subject')} by "
         f"{'penalised likelihood' if estimate.smoothing else fit.criterion_name}{weighting}.",
         _penalties(fit),
-        fit.source is None and "The saved fit does not record any weights or equality constraints.",
+        source is None and "The saved fit does not record any weights or equality constraints.",
         not fit.converged and "The fit did not converge.",
         fit.sample.dropped and "Some rows were left out, as listed under Data.",
         equal and f"Parameters were constrained to be equal within {_groups(equal)}.",
         fixed and f"Values were held fixed for {named(fixed)}.",
-        _errors(estimate.variance),
+        _errors(fit),
         _limits(fit, has_derived),
         estimate.notes and "Cautions and exceptions are listed under Estimates.",
         edge
@@ -100,14 +103,30 @@ def _groups(equal: Any) -> str:
     return "; and within ".join(named([g] if isinstance(g, str) else g) for g in groups)
 
 
-def _errors(variance: Variance | None) -> str:
+def _errors(fit: Fit) -> str:
+    if isinstance(fit, PooledFit):
+        return f"Within each imputation: {_errors(fit.first)}"
+    said = [note for note in map(as_note, fit.sample.notes) if note.kind == DESIGN]
+    design, variance = " ".join(note.finding for note in said), fit.estimate.variance
+    if isinstance(fit.sample.weights, Design):
+        return f"{design} Intervals and tests used t and F distributions on those df."
+    if variance is not None and variance.rule is not None and variance.rule.crossed:
+        return (
+            f"{design} Standard errors were two-way sandwich estimates. Intervals and tests came "
+            "from the rescaled one-step jackknife (CR3) over each kind of cluster, with "
+            "Satterthwaite's degrees of freedom for the less numerous kind."
+        )
+    return joined(design, _sandwich(variance))
+
+
+def _sandwich(variance: Variance | None) -> str:
     if variance is None:
         return "Standard errors came from the observed information."
     opening = (
         f"Standard errors were sandwich estimates over {variance.n_clusters:,} independent "
         "clusters."
     )
-    if variance.jackknife is None:
+    if variance.rule is None:
         return (
             f"{opening} Intervals had a small-sample correction, and used t quantiles on "
             f"{variance.df:,} degrees of freedom."

@@ -15,6 +15,7 @@ from sojourn import __version__
 from sojourn.data.weights import Weighted
 from sojourn.report.blocks import Blocks, Code, Notes, Paragraph
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 
 _LIBRARIES = ("NumPy", "SciPy", "pandas", "Numba")
 
@@ -23,16 +24,18 @@ def provenance(
     fit: Fit, asked: dict[str, Any], inputs: tuple[Path, ...], command: str | None
 ) -> Blocks:
     """`asked` holds the arguments of `build_report`."""
+    source = (fit.first if isinstance(fit, PooledFit) else fit).source
     if command is not None:
         yield Code(command)
-    elif fit.source is None:
+    elif source is None:
         yield Paragraph("This fit was saved, and does not hold its data or options. Its model is:")
         yield Code(_written(fit.model))
     else:
-        yield Paragraph(f"With the same {type(fit.source.data).__name__} as data:")
+        kind = "Imputations" if isinstance(fit, PooledFit) else type(source.data).__name__
+        yield Paragraph(f"With the same {kind.replace('TablePanel', 'tables')} as data:")
         lines = [
             f"model = {_written(fit.model)}",
-            f"fit = model.fit({_arguments(fit.source.options, 'data')})"
+            f"fit = model.fit({_arguments(source.options, 'data')})"
             + (f".with_limits({fit.limit_method!r})" if fit.limit_method else ""),
             f"report = sj.build_report({_arguments(asked, 'fit')})",
         ]

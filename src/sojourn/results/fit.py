@@ -22,7 +22,7 @@ from sojourn.data.weights import Sampled
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE, HIGH, LOW, Estimate, normal_point
-from sojourn.estimation.intervals import delta_interval
+from sojourn.estimation.intervals import RANGES, SampledAverage, delta_interval
 from sojourn.estimation.laplace import shift
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
@@ -37,6 +37,7 @@ from sojourn.notes import as_note, option, warn
 from sojourn.results import penalised
 from sojourn.results.boundaries import region_of
 from sojourn.results.penalised import OverEffects
+from sojourn.results.pooling import HIGHEST, LOWEST, with_scale
 from sojourn.results.sample import Sample
 from sojourn.results.saving import IN_MEMORY, write_fit
 from sojourn.results.source import Source
@@ -83,7 +84,7 @@ class Fit(HidesInternals, ABC):
         "without_data summary_tables optional_parts lacks explored_region measured_skews typical "
         "for_whom stated covariate_names skews_in_use fitted_from derived coefficient_tables "
         "source findings limit_method limit_methods ratio_name criterion_name equations sample "
-        "clock estimate"
+        "clock estimate saved_parts"
     )
 
     def __repr__(self) -> str:
@@ -469,6 +470,8 @@ class Fit(HidesInternals, ABC):
         with np.errstate(invalid="ignore"):
             pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
         table = table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
+        ranges = np.reshape([RANGES[link] for link in estimate.links], (-1, 2))
+        table = with_scale(table, ranges[:, 0], ranges[:, 1], self.df)
         return table.drop(
             index=[k for e in self.equations for _, keys in e.blocks.values() for k in keys]
         )
@@ -493,7 +496,8 @@ class Fit(HidesInternals, ABC):
         table = self.table(level).drop(columns="se")
         table = table[table.index.isin(self._index[self._is_effect()])]
         with np.errstate(over="ignore"):
-            return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "lower", "upper")})
+            scaled = table.columns.intersection(["estimate", "lower", "upper", LOWEST, HIGHEST])
+            return table.assign(**{name: np.exp(table[name]) for name in scaled})
 
     def derived(
         self,
@@ -502,6 +506,7 @@ class Fit(HidesInternals, ABC):
         link: str = "identity",
         level: float = 0.95,
         tested: bool = False,
+        sampling: SampledAverage | None = None,
     ) -> pd.DataFrame:
         """A long table of `function(coefficients)`: `labels`, estimate, se, lower and upper.
 
@@ -510,7 +515,7 @@ class Fit(HidesInternals, ABC):
         if (over := self.over_effects) is not None:
             function = partial(over.mean, function)
         interval = delta_interval(
-            self.estimate, function, link, level, self.explored_region, self.skews_in_use
+            self.estimate, function, link, level, self.explored_region, self.skews_in_use, sampling
         )
         columns = {name: getattr(interval, name) for name in ("estimate", "se", "lower", "upper")}
         if self.is_stated:
@@ -520,8 +525,9 @@ class Fit(HidesInternals, ABC):
                 columns["pvalue"] = self.estimate.pvalues(
                     interval.estimate / interval.se, interval.df
                 )
-        return pd.DataFrame(
-            {**labels, **{name: values.ravel() for name, values in columns.items()}}
+        table = pd.DataFrame({**labels, **{name: own.ravel() for name, own in columns.items()}})
+        return with_scale(
+            table, *RANGES[link], None if interval.df is None else interval.df.ravel()
         )
 
     def summary(self) -> Summary:
@@ -579,15 +585,12 @@ class Fit(HidesInternals, ABC):
         path
             The file.
         """
+        write_fit(path, self.saved_parts())
+
+    def saved_parts(self) -> dict[str, object]:
         fit = self.without_data()
-        write_fit(
-            path,
-            {
-                f.name: getattr(fit, f.name)
-                for f in dataclasses.fields(fit)
-                if f.name not in IN_MEMORY
-            },
-        )
+        names = (field.name for field in dataclasses.fields(fit) if field.name not in IN_MEMORY)
+        return {name: getattr(fit, name) for name in names}
 
     def draws(self, replicates: int = 2000, *, seed: Seed = 0) -> Replicates:
         """Parameters drawn from their normal approximation. A saved fit can do this too.

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table, new_rows
+from sojourn.data.terms import population_weights
 from sojourn.formulas.equations import Covariates
+from sojourn.results.averages import SurveySample, follows_design
 from sojourn.results.fit import Fit
 from sojourn.results.penalised import for_level
 
@@ -48,7 +51,7 @@ class RiskFit(Fit, ABC):
         self,
         newdata: Rows | None = None,
         *,
-        average: bool = False,
+        average: bool | Literal["design"] = False,
         random: str = "known",
         level: float = 0.95,
     ) -> pd.DataFrame:
@@ -62,7 +65,7 @@ class RiskFit(Fit, ABC):
         newdata
             Rows with every covariate.
         average
-            One result for all the rows.
+            One result for all the rows. "design" adds the error from sampling a survey's own rows.
         random
             With a random effect: for each row's "known" level, a "new" one, or "marginal" over all.
         level
@@ -75,6 +78,8 @@ class RiskFit(Fit, ABC):
                 self.clock.aligned(newdata).table if isinstance(newdata, Panel) else newdata
             )
             weights = np.ones(len(table))
+            if follows_design(average) and self.sample.weights is not None:
+                weights = population_weights(table, self.sample.weights)
 
         fit = for_level(self, random)
         at = Covariates(fit.equations[:1], self.estimate.keys, table)
@@ -86,4 +91,8 @@ class RiskFit(Fit, ABC):
         if not average:
             return fit.derived(risks, {"row": table.positions()}, "logit", level)
         shares = weights[None] / weights.sum()
-        return pd.DataFrame(fit.derived(lambda c: shares @ risks(c), {}, "logit", level))
+        sampling = None
+        if follows_design(average):
+            sample = SurveySample.of(self, table, shares[0])
+            sampling = sample.average_of(risks(self.estimate.coefficients)[:, None])
+        return fit.derived(lambda c: shares @ risks(c), {}, "logit", level, sampling=sampling)

@@ -20,6 +20,7 @@ from sojourn.writing import write_atomically
 FORMAT = "sojourn-fit"
 VERSION = 3
 IN_MEMORY = ("source", "limit_method", "over_effects")  # the fields of a fit that are not saved
+IMPUTATIONS = "imputations"  # the one part of a pooled fit: the parts of each of its fits
 _CELLS: dict[str, type] = {"bool": bool, "int": int, "float": float}
 
 
@@ -60,10 +61,15 @@ class _Call(msgspec.Struct, tag="call"):
 
 
 def write_fit(path: str | os.PathLike[str], parts: Mapping[str, object]) -> None:
-    encoded = {name: _encoded(part, name == "model") for name, part in parts.items()}
-    body = msgspec.to_builtins(encoded)
+    body = msgspec.to_builtins(_body(parts))
     document = Document(FORMAT, VERSION, body_checksum(body), body)
     write_atomically(path, json.dumps(msgspec.to_builtins(document), allow_nan=False))
+
+
+def _body(parts: Mapping[str, object]) -> dict[str, object]:
+    if isinstance(fits := parts.get(IMPUTATIONS), list):
+        return {IMPUTATIONS: list(map(_body, fits))}
+    return {name: _encoded(part, name == "model") for name, part in parts.items()}
 
 
 def body_checksum(body: object) -> int:

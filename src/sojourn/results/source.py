@@ -1,7 +1,7 @@
 """What a fit is made from: a model applied to data, and the maximum of its likelihood."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
@@ -14,9 +14,11 @@ from sojourn.attributes import HidesInternals
 from sojourn.data.bouts import Bouts
 from sojourn.data.clock import Clock
 from sojourn.data.counts import Counts
+from sojourn.data.imputations import Imputations
 from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table
 from sojourn.data.terms import Pairs
+from sojourn.data.transition_tables import TransitionTable
 from sojourn.data.weights import Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import Constraints, coefficients_by_key
@@ -188,4 +190,6 @@ class Partitioned(HidesInternals, ABC):
         """A model prepared on every part, and joined."""
 
 
-Data: TypeAlias = Panel | Bouts | Counts | Partitioned | Rows | ArrayLike  # what some model takes
+Tables: TypeAlias = TransitionTable | Sequence[TransitionTable]
+# What some model takes.
+Data: TypeAlias = Panel | Bouts | Counts | Tables | Imputations | Partitioned | Rows | ArrayLike

@@ -1,6 +1,7 @@
 """Reading a survey's strata, PSUs and replicate weights from the data."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,9 @@ class Stages(NamedTuple):
         of_psu, present = pd.factorize(cells // len(psus), sort=True)
         return cls(of_row, of_psu, strata[present], psus[cells % len(psus)])
 
+    def design(self, table: Table, survey: Survey, df: float = np.nan) -> Strata:
+        return Strata(self.of_psu, _fractions(table, survey, self), survey.lonely, df)
+
     def names(self) -> list[str]:
         pairs = zip(self.psus, self.strata[self.of_psu], strict=True)
         return [label(psu) + (f" of stratum {label(s)}" if s != "" else "") for psu, s in pairs]
@@ -60,7 +64,7 @@ def read_strata(table: Table, survey: Survey, stages: Stages, weights: np.ndarra
     used = np.flatnonzero(np.bincount(stages.of_row[table.positions()[weights > 0]]))
     n_strata = len(np.unique(stages.of_psu[used]))
     df = survey.df or float(len(used) - n_strata)
-    strata = Strata(stages.of_psu, _fractions(table, survey, stages), survey.lonely, df)
+    strata = stages.design(table, survey, df)
     lonely = strata.is_lonely
     if lonely.any() and survey.lonely == "refuse" and not lonely.all():
         raise DataError(
@@ -119,10 +123,17 @@ def replicate_names(table: Table, design: ReplicateWeights) -> list[str]:
     return names
 
 
+def replication_of(table: Table, design: ReplicateWeights, is_read: np.ndarray) -> Replication:
+    """Unchecked, and so with no rank or df."""
+    names = replicate_names(table, design)
+    matrix = np.array([weight_column(table, name, is_read) for name in names])
+    return Replication(matrix, _factors(design, len(names)), design.refit, 0, np.nan)
+
+
 def read_replication(table: Table, design: ReplicateWeights, weights: np.ndarray) -> Replication:
     """By row of `table`, whose full-sample `weights` are given."""
-    names = replicate_names(table, design)
-    matrix = np.array([weight_column(table, name, weights > 0) for name in names])
+    names, read = replicate_names(table, design), replication_of(table, design, weights > 0)
+    matrix = read.weights
     totals = matrix.sum(axis=1) / weights.sum()
     if not 0.5 <= totals.mean() <= 2:
         raise DataError(
@@ -138,9 +149,7 @@ def read_replication(table: Table, design: ReplicateWeights, weights: np.ndarray
     rank = int((squares > 1e-10 * squares[-1]).sum())
     if rank < 2:
         raise DataError("The replicate columns are all alike in the rows used, so show no error.")
-    return Replication(
-        matrix, _factors(design, len(names)), design.refit, rank, design.df or rank - 1.0
-    )
+    return replace(read, rank=rank, df=design.df or rank - 1.0)
 
 
 def _factors(design: ReplicateWeights, count: int) -> np.ndarray:

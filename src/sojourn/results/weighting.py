@@ -79,6 +79,11 @@ def read_weights(table: Table, units: np.ndarray, weights: Weights) -> tuple[Wei
     return kind, _by_unit(table, units, kind.column, term_weights(table, kind))
 
 
+def refuse_changes(table: Table, units: np.ndarray, kind: Weighted, weights: np.ndarray) -> None:
+    """For a likelihood in which a record is one term."""
+    _by_unit(table, units, kind.column or kind.subpopulation, weights, _ONE_TERM + _ONE_WEIGHT)
+
+
 def scaled_by_row(table: Table, subjects: np.ndarray, weights: Weights) -> np.ndarray | None:
     """Each row's weight, as the fit will scale it."""
     if (kind := as_weights(weights)) is None:

@@ -24,6 +24,7 @@ from sojourn.checks.risk.terms import (
 )
 from sojourn.errors import ModelError
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 from sojourn.wording import listed
 
 
@@ -39,7 +40,8 @@ def rows_of(labels: Sequence[dict[str, Any]], tests: Sequence[TestResult]) -> pd
 def term_test(fit: Fit, terms: str | Sequence[str], *, equation: Labels = None) -> TestResult:
     """Test whether one or more terms matter, by refitting the same rows without them.
 
-    In a penalised fit the test is Wald's, plus that of the sd for a smooth or a random effect.
+    In a penalised fit the test is Wald's, plus that of the sd for a smooth or a random effect. In
+    one that pools imputations it is Wald's too (D1).
 
     Parameters
     ----------
@@ -104,7 +106,7 @@ def term_tests(fit: Fit, *, by_equation: bool = False) -> pd.DataFrame:
     aics, tests = [], []
     for (_, name), group in groups.items():
         smaller = cache(partial(without, fit, keys_of(group)))
-        aics.append(smaller().aic)
+        aics.append(fit.aic if isinstance(fit, PooledFit) else smaller().aic)
         tests.append(removal_test(name, fit, keys_of(group), smaller))
     labels = [
         {"equation": e, "term": name} if by_equation else {"term": name} for e, name in groups

@@ -11,11 +11,12 @@ from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.checks.risk.terms import blocks_among, without
 from sojourn.checks.wald import wald_test
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 
 
 def has_likelihood_ratio(fit: Fit) -> bool:
-    """Twice the gain of a penalised fit has no known distribution."""
-    return fit.estimate.smoothing is None
+    """Twice the gain of a penalised fit has no known distribution, and a pooled one has none."""
+    return fit.estimate.smoothing is None and not isinstance(fit, PooledFit)
 
 
 def kind_of_test(fit: Fit) -> str:

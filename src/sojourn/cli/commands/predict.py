@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -6,7 +7,7 @@ import click
 import sojourn as sj
 from sojourn.cli import cluster, options
 from sojourn.cli import reading as read
-from sojourn.cli.fitting import refit_flags, refitted
+from sojourn.cli.fitting import IMPUTATION, refit_flags, refitted
 from sojourn.cli.output import show
 from sojourn.cli.paths import plot_option, save_plot, write_table
 
@@ -46,6 +47,10 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     options.flag("history", is_flag=True, help="FILE holds visits: go on from each last one."),
     options.flag("baseline", is_flag=True, help="FILE holds visits: start at each first one."),
     options.flag("average", is_flag=True, help="Average over the rows."),
+    options.switch(
+        "design_average", "With a survey's fitted FILE: add its sampling to an average."
+    ),
+    IMPUTATION,
     options.flag("average_by", metavar="COLUMN", help="Average with these weights."),
     options.several("to", "STATES", "States to reach."),
     _settings("value", "Sum over states with these values.", "STATE=NUMBER"),
@@ -120,6 +125,8 @@ def command(
       sojourn predict fit.json people.csv --start well --times 5 \\
         --bootstrap 1000 --data visits.csv
     """
+    from sojourn.io.copies import each_copy
+    from sojourn.results.imputed import PooledFit
     from sojourn.results.penalised import for_level
     from sojourn.results.risks import RiskFit
     from sojourn.results.states import StateFit
@@ -133,18 +140,34 @@ def command(
     if refitting and not bootstrap:
         hint = " To weight an average, use --average-by." if "weights" in refitting else ""
         raise click.UsageError(f"--{refitting[0]} goes with --bootstrap.{hint}")
-    is_risk = asked.get("quantity") == "risk" or not isinstance(fit, StateFit)
-    if is_risk and not isinstance(fit, RiskFit):
+    if asked.pop("design_average", False):
+        asked["average"] = "design"
+    one = fit.first if isinstance(fit, PooledFit) else fit
+    copies = asked.pop("imputation", None)
+    if copies and (one is fit or file is None):
+        raise click.UsageError("--imputation goes with a pooled fit, and a FILE.")
+
+    def for_each(read_one: Callable[[], Any]) -> Any:
+        return each_copy(read_one, copies, then=lambda data: data) if copies else read_one()
+
+    is_risk = asked.get("quantity") == "risk" or not isinstance(one, StateFit)
+    if is_risk and not isinstance(one, RiskFit):
         raise sj.ModelError(f"{saved} holds a fit that cannot predict this: {fit.title}.")
     if is_risk:
         asked = {flag: v for flag, v in asked.items() if (flag, v) != ("quantity", "risk")}
         others = [*asked, *(["bootstrap"] if bootstrap else []), *(["plot"] if plot else [])]
         options.refuse(others, ("set", "average", "random", "level"), "does not apply to a risk")
-        read_by = for_level(fit, asked.get("random", "known")).equations[:1]
-        people = _rows(read_by, read_by[0].encoder.columns, file, asked, reading)
-        table, name = fit.risk(people.frame if file else people, **asked), "risk"
+        read_by = for_level(one, asked.get("random", "known")).equations[:1]
+        people = for_each(
+            lambda: _rows(read_by, read_by[0].encoder.columns, file, asked.copy(), reading)
+        )
+        asked.pop("set", None)
+        table, name = fit.risk(people, **asked), "risk"
     else:
-        asked |= _people(for_level(fit, asked.get("random", "known")), file, asked, reading)
+        whose = for_level(one, asked.get("random", "known"))
+        people = for_each(lambda: _people(whose, file, asked.copy(), reading))
+        asked["history" if "history" in asked else "newdata"] = people
+        asked = {k: v for k, v in asked.items() if k not in ("baseline", "set")}
         if bootstrap:
             if data is None or "draws" in asked:
                 raise click.UsageError(
@@ -181,16 +204,14 @@ def command(
         show(Summary("Prediction", tables={title: shown}, notes=notes), False)
 
 
-def _people(
-    fit: Any, file: Path | None, asked: dict[str, Any], reading: dict[str, Any]
-) -> dict[str, Any]:
-    """The `newdata` or `history` argument, in place of the flags that describe it."""
+def _people(fit: Any, file: Path | None, asked: dict[str, Any], reading: dict[str, Any]) -> Any:
+    """The `newdata` or `history` that the flags describe."""
     kinds = [name for name in ("history", "baseline") if asked.pop(name, False)]
     if not kinds:
-        return {"newdata": _rows(fit.dynamics.equations, fit.process_columns, file, asked, reading)}
+        return _rows(fit.dynamics.equations, fit.process_columns, file, asked, reading)
     if file is None or "set" in asked or len(kinds) > 1:
         raise click.UsageError("--history or --baseline takes a FILE of visits, and no --set.")
-    return {"history" if "history" in kinds else "newdata": sj.read_panel(file, **reading)}
+    return sj.read_panel(file, **reading)
 
 
 def _rows(

@@ -16,6 +16,8 @@ from sojourn.data.labels import coded, matching, recoded
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.spans import spread
 from sojourn.data.table import Table, as_frame, new_rows
+from sojourn.data.terms import population_weights, term_weights
+from sojourn.data.weights import Weighted
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.path import PERIOD, CovariatePath
 from sojourn.notes import left_out, option, warn
@@ -91,8 +93,10 @@ class People:
         """Each person's share of an average. A panel's subjects keep the weights of the fit."""
         if weights is None:
             own = self.fit.sample.weights
-            weights = own if own and self.from_panel and self.table.has(own.column) else 1.0
-        values = _by_row(self.table, getattr(weights, "column", weights), "weights")
+            weights = population_weights(self.table, own) if own and self.from_panel else 1.0
+        elif isinstance(weights, Weighted):
+            weights = term_weights(self.table, weights)
+        values = _by_row(self.table, weights, "weights")
         if (values < 0).any() or not values.any():
             raise DataError("weights should not be negative, nor all 0.")
         return np.asarray(values / values.sum())

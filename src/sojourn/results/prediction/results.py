@@ -12,12 +12,19 @@ import pandas as pd
 
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import Estimate
-from sojourn.estimation.intervals import Probes, interval_from_replicates, interval_from_slopes
+from sojourn.estimation.intervals import (
+    Probes,
+    SampledAverage,
+    interval_from_replicates,
+    interval_from_slopes,
+)
 from sojourn.estimation.resampling import Replicates
 from sojourn.estimation.skew import Skew
 from sojourn.formulas.path import Unseen
 from sojourn.progress import progress
-from sojourn.results.prediction.blocks import Evaluated
+from sojourn.results.averages import SurveySample
+from sojourn.results.pooling import with_scale
+from sojourn.results.prediction.blocks import Evaluated, Function
 from sojourn.results.prediction.people import People
 from sojourn.results.prediction.quantities import Measure
 from sojourn.threads import parallel_map, single_threaded_blas
@@ -38,6 +45,7 @@ class Request:
     interval: Replicates | str | None  # "delta", if it is text
     level: float
     by_replicate: bool = False
+    survey: SurveySample | None = None  # if the people's own sampling counts in an average
 
     @property
     def estimate(self) -> Estimate:
@@ -81,7 +89,24 @@ class Request:
             table.insert(0, "replicate", each)
             return table.assign(estimate=numbers.ravel()).reset_index(drop=True)
         columns |= dict(zip(("estimate", "lower", "upper"), numbers.reshape(3, -1), strict=True))
-        return pd.DataFrame(columns, copy=False)
+        ranges = [self._range(part) for part in measure.by_kind_of_range()]
+        low, high = (
+            np.broadcast_to(np.concatenate(ends)[order], numbers.shape[1:]).ravel()
+            for ends in zip(*ranges, strict=True)
+        )
+        return with_scale(pd.DataFrame(columns, copy=False), low, high)
+
+    def _range(self, measure: Measure) -> tuple[np.ndarray, np.ndarray]:
+        """As (times, labels), the range that the scale of the intervals spans."""
+        shape = len(measure.times), len(measure.labels)
+        low, high = (np.broadcast_to(end, (1, *shape))[0] for end in measure.range)
+        if len(self.scenarios) > 1 and self.ratio:
+            low, high = np.where(low < 0, -np.inf, 0.0), np.full(shape, np.inf)
+        elif len(self.scenarios) > 1:
+            low, high = low - high, high - low
+        if np.isfinite(high).all():
+            return low, high
+        return np.full(shape, 0.0 if (low == 0).all() else -np.inf), np.full(shape, np.inf)
 
     def _for_ever(self, measure: Measure, numbers: np.ndarray) -> np.ndarray:
         """Given endless time even a tiny rate acts, so one on its boundary is made exactly 0.
@@ -142,20 +167,46 @@ class Request:
                 batch = parallel_map(evaluated, runs[begin : begin + 32])
                 terms = zip(*([totals] if totals else []), *batch, strict=True)
                 totals = [reduce(operator.add, term) for term in terms]
+            if self.survey is not None and self.interval is not None:
+                pairs = [(scenario, f) for scenario in self.scenarios for f in functions]
+                own = (self._sampled(self.survey, *pair, points[:1], most_rows) for pair in pairs)
+                # They combine as slopes do, in a contrast or a ratio.
+                totals = [
+                    total._replace(slopes=np.concatenate([total.slopes, rows]))
+                    for total, rows in zip(totals, own, strict=True)
+                ]
             return self._interval(measure, totals)
+
+    @staticmethod
+    def _sampled(
+        survey: SurveySample, people: People, function: Function, at: np.ndarray, size: int
+    ) -> np.ndarray:
+        """How each PSU or replicate moves an average through the people whom it holds."""
+
+        def results(run: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return (
+                    people.block(run).evaluate(function, at, (), at.T[:, :0], None, size).values[0]
+                )
+
+        rows = np.flatnonzero(survey.shares)
+        runs = [rows[begin : begin + size] for begin in range(0, len(rows), size)]
+        found = np.concatenate(parallel_map(results, runs))
+        values = np.zeros((len(people), 1, *found.shape[1:]))
+        values[rows, 0] = found
+        return survey.deviations(values)
 
     def _interval(self, measure: Measure, terms: list[Evaluated]) -> np.ndarray:
         """Combine the scenarios, and find limits on a scale that spans the possible range."""
-        low, high = measure.range
+        low, high = self._range(measure)
         with np.errstate(all="ignore"):
             if measure.divisor is not None:
                 terms = [a / b for a, b in zip(terms[::2], terms[1::2], strict=True)]
             result, size = terms[0], np.sum([np.abs(term.values[0]) for term in terms], axis=0)
             if len(terms) > 1 and self.ratio:
                 result, size = terms[0] / terms[1], np.ones(size.shape)
-                low, high = np.where(low < 0, -np.inf, 0.0), np.full(high.shape, np.inf)
             elif len(terms) > 1:
-                result, low, high = terms[0] - terms[1], low - high, high - low
+                result = terms[0] - terms[1]
             if self.by_replicate:
                 return result.values[len(self.probes.points) :][
                     : len(cast(Replicates, self.interval))
@@ -180,11 +231,16 @@ class Request:
             limits=np.concatenate([probed.limits, opened]),
             direct=np.concatenate([probed.direct, opened]),
         )
-        slopes = result.slopes / unit
+        slopes, sampling = result.slopes / unit, None
+        if self.survey is not None and self.interval is not None:
+            slopes, own = np.split(slopes, [estimate.root.shape[1]])
+            sampling = SampledAverage(self.survey.coefficients, own)
         if isinstance(self.interval, Replicates):
             found = interval_from_replicates(estimate, probed, replicates, link, self.level)
         else:
-            found = interval_from_slopes(estimate, probed, slopes, link, self.level, self.skews)
+            found = interval_from_slopes(
+                estimate, probed, slopes, link, self.level, self.skews, sampling
+            )
         numbers = origin + unit * np.array([found.estimate, found.lower, found.upper])
         # Changing scale and back would cost a small difference its last digits.
         unmoved = (found.estimate == values[0]) & (np.abs(origin) > 0)
