@@ -43,16 +43,21 @@ from .checks.visits.battery import check_fit as check_fit
 from .checks.visits.pearson import pearson_test as pearson_test
 from .checks.visits.prevalence import prevalence_check as prevalence_check
 from .checks.visits.prevalence import survival_check as survival_check
+from .checks.wald import wald_test as wald_test
 from .data.bouts import Bouts as Bouts
 from .data.counts import Counts as Counts
 from .data.graph import all_transitions as all_transitions
 from .data.graph import competing_risks as competing_risks
 from .data.graph import illness_death as illness_death
 from .data.graph import progressive as progressive
+from .data.imputations import Imputations as Imputations
 from .data.panel import Panel as Panel
 from .data.sequences import sequence_panel as sequence_panel
+from .data.transition_tables import TransitionTable as TransitionTable
 from .data.weights import Frequency as Frequency
+from .data.weights import ReplicateWeights as ReplicateWeights
 from .data.weights import Sampling as Sampling
+from .data.weights import Survey as Survey
 from .distributed.panel import PartitionedPanel as PartitionedPanel
 from .distributed.replicates import on_cluster as on_cluster
 from .errors import DataError as DataError
@@ -120,5 +125,6 @@ from .report.plots.predictions import plot_forest as plot_forest
 from .report.plots.predictions import plot_prediction as plot_prediction
 from .report.plots.predictions import plot_stacked as plot_stacked
 from .results.fit import Fit as Fit
+from .results.imputed import PooledFit as PooledFit
 
 __version__: str

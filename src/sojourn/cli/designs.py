@@ -1,6 +1,7 @@
 """The flags for weights, survey designs and clusters, and the arguments that they stand for."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import click
@@ -105,6 +106,8 @@ def _one_or_several(text: str) -> str | list[str]:
 
 def with_own_replicates(command: click.Command) -> click.Command:
     """Where `--replicates` counts a command's simulations, the weights have only the long flag."""
-    if any(parameter.name == "replicates" for parameter in command.params):
+    if {"replicates", "replicate_columns"} <= {parameter.name for parameter in command.params}:
         command.params = [p for p in command.params if p.name != "replicate_columns"]
+        if command.callback is not None:
+            command.callback = partial(command.callback, replicate_columns=None)
     return command

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sojourn.arguments import Censored, Labels, Normalised, Transitions, Values, default
 from sojourn.data.graph import ARROW
-from sojourn.data.weights import Sampling, Weights
+from sojourn.data.weights import Sampled, Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.likelihood import Likelihood, Part
@@ -211,6 +211,7 @@ class MarkovChain(Model[MarkovChainFit]):
             start,
             records[records >= 0],
             other_starts=([start - np.log(size) - np.maximum(start, 0)] if options.equal else []),
+            rows=moves.terms(np.flatnonzero(records >= 0)),
             concave=bool(direct.all()),  # in the probabilities
             suspect=partial(_is_fast, shares, origin, target, moves.usual_steps),
             draw_start=lambda rng: shares.coefficients(
@@ -218,7 +219,7 @@ class MarkovChain(Model[MarkovChainFit]):
             ),
         )
         trials = counts.sum(axis=1)
-        if isinstance(options.weights, str | Sampling):
+        if isinstance(options.weights, str | Sampled):
             trials = trials**2 / np.bincount(kinds, np.square(copies))  # Kish's effective size
         weights = direct * (1.0 if copies is None else copies)
         one_step = np.bincount(seen, weights, counts.size).reshape(counts.shape)
@@ -231,6 +232,7 @@ class MarkovChain(Model[MarkovChainFit]):
             moves.subject,
             as_read(self, moves.kept, partial(MarkovChainFit.counting, zeros, **fields)),
             moves.kept.clock,
+            pairs=moves.pairs,
             closed_form=(lambda _: _proportions(shares, counts.ravel()[cells]))
             if direct.all()
             else None,

@@ -191,6 +191,7 @@ class TransitionLogit(Model[TransitionLogitFit]):
             moves.subject,
             as_read(self, moves.kept, result),
             moves.kept.clock,
+            pairs=moves.pairs,
         )
 
     def _usable(

@@ -121,7 +121,7 @@ def logit_likelihood(
             records.append(done + (np.arange(size) if block.records is None else block.records))
         first, done = first + len(block.predictors), done + size
         levels += np.log((block.tally[1:] + 0.5) / (block.tally[0] + 0.5)).tolist()
-    units = [subject[rows[: len(rows) - len(unseen)]] for _, rows in live]
+    terms = [rows[: len(rows) - len(unseen)] for _, rows in live]
     suspect = None
     if len(unseen):
         by_basis = {
@@ -139,19 +139,20 @@ def logit_likelihood(
             chains.distinct(bases),
         )
         parts += chains.parts(layout, bases, step, examples)
-        units.append(moves.panel.subject[chains.first_visits])
+        terms.append(np.flatnonzero(~moves.is_direct & moves.begins_known))
         records.append(done + alike)
         levels = crude_logits(step, moves.lagged(1), outcomes, moves.steps).tolist()
         suspect = partial(is_fast, step, layout, moves.usual_steps)
     likelihood = Likelihood(
         layout,
         parts,
-        np.concatenate(units),
+        subject[np.concatenate(terms)],
         layout.flat_start(levels + [0.0] * len(sharing)),
         np.concatenate(records) if is_pooled else None,
         concave=not len(unseen),
         can_sample=not len(unseen),
         suspect=suspect,
+        rows=moves.terms(*terms),
     )
     return likelihood, (*equations, *(e for e, _ in sharing.values())), list(sharing)
 

@@ -148,6 +148,7 @@ class MixtureTransition(Model[MixtureTransitionFit]):
             starts[0],
             (np.cumsum(counts > 0) - 1)[seen],
             other_starts=starts[1:] if options.equal or options.fixed else (),
+            rows=np.arange(len(seen)),
             concave=True,  # it is not, but EM has already made the search that restarts would
             draw_start=lambda rng: shares.coefficients(rng.exponential(size=len(keys))),
         )
@@ -161,6 +162,7 @@ class MixtureTransition(Model[MixtureTransitionFit]):
             moves.subject,
             partial(MixtureTransitionFit, **fields),
             moves.kept.clock,
+            pairs=moves.pairs,
             free_values=shares.free_values,
         )
 

@@ -24,13 +24,14 @@ from sojourn.data.labels import matching
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.sequences import COUNT, CountPanel, count_panel
 from sojourn.data.table import Table
+from sojourn.data.terms import Pairs, term_weights
 from sojourn.data.waves import Waves, as_step, thinned
-from sojourn.data.weights import Frequency, Weights
+from sojourn.data.weights import Frequency, Weights, as_weights
 from sojourn.errors import DataError, ModelError
 from sojourn.models.chains.registers import with_register
 from sojourn.notes import LEFT_OUT, Note, left_out, option, to_be_heard
 from sojourn.results.sample import Sample, responses
-from sojourn.results.weighting import read_weights
+from sojourn.results.weighting import read_weights, refuse_changes
 from sojourn.wording import listed, quoted
 
 Fitted = TypeVar("Fitted")
@@ -316,11 +317,24 @@ class Moves:
         reason = f"with a missing value of {listed(names)}, and none before"
         return self.without(np.any(list(gaps.values()), axis=0), reason)
 
+    @property
+    def pairs(self) -> Pairs:
+        return Pairs(self.kept, self.ends - 1)
+
+    def terms(self, *rows: np.ndarray) -> np.ndarray | None:
+        """The `rows` of a likelihood; None if a censored visit joins some transitions in one."""
+        return np.concatenate(rows) if self.begins_known.all() else None
+
     def weighted(self, weights: Any) -> tuple["Moves", Any]:
         """The transitions that have any weight, and those weights; None if there are none."""
         if weights is None:
             return self, None
-        copies = read_weights(self.table, self.subject, weights)[1][self.subject]
+        kind = as_weights(weights)
+        copies = term_weights(self.table, kind, self.pairs)
+        if isinstance(kind, Frequency):
+            read_weights(self.table, self.subject, kind)  # which must be constant
+        elif not self.begins_known.all():  # or the loss of one move would join two chains
+            refuse_changes(self.table, self.subject, kind, copies)
         return replace(self, ends=self.ends[copies > 0]), copies[copies > 0]
 
     def sample(self, *notes: str) -> Sample:

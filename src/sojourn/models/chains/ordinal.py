@@ -243,6 +243,7 @@ class OrdinalTransition(Model[OrdinalTransitionFit]):
             moves.subject,
             as_read(self, moves.kept, result),
             moves.kept.clock,
+            pairs=moves.pairs,
             skewed=False,
         )
 

@@ -68,9 +68,9 @@ def ordinal_likelihood(
     `own_by_origin` says that the thresholds' own columns depend on the previous state.
     """
     direct, size = moves.is_direct, len(moves.states)
-    outcomes, subject = moves.lagged(0)[direct], moves.subject[direct]
+    outcomes, positions = moves.lagged(0)[direct], np.flatnonzero(direct)
     one, two = (Wiring(bare_layout([thresholds.basis] * count)) for count in (1, 2))
-    parts, units = list[Part](), []
+    parts, terms = list[Part](), []
     for state in np.unique(outcomes).tolist():
         rows, maps = (
             np.flatnonzero(outcomes == state),
@@ -85,25 +85,26 @@ def ordinal_likelihood(
                     one, design, LogitRows(np.full((1, len(rows[run])), 1.0 * (state > 0)))
                 )
             parts.append(MappedPart(part, np.concatenate(maps)))
-        units.append(subject[rows])
+        terms.append(positions[rows])
     records = None
     if not direct.all():
         chains = Chains.across(moves, ~direct)
         designs = np.split(thresholds.design[:, len(outcomes) :], len(origins), axis=1)
         examples, kinds = chains.distinct(designs)
         parts += _unseen_parts(chains, examples, thresholds, designs, origins, own_by_origin)
-        units.append(moves.panel.subject[chains.first_visits])
+        terms.append(np.flatnonzero(~direct & moves.begins_known))
         records = np.append(np.arange(len(outcomes)), len(outcomes) + kinds)
     beyond = np.cumsum(np.bincount(moves.lagged(0), minlength=size)[::-1] + 0.5)[::-1]
     levels = np.log(beyond[1:] / (beyond[0] - beyond[1:]))
     return Likelihood(
         Layout([thresholds.predictor]),
         parts,
-        np.concatenate(units),
+        moves.subject[np.concatenate(terms)],
         levels @ thresholds.maps[:, 0] / len(levels),
         records,
         concave=records is None,
         can_sample=False,
+        rows=moves.terms(*terms),
     )
 
 

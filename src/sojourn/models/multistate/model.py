@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,10 @@ from sojourn.data.intervals import (
 )
 from sojourn.data.labels import matching
 from sojourn.data.panel import as_panel
-from sojourn.data.weights import Weights
+from sojourn.data.sequences import COUNT
+from sojourn.data.terms import Pairs
+from sojourn.data.transition_tables import TablePanel, as_table_panel
+from sojourn.data.weights import Frequency, Weights
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.layout import Layout
 from sojourn.formulas.equations import as_formulas, formula_columns
@@ -46,6 +49,7 @@ from sojourn.models.latent.space import Space
 from sojourn.models.model import Model
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.arguments import MOST_STEPS
+from sojourn.models.multistate.counted import refuse_options, with_one_boundary
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.models.multistate.identity import label_problems, with_findings
 from sojourn.models.multistate.latent import prepare_chains
@@ -55,7 +59,8 @@ from sojourn.models.multistate.visits import observation_types, refuse_inexact
 from sojourn.notes import Note, option
 from sojourn.results.dynamics import unseen_rates
 from sojourn.results.sample import Sample, responses
-from sojourn.results.source import Data, Options, Prepared
+from sojourn.results.source import Data, FitOptions, Options, Prepared
+from sojourn.results.weighting import term_columns
 from sojourn.wording import quoted
 
 
@@ -249,6 +254,29 @@ class MultiState(Model[MultiStateFit]):
             space.mask(self.exact_entry or ()) & ~space.absorbing & (not self.exact_times)
         )
 
+    def fit(self, data: Data, **options: Unpack[FitOptions]) -> MultiStateFit:
+        """Fit by maximum likelihood, with the options of every model.
+
+        Parameters
+        ----------
+        data
+            A `Panel` of visits; or a `TransitionTable`, a list of them, or a bare square table of
+            counts over one unit of time.
+        **options
+            As for `Model.fit`.
+        """
+        data, options["weights"] = self._with_counts(data, options.get("weights"))
+        return super().fit(data, **options)
+
+    def _with_counts(self, data: Data, weights: Weights) -> tuple[Data, Weights]:
+        """Tables as a panel of their cells, with frequency weights. Other data are left be."""
+        if (panel := as_table_panel(data)) is None:
+            return data, weights
+        if weights not in (None, Frequency(COUNT)):
+            raise ModelError("A table of counts takes no weights.")
+        refuse_options(self)
+        return panel, Frequency(COUNT)
+
     def prepare(self, data: Any, options: Options) -> Prepared[MultiStateFit]:
         panel, model, notes = as_panel(data), self, []
         if self.transitions is None:
@@ -256,12 +284,16 @@ class MultiState(Model[MultiStateFit]):
             notes.append(guess_note(space.transitions))
         else:
             space = self.space(self.transitions, states_of(self.transitions))
+        if isinstance(panel, TablePanel):
+            space = self.space(space.transitions, panel.in_order(space.states))
+            panel.check(space.states, space.allowed)
         if self.hidden is not None:
             model = replace(model, hidden=self.hidden.settled(panel))
         kept = read_intervals(model, space, panel).to_fit(options.weights, lone=bool(self.hidden))
         if not len(kept.begin):
             raise DataError("No subject has two usable visits.")
-        if self.exact_entry is None and not (self.exact_times or self.observation_type):
+        is_stated = self.exact_times or self.observation_type or isinstance(panel, TablePanel)
+        if self.exact_entry is None and not is_stated:
             exact, said = dated_entries(kept)
             model, notes = replace(model, exact_entry=exact or None), [*notes, *said]
         if held := [name for name in kept.clock.advancing if not matching(name, [*self.advancing])]:
@@ -274,6 +306,7 @@ class MultiState(Model[MultiStateFit]):
             transitions=space.transitions,
             outcome=panel.state,
             subject=panel.id,
+            horizon=panel.horizon if isinstance(panel, TablePanel) else None,
             unseen=() if self.transitions or self.phases else unseen_rates(kept),
         )
         if self._needs_recursion(space, kept):
@@ -292,6 +325,7 @@ class MultiState(Model[MultiStateFit]):
         params
             A value for every key of the model.
         """
+        data, weights = self._with_counts(data, weights)
         steps = self.steps or (arguments.DEFAULT_STEPS if self.advancing else None)
         return Model.loglik(replace(self, steps=steps), data, params, weights=weights)
 
@@ -314,6 +348,8 @@ class MultiState(Model[MultiStateFit]):
         records = read_records(self, space, kept if self.hidden else kept.without_lone_visits())
 
         records.refuse_unseen_starts()
+        if records.factorises and term_columns(kept.panel.table, options.weights, options.cluster):
+            records = replace(records, by_interval=True)
 
         def with_steps(steps: int | None) -> Prepared[MultiStateFit]:
             model = replace(records.model, steps=steps)
@@ -346,10 +382,12 @@ class MultiState(Model[MultiStateFit]):
             observed.subject,
             partial(result, model),
             kept.clock,
+            pairs=Pairs(kept, begin),
         )
 
 
 def _result(settled: MultiState, /, *, model: MultiState, **fields: Any) -> MultiStateFit:
     """The fit's model holds whatever was chosen from the data."""
     fit = MultiStateFit(model=settled, **fields)
+    fit = fit if fit.horizon is None else with_one_boundary(fit)
     return with_findings(fit, label_problems(fit))
