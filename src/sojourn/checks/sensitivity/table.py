@@ -26,7 +26,7 @@ from sojourn.summary import Summary
 from sojourn.wording import choices, listed
 
 AS_FITTED = "As fitted"
-_SUPPORTED = -6.0  # a change in AIC that one true model in about fifty shows by chance
+_SUPPORTED = -6.0  # a change in AIC that a true model seldom shows by chance
 _SHIFTED, _WIDENED = 1.0, 1.5  # in standard errors; and the ratio of two intervals' widths
 _LIMITS = ["estimate", "lower", "upper"]
 
@@ -46,22 +46,22 @@ class Sensitivity(Summarised):
     @property
     def findings(self) -> list[str]:
         """What survives and what does not, in sentences."""
-        relaxed, found = self.table[self.table["model"] != AS_FITTED], []
-        for model, rows in relaxed.sort_values("delta_aic", kind="stable").groupby(
-            "model", sort=False
-        ):
-            aic, changed = rows["delta_aic"].iloc[0], rows[rows["changed"]]
-            support = f", which fits better (AIC {aic:+.0f})" if aic < _SUPPORTED else ""
-            if len(changed):
+        relaxed = self.table[self.table["model"] != AS_FITTED]
+        aics = relaxed.groupby("model", sort=False)["delta_aic"].first().sort_values(kind="stable")
+        found = []
+        if len(aics) and not relaxed["changed"].any():
+            found.append(f"The answer survives all {len(aics)} relaxed models.")
+        if len(better := aics[aics < _SUPPORTED]):
+            named = [f"“{model}” (AIC {aic:+.0f})" for model, aic in better.items()]
+            less = f", and less strongly to {listed(named[1:], 12)}" if named[1:] else ""
+            found.append(f"The data point to {named[0]}{less}.")
+        for model in aics.index:
+            if len(changed := relaxed[(relaxed["model"] == model) & relaxed["changed"]]):
                 row = changed.loc[changed["shift"].abs().fillna(0).idxmax()]
                 was = self.table[self.table["quantity"] == row["quantity"]].iloc[0]
-                others = f", and {len(changed) - 1} more change" if len(changed) > 1 else ""
+                others = f"; {len(changed) - 1} more changed too" if len(changed) > 1 else ""
                 change = f"goes from {_stated(was)} to {_stated(row)}{others}"
-                found.append(f"With “{model}”{support}, {row['quantity']} {change}.")
-            elif support:
-                found.append(f"With “{model}”{support}, nothing moves by a standard error.")
-        if len(relaxed) and not relaxed["changed"].any():
-            found.insert(0, f"The answer survives all {relaxed['model'].nunique()} relaxed models.")
+                found.append(f"With “{model}”, {row['quantity']} {change}.")
         return found
 
     def summary(self) -> Summary:
@@ -69,8 +69,14 @@ class Sensitivity(Summarised):
         order = pd.Categorical(self.table["quantity"], self.table["quantity"].unique())
         table = self.table.iloc[np.argsort(order.codes, kind="stable")].drop(columns="assumption")
         table = table[["quantity", *table.columns.drop("quantity")]]
-        table = table.assign(changed=np.where(table["changed"], "changed", ""))
-        troubled = [name for name, fit in self.fits.items() if fit.problems and name != AS_FITTED]
+        table = table.assign(
+            shift=table["shift"].map("{:z5.2f}".format, "ignore").fillna(""),
+            delta_aic=table["delta_aic"].map("{:z7.1f}".format, "ignore").fillna(""),
+            changed=np.where(table["changed"], "changed", ""),
+        )
+        # A relaxed model that adds nothing ends on a boundary, which is no news.
+        better = set(self.table["model"][self.table["delta_aic"] < _SUPPORTED])
+        troubled = [name for name, fit in self.fits.items() if fit.problems and name in better]
         notes = [
             *self.findings,
             *(
