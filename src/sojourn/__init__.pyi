@@ -25,6 +25,7 @@ from .checks.mobility.counts import rank_count_families as rank_count_families
 from .checks.mobility.diagonal import diagonal_table as diagonal_table
 from .checks.mobility.stayers import stayers_test as stayers_test
 from .checks.orders import compare_orders as compare_orders
+from .checks.power import power as power
 from .checks.proportional_hazards import proportional_hazards_test as proportional_hazards_test
 from .checks.result import TestResult as TestResult
 from .checks.risk.confounding import confounding as confounding
@@ -37,12 +38,14 @@ from .checks.risk.effects import standardised_risks as standardised_risks
 from .checks.risk.goodness import deviance_test as deviance_test
 from .checks.risk.strata import mantel_haenszel as mantel_haenszel
 from .checks.risk.trend import trend_test as trend_test
+from .checks.sensitivity.table import sensitivity as sensitivity
 from .checks.visits.assumptions import constant_rates_test as constant_rates_test
 from .checks.visits.assumptions import markov_test as markov_test
 from .checks.visits.battery import check_fit as check_fit
 from .checks.visits.pearson import pearson_test as pearson_test
 from .checks.visits.prevalence import prevalence_check as prevalence_check
 from .checks.visits.prevalence import survival_check as survival_check
+from .checks.visits.timing import visit_timing_test as visit_timing_test
 from .checks.wald import wald_test as wald_test
 from .data.bouts import Bouts as Bouts
 from .data.counts import Counts as Counts
@@ -121,9 +124,12 @@ from .report.plots.fit_checks import plot_survival as plot_survival
 from .report.plots.hidden import plot_subject as plot_subject
 from .report.plots.mobility import plot_counts as plot_counts
 from .report.plots.mobility import plot_diagonal as plot_diagonal
+from .report.plots.penalised import plot_random_effects as plot_random_effects
+from .report.plots.penalised import plot_smooth as plot_smooth
 from .report.plots.predictions import plot_forest as plot_forest
 from .report.plots.predictions import plot_prediction as plot_prediction
 from .report.plots.predictions import plot_stacked as plot_stacked
+from .report.plots.sensitivity import plot_sensitivity as plot_sensitivity
 from .results.fit import Fit as Fit
 from .results.imputed import PooledFit as PooledFit
 

@@ -20,7 +20,7 @@ from sojourn.estimation.resampling import seeds
 from sojourn.estimation.search import Control
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.logistic.fit import LogisticFit
-from sojourn.models.model import Model
+from sojourn.models.model import Model, Result
 from sojourn.models.stand_in import arguments_of
 from sojourn.notes import warn
 from sojourn.results.fit import Fit
@@ -40,7 +40,7 @@ def power(
     start: Start = None,
     times: ArrayLike | None = None,
     test: Test,
-    model: Model[Any] | None = None,
+    model: Model[Result] | None = None,
     replicates: int = 1000,
     level: float = 0.05,
     seed: Seed = 0,

@@ -25,6 +25,7 @@ from sojourn.wording import listed, quoted
 ABSENT, UNKNOWN = -1, -2  # a visit with no outcome; one whose outcome names no single state
 _LONGEST_GAP = 10_000  # steps; the cost of an interval grows with its length
 _MANY, _SHARE = 10, 0.05  # of the deaths, past which late ones are not by chance
+_OVERDUE = 0.1  # of the deaths; so many follow a missed visit in ordinary studies, such as cav
 
 
 @dataclass(frozen=True, eq=False)
@@ -400,7 +401,7 @@ class Intervals:
             late, expected = self._unusually_late(dies, ~absorbed[self.begin + 1])
             excess = late.sum() - expected
             why = "longer after a subject's last visit than the living go between two"
-            if excess < max(_MANY, 4 * np.sqrt(expected)) or excess <= _SHARE * dies.sum():
+            if excess < max(_MANY, _OVERDUE * dies.sum() + 4 * np.sqrt(expected)):
                 return
         final = quoted(self.scheme.states[s] for s in np.unique(self.shown[self.begin + 1][late]))
         raise DataError(

@@ -166,7 +166,7 @@ def _random_effect(fit: Fit, column: str, words: str) -> Relaxation:
 
 
 def _misreading(fit: Any, centre: str | None) -> Iterator[Relaxation]:
-    if not (isinstance(fit.model, MultiState | TransitionLogit) and fit.dynamics.sees_states):
+    if not (hasattr(fit.model, "hidden") and fit.dynamics.sees_states):
         return
     sure = {*fit.absorbing_states, *fit.dynamics.exact}
     pairs = [endpoints(name) for name in _formulas(fit) if not sure & set(endpoints(name))]
@@ -199,7 +199,8 @@ def _influential(fit: Any, centre: str | None) -> Iterator[Relaxation]:
         return
     unit = "row" if most.name == "row" else "subject"
     words = f"Without the {counted(count, f'most influential {unit}')}".replace("the 1 ", "the ")
-    yield Relaxation(words, data=rest, has_aic=False)
+    model = settled_model(fit) if isinstance(fit.model, MultiState) else None
+    yield Relaxation(words, model, rest, has_aic=False)
 
 
 def _formulas(fit: Any) -> dict[str, str]:

@@ -11,6 +11,7 @@ import pandas as pd
 from sojourn.checks.likelihood_ratio import require_same_responses
 from sojourn.checks.sensitivity.relaxations import RELAXERS, Relaxation
 from sojourn.checks.summarised import Summarised
+from sojourn.data.labels import is_number
 from sojourn.data.panel import Panel
 from sojourn.data.table import new_rows
 from sojourn.errors import ModelError, SojournError
@@ -214,7 +215,7 @@ def _answer(
 def _ratios(fit: Fit) -> pd.DataFrame:
     """Those of the transitions, and not of a model's first states, errors or stayers."""
     table = fit.ratios()
-    return table.loc[~table["equation"].str.contains("[", regex=False), _LIMITS]
+    return table.loc[["[" not in name for name in table.get("equation", ())], _LIMITS]
 
 
 def _for_relaxed(own: StateFit, fit: StateFit, question: Question) -> Question:
@@ -263,18 +264,14 @@ def _labelled(table: pd.DataFrame) -> pd.DataFrame:
     names = [n for n in labels if n in ("state", "term") or labels[n].nunique() > 1] or list(
         labels
     )[-1:]
-    words = [
-        ", ".join(
-            str(v)
-            if isinstance(v, str) and n != "id"
-            else f"{n} {v:g}"
-            if isinstance(v, float)
-            else f"{n} {v}"
-            for n, v in zip(names, row, strict=True)
-        )
-        for row in labels[names].itertuples(index=False)
-    ]
+    rows = labels[names].itertuples(index=False)
+    words = [", ".join(map(_named, names, row)) for row in rows]
     return table[_LIMITS].set_axis(pd.Index(words if names else list(map(str, table.index))))
+
+
+def _named(column: str, value: object) -> str:
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return f"{column} {text}" if column == "id" or is_number(text) else text
 
 
 def _compared(

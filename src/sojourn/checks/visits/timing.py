@@ -71,7 +71,7 @@ def visit_timing_test(fit: MultiStateFit) -> TestResult:
         statistic += (
             scores[tested] @ np.linalg.pinv(variance[np.ix_(tested, tested)]) @ scores[tested]
         )
-        counts = [(weights * (early > 0)) @ cells for cells in (y, p)]
+        counts = [(weights * (contrast > 0)) @ cells for cells in (y, p)]
         rows += [
             (
                 fit.states[origin] + ARROW + fit.states[s],

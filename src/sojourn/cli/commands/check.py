@@ -29,15 +29,14 @@ _PLOTS = {
     multiple=True,
     metavar="CHECKS",
     callback=options.comma_list,
-    help="Some of prevalence, survival, pearson, markov, constant-rates, influence, comparison.",
+    help="Some of prevalence, survival, pearson, markov, constant-rates, visit-timing, influence "
+    "and comparison.",
 )
 @click.option("--against", multiple=True, type=options.FILE, help="Another fit to compare with.")
 @click.option(
     "--replicates",
     type=click.IntRange(1),
-    default=199,
-    show_default=True,
-    help="Data sets to simulate.",
+    help="Data sets to simulate. Default: as many as the verdict needs.",
 )
 @click.option(
     "--plots", type=click.Path(file_okay=False, path_type=Path), help="A folder for PNG files."
@@ -52,7 +51,7 @@ def command(
     file: Path,
     only: list[str],
     against: tuple[Path, ...],
-    replicates: int,
+    replicates: int | None,
     plots: Path | None,
     scheduler: str | None,
     seed: int,

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,9 @@ class MarkovChainFit(ShareFit):
     cells: np.ndarray  # the position of each key in `counts`, flattened
 
     title = "Markov chain"
+
+    def as_stated(self) -> Self:
+        return replace(super().as_stated(), counts=0 * self.counts, trials=np.nan * self.trials)
 
     def _by_history(self, values: np.ndarray) -> pd.DataFrame:
         names = self.memory.names(self.states)[: len(values)]

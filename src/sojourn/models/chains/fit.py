@@ -41,7 +41,8 @@ _ENDINGS = 3  # records that must end early in a state before it is taken to be 
 class ChainFit(StateFit):
     """Above the first order, `previous_states="a,b"` (oldest first) is given like a covariate.
 
-    Without it, the states before the start are mixed as they were in the data.
+    Without it, the states before the start are mixed as they were in the data. In a stated
+    model they are the same as the first.
     """
 
     memory: Memory
@@ -53,6 +54,11 @@ class ChainFit(StateFit):
         "counting step_probabilities unseen_moves as_unseen reads_ahead process_memory "
         "chain_in_words memory lasting references targets shared"
     )
+
+    def as_stated(self) -> Self:
+        histories = self.memory.histories
+        memory = replace(self.memory, counts=1.0 * (histories == histories[:, :1]).all(axis=1))
+        return replace(super().as_stated(), memory=memory)
 
     @classmethod
     def counting(cls, zeros: int, *, estimate: Estimate, **fields: Any) -> Self:

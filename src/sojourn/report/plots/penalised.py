@@ -44,8 +44,8 @@ def plot_smooth(
     Examples
     --------
     >>> import sojourn as sj
-    >>> fit = sj.TransitionLogit({"0->1": "~ s(age)"}).fit(sj.ageing_cohort(500))
-    >>> ax = sj.plot_smooth(fit)
+    >>> model = sj.MultiState(sj.illness_death(recovery=True), {"well->dead": "~ s(age)"})
+    >>> ax = sj.plot_smooth(model.fit(sj.demo_panel()))
     """
     table = _checked(fit).smooth(block or "*", reference=reference)
     name, colour = table.attrs["block"], style.colours(1)[0]
@@ -77,7 +77,8 @@ def _fitted_values(fit: Fit, name: str, variable: Variable) -> np.ndarray:
         values = np.sort(term.evaluate(lambda column: numbers(table, column), np.equal))
     except DataError:  # the model derives the column
         return np.empty(0)
-    return thinned(values[np.isfinite(values)], _MOST_TICKS)
+    values = values[np.isfinite(values)]
+    return np.concatenate([values[:10], thinned(values, _MOST_TICKS), values[-10:]])
 
 
 def plot_random_effects(fit: Fit, block: str | None = None, ax: "Axes | None" = None) -> "Axes":

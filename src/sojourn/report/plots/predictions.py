@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 _MOST_EFFECTS = 150
+_TICKS = (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3)  # within a factor of 10
 
 
 def columns_of(table: Any, names: list[str], source: str) -> pd.DataFrame:
@@ -201,9 +202,10 @@ def _intervals(ax: Any, places: np.ndarray, values: np.ndarray) -> None:
 
 def ratio_ticks(axis: "Axis", low: float, high: float, most: int = 8) -> None:
     """Plain numbers along a log scale, and about `most` of them."""
-    is_narrow = 3 * np.log10(high / low) < most
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=2 * most))
-    if high / low < 8:
+    decades = np.log10(high / low)
+    subs = next((s for s in _TICKS if len(s) * decades <= most), (1.0,))
+    axis.set_major_locator(LogLocator(subs=subs, numticks=2 * most))
+    if high / low < 2.5:
         axis.set_major_locator(MaxNLocator(min(most - 1, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

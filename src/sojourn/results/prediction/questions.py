@@ -172,7 +172,7 @@ def _as_interval(fit: "StateFit", interval: object) -> Replicates | str | None:
         if not np.array_equal(interval.estimate.coefficients, fit.estimate.coefficients):
             raise ModelError("These replicates come from another fit.")
         return interval
-    if interval is None:
+    if interval is None or fit.is_stated:
         return None
     if str(interval) not in (methods := ["delta", "draws", "bootstrap"]):
         raise ModelError(f"There is no interval {interval!r}. {choices('', methods)}")
