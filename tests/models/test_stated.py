@@ -108,5 +108,5 @@ def test_the_power_of_an_ordinal_trial(which):
     case = reference("latent", "ordinal-power")
     spec = case["model"]
     truth = sj.OrdinalTransition(**spec["arguments"]).given(spec["truths"][which])
-    found = sj.power(truth, **spec["power"], replicates=500)["power"][0]
+    found = sj.power(truth, **spec["power"], replicates=1000)["power"][0]
     assert found == pytest.approx(case["values"]["power"][which], abs=case["tolerance"][which])
