@@ -20,6 +20,7 @@ from sojourn.processes.steps import steps_between, whole_steps
 Probabilities = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 _MOST_WAVES = 100_000
+_AT_ONCE = 5000  # rows times waves, which cost less together than a wave at a time
 _MOST_LIFE = 2_000  # waves to wait for everyone to be absorbed
 _MOST_HISTORIES = 3_000  # of a dense matrix between histories
 _GONE = 1e-11
@@ -255,10 +256,20 @@ class EvolvingProcess(Process):
         history, wave = histories[visit], reached[visit]
         lasted = np.ones(self.rows) if self.durations is None else self.durations
         lasted = lasted[schedule.row[visit]]
+        longest, by_wave = int((reached - anchor).max()), None
+        if (
+            self.durations is None
+            and 0 < self.rows * longest <= _AT_ONCE
+            and (fresh == opens).all()
+        ):
+            rows, waves = np.divmod(np.arange(self.rows * longest), longest)
+            by_wave = self._chances(rows, waves, np.ones(len(rows)))
         while len(visit):
-            probabilities = self._chances(
-                row[visit], wave - anchor[visit + self.reads_ahead], lasted
-            )
+            since = wave - anchor[visit + self.reads_ahead]
+            if by_wave is None:
+                probabilities = self._chances(row[visit], since, lasted)
+            else:
+                probabilities = by_wave[row[visit] * longest + since]
             state = draw_states(probabilities[np.arange(len(visit)), history], rng)
             lasted = np.where(state == last[history], lasted + 1, 1)
             history, wave = self.memory.after[history, state], wave + 1

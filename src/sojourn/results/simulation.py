@@ -72,8 +72,12 @@ def new_subjects(
     path = fit.path(table)
     if growth:
         lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
-        path = fit.path(given.take(schedule.opens), entry[schedule.opens], growth=growth, lag=lag)
-        schedule = schedule._replace(row=schedule.subject)
+        firsts = np.flatnonzero(schedule.opens)
+        if np.ptp(entry):
+            schedule = schedule._replace(row=schedule.subject)
+        else:  # subjects who share a row share its whole path
+            firsts = firsts[: len(table)]
+        path = fit.path(given.take(firsts), entry[firsts], growth=growth, lag=lag)
     when, states = _sampled(fit, path, schedule, rng)
     seen = np.flatnonzero(states >= 0)
     table = at(seen, when[seen]).with_columns(
