@@ -8,7 +8,7 @@ import pytest
 import sojourn as sj
 
 NAMES = {name: getattr(sj, name) for name in sj.__all__ if callable(getattr(sj, name))}
-RESULTS = ("Fit", "Problem", "Report", "TestResult")  # which users are given, and do not make
+RESULTS = ("Fit", "PooledFit", "Problem", "Report", "TestResult")  # which users do not make
 
 
 def descendants(kind):

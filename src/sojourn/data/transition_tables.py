@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
-from sojourn.arguments import Label, as_amount
+from sojourn.arguments import Label, Labels, as_amount
 from sojourn.data.graph import ARROW, as_labels, reachable
 from sojourn.data.labels import label, matching
 from sojourn.data.panel import Panel
@@ -120,7 +120,8 @@ class TransitionTable:
 class TablePanel(Panel):
     """Each subject is one cell of a table, seen at its start and end, with its count in `COUNT`."""
 
-    def __init__(self, tables: Sequence[TransitionTable], *notes: str) -> None:
+    def __init__(self, tables: Sequence[TransitionTable], origins: Labels, *notes: str) -> None:
+        """`origins` are the states that the model lets anyone leave, if it lists them."""
         self.order = tuple(dict.fromkeys(s for table in tables for s in table.counts.columns))
         self.horizon = min(table.horizon for table in tables)
         each = [
@@ -129,7 +130,13 @@ class TablePanel(Panel):
         self.total = sum(each[1:], each[0])
         if len({frozenset(table.covariates) for table in tables}) > 1:
             raise DataError("Give every table a value for the same covariates.")
-        frame = pd.concat(map(_cells, tables, range(1, len(tables) + 1)), ignore_index=True)
+        # Those who begin in an absorbing state, as in a row for default, tell nothing.
+        moves = self.total.sum(axis=1) - self.total.to_numpy().diagonal()
+        final = [s for s in moves.index[moves == 0] if not matching(s, as_labels(origins))]
+        if len(final) == len(self.order):
+            raise DataError("Nobody in the table moves, so there is no rate to estimate.")
+        frame = pd.concat(_cells(table, n, final) for n, table in enumerate(tables, 1))
+        frame = frame.reset_index(drop=True)
         cell, time, state = _OWN_COLUMNS
         frame[state] = pd.Categorical(frame[state], self.order)
         super().__init__(frame, id=cell, time=time, state=state)
@@ -168,8 +175,9 @@ class TablePanel(Panel):
             )
 
 
-def _cells(table: TransitionTable, number: int) -> pd.DataFrame:
-    counts, states = table.counts.to_numpy(), table.counts.columns.to_numpy()
+def _cells(table: TransitionTable, number: int, final: list[str]) -> pd.DataFrame:
+    states = table.counts.columns.to_numpy()
+    counts = table.counts.to_numpy() * ~table.counts.index.isin(final)[:, None]
     ends = np.argwhere(counts)
     names = [f"{states[i]}{ARROW}{states[j]} of table {number}" for i, j in ends]
     own = np.repeat(names, 2), np.tile([0.0, table.horizon], len(ends)), states[ends.ravel()]
@@ -191,13 +199,13 @@ def _percentages(tables: Sequence[TransitionTable]) -> list[Note]:
     return [Note(text, remedy=("Use ", _FROM_MATRIX, " for those."))]
 
 
-def as_table_panel(data: object) -> TablePanel | None:
+def as_table_panel(data: object, origins: Labels) -> TablePanel | None:
     """Tables, or a bare square table, as a panel. None for anything else."""
     if isinstance(data, TablePanel):
         return data
     tables = list(data) if isinstance(data, list | tuple) else [data]
     if tables and all(isinstance(table, TransitionTable) for table in tables):
-        return TablePanel(tables)  # type: ignore[arg-type]
+        return TablePanel(tables, origins)  # type: ignore[arg-type]
     if any(isinstance(table, TransitionTable) for table in tables):
         raise DataError("Give every table of the list as a sj.TransitionTable.")
     if isinstance(data, pd.DataFrame):
@@ -210,4 +218,4 @@ def as_table_panel(data: object) -> TablePanel | None:
     note = Note(
         "The table is taken to span one unit of time.", remedy=("Otherwise give ", horizon, ".")
     )
-    return TablePanel([TransitionTable(data)], note)  # type: ignore[arg-type]
+    return TablePanel([TransitionTable(data)], origins, note)  # type: ignore[arg-type]

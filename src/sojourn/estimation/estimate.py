@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from sojourn.arguments import check_probability
 from sojourn.estimation.constraints import Constraints
-from sojourn.estimation.jackknife import Jackknife
 from sojourn.estimation.likelihood import Likelihood
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem, cautions, diagnose
+from sojourn.estimation.rules import Rule
 from sojourn.estimation.search import Control
 from sojourn.estimation.smoothing import Smoothing
 from sojourn.estimation.solution import Solution, solve
@@ -74,8 +74,8 @@ class Estimate:
         return self.root if plain is None else plain
 
     @property
-    def jackknife(self) -> Jackknife | None:
-        return None if self.variance is None else self.variance.jackknife
+    def jackknife(self) -> Rule | None:
+        return None if self.variance is None else self.variance.rule
 
     @property
     def errors(self) -> np.ndarray:
@@ -149,11 +149,11 @@ class Estimate:
         """With no jackknife, m clusters and p terms give t on m - p and a factor m / (m - p)."""
         if variance is None:
             return np.inf if df is None else df, 1.0
-        if variance.jackknife is None:
+        if variance.rule is None:
             return np.minimum(variance.df, np.inf if df is None else df), np.sqrt(
                 variance.n_clusters / variance.df
             )
-        return variance.jackknife.least_df if df is None else df, 1.0
+        return variance.rule.least_df if df is None else df, 1.0
 
 
 def normal_point(level: float) -> float:

@@ -123,6 +123,3 @@ def jackknife(clusters: Clusters, floor: np.ndarray, prior: np.ndarray) -> tuple
         is_lone, to_lone = shares > _LONE, clusters.uncentred[1]
     rule = Rule(axes, filling, expected, own.mT[is_lone] @ to_lone, gains, copies, np.empty(0))
     return rule, clusters.codes[is_lone.any(axis=1)]
-
-
-Jackknife = Rule

@@ -34,10 +34,6 @@ class Variance:
     # A survey's, from slopes to a row for each PSU or replicate. None if those are its subjects.
     deviations: np.ndarray | None = None
 
-    @property
-    def jackknife(self) -> Rule | None:
-        return self.rule
-
     def joint(self, slopes: np.ndarray) -> tuple[np.ndarray, float]:
         """The covariance of several results, from their slopes along the root, and its df."""
         if self.rule is None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ from sojourn.results.saving import IMPUTATIONS, write_fit
 from sojourn.results.source import Source
 from sojourn.summary import Summary
 from sojourn.wording import listed
+
+ByKey = TypeVar("ByKey", pd.Series, pd.DataFrame)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -156,8 +158,15 @@ class PooledFit(Fit):
     @cached_property
     def _usual_df(self) -> float:
         """That of the complete data, for results whose own is not at hand."""
-        each = np.concatenate([fit.df.dropna() for fit in self.imputations])
-        return float(np.sort(each)[len(each) // 2]) if len(each) else np.inf
+        if (variance := self.first.estimate.variance) is None:
+            return np.inf
+        each = np.concatenate([self._unpenalised(fit.df).dropna() for fit in self.imputations])
+        return float(np.sort(each)[len(each) // 2]) if len(each) else variance.df
+
+    def _unpenalised(self, by_key: ByKey) -> ByKey:
+        """Without the keys of smooths and random effects, which mean little one at a time."""
+        blocks = [key for e in self.equations for _, keys in e.blocks.values() for key in keys]
+        return by_key.loc[~by_key.index.isin(blocks)]
 
     def _by_key(self, level: float, method: str | None = None) -> pd.DataFrame:
         links = dict(zip(self.estimate.keys, self.estimate.links, strict=True))
@@ -203,11 +212,16 @@ class PooledFit(Fit):
 
     @property
     def variances(self) -> pd.DataFrame:
-        return self._agreed("variances", [fit.variances for fit in self.imputations])
+        if len(self.first.variances):
+            raise ModelError(
+                "The sd of a smooth or random effect, and its test, cannot be pooled. See the "
+                f"intervals of its curve or levels, or each of {in_python('fit.imputations')}."
+            )
+        return self.first.variances
 
     @property
     def notes(self) -> list[str]:
-        notes, worst = super().notes, self.missing_information.max()
+        notes, worst = super().notes, self._unpenalised(self.missing_information).max()
         if len(self.imputations) < 100 * worst:
             notes.append(
                 Note(
@@ -291,7 +305,9 @@ class PooledFit(Fit):
         notes = self.notes
         if others := [f"“{name}”" for name in by_caption if name not in tables]:
             notes.append(f"Each of {in_python('fit.imputations')} also has {listed(others)}.")
-        missing = self._usual[["missing_information", "df"]].dropna().reset_index()
+        missing = (
+            self._unpenalised(self._usual)[["missing_information", "df"]].dropna().reset_index()
+        )
         facts = {
             "subjects": self.n_subjects,
             self.sample.unit: self.n_obs,
@@ -300,7 +316,7 @@ class PooledFit(Fit):
         }
         tables = {
             **(tables or self.coefficient_tables()),
-            "Fraction of missing information": missing,
+            "Fraction of missing information": missing.reset_index(),
         }
         return Summary(self.title, facts, tables, [p.message for p in self.problems], notes)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.data import columns
 from sojourn.data.table import Table
-from sojourn.data.terms import Pairs, term_weights
+from sojourn.data.terms import Pairs, in_subpopulation, term_weights
 from sojourn.data.weights import (
     Design,
     Frequency,
@@ -127,6 +127,10 @@ def read_weighting(
             sample = replace(sample, design=surveys.fingerprint(first, kind))
         else:
             notes.append(_weights_note(kind, given, isinstance(weights, str)))
+        if kind.subpopulation and len(units) == sample.n_obs:
+            inside = in_subpopulation(first, kind)
+            left = len(np.unique(units)) - len(np.unique(units[inside]))
+            sample = replace(sample, n_subjects=sample.n_subjects - left, n_obs=int(inside.sum()))
         if isinstance(kind, Frequency):
             n_obs = given.sum() if len(units) == sample.n_obs else sample.n_obs
             sample = replace(sample, n_subjects=int(each.sum()), n_obs=int(n_obs))

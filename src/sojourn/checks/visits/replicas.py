@@ -15,6 +15,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.resampling import map_replicates, seeds
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.notes import warn
+from sojourn.results.imputed import PooledFit
 from sojourn.results.records import fitted_panel, refuse_design, weight_column
 from sojourn.results.states import StateFit
 
@@ -23,6 +24,8 @@ class Replicas:
     """A fit with its data, from which to simulate under the same visits and censoring."""
 
     def __init__(self, fit: Any, purpose: str) -> None:
+        if isinstance(fit, PooledFit):
+            fit.fitted_from(purpose)
         if not isinstance(fit, StateFit):
             raise ModelError(f"{purpose} needs a fitted model of states.")
         refuse_design(fit, purpose)

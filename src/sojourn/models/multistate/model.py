@@ -23,7 +23,7 @@ from sojourn.arguments import (
     is_flag,
 )
 from sojourn.data.exact_entries import dated_entries
-from sojourn.data.graph import as_labels, censoring_codes, parse_transitions, states_of
+from sojourn.data.graph import as_labels, censoring_codes, endpoints, parse_transitions, states_of
 from sojourn.data.intervals import (
     Intervals,
     as_followed_until,
@@ -270,7 +270,8 @@ class MultiState(Model[MultiStateFit]):
 
     def _with_counts(self, data: Data, weights: Weights) -> tuple[Data, Weights]:
         """Tables as a panel of their cells, with frequency weights. Other data are left be."""
-        if (panel := as_table_panel(data)) is None:
+        origins = [endpoints(move)[0] for move in self.transitions or ()]
+        if (panel := as_table_panel(data, origins)) is None:
             return data, weights
         if weights not in (None, Frequency(COUNT)):
             raise ModelError("A table of counts takes no weights.")
