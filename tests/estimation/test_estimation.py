@@ -108,10 +108,10 @@ def test_bad_options(people, change, options, message):
         SURVIVAL.fit(panel_of(people.assign(**change)), **options)
 
 
-def test_a_weight_that_changes_within_a_subject_is_refused():
+def test_a_frequency_that_changes_within_a_subject_is_refused():
     frame = sj.demo_panel(50).table.frame
     with pytest.raises(sj.DataError, match="constant within a subject"):
-        ILLNESS.fit(sj.Panel(frame.assign(w=1 + frame["time"])), weights="w")
+        ILLNESS.fit(sj.Panel(frame.assign(w=1 + frame.index % 2)), weights=sj.Frequency("w"))
 
 
 def test_fixed_equal_and_given_parameters():

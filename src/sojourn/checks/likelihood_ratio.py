@@ -102,6 +102,7 @@ def lr_test(small: Fit, large: Fit) -> TestResult:
             note = "Only one cluster informs what is tested, so there is no p-value."
             return TestResult(_NAME, statistic, df, np.nan, "none", notes=(note,))
         details = {"unadjusted statistic": statistic, "design effect": effect}
+        details = {name: value * variance.scale for name, value in details.items()}
         details["denominator df"] = residual
         statistic, method = statistic / effect, "Rao-Scott F"
         tail = partial(_robust_tail, effect**2 / np.mean(effects**2), residual)

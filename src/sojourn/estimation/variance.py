@@ -33,6 +33,7 @@ class Variance:
     rule: Rule | None = None  # with none, m clusters give t on `df` and a factor m / df
     # A survey's, from slopes to a row for each PSU or replicate. None if those are its subjects.
     deviations: np.ndarray | None = None
+    scale: float = 1.0  # what makes any sampling weights sum to the effective sample size
 
     def joint(self, slopes: np.ndarray) -> tuple[np.ndarray, float]:
         """The covariance of several results, from their slopes along the root, and its df."""
@@ -73,6 +74,7 @@ def sandwich(solution: Solution) -> Sandwich:
     plain, notes = model_root @ found.plain, found.notes
     excess = float((found.scores**2).sum()) - model_root.shape[1]
     variance = Variance(found.n_clusters, found.df, model_root * np.sqrt(weighting.scale))
+    variance = replace(variance, scale=weighting.scale)
     if found.rule is None or not model_root.size:
         return Sandwich(plain, variance, excess, notes, ())
     root, rule = found.rule.rooted(model_root)
@@ -193,7 +195,9 @@ def _one_cluster(keys: tuple[str, ...], where: str, weighting: Weighting) -> tup
         return ()
     text = f"No error can be given for {listed(keys)}, which only one cluster informs."
     note = Note(text, where=where, remedy=("Merge that level with another.",))
-    if weighting.design is None:
+    if weighting.sampling and weighting.design is None:
+        note = note.replace_parts(remedy=("Merge that level with another, or use fewer terms.",))
+    elif weighting.design is None:
         remedy = option("cluster", False), " compares that cluster with the rest, not the level."
         note = note.replace_parts(remedy=remedy)
     return (Problem("one_cluster", keys, note),)

@@ -316,7 +316,7 @@ class PooledFit(Fit):
         }
         tables = {
             **(tables or self.coefficient_tables()),
-            "Fraction of missing information": missing.reset_index(),
+            "Fraction of missing information": missing,
         }
         return Summary(self.title, facts, tables, [p.message for p in self.problems], notes)
 
