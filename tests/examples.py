@@ -72,6 +72,16 @@ def bouts():
 
 
 @cache
+def first_bouts():
+    """Competing exits from one state, and some censoring."""
+    rng, frame = np.random.default_rng(6), people().assign(state="a", start=0.0)
+    times = rng.exponential(size=(3, N)) * np.exp(np.outer([-0.5, 0.2, 0], frame["x"]))
+    frame["stop"] = times.min(axis=0)
+    ends = frame.assign(state=np.array(["b", "c", ""])[times.argmin(axis=0)], start=frame["stop"])
+    return pd.concat([frame, ends[ends["state"] != ""]], ignore_index=True)
+
+
+@cache
 def outcomes():
     rng = np.random.default_rng(5)
     risk = 1 / (1 + np.exp(-people()["x"]))
@@ -135,6 +145,9 @@ EXAMPLES = {
     "rate_frailty": Example(lambda s: sj.RateFrailty(both(s), "~ x"), waves),
     "semi_markov": Example(lambda s: sj.SemiMarkov("weibull", "~ x"), bouts, sj.Bouts),
     "cox": Example(lambda s: sj.Cox("~ x"), bouts, sj.Bouts),
+    "fine_gray": Example(
+        lambda s: sj.FineGray(f"{s('a')}->{s('b')}", "~ x"), first_bouts, sj.Bouts
+    ),
     "exponential_mixture": Example(lambda s: sj.ExponentialMixture(state=s("a")), bouts, sj.Bouts),
     "logistic": Example(lambda s: sj.Logistic("y ~ x"), outcomes, pd.DataFrame),
     "move_counts": Example(
@@ -146,7 +159,11 @@ EXAMPLES = {
 def answers(fit):
     """The numbers that a saved fit must go on giving."""
     numbers = {"loglik": [fit.loglik], "params": fit.params, "se": fit.se, "limits": fit.confint()}
-    if hasattr(fit, "process_from"):
+    if isinstance(fit.model, sj.Cox | sj.FineGray):
+        if fit.states:  # the first two formats kept no baselines
+            table = fit.predict(times=[0.3, 1], start="a", newdata={"x": 0.5}, interval=None)
+            numbers["occupancy"] = table["estimate"]
+    elif hasattr(fit, "process_from"):
         start = "a" if "a" in fit.states else fit.states[0]
         person = {"x": 0.5, "time": 1, "g": "u", "age": 70}
         table = fit.predict("occupancy", times=[1, 3], start=start, newdata=person, start_time=1)

@@ -16,6 +16,7 @@ from .checks.chains import order_test as order_test
 from .checks.chains import stationarity_test as stationarity_test
 from .checks.comparison import compare as compare
 from .checks.efficiency import compare_marginal as compare_marginal
+from .checks.gray import gray_test as gray_test
 from .checks.influence import influence as influence
 from .checks.likelihood_ratio import lr_test as lr_test
 from .checks.log_rank import log_rank_test as log_rank_test
@@ -49,6 +50,7 @@ from .checks.visits.timing import visit_timing_test as visit_timing_test
 from .checks.wald import wald_test as wald_test
 from .data.bouts import Bouts as Bouts
 from .data.counts import Counts as Counts
+from .data.event_history import EventHistory as EventHistory
 from .data.graph import all_transitions as all_transitions
 from .data.graph import competing_risks as competing_risks
 from .data.graph import illness_death as illness_death
@@ -80,13 +82,17 @@ from .models.bouts.cox import Cox as Cox
 from .models.bouts.curves import aalen_johansen as aalen_johansen
 from .models.bouts.curves import cumulative_incidence as cumulative_incidence
 from .models.bouts.curves import kaplan_meier as kaplan_meier
+from .models.bouts.curves import pseudo_values as pseudo_values
+from .models.bouts.fine_gray import FineGray as FineGray
 from .models.bouts.mixture import ExponentialMixture as ExponentialMixture
 from .models.bouts.model import SemiMarkov as SemiMarkov
+from .models.bouts.splines import RoystonParmar as RoystonParmar
 from .models.chains.chain import MarkovChain as MarkovChain
 from .models.chains.logit import TransitionLogit as TransitionLogit
 from .models.chains.mixture import MixtureTransition as MixtureTransition
 from .models.chains.ordinal import OrdinalTransition as OrdinalTransition
 from .models.counts.model import MoveCounts as MoveCounts
+from .models.example import demo_history as demo_history
 from .models.example import demo_panel as demo_panel
 from .models.latent.measured import Hidden as Hidden
 from .models.latent.misclassified import Misclassified as Misclassified

@@ -157,7 +157,7 @@ OF_STATES = [
     name
     for name in EXAMPLES
     if EXAMPLES[name].data is not pd.DataFrame
-    and name not in ("cox", "semi_markov", "exponential_mixture", "move_counts")
+    and name not in ("cox", "fine_gray", "semi_markov", "exponential_mixture", "move_counts")
 ]
 LIMITS = ["estimate", "lower", "upper"]
 

@@ -8,10 +8,11 @@ from sojourn.checks.bouts.replicates import ExchangeableUnits
 from sojourn.checks.bouts.tallies import ExitRate, individuals
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
+from sojourn.data.event_history import stay_word
 from sojourn.data.graph import state_index
 from sojourn.errors import DataError
 from sojourn.estimation.monte_carlo import MonteCarlo
-from sojourn.likelihoods.partial import RiskSets
+from sojourn.likelihoods.risk_sets import RiskSets
 
 
 def log_rank_test(
@@ -67,7 +68,9 @@ def log_rank_test(
     event = (bouts.complete if to is None else bouts.destination == target)[rows]
     present, group = np.unique(groups[rows], return_inverse=True)
     if len(present) < 2 or not event.any():
-        raise DataError(f"The test needs bouts of {state!r} in two groups, and some that end so.")
+        raise DataError(
+            f"The test needs {stay_word(bouts)}s of {state!r} in two groups, and some that end so."
+        )
     sets = RiskSets.of(bouts.age[rows], bouts.watched_age[rows], event)
     at_risk = np.vstack([sets.totals(1.0 * (group == g)[None]) for g in range(len(present))])
     total, ended = at_risk.sum(axis=0), np.bincount(sets.last[sets.events] - 1)

@@ -1,4 +1,4 @@
-"""Whether a Cox model's hazard ratios stay the same as bouts age."""
+"""Whether a Cox model's hazard ratios stay the same over time."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,25 +10,35 @@ from sojourn.arguments import check_choice
 from sojourn.checks.result import TestResult, chi_square_tail
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE
-from sojourn.likelihoods.partial import PartialLikelihood
-from sojourn.models.bouts.cox import CoxFit
+from sojourn.models.bouts.cox_fit import BaselineFit
+from sojourn.models.bouts.stacks import Stack
+from sojourn.models.bouts.windows import random_keys
 from sojourn.notes import in_python
 
 _PURPOSE = "A test of proportional hazards"
 
 
-def _share_ended(part: PartialLikelihood) -> np.ndarray:
+def _share_ended(stack: Stack) -> np.ndarray:
     """One minus the Kaplan-Meier curve, just before each event age."""
-    sets, weights = part.sets, part.weights
-    ended = np.bincount(sets.last[sets.events] - 1, weights[sets.events])
-    hazards = ended / np.maximum(sets.totals(weights[None])[0], 1e-300)
-    return 1 - np.append(1.0, np.cumprod(1 - hazards)[:-1])
+    sets, weights = stack.part.sets, stack.part.weights
+    # Strata are pooled, so the rows are placed among all their event times.
+    ages, back = np.unique(sets.ages, return_inverse=True)
+    ended = np.bincount(back[sets.at], weights[sets.events])
+    at_risk = sets.totals(weights[None])[0]
+    if np.ptp(sets.stratum):
+        entry, end = stack.times
+        at_risk = np.zeros(len(ages))
+        for sign, own in ((1, end), (-1, entry)):
+            reached = np.bincount(np.searchsorted(ages, own, side="right"), weights, len(ages) + 1)
+            at_risk += sign * np.cumsum(reached[::-1])[::-1][1:]
+    hazards = ended / np.maximum(at_risk, 1e-300)
+    return np.asarray(1 - np.append(1.0, np.cumprod(1 - hazards)[:-1])[back])
 
 
 TRANSFORMS = {
     "km": _share_ended,
-    "log": lambda part: np.log(part.sets.ages),
-    "identity": lambda part: part.sets.ages / part.sets.ages.mean(),
+    "log": lambda stack: np.log(stack.part.sets.ages),
+    "identity": lambda stack: stack.part.sets.ages / np.abs(stack.part.sets.ages).mean(),
 }
 
 
@@ -66,7 +76,7 @@ class _Trend(NamedTuple):
         )
 
 
-def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
+def proportional_hazards_test(fit: BaselineFit, transform: str = "km") -> TestResult:
     """The score test for a trend in a Cox model's effects with time.
 
     If the fit's errors are clustered, the statistics are divided by their design effects.
@@ -76,7 +86,7 @@ def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
     fit
         A fitted model.
     transform
-        Of time: "km" (the proportion of bouts ended), "log" or "identity".
+        Of time: "km" (the proportion of stays ended), "log" or "identity".
 
     Returns
     -------
@@ -97,12 +107,14 @@ def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
     >>> len(sj.proportional_hazards_test(sj.Cox("~ arm").fit(bouts)).table)
     4
     """
-    if not isinstance(fit, CoxFit):
+    if not isinstance(fit, BaselineFit):
         raise ModelError(
             f"Give a fit of {in_python('sj.Cox')}. For a Weibull model, compare shapes with "
             "lr_test."
         )
     check_choice("transform", transform, TRANSFORMS)
+    if not any(_terms(fit)):
+        raise ModelError("The model has no fixed effect to test.")
     trend = _trend(fit, transform)
     rows, everything = [], []
     for name, groups in _terms(fit):
@@ -115,19 +127,22 @@ def proportional_hazards_test(fit: CoxFit, transform: str = "km") -> TestResult:
     return TestResult("Test of proportional hazards", *result, method, table=table)
 
 
-def _terms(fit: CoxFit) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+def _terms(fit: BaselineFit) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """For each transition, the columns of the layout that each term with free effects spans."""
     layout = fit.fitted_from(_PURPOSE).prepared.likelihood.layout
     unit = layout.to_working / np.maximum(np.linalg.norm(layout.to_working, axis=0), 1e-300)
     for equation in fit.equations:
-        groups = {}
+        groups, levels = {}, random_keys([equation])
         for term, names in equation.encoder.terms.items():
+            if f"{equation.name}:{names[0]}" in levels:
+                continue
             keys = [layout.keys.index(f"{equation.name}:{name}") for name in names]
             groups[term] = unit[:, [key for key in keys if fit.estimate.status[key] == FREE]]
-        yield equation.name, groups
+        if groups:
+            yield equation.name, groups
 
 
-def _trend(fit: CoxFit, transform: str) -> _Trend:
+def _trend(fit: BaselineFit, transform: str) -> _Trend:
     solution = fit.fitted_from(_PURPOSE).solution
     working, weighting = solution.working, solution.weighting
     if weighting.design is not None or weighting.crossed is not None:
@@ -139,8 +154,9 @@ def _trend(fit: CoxFit, transform: str) -> _Trend:
     clusters = np.arange(likelihood.n_units) if weighting.clusters is None else weighting.clusters
     cross, square = np.zeros((2, size, size))
     sums = np.zeros((2, clusters.max() + 1, size))
-    for (_, part), begin in zip(fit.partial_likelihoods(_PURPOSE), likelihood.bounds, strict=False):
-        by_age, span = TRANSFORMS[transform](part), part.span
+    for stack, begin in zip(fit.stacks(_PURPOSE), likelihood.bounds, strict=False):
+        part = stack.part.written_out
+        by_age, span = TRANSFORMS[transform](stack), part.span
         cross[span, span], square[span, span] = (
             part.information(working, by_age**k) for k in (1, 2)
         )

@@ -103,10 +103,12 @@ def interval_from_slopes(
     level: float,
     skews: Sequence[Skew],
     sampling: SampledAverage | None = None,
+    beyond: np.ndarray | None = None,
 ) -> Interval:
     """From a function's values at the probes, and its slope along each column of the root.
 
     Limits are symmetric on the scale of `link`, unless that is a log or logit with a skew.
+    `beyond` is variance from outside the coefficients, such as a baseline hazard's.
     """
     scale, value, df = LINKS[link], probed.centre[0], None
     skews = () if link == "identity" else skews
@@ -127,6 +129,8 @@ def interval_from_slopes(
                 variance = np.maximum(variance + sampling.added_variance(stacked), 0.0)
             df = estimate.least_df(flat, rule.df(flat) if rule else None)
             df = None if df is None else df.reshape(value.shape)
+        if beyond is not None:
+            variance = np.maximum(variance + beyond, 0.0)
         z = estimate.critical(level, df)
         middle, se = _freed(value, link), np.where(np.isfinite(value), np.sqrt(variance), np.nan)
         error = np.where(_at_edge(value, link), 0.0, se / scale.slope(value))

@@ -69,6 +69,7 @@ class Replicates:
     coefficients: np.ndarray  # (replicates, keys)
     method: str
     failed: int = 0
+    seeds: tuple[int, ...] = ()  # of a bootstrap's replicates, for `Groups.resampled`
 
     def __len__(self) -> int:
         return len(self.coefficients)
@@ -151,6 +152,11 @@ class Groups:
         """The units' weights in data that hold each group `counts` times."""
         return np.asarray(self.unit_weights * counts[self.of_unit])
 
+    def resampled(self, seed: int) -> np.ndarray:
+        """The units' weights in one bootstrap sample."""
+        total = self.copies.sum()
+        return self.weights(np.random.default_rng(seed).multinomial(total, self.copies / total))
+
     def folds(self, count: int, seed: Any) -> np.ndarray:
         """How many copies of each group (column) each fold (row) holds."""
         rng, size = np.random.default_rng(seed), len(self.copies)
@@ -171,13 +177,13 @@ def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> 
     if (total := groups.copies.sum()) < _FEW_GROUPS:
         message = f"With only {total} subjects or clusters, a bootstrap understates uncertainty."
         warn(message)
-    results = map_refits(_resampled, solution, groups, seeds(count, seed), "bootstrap")
+    each = seeds(count, seed)
+    results = map_refits(_resampled, solution, groups, each, "bootstrap")
+    used = tuple(own for own, result in zip(each, results, strict=True) if result is not None)
     kept = without_failures(results)
-    return Replicates(estimate, np.array(kept), "bootstrap", count - len(kept))
+    return Replicates(estimate, np.array(kept), "bootstrap", count - len(kept), used)
 
 
 def _resampled(solution: Solution, groups: Groups, seed: int) -> np.ndarray | None:
-    total = groups.copies.sum()
-    counts = np.random.default_rng(seed).multinomial(total, groups.copies / total)
-    best = reweighted_maximum(solution, groups.weights(counts))
+    best = reweighted_maximum(solution, groups.resampled(seed))
     return solution.objective.coordinates.coefficients(best.u) if best.converged else None

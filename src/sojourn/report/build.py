@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sojourn import __version__
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import as_count
-from sojourn.models.bouts.cox import CoxFit
+from sojourn.models.bouts.cox_fit import CoxFit
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.models.chains.fit import ChainFit

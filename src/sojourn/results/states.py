@@ -24,6 +24,7 @@ from sojourn.results.dynamics import PREVIOUS, Continued, Draw, Dynamics, Simula
 from sojourn.results.fit import Fit
 from sojourn.results.prediction.people import Ageing
 from sojourn.results.prediction.questions import Question, answer, life_expectancy
+from sojourn.results.prediction.results import Request
 from sojourn.results.records import fitted_panel
 from sojourn.results.simulation import new_subjects
 from sojourn.wording import quoted
@@ -39,7 +40,7 @@ class StateFit(Fit):
 
     _internal = (
         "dynamics process_from intervals continued simulator recorded process_columns path "
-        "held_still at_estimate tabled at_stated unseen usual_correction"
+        "held_still at_estimate tabled at_stated unseen hazard_names requester usual_correction"
     )
 
     @property
@@ -71,6 +72,15 @@ class StateFit(Fit):
     def absorbing_states(self) -> tuple[str, ...]:
         """The states that end a record."""
         return self.dynamics.absorbing
+
+    @property
+    def hazard_names(self) -> tuple[str, ...]:
+        """The transitions whose hazards can be predicted."""
+        raise ModelError("Hazards are predicted by MultiState, SemiMarkov and Cox.")
+
+    def requester(self) -> Callable[..., Request]:
+        """What works out predictions."""
+        return Request
 
     @property
     def time_unit(self) -> str | None:
@@ -170,7 +180,8 @@ class StateFit(Fit):
         ----------
         quantity
             "occupancy", "time_in_state", "expected_visits", "passage_probability",
-            "passage_time" or "passage_time_if_reached".
+            "passage_time" or "passage_time_if_reached"; or each transition's "hazard" or
+            "cumulative_hazard", which need no `start`.
         times
             Counted from the start. The default is infinity: a lifetime, or the long run.
         start
@@ -182,7 +193,7 @@ class StateFit(Fit):
         history
             A `Panel`, to predict for each subject from their last visit on.
         bout_age
-            In a semi-Markov model, the time already spent in `start`.
+            On the reset clock, the time already spent in `start`.
         average, weights
             One result for all the rows, weighted by a column or an array.
         to

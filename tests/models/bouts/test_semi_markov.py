@@ -111,7 +111,7 @@ def test_by_hand():
     assert_allclose(np.exp(steps.params[:2]), np.log(2) * np.array([2 / 3, 1 / 3]))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, sj.RoystonParmar(2)])
 @pytest.mark.parametrize("kind", ["cause_specific", "proportional"])
 @pytest.mark.parametrize("resolution", [0.0, 0.1])
 def test_derivatives_are_exact(family, kind, resolution):
@@ -148,7 +148,8 @@ def test_frames_do_not_bias_the_shape(shape):
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+# A Gompertz shape has a unit, and these few records leave a generalised gamma no errors.
+@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("gompertz", "gengamma")])
 @pytest.mark.parametrize("factor", [1e-5, 86_400])
 def test_the_time_unit_changes_only_intercepts(family, factor):
     frame = simulated().to_frame()
@@ -231,7 +232,7 @@ def test_predictions_agree_with_the_markov_model_and_survive_saving(tmp_path):
 def test_intervals_of_predictions_allow_for_the_shapes():
     fit = sj.SemiMarkov("weibull").fit(simulated())
     delta = fit.predict("occupancy", times=[0.3], start="a")
-    drawn = fit.predict("occupancy", times=[0.3], start="a", interval=fit.draws(100))
+    drawn = fit.predict("occupancy", times=[0.3], start="a", interval=fit.draws(400))
     assert_allclose(delta["upper"] - delta["lower"], drawn["upper"] - drawn["lower"], rtol=0.3)
 
 

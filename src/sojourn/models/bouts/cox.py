@@ -1,140 +1,79 @@
-"""Cox regression for each transition, on the time in the state."""
+"""Cox regression for each transition."""
 
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, cast
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike
 
-from sojourn.arguments import Formulas, Normalised, Transitions, Values, check_choice, default
+from sojourn.arguments import (
+    Equal,
+    Formulas,
+    Normalised,
+    Transitions,
+    Values,
+    check_choice,
+    default,
+)
 from sojourn.data.bouts import Bouts, as_bouts
-from sojourn.data.graph import ARROW, edges, endpoints, parse_transitions, state_index
+from sojourn.data.event_history import EventHistory, stay_word
+from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation.basis import Basis
-from sojourn.estimation.layout import Layout, Predictor
-from sojourn.estimation.likelihood import Likelihood
-from sojourn.formulas.design import INTERCEPT
-from sojourn.formulas.equations import Covariates, Equation
-from sojourn.likelihoods.designs import Designs
-from sojourn.likelihoods.partial import PartialLikelihood, RiskSets
+from sojourn.estimation.constraints import find_keys
+from sojourn.models.bouts.cox_fit import CoxFit, stratified
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas, columns_of
 from sojourn.models.bouts.rows import usable
-from sojourn.models.model import Model
+from sojourn.models.bouts.stacks import AtRisk, Varying, stacked_likelihood
+from sojourn.models.bouts.stays import CLOCKS, clock_in_words
+from sojourn.models.model import Model, Result
 from sojourn.notes import in_python
-from sojourn.results.fit import Fit
 from sojourn.results.source import Data, Options, Prepared
 from sojourn.results.weighting import scaled_by_row
-from sojourn.results.words import CENSORING, joined, named, regressions
-from sojourn.wording import choices
+from sojourn.wording import choices, quoted
 
 TIES = ("efron", "breslow")
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CoxFit(Fit):
-    """`params` are log hazard ratios, keyed `from->to:term`. `loglik` is a partial likelihood."""
+class WithBaselines(Model[Result]):
+    """A model whose baseline hazards have no parameters."""
 
-    title = "Cox model for each transition"
-    ratio_name = "Hazard ratios"
-    criterion_name = "maximum partial likelihood"
-
-    _internal = "partial_likelihoods"
-
-    @property
-    def transitions(self) -> tuple[str, ...]:
-        return tuple(equation.name for equation in self.equations)
-
-    def in_words(self) -> str:
-        is_forward = self.model.clock == "forward"
-        scale = "the records' own time" if is_forward else "the time since the bout began"
-        return joined(
-            f"We fitted a Cox model for each of {named(self.transitions)}, with a baseline "
-            f"hazard of any shape in {scale}.",
-            regressions(self.equations, "log hazard"),
-            f"Ties were handled by {self.model.ties.capitalize()}'s method.",
-            CENSORING,
-        )
-
-    def summary_tables(self) -> dict[str, pd.DataFrame]:
-        return self.coefficient_tables()
-
-    @property
-    def optional_parts(self) -> tuple[str, ...]:
-        return ()
-
-    def lacks(self, smaller: Fit) -> str | None:
-        return None
-
-    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """The factor by which one unit of each term multiplies each hazard, with confidence
-        intervals.
+    def given(self, params: Values, *, like: Data | None = None) -> Result:
+        """Refused: hazard ratios alone do not state a model.
 
         Parameters
         ----------
-        level
-            The confidence level of the intervals.
+        params, like
+            As for other models.
         """
-        return self.ratios(level).rename(columns={"equation": "transition"})
-
-    def partial_likelihoods(self, purpose: str) -> Iterator[tuple[Predictor, PartialLikelihood]]:
-        """Each transition's predictor, and its likelihood."""
-        likelihood = self.fitted_from(purpose).prepared.likelihood
-        parts = cast(list[PartialLikelihood], likelihood.parts)
-        return zip(likelihood.layout.predictors, parts, strict=True)
-
-    def by_transition(self) -> pd.DataFrame:
-        """Events, the partial log-likelihood with and without effects, and the score statistic.
-
-        These take bouts as independent, whatever the errors are robust to.
-        """
-        rows, working = [], self.fitted_from("This table").solution.working
-        for predictor, part in self.partial_likelihoods("This table"):
-            null = part.evaluate(0 * working, part.weights, 2)
-            score = -null.gradient @ np.linalg.pinv(null.hessian, 1e-10) @ null.gradient
-            loglik = part.evaluate(working, part.weights, 0).loglik
-            rows.append((predictor.name, len(part.sets.events), loglik, null.loglik, score))
-        return pd.DataFrame(
-            rows, columns=["transition", "events", "loglik", "null_loglik", "score"]
-        )
-
-    def cumulative_hazard(self, /, **covariates: object) -> pd.DataFrame:
-        """Each transition's cumulative hazard at its event ages, for the given covariates.
-
-        Parameters
-        ----------
-        **covariates
-            A value for each covariate, by name.
-        """
-        at = Covariates(self.equations, self.estimate.keys, self.stated(covariates)[0])
-        working, tables = self.fitted_from("A baseline hazard").solution.working, []
-        for predictor, part in self.partial_likelihoods("A baseline hazard"):
-            values = part.cumulative_hazard(
-                working, predictor.basis.apply(at.designs[predictor.name])[:, 0]
-            )
-            tables.append(
-                pd.DataFrame(
-                    {"transition": predictor.name, "age": part.sets.ages, "estimate": values}
-                )
-            )
-        return pd.concat(tables, ignore_index=True)
+        raise ModelError("Cox's model has no baseline to state. Use SemiMarkov with a family.")
 
 
 @dataclass(frozen=True)
-class Cox(Model[CoxFit]):
-    """Proportional hazards for `Bouts`, with a baseline of any shape for each transition.
+class Cox(WithBaselines[CoxFit]):
+    """Proportional hazards for an `EventHistory` or `Bouts`, with baselines of any shape.
+
+    Errors are clustered by subject if anyone has two stays in one state.
 
     Parameters
     ----------
     formula
         One string, or a dict by state or by `"from->to"`.
     transitions
-        Some of those seen; bouts that end otherwise are censored. By default, all.
+        Some of those seen; stays that end otherwise are censored. By default, all.
     ties
         "efron" or "breslow".
     clock
-        The baseline follows the time in the state with "reset", the default, and the records' own
-        time with "forward".
+        The baselines follow the time since time 0 with "forward", and the time in the state with
+        "reset". By default it is forward for an `EventHistory`, and reset for other `Bouts`.
+    strata
+        A column or several, whose levels each have their own baselines.
+    shared_baseline
+        Groups of transitions, or patterns such as `"*->dead"`, with proportional baselines. Each
+        but the first of a group has an `Intercept`: its log ratio to that one.
+    varying
+        Effects that change with time, by term: the times of steps, or "log".
 
     References
     ----------
@@ -154,15 +93,22 @@ class Cox(Model[CoxFit]):
     transitions: Normalised[Transitions | None, tuple[str, ...] | None] = default(None)
     ties: str = "efron"
     clock: str | None = None
+    strata: Normalised[str | Sequence[str] | None, tuple[str, ...]] = default(None)
+    shared_baseline: Normalised[Equal, tuple[tuple[str, ...], ...]] = default(())
+    varying: Normalised[Mapping[str, Literal["log"] | ArrayLike] | None, Varying] = default(None)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
-        if not columns_of(self.formula):
+        object.__setattr__(self, "strata", _as_columns(self.strata))
+        object.__setattr__(self, "shared_baseline", _as_groups(self.shared_baseline))
+        object.__setattr__(self, "varying", _as_varying(self.varying))
+        if not (columns_of(self.formula) or self.shared_baseline):
             raise ModelError(
-                f"A Cox model needs a covariate. Without one, use {in_python('sj.kaplan_meier')}."
+                f"A Cox model needs a covariate. Without one, use {in_python('sj.aalen_johansen')} "
+                f"or {in_python('sj.kaplan_meier')}."
             )
         check_choice("ties", self.ties, TIES)
-        check_choice("clock", self.clock or "reset", ("reset", "forward"))
+        check_choice("clock", self.clock or "reset", CLOCKS)
         if self.transitions is not None:
             object.__setattr__(self, "transitions", parse_transitions(self.transitions))
 
@@ -170,102 +116,107 @@ class Cox(Model[CoxFit]):
     def result(self) -> type[CoxFit]:
         return CoxFit
 
-    def given(self, params: Values, *, like: Data | None = None) -> CoxFit:
-        """Refused: hazard ratios alone do not state a model.
-
-        Parameters
-        ----------
-        params, like
-            As for other models.
-        """
-        raise ModelError("Cox's model has no baseline to state. Use SemiMarkov with a family.")
-
     def prepare(self, data: Any, options: Options) -> Prepared[CoxFit]:
-        forward = self.clock == "forward"
-        rows = usable(as_bouts(data) if forward else as_bouts(data).by_age(), options, self.formula)
+        usual = "forward" if isinstance(data, EventHistory) else "reset"
+        forward, given = (self.clock or usual) == "forward", as_bouts(data)
+        strata = (f"~ `{name}`" for name in self.strata)
+        rows = usable(given if forward else given.by_age(), options, self.formula, *strata)
         bouts = rows.bouts
-        formulas = bout_formulas(self.formula, self._transitions(bouts))
-        formulas = {name: text for name, text in formulas.items() if columns_of(text)}
-        designs = _without_intercepts(rows.designs(formulas, "hazard"))
-        scale = (
-            "the records' own time (clock forward)"
-            if forward
-            else "the age of each bout (clock reset)"
+        names = transitions_seen(bouts, self.transitions)
+        groups = self._groups(names)
+        sharing = {name for group in groups if len(group) > 1 for name in group}
+        formulas = bout_formulas(self.formula, names)
+        formulas = {n: text for n, text in formulas.items() if columns_of(text) or n in sharing}
+        stratum, labels = stratified(bouts.table, self.strata) if self.strata else (None, ())
+        entry, end = bouts.on_clock() if forward else (bouts.age, bouts.watched_age)
+        weights = scaled_by_row(bouts.table, bouts.record, options.weights)
+        likelihood, equations, effects = stacked_likelihood(
+            AtRisk(bouts, entry, end, stratum, weights, self.ties == "efron"),
+            groups,
+            rows.designs(formulas, "hazard", by_level=True),
+            self.varying,
         )
-        scheme = " ".join([self.ties, *["forward"] * forward, *formulas])
-        sample = rows.sample(scheme, [f"The baseline hazards follow {scale}."])
-        own = scaled_by_row(bouts.table, bouts.record, options.weights)
-        at_risk = bouts.on_clock() if forward else (bouts.age, bouts.watched_age)
-        likelihood = _likelihood(bouts, at_risk, designs, self.ties == "efron", own)
-        return Prepared(
-            likelihood,
-            designs.equations,
-            sample,
-            bouts.table,
-            bouts.record,
+        baselines = ["+".join(sorted(group)) for group in groups if group[0] in formulas]
+        scheme = " ".join([self.ties, *["forward"] * forward, *baselines, *sorted(self.strata)])
+        note = f"The baseline hazards follow {clock_in_words(forward, stay_word(bouts))}."
+        result = partial(
             CoxFit,
-            bouts.clock,
-            bouts.recurring,
+            states=bouts.states,
+            is_forward=forward,
+            events=rows.events(equations),
+            reads_entry=rows.reads_entry,
+            modelled=tuple(names),
+            omitted=tuple(name for name in bouts.transitions if name not in names),
+            strata=self.strata,
+            stratum_labels=labels,
+            time_effects=effects,
+        )
+        sample, table = rows.sample(scheme, [note]), bouts.table
+        return Prepared(
+            likelihood, equations, sample, table, bouts.record, result, rows.clock, bouts.recurring
         )
 
-    def _transitions(self, bouts: Bouts) -> list[str]:
-        seen, names = bouts.transitions, []
-        for name in self.transitions or ():
-            names.append(
-                ARROW.join(bouts.states[state_index(s, bouts.states)] for s in endpoints(name))
-            )
-            if names[-1] not in seen:
-                raise DataError(f"The transition {name!r} is never seen. {choices(name, seen)}")
-        return names or list(seen)
+    def _groups(self, names: list[str]) -> list[tuple[str, ...]]:
+        """The transitions of each baseline."""
+        group_of: dict[str, tuple[str, ...]] = {}
+        for patterns in self.shared_baseline:
+            try:
+                found = [names[i] for pattern in patterns for i in find_keys(pattern, names)]
+            except ModelError:
+                raise ModelError(
+                    f"shared_baseline has {quoted(patterns)}, and the transitions are "
+                    f"{quoted(names, 30)}."
+                ) from None
+            group = tuple(dict.fromkeys(found))
+            if len(group) < 2 or set(group) & set(group_of):
+                raise ModelError(
+                    "A shared baseline needs two or more transitions that share no other, and "
+                    f"{quoted(patterns)} is not that."
+                )
+            group_of |= dict.fromkeys(group, group)
+        return list(dict.fromkeys(group_of.get(name, (name,)) for name in names))
 
 
-def _without_intercepts(designs: Designs) -> Designs:
-    """The baseline hazard takes the intercept's place."""
-    bases = {
-        b: Basis(
-            b.centre[1:], b.whitening[1:, 1:], b.loadings[1:, 1:], b.reach[1:], b.mean[1:], False
-        )
-        for b in dict.fromkeys(predictor.basis for predictor in designs.predictors)
-    }
-    equations, predictors = [], []
-    for equation, predictor in zip(designs.equations, designs.predictors, strict=True):
-        encoder, keys = equation.encoder, equation.keys[1:]
-        if encoder.names[0] != INTERCEPT:
-            raise ModelError(
-                "Remove '0 +' or '- 1' from the formula: the baseline is its intercept."
-            )
-        if not len(bases[predictor.basis].reach):
-            raise DataError(f"No covariate of {equation.name} varies, so there is nothing to fit.")
-        encoder = encoder.without_intercept()
-        equations.append(Equation(equation.name, keys, encoder))
-        predictors.append(replace(predictor, keys=keys, basis=bases[predictor.basis]))
-    return Designs(tuple(equations), tuple(predictors), tuple(z[1:] for z in designs.matrices))
+def transitions_seen(bouts: Bouts, chosen: Sequence[str] | None) -> list[str]:
+    """In the data's spelling. By default, all."""
+    seen, names = bouts.transitions, []
+    for name in chosen or ():
+        states = (bouts.states[state_index(state, bouts.states)] for state in endpoints(name))
+        names.append(ARROW.join(states))
+        if names[-1] not in seen:
+            raise DataError(f"The transition {name!r} is never seen. {choices(name, seen)}")
+    return names or list(seen)
 
 
-def _likelihood(
-    bouts: Bouts,
-    at_risk: tuple[np.ndarray, np.ndarray],
-    designs: Designs,
-    efron: bool,
-    weights: np.ndarray | None,
-) -> Likelihood:
-    """A bout's score depends on the `weights` of those at risk beside it."""
-    layout = Layout(designs.predictors)
-    sources, targets = edges([predictor.name for predictor in layout.predictors], bouts.states)
-    by_age, (entry, end) = {}, at_risk
-    for state in np.unique(sources):
-        own = np.flatnonzero((bouts.codes == state) & (bouts.complete | (bouts.exposure > 0)))
-        by_age[state] = own[np.argsort(end[own])]
-    bases = dict.fromkeys(predictor.basis for predictor in layout.predictors)
-    matrices, parts = dict(zip(bases, designs.matrices, strict=True)), []
-    for predictor, span, source, target in zip(
-        layout.predictors, layout.spans, sources, targets, strict=True
-    ):
-        rows = by_age[source]
-        sets = RiskSets.of(entry[rows], end[rows], bouts.destination[rows] == target)
-        design = matrices[predictor.basis].take(rows, axis=1)
-        each = np.ones(len(rows)) if weights is None else weights[rows]
-        parts.append(PartialLikelihood(sets, design, efron, span, layout.size, each))
-    rows = np.concatenate([by_age[source] for source in sources])
-    start = np.zeros(layout.size)
-    return Likelihood(layout, parts, bouts.record[rows], start, concave=True, rows=rows)
+def _as_columns(strata: object) -> tuple[str, ...]:
+    names = [strata] if isinstance(strata, str) else () if strata is None else strata
+    if not (isinstance(names, Iterable) and all(isinstance(name, str) for name in names)):
+        raise ModelError(f"strata should be a column or a list of them, not {strata!r}.")
+    return tuple(dict.fromkeys(names))
+
+
+def _as_groups(shared: Equal) -> tuple[tuple[str, ...], ...]:
+    """As for `equal`: groups, or one group, or patterns that are each a group."""
+    items: list[Any] = [shared] if isinstance(shared, str) else list(shared or ())
+    if items and all(isinstance(item, str) and "*" not in item for item in items):
+        items = [items]
+    return tuple((item,) if isinstance(item, str) else tuple(map(str, item)) for item in items)
+
+
+def _as_varying(varying: object) -> Varying:
+    example = "varying={'arm': [60, 365]} or varying={'arm': 'log'}"
+    if not isinstance(varying, Mapping | None):
+        raise ModelError(f"Say how each term's effect changes, as in {example}.")
+    found: dict[str, str | tuple[float, ...]] = {}
+    for term, how in (varying or {}).items():
+        if isinstance(how, str) and how == "log":
+            found[str(term)] = how
+            continue
+        try:
+            cuts = np.unique(np.asarray(how, dtype=float))
+        except (TypeError, ValueError):
+            cuts = np.empty(0)
+        if not (len(cuts) and np.isfinite(cuts).all()):
+            raise ModelError(f"{term!r} cannot vary as {how!r}. Write it as in {example}.")
+        found[str(term)] = tuple(cuts.tolist())
+    return found

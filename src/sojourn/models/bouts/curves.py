@@ -1,23 +1,29 @@
 """Curves that assume no family: Kaplan-Meier, cumulative incidence and Aalen-Johansen."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sojourn.arguments import Label, Start, check_choice, check_probability
+from sojourn.arguments import Label, Start, Totals, check_choice, check_probability
+from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
+from sojourn.data.event_history import EventHistory, record_word, stay_word
 from sojourn.data.graph import state_index
+from sojourn.data.labels import label, matching
 from sojourn.errors import DataError, ModelError
-from sojourn.estimation import aalen_johansen as product_limit
-from sojourn.estimation.aalen_johansen import Stays
+from sojourn.estimation.aalen_johansen import Product, Stays
 from sojourn.estimation.kaplan_meier import kaplan_meier as survival_curve
 from sojourn.notes import option, warn
 from sojourn.processes.process import as_times
+from sojourn.results.prediction.quantities import Measure
+from sojourn.wording import choices
 
 VARIANCES = ("larger", "jackknife", "greenwood")
+QUANTITIES = ("occupancy", "time_in_state")
 _POINTS = 100  # times in a curve by default
 _DESIGN_POINTS = 25  # ages at which the effect of clustering on a Kaplan-Meier curve is found
 
@@ -78,7 +84,26 @@ def kaplan_meier(
         tables = [_survival(_on_age(group, code), states[code], level) for code in chosen]
         return pd.concat(tables, ignore_index=True)
 
-    return _for_each(aged_bouts(bouts, chosen), by, curves)
+    aged = aged_bouts(bouts, chosen)
+    table = _for_each(aged, by, curves)
+    if isinstance(aged, EventHistory):  # so that a plot can run to the end of follow-up
+        table.attrs["at_risk"] = _numbers_at_risk(aged, by, chosen)
+    return table
+
+
+def _numbers_at_risk(bouts: Bouts, by: str | None, states: Iterable[int]) -> tuple[object, ...]:
+    """By group and state: the last time, and how many are at risk at some round times."""
+    bouts, groups, names = grouped(bouts, by)
+    end = bouts.watched_age[np.isin(bouts.codes, list(states))].max()
+    unit = 10.0 ** np.floor(np.log10(end / 2))
+    times = np.arange(0.0, end, unit * next(k for k in (0.5, 1, 2, 5) if end / (k * unit) <= 7))
+    rows = []
+    for code, (number, name) in itertools.product(states, enumerate(names)):
+        stays = _on_age(bouts, code).take((groups == number)[bouts.codes == code])
+        if len(stays.stop):
+            counts = _at_risk(stays, times, 0.0, len(bouts.states))[:, code].tolist()
+            rows.append((bouts.states[code], name, float(stays.stop.max()), tuple(counts)))
+    return tuple(times.tolist()), tuple(rows)
 
 
 def _survival(stays: Stays, state: str, level: float) -> pd.DataFrame:
@@ -130,7 +155,7 @@ def cumulative_incidence(
     Returns
     -------
     pandas.DataFrame
-        group (with `by`), age, to, estimate, se, lower and upper.
+        group (with `by`), age, to, estimate, se, lower, upper and at_risk.
 
     References
     ----------
@@ -149,13 +174,18 @@ def cumulative_incidence(
     bouts = aged_bouts(bouts, [code])
     everyone = _on_age(bouts, code)
     if not (everyone.destination >= 0).any():
-        raise DataError(f"No bout of {bouts.states[code]!r} is seen to end.")
-    asked = _default_times(everyone, 0.0) if ages is None else np.unique(as_times(ages))
+        raise DataError(f"No {stay_word(bouts)} of {bouts.states[code]!r} is seen to end.")
+    asked = _default_times(bouts, everyone, 0.0) if ages is None else np.unique(as_times(ages))
     exits = [bouts.states[to] for to in np.unique(everyone.destination) if to >= 0]
 
     def curve(group: Bouts) -> pd.DataFrame:
-        initial = np.eye(len(group.states))[code]
-        table = _occupancy(_on_age(group, code), group, 0.0, initial, None, asked, "larger", level)
+        stays, each = _on_age(group, code), np.eye(len(group.states))
+        if not len(stays.record):
+            raise DataError(f"A group has no {stay_word(group)} of that state.")
+        product = Product(stays, group.noise, each[code], None, each)
+        measure = Measure.of("occupancy", group.states, asked, 0.0, None, None, None, None)
+        table = _tabled(product, group, asked, measure, "larger", level)
+        table["at_risk"] = np.repeat(table.pop("at_risk").to_numpy()[code :: len(each)], len(each))
         table = table[table["state"].isin(exits)].reset_index(drop=True)
         return table.rename(columns={"time": "age", "state": "to"})
 
@@ -166,21 +196,29 @@ def aalen_johansen(
     bouts: Bouts,
     times: ArrayLike | None = None,
     *,
+    quantity: str = "occupancy",
+    totals: Totals | None = None,
     start: Start = None,
     since: float | None = None,
     markov: bool = False,
     by: str | None = None,
-    variance: str = "larger",
+    reference: Label | None = None,
+    ratio: bool = False,
+    variance: str | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The proportion of records in each state at clock `times`, allowing for censoring.
+    """The proportion of records in each state at clock `times`, or the mean time spent there.
 
     Parameters
     ----------
     bouts
         The records.
     times
-        On the records' clock.
+        On the records' clock. For an `EventHistory` the default is every event time, and the end.
+    quantity
+        "occupancy", or "time_in_state": the restricted mean from `since` to each time.
+    totals
+        Values by state to sum with, as for `predict`.
     start
         Follow only the records that are in this state at `since` (a landmark).
     since
@@ -189,16 +227,19 @@ def aalen_johansen(
         Assume that the past does not matter, which lets all records count.
     by
         The column that defines groups.
+    reference, ratio
+        With `by`: give each other group minus this one, or over it, with a `pvalue`.
     variance
-        "jackknife" (by record), "greenwood", or the "larger".
+        "jackknife" (by record), "greenwood", or the "larger". By default it is the larger for
+        occupancy, and the jackknife for time in state.
     level
         The confidence level of the intervals.
 
     Returns
     -------
     pandas.DataFrame
-        group (with `by`), time, state, estimate, se, lower and upper. Past the end of follow-up the
-        estimate is NaN.
+        group (with `by`), time, state, estimate, se, lower, upper, and for occupancy at_risk. Past
+        the end of follow-up the estimate is NaN.
 
     References
     ----------
@@ -213,76 +254,203 @@ def aalen_johansen(
     >>> sj.aalen_johansen(bouts, [10])["estimate"].round(2).tolist()
     [0.75, 0.25]
     """
+    check_choice("quantity", quantity, QUANTITIES)
+    variance = variance or ("larger" if quantity == "occupancy" else "jackknife")
     check_choice("variance", variance, VARIANCES)
+    if (reference is not None and by is None) or (ratio and reference is None):
+        raise ModelError(f"A contrast of groups needs {option('by')} and {option('reference')}.")
     origin = float(as_bouts(bouts).start.min() if since is None else since)
     asked = (
-        _default_times(_on_clock(bouts), origin) if times is None else np.unique(as_times(times))
+        _default_times(bouts, _on_clock(bouts), origin)
+        if times is None
+        else np.unique(as_times(times))
     )
     if not asked[0] >= origin:
         raise ModelError(f"Ask for times from {origin:g} on.")
+    measure = Measure.of(quantity, bouts.states, asked - origin, 0.0, None, totals, None, None)
 
     def curve(group: Bouts) -> pd.DataFrame:
-        stays, size = _on_clock(group), len(group.states)
-        if since is None:  # all who arrive before the first move
-            first_move = stays.stop[group.complete].min(initial=stays.stop.max())
-            present = (stays.start < first_move) & (first_move <= stays.stop)
-        else:
-            present = (stays.start <= origin + group.noise) & (origin + group.noise < stays.stop)
-        if start is None and 2 * present.sum() < group.n_records:
-            message = (
-                f"Only {present.sum():,} of {group.n_records:,} records are under observation at "
-                f"the time {origin:g}, and the curves start from their states. Give a later "
-                f"{option('since')}, or count each record's time from its own beginning."
-            )
-            warn(message)
-        if start is not None:
-            code = state_index(start, group.states)
-            present &= stays.state == code
-        if not (present.any() or (markov and start is not None)):
-            where = "" if start is None else f" in {start!r}"
-            raise DataError(f"No record is under observation{where} at the time {origin:g}.")
-        first, record = stays.state[present], stays.record[present]
-        if start is not None:
-            stays = stays if markov else stays.take(np.isin(stays.record, record))
-            first, record = np.eye(size)[code], None  # type: ignore[assignment]
-        return _occupancy(stays, group, origin, first, record, asked, variance, level)
+        product = _product(group, measure, origin, since is not None, start, markov)
+        return _tabled(product, group, asked, measure, variance, level)
 
-    return _for_each(bouts, by, curve)
+    table = _for_each(bouts, by, curve)
+    if reference is not None:
+        split, codes, _ = grouped(bouts, by)
+        moves = (np.diff(codes, prepend=-1) != 0) & (np.diff(split.record, prepend=-1) == 0)
+        remedy = "Groups must be independent: compare them by a value that was known at the start."
+        refuse(split.table, moves, f"{by!r} changes within a {record_word(bouts)}", remedy)
+        table = _against(table, label(reference), ratio, level)
+    contrast = "" if reference is None else "ratio of " if ratio else "difference in "
+    table.attrs["quantity"] = contrast + quantity.replace("_", " ")
+    return table
+
+
+def pseudo_values(
+    bouts: Bouts, times: ArrayLike, *, quantity: str = "occupancy", totals: Totals | None = None
+) -> pd.DataFrame:
+    """Each subject's part in the Aalen-Johansen estimate, as an outcome with no censoring.
+
+    They are the estimate plus n times the subject's influence on it. A regression of them needs
+    robust errors, and censoring that does not depend on its covariates.
+
+    Parameters
+    ----------
+    bouts
+        An `EventHistory` or `Bouts`, with no late entry.
+    times, quantity, totals
+        As for `aalen_johansen`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        id, time, state and estimate.
+
+    Examples
+    --------
+    >>> import sojourn as sj
+    >>> sj.pseudo_values(sj.demo_history(50), [1, 2]).shape
+    (400, 4)
+    """
+    check_choice("quantity", quantity, QUANTITIES)
+    opens, asked = np.diff(as_bouts(bouts).record, prepend=-1) != 0, np.unique(as_times(times))
+    origin, remedy = float(bouts.start.min()), "Pseudo-values need a common start. Use Cox."
+    is_late = opens & (bouts.start > origin + bouts.noise)
+    refuse(bouts.table, is_late, f"A {record_word(bouts)} enters late", remedy)
+    if not origin <= asked[0] <= asked[-1] <= bouts.stop.max():
+        raise ModelError(
+            f"Ask for times within follow-up, from {origin:g} to {bouts.stop.max():g}."
+        )
+    measure = Measure.of(quantity, bouts.states, asked - origin, 0.0, None, totals, None, None)
+    product, records = _product(bouts, measure, origin, False, None, False), bouts.record[opens]
+    each = product.followed(asked + bouts.noise, np.arange(len(asked)))
+    values = np.stack([mean + len(records) * phi[records] for mean, _, phi in each], axis=1)
+    levels = [bouts.records[records], asked, measure.labels]
+    index = pd.MultiIndex.from_product(levels, names=["id", "time", "state"])
+    return pd.DataFrame({"estimate": values.ravel()}, index).reset_index()
+
+
+def _product(
+    group: Bouts, measure: Measure, origin: float, is_landmark: bool, start: Start, markov: bool
+) -> Product:
+    stays, size, record = _on_clock(group), len(group.states), record_word(group)
+    if is_landmark:
+        present = (stays.start <= origin + group.noise) & (origin + group.noise < stays.stop)
+    else:  # all who arrive before the first move
+        first_move = stays.stop[group.complete].min(initial=stays.stop.max())
+        present = (stays.start < first_move) & (first_move <= stays.stop)
+        if isinstance(group, EventHistory) and np.ptp(stays.start[~group.follows]) == 0:
+            present = ~group.follows  # with any who are censored by then
+    if start is None and 2 * present.sum() < group.n_records:
+        warn(
+            f"Only {present.sum():,} of {group.n_records:,} {record}s are under observation at "
+            f"the time {origin:g}, and the curves start from their states. Give a later "
+            f"{option('since')}, or count each {record}'s time from its own beginning."
+        )
+    if start is not None:
+        present &= stays.state == state_index(start, group.states)
+    if not (present.any() or (markov and start is not None)):
+        where = "" if start is None else f" in {start!r}"
+        raise DataError(f"No {record} is under observation{where} at the time {origin:g}.")
+    values = np.eye(size) if measure.values is None else measure.values
+    product = Product(
+        stays,
+        origin + group.noise,
+        stays.state[present],
+        stays.record[present],
+        values,
+        measure.name == "time_in_state",
+    )
+    if start is None:
+        return product
+    stays = stays if markov else stays.take(np.isin(stays.record, stays.record[present]))
+    return product._replace(
+        stays=stays, first=np.eye(size)[state_index(start, group.states)], record=None
+    )
 
 
 def _on_clock(bouts: Bouts) -> Stays:
     return Stays(bouts.record, bouts.codes, *bouts.on_clock(), bouts.destination)
 
 
-def _default_times(stays: Stays, since: float) -> np.ndarray:
+def _default_times(bouts: Bouts, stays: Stays, since: float) -> np.ndarray:
     moves = np.unique(stays.stop[(stays.destination >= 0) & (stays.stop > since)])
+    if isinstance(bouts, EventHistory):
+        return np.unique([since, *moves, max(stays.stop.max(), since)])
     if len(moves) > _POINTS:
         moves = moves[np.linspace(0, len(moves) - 1, _POINTS).astype(int)]
     return np.append(since, moves)
 
 
-def _occupancy(
-    stays: Stays,
-    bouts: Bouts,
-    since: float,
-    first: np.ndarray,
-    record: np.ndarray | None,
-    times: np.ndarray,
-    variance: str,
-    level: float,
-) -> pd.DataFrame:
-    size, noise = len(bouts.states), bouts.noise
-    if not len(stays.record):
-        raise DataError("A group has no bout of that state.")
-    found = product_limit.aalen_johansen(stays, size, since + noise, first, record, times + noise)
-    unfinished = found.estimate[:, np.unique(stays.state)].sum(axis=1) > 1e-12
-    for values in found:
-        values[(times > stays.stop.max() + noise) & unfinished] = np.nan
-    estimate, greenwood, jackknife = (values.ravel() for values in found)
-    labels = {"time": np.repeat(times, size), "state": np.tile(bouts.states, len(times))}
-    return pd.DataFrame(
-        labels | _limits(estimate, greenwood, jackknife, stays.record, variance, level)
+def _at_risk(stays: Stays, times: np.ndarray, since: float, size: int) -> np.ndarray:
+    """As (times, states). At the origin, the stays that go on from there."""
+    counts, times = (
+        np.zeros((len(times), size), dtype=int),
+        np.maximum(times, np.nextafter(since, np.inf)),
     )
+    for state in np.unique(stays.state):
+        began, ended = (
+            np.searchsorted(np.sort(t[stays.state == state]), times) for t in stays[2:4]
+        )
+        counts[:, state] = began - ended
+    return counts
+
+
+def _tabled(
+    product: Product, bouts: Bouts, times: np.ndarray, measure: Measure, variance: str, level: float
+) -> pd.DataFrame:
+    stays, size, noise = product.stays, len(bouts.states), bouts.noise
+    if np.isinf(times[-1]) and product.is_area:
+        raise ModelError("A restricted mean needs a finite time.")
+    found = product.at(np.minimum(times, 1e300) + noise)
+    if (late := times > stays.stop.max() + noise).any():
+        plain = product._replace(values=np.eye(size), is_area=False)
+        if (
+            plain.at(stays.stop.max(keepdims=True)).estimate[0, np.unique(stays.state)].sum()
+            > 1e-12
+        ):
+            for values in found:
+                values[late] = np.nan
+    low, high = measure.range
+    unit = np.where(high > low, high - low, 1.0)
+    scaled = (found.estimate - low) / unit, found.greenwood / unit**2, found.jackknife / unit**2
+    share, greenwood, jackknife = (values.ravel() for values in scaled)
+    limits = _limits(share, greenwood, jackknife, stays.record, variance, level)
+    columns = {
+        name: own * unit.ravel() + low.ravel() * (name != "se") for name, own in limits.items()
+    }
+    if measure.values is None and not product.is_area:
+        columns["at_risk"] = _at_risk(stays, times - noise, product.since, size).ravel()
+    labels = measure.labels
+    return pd.DataFrame(
+        {"time": np.repeat(times, len(labels)), "state": np.tile(labels, len(times))} | columns
+    )
+
+
+def _against(table: pd.DataFrame, reference: str, ratio: bool, level: float) -> pd.DataFrame:
+    """Groups are independent, so their variances add."""
+    from scipy.special import ndtr, ndtri
+
+    groups = list(table["group"].unique())
+    if (found := matching(reference, groups)) is None or len(groups) < 2:
+        raise ModelError(
+            f"Nothing can be compared with a group {reference!r}. {choices(reference, groups)}"
+        )
+    others = table[table["group"] != found].reset_index(drop=True)
+    base, base_se = np.tile(
+        table.loc[table["group"] == found, ["estimate", "se"]].T, len(groups) - 1
+    )
+    own, own_se = others["estimate"].to_numpy(), others["se"].to_numpy()
+    with np.errstate(all="ignore"):
+        value = np.log(own / base) if ratio else own - base
+        se = np.hypot(own_se / own, base_se / base) if ratio else np.hypot(own_se, base_se)
+        half, back = ndtri((1 + level) / 2) * se, np.exp if ratio else np.asarray
+        return others[["group", "time", "state"]].assign(
+            estimate=back(value),
+            se=se * back(value) if ratio else se,
+            lower=back(value - half),
+            upper=back(value + half),
+            pvalue=2 * ndtr(-np.abs(value / se)),
+        )
 
 
 def _limits(

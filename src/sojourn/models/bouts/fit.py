@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, Unpack
+from itertools import cycle
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,30 +12,30 @@ import pandas as pd
 from sojourn.data.bouts import Bouts
 from sojourn.data.columns import missing
 from sojourn.data.graph import edges
-from sojourn.data.intervals import Intervals
-from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table, new_rows
 from sojourn.errors import ModelError
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.path import CovariatePath, Predictors
 from sojourn.models.bouts.grid import ROUNDINGS
 from sojourn.models.bouts.likelihood import StateModel
+from sojourn.models.bouts.stays import StaysFit, clock_in_words
 from sojourn.notes import option
 from sojourn.processes.process import Process
 from sojourn.processes.semi_markov.ageing import AgeingSemiMarkov
 from sojourn.processes.semi_markov.duration import Law
 from sojourn.processes.semi_markov.exits import Exits
-from sojourn.processes.semi_markov.families import FAMILIES
+from sojourn.processes.semi_markov.families import SplineFamily
+from sojourn.processes.semi_markov.forward import ForwardProcess
 from sojourn.processes.semi_markov.paths import Paths
 from sojourn.processes.semi_markov.process import RecordOptions, SemiMarkovProcess, simulate_bouts
 from sojourn.processes.semi_markov.renewal import jumps_and_means
 from sojourn.processes.semi_markov.simulation import simulate_like
-from sojourn.results.dynamics import Dynamics, Simulated
+from sojourn.results.dynamics import Dynamics
 from sojourn.results.fit import Fit
-from sojourn.results.states import StateFit
-from sojourn.results.words import CENSORING, joined, named, regressions
+from sojourn.results.words import joined, named, regressions
 from sojourn.wording import listed, quoted
 
+_IN_WORDS = {"weibull": "Weibull", "gompertz": "Gompertz", "gengamma": "generalised gamma"}
 _ROUNDING = {
     "exact": "Lengths were taken as exact.",
     "nearest": "The likelihood allowed for lengths being rounded to the nearest step.",
@@ -43,7 +44,7 @@ _ROUNDING = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SemiMarkovFit(StateFit):
+class SemiMarkovFit(StaysFit):
     """`params` are keyed `from->to:term`, and `from->to:shape` or the like.
 
     In the proportional kind, lengths have `state:term` and `state:shape`, and `from->to:term` are
@@ -64,35 +65,34 @@ class SemiMarkovFit(StateFit):
         return tuple(name for part in self.parts for name in part.transitions)
 
     @property
+    def hazard_names(self) -> tuple[str, ...]:
+        return self.transitions
+
+    @property
     def _extras(self) -> dict[str, str]:
         """The equation that each shape or the like belongs to, by key."""
-        return {key: name for p in self.parts for name in p.hazards if (key := p.extra_key(name))}
+        return {key: name for part in self.parts for key, name in part.extras.items()}
+
+    @property
+    def knots(self) -> dict[str, tuple[float, ...]]:
+        """Those of each spline, as times."""
+        laws = (item for part in self.parts for item in part.laws.items())
+        return {name: law.knots for name, law in laws if isinstance(law, SplineFamily)}
 
     @property
     def dynamics(self) -> Dynamics:
-        left = {part.state for part in self.parts}
-        return Dynamics(
-            equations=(*self.equations, *(Equation(key, (key,)) for key in self._extras)),
-            absorbing=tuple(state for state in self.states if state not in left),
-            exact=self.states,
-            censoring_codes=(),
-            cuts=(),
-            advancing=(),
-            supplied=(),
-            optional=(),
-            unseen=(),
-            sees_states=True,
-            records_states=True,
-            at_visits=False,
-            row_wise=False,  # a shape is one number for all the rows, which share a grid of ages
-            remembers_stay=True,
-        )
+        equations = (*self.equations, *(Equation(key, (key,)) for key in self._extras))
+        return self._dynamics(equations, {part.state for part in self.parts})
 
     def process_from(self, along: Predictors) -> Process:
+        self._refuse_entry_times()
+        if self.is_forward:
+            return self._forward(along)
         if len(changing := along.path.changes.columns):
             raise ModelError(
                 f"{quoted(changing)} would change at set times, which a semi-Markov model cannot "
-                f"follow. Use MultiState with {option('exact_times', True)}."
+                f"follow. Use {option('clock', 'forward')}, or MultiState with "
+                f"{option('exact_times', True)}."
             )
         if not along.path.growth:
             return self._process(along.at())._with(_bout_age=along.path.time_in_state)
@@ -104,13 +104,31 @@ class SemiMarkovFit(StateFit):
             bout_age=along.path.time_in_state,
         )
 
+    def _forward(self, along: Predictors) -> ForwardProcess:
+        path = along.path
+        if path.growth and not self.clock.lag:
+            raise ModelError(
+                f"{quoted(path.growth)} is as it was when each {self.stay_word} began, which the "
+                f"forward clock cannot follow. Fit its value at time 0, or give "
+                f"{option('ageing', False)}."
+            )
+        if (path.times < 0).any():
+            raise ModelError("The hazards begin at time 0, and so must a prediction or later.")
+        return ForwardProcess(
+            self.states,
+            lambda rows, times: self._process(along.at(rows, times)).exits,
+            np.tile(path.times, len(along.points)),
+            path.jumps[0],
+            not path.is_constant,
+        )
+
     def _process(self, predictors: Mapping[str, np.ndarray]) -> SemiMarkovProcess:
         durations: dict[str, Law] = {}
         destinations: dict[str, np.ndarray] = {}
         for part in self.parts:
-            for name in part.hazards:
-                extra = float(predictors[key][0]) if (key := part.extra_key(name)) else 0.0
-                durations[name] = Law(FAMILIES[part.family], predictors[name], extra, part.minimum)
+            for name, family in part.laws.items():
+                extra = family.packed([predictors[f"{name}:{own}"][0] for own in family.extras])
+                durations[name] = Law(family, predictors[name], extra, part.minimum)
             if part.proportional:
                 odds = np.array([0 * predictors[part.state], *(predictors[n] for n in part.odds)])
                 shares = np.exp(odds - np.logaddexp.reduce(odds))
@@ -122,37 +140,30 @@ class SemiMarkovFit(StateFit):
         process = SemiMarkovProcess(durations, destinations, states=self.states)
         return process.recorded(step, unseen)
 
-    def intervals(self, panel: Panel) -> NoReturn:
-        raise ModelError(
-            "A semi-Markov fit is of continuous records, not of visits. A forecast depends on how "
-            f"long the last bout has lasted: give that as {option('bout_age')}, with "
-            f"{option('start')} and {option('newdata')}."
-        )
-
-    def continued(self, history: Intervals) -> NoReturn:
-        self.intervals(history.panel)
-
-    def simulator(self, like: Intervals) -> NoReturn:
-        self.intervals(like.panel)
-
-    def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
-        return visits.as_seen(self.states)
-
-    @property
-    def optional_parts(self) -> tuple[str, ...]:
-        return ()
-
     def lacks(self, smaller: Fit) -> str | None:
         for small, large in zip(getattr(smaller, "parts", ()), self.parts, strict=False):
-            family = FAMILIES[large.family]
-            if small.family not in (large.family, *family.contains):
-                return f"{small.family} is no special case of {large.family}"
+            pairs = zip(cycle(small.laws.items()), large.laws.items())
+            if large.proportional:
+                pairs = zip(small.laws.items(), cycle(large.laws.items()))
+            for (inner, narrow), (outer, wide) in pairs:
+                name, family = small.family_names[inner], large.family_names[outer]
+                if name not in (family, *wide.contains):
+                    return f"{name} is no special case of {family}"
+                if isinstance(narrow, SplineFamily) and isinstance(wide, SplineFamily):
+                    shared = np.isclose(np.array(narrow.knots)[:, None], wide.knots, 1e-9, 0.0)
+                    if not (
+                        len(shared) == 2
+                        or (shared.any(axis=1).all() and shared[0, 0] and shared[-1, -1])
+                    ):
+                        return "the splines have different knots"
+                if name != "exponential" and smaller.model.clock != self.model.clock:
+                    return "the clocks differ"
+                if small.proportional != large.proportional and len(large.transitions) > 1:
+                    scaling = wide.ratio == "hazard" or name == "exponential"
+                    if (large.proportional and name != "exponential") or not scaling:
+                        return "proportional and cause-specific hazards differ in form"
             if small.minimum != large.minimum:
                 return "the minima differ"
-            if small.proportional != large.proportional and len(large.transitions) > 1:
-                scaling = family.ratio == "hazard" or small.family == "exponential"
-                if (large.proportional and small.family != "exponential") or not scaling:
-                    return "proportional and cause-specific hazards differ in form"
         return None
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
@@ -170,21 +181,24 @@ class SemiMarkovFit(StateFit):
         level
             The confidence level of the intervals.
         """
-        kinds = {name: FAMILIES[p.family].ratio for p in self.parts for name in p.hazards}
+        kinds = {name: law.ratio for part in self.parts for name, law in part.laws.items()}
         table = super().ratios(level)
         table.insert(2, "ratio", [kinds.get(name, "odds") for name in table["equation"]])
         return table
 
-    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def hazard_ratios(self, level: float = 0.95, *, references: bool = False) -> pd.DataFrame:
         """Those of the `ratios` that multiply a hazard.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        references
+            Add a row for each factor's reference level, and the `events` of every row.
         """
         table = self.ratios(level).query("ratio == 'hazard'").drop(columns="ratio")
-        return table.rename(columns={"equation": "transition"})
+        table = table.rename(columns={"equation": "transition"})
+        return self._with_references(table) if references else table
 
     def mean_sojourn(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
         """The mean length of a bout of each state at the given covariates, with confidence
@@ -213,6 +227,10 @@ class SemiMarkovFit(StateFit):
         return self._jump_probabilities(*self.at_stated(covariates, level))
 
     def _whole_bouts(self, at: CovariatePath, coefficients: np.ndarray) -> tuple[Any, Any]:
+        if self.is_forward:
+            raise ModelError(
+                f"On the forward clock, a {self.stay_word} depends on when it begins. Use predict."
+            )
         return jumps_and_means(self._process(Predictors(at, coefficients[None]).at()).exits)
 
     def _mean_sojourn(self, at: CovariatePath, level: float) -> pd.DataFrame:
@@ -229,29 +247,44 @@ class SemiMarkovFit(StateFit):
     def in_words(self) -> str:
         families: dict[str, list[str]] = {}
         for part in self.parts:
-            families.setdefault(part.family.replace("weibull", "Weibull"), []).append(part.state)
+            each = part.family_names if part.families else {part.state: part.family}
+            for name, family in each.items():
+                families.setdefault(_IN_WORDS.get(family, family), []).append(name)
         laws = listed(f"{name} for {named(states)}" for name, states in families.items())
+        knots = [
+            f"{listed((f'{t:.4g}' for t in own), 20)} for “{name}”"
+            for name, own in self.knots.items()
+        ]
         minima = [f"{part.minimum:g} for “{part.state}”" for part in self.parts if part.minimum]
         return joined(
-            f"We fitted a semi-Markov model with {len(self.states)} states and the transitions "
-            f"{named(self.transitions)}, in which hazards depend on the time since a bout began.",
+            f"We fitted a {'Markov' if self.is_forward else 'semi-Markov'} model with "
+            f"{len(self.states)} states and the transitions {named(self.transitions)}, in which "
+            f"hazards depend on {clock_in_words(self.is_forward, self.stay_word)}.",
             "Each state had one hazard of ending, and the next state followed a multinomial logit."
             if self.model.kind == "proportional"
             else "Each transition had its own cause-specific hazard.",
             f"The family was {laws}.",
+            knots and f"The knots were at the times {'; '.join(knots)}.",
             minima and f"The shortest possible length was taken as {listed(minima, 20)}.",
             regressions(self.equations, "linear predictor"),
-            CENSORING,
+            self._censoring,
             _ROUNDING[self.rounding],
         )
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
+        tables = self.coefficient_tables()
+        if self.stay_word == "stay":
+            tables[f"{self.ratio_name}, with 95% CI"] = self._with_references(self.ratios())
+        if self.is_forward or self.reads_entry:
+            return tables
         means, where = self.held_still(), self.for_whom(self.equations)
         unit = f" in {self.time_unit}" if self.time_unit else ""
-        bout = "bout" if self.rounding == "exact" else "recorded bout"
+        bout = self.stay_word if self.rounding == "exact" else "recorded bout"
         lengths = self._mean_sojourn(means, 0.95)
-        lengths.insert(1, "family", [part.family for part in self.parts])
-        return self.coefficient_tables() | {
+        lengths.insert(
+            1, "family", [", ".join(part.families) or part.family for part in self.parts]
+        )
+        return tables | {
             f"Mean length of a {bout}{unit}{where}": lengths,
             f"Probability of each next state{where}": self._jump_probabilities(means, 0.95),
         }
@@ -264,9 +297,10 @@ class SemiMarkovFit(StateFit):
         spans: np.ndarray,
         rng: np.random.Generator,
     ) -> Paths:
-        """A path from time 0 for each row, whose first sojourn has then lasted its age."""
+        """A path from time 0 for each row, whose hazards' clock then reads its age."""
         along = self.at_estimate(self.path(table, growth=self._growth))
-        paths, rows = Paths(np.arange(len(spans)), states, -ages, rng), np.arange(len(spans))
+        rows = np.arange(len(spans))
+        paths = Paths(rows, states, -ages, rng, -ages if self.is_forward else None)
 
         def exits(times: np.ndarray | float) -> Exits:
             return self._process(along.at(rows, times)).exits
@@ -308,6 +342,7 @@ class SemiMarkovFit(StateFit):
         **options
             For new records, those of `simulate_bouts`, such as `duration` and `start`; and `seed`.
         """
+        self._refuse_entry_times()
         if isinstance(like, Bouts) or (
             like is None and newdata is None and set(options) <= {"seed"}
         ):
@@ -318,7 +353,11 @@ class SemiMarkovFit(StateFit):
             bouts = bouts.take(~missing(bouts.table, self.process_columns))
             rng = np.random.default_rng(options.get("seed"))
             draw = partial(self.paths, rng=rng)
-            return simulate_like(draw, self.states, self.absorbing_states, bouts, self._growth)
+            return simulate_like(
+                draw, self.states, self.absorbing_states, bouts, self._growth, self.is_forward
+            )
+        if self.is_forward:
+            raise ModelError("On the forward clock, simulate the like of some data.")
         if self._growth:
             raise ModelError(
                 f"{quoted(self._growth)} advances, so new records cannot be drawn from one row. "

@@ -1,14 +1,24 @@
 """Each bout's log-likelihood and its derivatives, as `RowKernel`s.
 
-Predictors come exit by exit: eta, then the log of the family's other parameter if it has one.
+Predictors come exit by exit: eta, then the family's other parameters.
 """
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from sojourn.data.spans import spread
 from sojourn.models.bouts.grid import Ages
 from sojourn.processes.semi_markov.families import DurationFamily
 
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def _terms(family: DurationFamily, u: np.ndarray, event: Any, own: np.ndarray) -> np.ndarray:
+    """The value, slopes and curvatures in an exit's own predictors, and no others."""
+    terms = family.terms(u, event, own[0], family.packed(own[1:, :1].ravel()))
+    return terms if len(own) > 1 else terms[[0, 1, 3]]
 
 
 class _Survival:
@@ -18,9 +28,10 @@ class _Survival:
         self.rows = slice(None) if (ages > 0).all() else np.flatnonzero(ages > 0)
         self.u = np.log(ages[self.rows])
 
-    def __call__(self, family: DurationFamily, eta: np.ndarray, extra: float) -> np.ndarray:
-        terms = np.zeros((6, len(eta)))
-        terms[:, self.rows] = family.terms(self.u, 0.0, eta[self.rows], extra)
+    def __call__(self, family: DurationFamily, own: np.ndarray) -> np.ndarray:
+        terms = np.zeros(((len(own) + 1) * (len(own) + 2) // 2, own.shape[1]))
+        if len(self.u):
+            terms[:, self.rows] = _terms(family, self.u, 0.0, own[:, self.rows])
         return terms
 
 
@@ -33,11 +44,10 @@ class ExactExit:
         self.entry = _Survival(ages.entry) if ages.entry.any() else None
 
     def __call__(self, predictors: np.ndarray, order: int) -> Terms:
-        eta, extra = predictors[0], predictors[1, 0] if self.family.extra_name else 0.0
-        terms = self.family.terms(self.u, self.event, eta, extra)
+        terms = _terms(self.family, self.u, self.event, predictors)
         if self.entry:
-            terms -= self.entry(self.family, eta, extra)
-        return terms[0], terms[1 : 1 + len(predictors)], terms[3:]
+            terms -= self.entry(self.family, predictors)
+        return terms[0], terms[1 : 1 + len(predictors)], terms[1 + len(predictors) :]
 
 
 class GridExits:
@@ -47,35 +57,37 @@ class GridExits:
     it are. That is exact if the hazards are proportional within the step.
     """
 
-    def __init__(self, family: DurationFamily, ages: Ages, events: np.ndarray) -> None:
-        self.family, self.events, self.complete = family, events, events.any(axis=0)
+    def __init__(self, families: Sequence[DurationFamily], ages: Ages, events: np.ndarray) -> None:
+        self.families, self.events, self.complete = families, events, events.any(axis=0)
         self.entry, self.reached = _Survival(ages.entry), _Survival(ages.reached)
         self.next = _Survival(np.maximum(ages.reached + ages.step, ages.step / 2))
 
     def __call__(self, predictors: np.ndarray, order: int) -> Terms:
-        family, count = self.family, len(self.events)
-        width = len(predictors) // count
-        own, rises = np.empty((2, count, 6, predictors.shape[1]))
-        for j, event in enumerate(self.events):
-            at = family, predictors[width * j], predictors[width * j + 1, 0] if width > 1 else 0.0
-            reached = self.reached(*at)
-            own[j], rises[j] = reached - self.entry(*at), reached - self.next(*at)
-            rise = rises[j][:, event]
+        widths = [1 + len(family.extras) for family in self.families]
+        each, own, rises = np.split(predictors, np.cumsum(widths)[:-1]), [], []
+        for family, event, at in zip(self.families, self.events, each, strict=True):
+            reached, (i, j) = self.reached(family, at), np.tril_indices(len(at))
+            own.append(reached - self.entry(family, at))
+            rises.append(reached - self.next(family, at))
+            rise = rises[-1][:, event]
             ratio = rise[1:] / rise[0]
-            ratio[2:] -= ratio[[0, 0, 1]] * ratio[[0, 1, 1]]
-            own[j][:, event] += np.vstack([np.log(rise[0]), ratio])
-        value, first, second = (self.complete * f for f in _log_mean_survival(rises[:, 0].sum(0)))
-        loglik = own[:, 0].sum(axis=0) + value
+            ratio[len(at) :] -= ratio[i] * ratio[j]
+            own[-1][:, event] += np.vstack([np.log(rise[0]), ratio])
+        total = np.sum([rise[0] for rise in rises], axis=0)
+        value, first, second = (self.complete * f for f in _log_mean_survival(total))
+        loglik = sum(terms[0] for terms in own) + value
         if not order:
             return loglik, np.empty(0), np.empty(0)
-        own[:, 1:] += first * rises[:, 1:]
+        for terms, rise in zip(own, rises, strict=True):
+            terms[1:] += first * rise[1:]
         slopes, steep = (
-            terms[:, 1 : 1 + width].reshape(len(predictors), -1) for terms in (own, rises)
+            np.vstack([terms[1 : 1 + width] for terms, width in zip(every, widths, strict=True)])
+            for every in (own, rises)
         )
         rows, columns = np.tril_indices(len(predictors))
-        hessian = (second * steep)[rows] * steep[columns]
-        within = rows // width == columns // width
-        hessian[within] += own[rows[within] // width, 3 + (rows % width + columns % width)[within]]
+        hessian, exit = (second * steep)[rows] * steep[columns], spread(np.array(widths))[0]
+        curves = [terms[1 + width :] for terms, width in zip(own, widths, strict=True)]
+        hessian[exit[rows] == exit[columns]] += np.vstack(curves)
         return loglik, slopes, hessian
 
 

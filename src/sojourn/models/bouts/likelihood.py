@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,25 @@ from sojourn.likelihoods.indicators import columns_of_design
 from sojourn.likelihoods.rows import RowKernel, RowPart, Wiring, pool, rows_in_a_part, runs
 from sojourn.models.bouts.grid import Ages
 from sojourn.models.bouts.kernels import Destinations, ExactExit, GridExits
-from sojourn.processes.semi_markov.families import FAMILIES, DurationFamily
+from sojourn.processes.semi_markov.families import FAMILIES, DurationFamily, SplineFamily
 
 _SAMPLE = 2000  # bouts from which a starting shape is found
 
 
 @dataclass(frozen=True)
 class StateModel:
-    """How one state is modelled. `transitions` are its exits."""
+    """How one state is modelled. `transitions` are its exits.
+
+    Each hazard has the state's `family`, unless it has one of `families`; and a spline has `knots`.
+    """
 
     state: str
     family: str
     minimum: float
     transitions: tuple[str, ...]
     proportional: bool
+    families: tuple[str, ...] = ()
+    knots: tuple[tuple[float, ...], ...] = ()
 
     @property
     def hazards(self) -> tuple[str, ...]:
@@ -42,9 +48,24 @@ class StateModel:
         """The equations for destinations."""
         return self.transitions[1:] if self.proportional else ()
 
-    def extra_key(self, hazard: str) -> str | None:
-        name = FAMILIES[self.family].extra_name
-        return name and f"{hazard}:{name}"
+    @property
+    def family_names(self) -> dict[str, str]:
+        return dict(zip(self.hazards, self.families or repeat(self.family), strict=False))
+
+    @property
+    def laws(self) -> dict[str, DurationFamily]:
+        """The family of each hazard."""
+        each = zip(self.family_names.items(), self.knots or repeat(()), strict=False)
+        return {n: SplineFamily.at(knots) if knots else FAMILIES[own] for (n, own), knots in each}
+
+    @property
+    def is_memoryless(self) -> bool:
+        return set(self.family_names.values()) == {"exponential"}
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """The hazard that each shape or the like belongs to, by key."""
+        return {f"{name}:{own}": name for name, law in self.laws.items() for own in law.extras}
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,34 +119,29 @@ def bout_likelihood(
 def _blocks(
     model: StateModel, bouts: Bouts, all_ages: Ages, predictors: Mapping[str, Predictor]
 ) -> Iterator[_Block]:
-    family, in_state = FAMILIES[model.family], bouts.codes == bouts.states.index(model.state)
+    laws, in_state = model.laws, bouts.codes == bouts.states.index(model.state)
     rows = np.flatnonzero(in_state & (bouts.complete | (all_ages.reached > all_ages.entry)))
     ages, constant = all_ages.take(rows), Basis.constant()
     targets = [bouts.states.index(name.partition(ARROW)[2]) for name in model.transitions]
     moves = bouts.destination[rows] == np.array(targets)[:, None]
     events = moves.any(axis=0, keepdims=True) if model.proportional else moves
     exits = []
-    for name, event in zip(model.hazards, events, strict=True):
-        eta, extra = _start(family, ages, event)
-        own = [
-            replace(predictors[name], quantity="hazard" if family.ratio == "hazard" else "length")
-        ]
-        if key := model.extra_key(name):
-            # The intercept is a log hazard at age 1, which may be far from the data.
-            distance = (
-                np.exp(extra) * np.log(ages.reached.mean() + ages.step) * (family.ratio == "hazard")
-            )
-            own[0] = replace(own[0], scale=float(np.hypot(1.0, 0.8 * distance)))
-            own.append(Predictor(name, (key,), constant, "log", str(family.extra_name)))
+    for (name, family), event in zip(laws.items(), events, strict=True):
+        start = _start(family, ages, event)[: 1 + len(family.extras)]
+        level, *scales = family.scales(_sampled_logs(ages, ages.reached[event]), start)
+        quantity = "hazard" if family.ratio == "hazard" else "length"
+        own = [replace(predictors[name], quantity=quantity, scale=level)]
+        for (extra, link), scale in zip(family.extras.items(), scales, strict=True):
+            own.append(Predictor(name, (f"{name}:{extra}",), constant, link, extra, scale))
         kernel = partial(_on_rows, ExactExit, family, ages, event)
-        exits.append(_Block(own, (eta, extra)[: len(own)], rows, [*ages[:2], event], kernel))
+        exits.append(_Block(own, start, rows, [*ages[:2], event], kernel))
     if ages.step:
         yield _Block(
             [predictor for block in exits for predictor in block.predictors],
             [level for block in exits for level in block.start],
             rows,
             [*ages[:2], *events],
-            partial(_on_rows, GridExits, family, ages, events),
+            partial(_on_rows, GridExits, list(laws.values()), ages, events),
         )
     else:
         yield from exits
@@ -140,21 +156,19 @@ def _blocks(
         )
 
 
-def _on_rows(
-    kind: Any, family: DurationFamily, ages: Ages, events: np.ndarray, some: np.ndarray
-) -> Any:
+def _on_rows(kind: Any, family: object, ages: Ages, events: np.ndarray, some: np.ndarray) -> Any:
     return kind(family, ages.take(some), events[..., some])
 
 
-def _start(family: DurationFamily, ages: Ages, event: np.ndarray) -> tuple[float, float]:
+def _sampled_logs(ages: Ages, reached: np.ndarray) -> np.ndarray:
+    middles = reached[:: 1 + len(reached) // _SAMPLE] + ages.step / 2
+    return np.log(np.maximum(middles, max(ages.step / 4, 1e-300)))
+
+
+def _start(family: DurationFamily, ages: Ages, event: np.ndarray) -> tuple[float, ...]:
     """Parameters like those of a rough Weibull fit with no covariates."""
-
-    def sampled_logs(reached: np.ndarray) -> np.ndarray:
-        middles = reached[:: 1 + len(reached) // _SAMPLE] + ages.step / 2
-        return np.log(np.maximum(middles, max(ages.step / 4, 1e-300)))
-
-    events = np.flatnonzero(event)
-    u, ended, shape = sampled_logs(ages.reached), sampled_logs(ages.reached[events]).mean(), 1.0
+    events, shape = np.flatnonzero(event), 1.0
+    u, ended = _sampled_logs(ages, ages.reached), _sampled_logs(ages, ages.reached[events]).mean()
     top = u.max()
     for _ in range(4 * bool(family.extra_name)):  # Newton's method on the log of the shape
         weights = np.exp(shape * (u - top))
@@ -162,5 +176,6 @@ def _start(family: DurationFamily, ages: Ages, event: np.ndarray) -> tuple[float
         spread = weights @ (u - mean) ** 2 / weights.sum()
         change = (1 - shape * (mean - ended)) / (1 + shape**2 * spread)
         shape *= np.exp(np.clip(change, -0.7, 0.7))
-    log_scale = top + np.log(np.exp(shape * (u - top)).mean() * len(event) / len(events)) / shape
-    return family.like_weibull(log_scale, shape)
+    before = (ages.entry[:: 1 + len(event) // _SAMPLE] / np.exp(top)) ** shape
+    exposure = max((np.exp(shape * (u - top)) - before).mean(), 1e-300)
+    return family.like_weibull(top + np.log(exposure * len(event) / len(events)) / shape, shape)

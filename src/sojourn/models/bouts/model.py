@@ -1,6 +1,7 @@
 """The description of a semi-Markov regression."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -10,24 +11,28 @@ import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.arguments import ByLabel, Formulas, as_amount, check_choice
+from sojourn.arguments import ByLabel, ByTransition, Formulas, as_amount, check_choice
 from sojourn.data.bout_layouts import refuse
 from sojourn.data.bouts import Bouts, as_bouts
-from sojourn.data.graph import ARROW, endpoints, state_index
+from sojourn.data.event_history import EventHistory, stay_word
+from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.data.labels import label
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
 from sojourn.estimation.problems import Problem
 from sojourn.formulas.parsing import parse
 from sojourn.models.bouts import grid as grids
+from sojourn.models.bouts.cox import transitions_seen
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.bouts.formulas import as_bout_formulas, bout_formulas
 from sojourn.models.bouts.likelihood import StateModel, bout_likelihood
 from sojourn.models.bouts.rows import usable
+from sojourn.models.bouts.splines import SPLINE, RoystonParmar, knots_for
+from sojourn.models.bouts.stays import CLOCKS, clock_in_words
 from sojourn.models.model import Model
 from sojourn.models.stand_in import stand_in_bouts
-from sojourn.notes import Note, option, warn
-from sojourn.processes.semi_markov.families import family_name
+from sojourn.notes import CAUTION, Note, option, warn
+from sojourn.processes.semi_markov.families import SplineFamily, family_name
 from sojourn.results.source import Data, FitOptions, Options, Prepared
 from sojourn.wording import counted, listed, quoted
 
@@ -36,15 +41,16 @@ KINDS = ("cause_specific", "proportional")
 
 @dataclass(frozen=True)
 class SemiMarkov(Model[SemiMarkovFit]):
-    """A regression for `Bouts`, in which each hazard depends on the time in the state.
+    """A regression for `Bouts` or an `EventHistory`, with a parametric law for each hazard.
 
     Parameters
     ----------
     family
-        "exponential", "weibull", "lognormal", "loglogistic" or "gamma", or a dict of them by state.
+        "exponential", "weibull", "gompertz", `RoystonParmar(df)`, "lognormal", "loglogistic",
+        "gamma" or "gengamma"; or a dict of them by state or by `"from->to"`.
     formula
         One string, or a dict by state or by `"from->to"`. Its terms act on the log hazard in the
-        first two families, and on the log length in the others.
+        first four families, and on the log length in the others.
     kind
         "cause_specific" has a hazard for each transition seen (competing risks). "proportional" has
         one for each state, and then draws the next state.
@@ -56,6 +62,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
         How lengths were recorded: "exact", rounded to the "nearest" step (as frames, epochs and
         clocks do) or rounded "up". "auto" takes the nearest step, unless the grid is too fine to
         matter, or so coarse that a state's bouts pile up on one step. A note says which.
+    clock
+        Hazards follow the time in the state with "reset", or the time since time 0 with "forward".
 
     Examples
     --------
@@ -66,13 +74,14 @@ class SemiMarkov(Model[SemiMarkovFit]):
     [1.9, 0.5]
     """
 
-    family: str | ByLabel[str] = "exponential"
+    family: str | RoystonParmar | ByTransition[str | RoystonParmar] = "exponential"
     formula: Formulas = "~ 1"
     _: KW_ONLY
     kind: str = "cause_specific"
     destinations: str = "~ 1"
     minimum: float | ByLabel[float] = 0.0
     grid: str = "auto"
+    clock: str | None = "reset"
 
     _internal = "by_age"
 
@@ -82,7 +91,12 @@ class SemiMarkov(Model[SemiMarkovFit]):
         if parse(self.destinations).columns and self.kind != "proportional":
             raise ModelError(f"A formula for destinations needs {option('kind', 'proportional')}.")
         minimum = _each(self.minimum, partial(as_amount, "minimum", zero=True))
-        object.__setattr__(self, "family", _each(self.family, family_name))
+        object.__setattr__(self, "clock", self.clock or "reset")
+        check_choice("clock", self.clock, CLOCKS)
+        has_minimum = any(minimum.values()) if isinstance(minimum, dict) else minimum
+        if self.clock == "forward" and (has_minimum or self.grid in grids.ROUNDINGS):
+            raise ModelError(f"A minimum or a rounded length needs {option('clock', 'reset')}.")
+        object.__setattr__(self, "family", _each(self.family, _as_family))
         object.__setattr__(self, "minimum", minimum)
         object.__setattr__(self, "formula", as_bout_formulas(self.formula))
 
@@ -99,30 +113,40 @@ class SemiMarkov(Model[SemiMarkovFit]):
         **options
             As for `Model.fit`.
         """
-        hidden = self._hidden_shapes(as_bouts(data), options.get("equal"), options.get("fixed"))
-        if not hidden:
-            return super().fit(data, **options)
-        fixed = dict.fromkeys(hidden, 1.0) | dict(getattr(options.get("fixed"), "items", tuple)())
-        options["fixed"] = fixed
+        if hidden := self._hidden_shapes(
+            as_bouts(data), options.get("equal"), options.get("fixed")
+        ):
+            given = dict(getattr(options.get("fixed"), "items", tuple)())
+            options["fixed"] = dict.fromkeys(hidden, 1.0) | given
         fit = super().fit(data, **options)
-        message = (
-            f"The data cannot determine {listed(hidden)}: every bout that ends so lasts one step. "
-            f"It is held at 1. Share it with {option('equal')}, or use "
-            f"{option('kind', 'proportional')}."
-        )
-        warn(message)
-        problems = (*fit.estimate.problems, Problem("not_identified", hidden, Note(message)))
-        return replace(fit, estimate=replace(fit.estimate, problems=problems))
+        problems = list(falling_hazards(fit))
+        if hidden:
+            message = (
+                f"The data cannot determine {listed(hidden)}: every bout that ends so lasts one "
+                f"step. It is held at 1. Share it with {option('equal')}, or use "
+                f"{option('kind', 'proportional')}."
+            )
+            problems.append(Problem("not_identified", hidden, Note(message)))
+        if not problems:
+            return fit
+        warn(*(problem.message for problem in problems))
+        return replace(fit, estimate=replace(fit.estimate, problems=(*fit.problems, *problems)))
 
     def _hidden_shapes(self, bouts: Bouts, equal: Any, fixed: Any) -> tuple[str, ...]:
         """Left free, these run off along a curve on which no fit converges."""
-        if grids.rounding_for(bouts, self.grid)[0] == "exact":
+        if self.clock == "forward" or grids.rounding_for(bouts, self.grid)[0] == "exact":
             return ()
         longer = bouts.complete & (bouts.final_age > 1.5 * bouts.resolution)
         seen = bouts.take(longer).transitions if longer.any() else ()
         resolved = {*seen, *(endpoints(name)[0] for name in seen)}
         models = self._state_models(bouts)
-        shapes = {key: name for m in models for name in m.hazards if (key := m.extra_key(name))}
+        shapes = {
+            f"{name}:{extra}": name
+            for model in models
+            for name, law in model.laws.items()
+            for extra, link in law.extras.items()
+            if link == "log"
+        }
         keys = list(shapes)
         for pattern in (*getattr(fixed, "keys", tuple)(), *_flattened(equal)):
             with suppress(ModelError):  # the pattern is for other keys
@@ -143,9 +167,10 @@ class SemiMarkov(Model[SemiMarkovFit]):
         formulas = bout_formulas(self.formula, [name for m in models for name in m.hazards])
         formulas |= {name: self.destinations for model in models for name in model.odds}
         designs = rows.designs(formulas, by_level=True)
-        rounding, notes = grids.rounding_for(bouts, self.grid)
-        ages = _ages(bouts, models, rounding)
-        notes += _assumptions(bouts, models)
+        is_forward = self.clock == "forward"
+        rounding, notes = ("exact", []) if is_forward else grids.rounding_for(bouts, self.grid)
+        ages = self._at_risk(bouts, models, rounding)
+        notes += _assumptions(bouts, models, is_forward)
         return Prepared(
             bout_likelihood(bouts, models, ages, designs),
             designs.equations,
@@ -158,6 +183,9 @@ class SemiMarkov(Model[SemiMarkovFit]):
                 parts=models,
                 rounding=rounding,
                 resolution=bouts.resolution,
+                is_forward=is_forward,
+                events=rows.events(designs.equations),
+                reads_entry=rows.reads_entry,
             ),
             rows.clock,
             bouts.recurring,
@@ -166,9 +194,17 @@ class SemiMarkov(Model[SemiMarkovFit]):
     def by_age(self, data: Any) -> Bouts:
         """The age of a sojourn does not matter in an exponential with no minimum."""
         bouts = as_bouts(data)
+        if self.clock == "forward":
+            return bouts
         families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))
-        matters = [families.get(s) != "exponential" or minima.get(s, 0) > 0 for s in bouts.states]
-        return bouts.by_age(np.array(matters))
+        ageing = {endpoints(name)[0] for name, own in families.items() if own != "exponential"}
+        return bouts.by_age(np.array([s in ageing or minima.get(s, 0) > 0 for s in bouts.states]))
+
+    def _at_risk(self, bouts: Bouts, models: tuple[StateModel, ...], rounding: str) -> grids.Ages:
+        if self.clock == "reset":
+            return _ages(bouts, models, rounding)
+        refuse(bouts.table, bouts.start < 0, "A time is below 0", "Count from an earlier origin.")
+        return grids.Ages(*bouts.on_clock(), 0.0)
 
     def _state_models(self, bouts: Bouts) -> tuple[StateModel, ...]:
         counts = bouts.transition_counts().to_numpy()
@@ -178,15 +214,57 @@ class SemiMarkov(Model[SemiMarkovFit]):
             )
         families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))
         proportional, models = self.kind == "proportional", []
+        if (own := [name for name in families if ARROW in name]) and proportional:
+            raise ModelError(f"The proportional kind has a family for each state, not {own[0]!r}.")
+        transitions_seen(bouts, own)
         for code in np.flatnonzero(counts.any(axis=1)):
             state, targets = bouts.states[code], np.flatnonzero(counts[code])
-            if state not in families:
-                raise ModelError(f"Give a family for {state!r} too.")
             exits = tuple(state + ARROW + bouts.states[target] for target in targets)
-            models.append(
-                StateModel(state, families[state], minima.get(state, 0.0), exits, proportional)
-            )
+            knots: list[tuple[float, ...]] = []
+            names, minimum = [], minima.get(state, 0.0)
+            for name, target in [(state, -1)] if proportional else zip(exits, targets, strict=True):
+                if (family := families.get(name, families.get(state))) is None:
+                    whose = name if any(own in families for own in exits) else state
+                    raise ModelError(f"Give a family for {whose!r} too.")
+                names.append(family if isinstance(family, str) else SPLINE)
+                if isinstance(family, str):
+                    knots.append(())
+                    continue
+                ends = (bouts.codes == code) & (
+                    bouts.complete if proportional else bouts.destination == target
+                )
+                times = (bouts.stop if self.clock == "forward" else bouts.final_age - minimum)[ends]
+                knots.append(knots_for(family, name, np.maximum(times, 1e-300)))
+            each = tuple(names) if len(set(names)) > 1 else (), tuple(knots) if any(knots) else ()
+            models.append(StateModel(state, names[0], minimum, exits, proportional, *each))
         return tuple(models)
+
+
+def falling_hazards(fit: SemiMarkovFit) -> Iterator[Problem]:
+    """A spline is only kept rising at the events, and may fall between or beyond them."""
+    for part in fit.parts:
+        for name, law in part.laws.items():
+            if isinstance(law, SplineFamily):
+                keys = tuple(f"{name}:{extra}" for extra in law.extras)
+                times = np.geomspace(law.knots[0], law.knots[-1], 400)
+                slopes = fit.params[list(keys)].to_numpy() @ law.basis(np.log(times), slope=True)
+                if (slopes < 0).any():
+                    text = (
+                        f"The hazard of {name} is negative near time {times[slopes.argmin()]:.3g}."
+                    )
+                    note = Note(text, remedy=("Give it a smaller ", option("df"), "."))
+                    yield Problem("negative_hazard", keys, note)
+
+
+def _as_family(family: object) -> str | RoystonParmar:
+    if isinstance(family, RoystonParmar):
+        return family
+    name = family_name(family, "roystonparmar")
+    if name == "roystonparmar":  # as the command writes it, perhaps with its df
+        return (
+            RoystonParmar(int(df[0])) if (df := re.search(r"\d+", str(family))) else RoystonParmar()
+        )
+    return name
 
 
 def _flattened(groups: Any) -> list[Any]:
@@ -196,13 +274,20 @@ def _flattened(groups: Any) -> list[Any]:
 
 def _each(value: Any, checked: Any) -> Any:
     if isinstance(value, Mapping):
-        return {label(state): checked(own) for state, own in value.items()}
+        keys = (
+            parse_transitions([k]) if isinstance(k, tuple) or ARROW in str(k) else [label(k)]
+            for k in value
+        )
+        return {
+            k: checked(own) for each, own in zip(keys, value.values(), strict=True) for k in each
+        }
     return checked(value)
 
 
 def _by_state(value: Any, states: tuple[str, ...]) -> dict[str, Any]:
     if isinstance(value, Mapping):
-        return {states[state_index(state, states)]: own for state, own in value.items()}
+        spelt = (ARROW.join(states[state_index(s, states)] for s in k.split(ARROW)) for k in value)
+        return dict(zip(spelt, value.values(), strict=True))
     return dict.fromkeys(states, value)
 
 
@@ -210,7 +295,7 @@ def _ages(bouts: Bouts, models: tuple[StateModel, ...], rounding: str) -> grids.
     minimum, memoryless = np.zeros((2, len(bouts.states)))
     for model in models:
         code = bouts.states.index(model.state)
-        minimum[code], memoryless[code] = model.minimum, model.family == "exponential"
+        minimum[code], memoryless[code] = model.minimum, model.is_memoryless
     ages = grids.ages_of(bouts, rounding, minimum[bouts.codes])
     if minimum.any():
         # Only an exponential has a finite, positive density at the minimum itself.
@@ -218,19 +303,34 @@ def _ages(bouts: Bouts, models: tuple[StateModel, ...], rounding: str) -> grids.
         short = bouts.complete & (minimum[bouts.codes] > 0)
         short &= ages.reached + ages.step < slack[bouts.codes]
         refuse(
-            bouts.table, short, "A bout does not outlast its state's minimum", "Lower the minimum."
+            bouts.table,
+            short,
+            f"A {stay_word(bouts)} does not outlast its state's minimum",
+            "Lower the minimum.",
         )
     return ages
 
 
-def _assumptions(bouts: Bouts, models: tuple[StateModel, ...]) -> list[str]:
-    notes = []
-    left = [bouts.states.index(model.state) for model in models]
+def _assumptions(bouts: Bouts, models: tuple[StateModel, ...], is_forward: bool) -> list[str]:
+    notes: list[str] = []
+    left, stay = [bouts.states.index(model.state) for model in models], stay_word(bouts)
     if stuck := sorted(set(np.flatnonzero(np.bincount(bouts.codes)).tolist()) - set(left)):
         names = quoted(bouts.states[code] for code in stuck)
-        notes.append(f"No bout of {names} is seen to end, so it counts as absorbing.")
-    aging = [c for c, m in zip(left, models, strict=True) if m.family != "exponential" or m.minimum]
-    if first := int((~bouts.follows & (bouts.age == 0) & np.isin(bouts.codes, aging)).sum()):
+        notes.append(f"No {stay} of {names} is seen to end, so it counts as absorbing.")
+    codes = [c for c, m in zip(left, models, strict=True) if not m.is_memoryless or m.minimum]
+    ageing = np.isin(bouts.codes, codes)
+    if is_forward or isinstance(bouts, EventHistory):
+        notes.append(f"The hazards follow {clock_in_words(is_forward, stay)}.")
+    if isinstance(bouts, EventHistory):
+        if (ours := bouts.made_up & ageing & ((bouts.start == 0) | (not is_forward))).any():
+            text = "The shape of a hazard depends on the length that was given to {count} of none."
+            remedy = (
+                "Say how far apart moves at one time really are, with ",
+                option("same_time"),
+                ".",
+            )
+            notes.append(Note(text, CAUTION, ours.sum(), stay, bouts.table.where(ours), remedy))
+    elif not is_forward and (first := int((~bouts.follows & (bouts.age == 0) & ageing).sum())):
         notes.append(
             "The first bout of a record, or after a gap, is taken to begin there "
             f"({counted(first, 'bout')}). If it began earlier, fit to bouts.without_first()."

@@ -9,10 +9,12 @@ import numpy as np
 from sojourn.data.bouts import Bouts
 from sojourn.data.clock import Clock
 from sojourn.data.columns import missing, numbers
+from sojourn.data.event_history import ENTERED, EventHistory, stay_word
 from sojourn.data.graph import endpoints
 from sojourn.data.weights import Weights
 from sojourn.errors import DataError
 from sojourn.estimation.layout import Predictor
+from sojourn.formulas.design import Variable
 from sojourn.formulas.equations import Equation
 from sojourn.likelihoods.designs import Designs
 from sojourn.models.bouts.formulas import columns_of
@@ -40,6 +42,30 @@ class Usable(NamedTuple):
         if not any(np.count_nonzero(change) > 0.1 * len(bouts) for change in changes):
             return clock  # a sojourn keeps the covariates that it began with
         return replace(clock, lag=float(bouts.length @ bouts.length / (2 * bouts.length.sum())))
+
+    @property
+    def reads_entry(self) -> bool:
+        """Whether a formula uses the time at which the stay began."""
+        bouts = self.bouts
+        is_ours = isinstance(bouts, EventHistory) and bouts.supplies(ENTERED)
+        return is_ours and ENTERED in self.covariates
+
+    def events(self, equations: Sequence[Equation]) -> dict[str, int]:
+        """By equation, and by its key for each level of a factor, the reference among them."""
+        bouts, counts = self.bouts, {}
+        for equation in equations:
+            source, target = endpoints(equation.name)
+            to = bouts.destination == bouts.states.index(target) if target else bouts.complete
+            ended = bouts.table.take(to & (bouts.codes == bouts.states.index(source)))
+            counts[equation.name] = len(ended)
+            for factor in factors_of(equation):
+                codes, labels = ended.coded(str(factor.expression.column))
+                found = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
+                for level, column in zip(
+                    factor.levels or (), factor.column_names(False), strict=True
+                ):
+                    counts[f"{equation.name}:{column}"] = found.get(level, 0)
+        return counts
 
     def designs(
         self, formulas: Mapping[str, str], quantity: str = "rate", by_level: bool = False
@@ -72,8 +98,15 @@ class Usable(NamedTuple):
             canonical(bouts.destination[ends], (*bouts.states, "")),
             canonical(np.zeros(1, dtype=int), (scheme,)),
         )
-        notes = (*bouts.notes, *notes)
-        return Sample(bouts.n_records, int(ends.sum()), "bouts", responses, notes + self.dropped)
+        notes, unit = (*bouts.notes, *notes), stay_word(bouts) + "s"
+        return Sample(bouts.n_records, int(ends.sum()), unit, responses, notes + self.dropped)
+
+
+def factors_of(equation: Equation) -> list[Variable]:
+    """The columns of labels that have a main effect."""
+    encoder = equation.encoder
+    plain = (v for v in encoder.variables if v.levels and v.expression.column and not v.is_random)
+    return [variable for variable in plain if variable.name in encoder.terms]
 
 
 def usable(data: Bouts, options: Options, *formulas: str | Mapping[str, str]) -> Usable:
@@ -82,7 +115,7 @@ def usable(data: Bouts, options: Options, *formulas: str | Mapping[str, str]) ->
     cuts = *covariates, *term_columns(data.table, options.weights, options.cluster)
     bouts = data.carried(covariates).pieces(cuts)
     gaps, dropped = np.zeros(len(bouts), dtype=bool), []
-    lacking = {}
+    lacking, stay = {}, stay_word(bouts)
     for name in covariates:
         if (absent := missing(bouts.table, [name])).any():
             needed = np.array([name in _columns_for(state, formulas) for state in bouts.states])
@@ -91,13 +124,13 @@ def usable(data: Bouts, options: Options, *formulas: str | Mapping[str, str]) ->
     if gaps.any():
         names = quoted(name for name, where in lacking.items() if where.any())
         if gaps.all():
-            raise DataError(f"No bout has a value for all of {names}.")
+            raise DataError(f"No {stay} has a value for all of {names}.")
         where = bouts.table.where(gaps)
-        dropped.append(left_out(gaps.sum(), f"that lack {names}", where, "bout"))
+        dropped.append(left_out(gaps.sum(), f"that lack {names}", where, stay))
         bouts = bouts.take(~gaps)
     if not bouts.complete.any():
         raise DataError(
-            " ".join(["No bout is seen to end, so there is nothing to fit.", *bouts.notes])
+            " ".join([f"No {stay} is seen to end, so there is nothing to fit.", *bouts.notes])
         )
     return Usable(bouts, covariates, tuple(dropped), options.weights)
 

@@ -61,6 +61,10 @@ class MultiStateFit(StateFit):
     def space(self) -> Space:
         return Space(self.transitions, self.states, self.model.phases)
 
+    @property
+    def hazard_names(self) -> tuple[str, ...]:
+        return self.transitions
+
     @cached_property
     def dynamics(self) -> Dynamics:
         model, space = self.model, self.space

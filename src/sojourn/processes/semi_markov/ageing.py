@@ -15,6 +15,7 @@ from sojourn.errors import ModelError
 from sojourn.processes.process import Process, Schedule
 from sojourn.processes.semi_markov import renewal
 from sojourn.processes.semi_markov.exits import Exits
+from sojourn.processes.semi_markov.forward import ForwardProcess
 
 _REFINEMENTS = 3  # the cost grows as the square of the steps
 _GONE = 1e-7  # the probability of not yet being absorbed, at which a lifetime is over
@@ -81,6 +82,18 @@ class AgeingSemiMarkov(Process):
 
     def sample(self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray) -> NoReturn:
         raise ModelError("With covariates that advance, simulate from the fit.")
+
+    def cumulative_hazards(
+        self, source: np.ndarray, target: np.ndarray, times: np.ndarray
+    ) -> np.ndarray:
+        """Of a first sojourn, which is the same on either clock."""
+
+        def exits_at(rows: np.ndarray, elapsed: np.ndarray) -> Exits:
+            return self.exits_at(rows, elapsed * self.updated)
+
+        starts = np.full(self.size, self.bout_age)
+        first = ForwardProcess(self.states, exits_at, starts, np.empty(0), self.updated)
+        return first.cumulative_hazards(source, target, times)
 
     def _exits(self, rows: np.ndarray, times: np.ndarray) -> Exits:
         return self.exits_at(rows, times).without(np.broadcast_to(self.stopped, len(self.states)))

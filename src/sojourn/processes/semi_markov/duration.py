@@ -22,9 +22,13 @@ class Law(NamedTuple):
 
     family: DurationFamily
     eta: np.ndarray
-    extra: float = 0.0
+    extra: float | tuple[float, ...] = 0.0
     minimum: float = 0.0
     spent: float = 0.0
+
+    @property
+    def always_ends(self) -> bool:
+        return bool(np.isfinite(self.eta).all() and (self.cumulative(np.array(1e300)) > 30).all())
 
     def take(self, rows: Any) -> "Law":
         return self._replace(eta=self.eta[rows])
@@ -56,16 +60,14 @@ class Duration:
 
     Parameters
     ----------
-    family, parameters
-        `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale), `lognormal`
-        (meanlog, sdlog), `loglogistic` (median, spread) or `fixed` (length). A rate, scale, meanlog
-        or median may be an array, with a value for each record.
+    family
+        With its parameters: `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale),
+        `lognormal` (meanlog, sdlog), `loglogistic` (median, spread), `gompertz` (shape, rate),
+        `gengamma` (mu, sigma, Q) or `fixed` (length).
     minimum
         Added to every length.
-    **family, parameters
-        `exponential` (rate), `weibull` (shape, scale), `gamma` (shape, scale), `lognormal`
-        (meanlog, sdlog), `loglogistic` (median, spread) or `fixed` (length). A rate, scale, meanlog
-        or median may be an array, with a value for each record.
+    **parameters
+        A rate, scale, meanlog, median or mu may be an array, with a value for each record.
 
     Examples
     --------
@@ -90,13 +92,15 @@ class Duration:
         except (TypeError, ValueError):
             eta = extra = np.nan
         possible = np.isfinite(eta) | ((eta == -np.inf) & ("rate" in parameters))
-        if np.ndim(extra) or np.ndim(eta) > 1 or not (np.isfinite(extra) and possible.all()):
-            raise ModelError(
-                f"{self!r} is not valid. Parameters other than meanlog must be above 0, and a "
-                "shape, sdlog or spread must be one number."
-            )
         kind = FAMILIES.get(name, FAMILIES["exponential"])
-        self.law = Law(kind, np.atleast_1d(eta), float(extra), minimum)
+        extras = extra if isinstance(extra, tuple) else (extra,)
+        are_numbers = all(np.ndim(value) == 0 and np.isfinite(value) for value in extras)
+        if np.ndim(eta) > 1 or not (are_numbers and possible.all()):
+            raise ModelError(
+                f"{self!r} is not valid. Parameters other than meanlog, mu, Q and a Gompertz shape "
+                "must be above 0, and a shape, sdlog, spread, sigma or Q must be one number."
+            )
+        self.law = Law(kind, np.atleast_1d(eta), kind.packed(extras), minimum)
 
     def __repr__(self) -> str:
         name, given = self._given

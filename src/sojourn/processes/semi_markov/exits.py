@@ -56,7 +56,7 @@ class Exits:
         """Whether an absorbing state can be reached from every state."""
         allowed = np.zeros((self.n_states,) * 2, dtype=bool)
         for j, law in enumerate(self.laws):
-            allowed[self.source[j]] |= self.leads_to(j).all(axis=0) & np.isfinite(law.eta).all()
+            allowed[self.source[j]] |= self.leads_to(j).all(axis=0) & law.always_ends
         return bool(reachable(allowed)[:, self.absorbing].any(axis=1).all())
 
     def take(self, rows: Any) -> "Exits":
@@ -90,6 +90,14 @@ class Exits:
         each = np.array([self.laws[j].take((slice(None), None)).cumulative(ages) for j in own])
         each = each.reshape(len(own), self.n_rows, len(ages))
         return np.minimum(each[..., 1:] - each[..., :1], 1e6)
+
+    def by_transition(self, each: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """From hazards (laws, rows, n), those of some transitions as (rows, n, transitions)."""
+        found = np.zeros((*each.shape[1:], len(source)))
+        for j, values in enumerate(each):
+            own = source == self.source[j]
+            found[..., own] += values[..., None] * self.leads_to(j)[:, None, target[own]]
+        return found
 
     def leads_to(self, j: int) -> np.ndarray:
         """The distribution of the next state when law j wins, as (rows, K)."""

@@ -1,12 +1,12 @@
 """Families of bout lengths, as a table.
 
-A family has a linear predictor `eta` and at most one more parameter, whose log is `extra`. Its
-functions take `u`, the log of a length.
+A family has a linear predictor `eta`. `extra` is its other parameter on the scale of its link, or
+a tuple if it has several. Its functions take `u`, the log of a length.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,11 +68,26 @@ _LOGISTIC = Standard(
 class DurationFamily(ABC):
     extra_name: str | None
     natural: Callable[..., tuple[Any, Any]]  # parameters as `Duration` takes them -> eta, extra
-    like_weibull: Callable[[float, float], tuple[float, float]]  # log scale, shape -> eta, extra
+    like_weibull: Callable[[float, float], tuple[float, ...]]  # log scale, shape -> eta, extras
     standard: Standard = _EXTREME
     contains: tuple[str, ...] = ()  # the other families that are special cases of it
 
     ratio = "time"  # what exp(effect) multiplies
+
+    is_placed = True  # whether it has a `placement`, by which a kernel draws lengths
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """The link of each parameter after eta, by name."""
+        return {self.extra_name: "log"} if self.extra_name else {}
+
+    def packed(self, values: Sequence[float] | np.ndarray) -> Any:
+        """Those parameters as `extra`."""
+        return tuple(map(float, values)) if len(values) > 1 else float(sum(values))
+
+    def scales(self, u: np.ndarray, start: Sequence[float]) -> Sequence[float]:
+        """A large change in each parameter, given the log lengths that end and the starts."""
+        return np.ones(len(start)).tolist()
 
     def placement(self, eta: Any, extra: Any) -> tuple[Any, Any]:
         """Location and spread: a log length is `location + spread W`, for a standard W."""
@@ -92,8 +107,8 @@ class DurationFamily(ABC):
     def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: float) -> np.ndarray:
         """The log density where `event` is 1, else the log survival, with its derivatives.
 
-        The six rows are the value; slopes in eta and extra; and second derivatives in eta twice,
-        in both, and in extra twice.
+        The rows are the value, the slopes in eta and each extra (at least one), and the lower
+        triangle of second derivatives.
         """
 
 
@@ -101,6 +116,11 @@ class HazardFamily(DurationFamily):
     """The cumulative hazard is exp(eta) t^shape."""
 
     ratio = "hazard"
+
+    def scales(self, u: np.ndarray, start: Sequence[float]) -> Sequence[float]:
+        """The intercept is a log hazard at time 1, which may be far from the data."""
+        distance = np.exp(start[-1]) * np.log(np.exp(u).mean()) if self.extra_name else 0.0
+        return (float(np.hypot(1.0, 0.8 * distance)), 1.0)[: len(start)]
 
     def placement(self, eta: Any, extra: Any) -> tuple[Any, Any]:
         return -eta * np.exp(-extra), np.exp(-extra)
@@ -171,6 +191,185 @@ class GammaFamily(DurationFamily):
         return out
 
 
+class _Unplaced(DurationFamily):
+    is_placed = False
+
+    def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:
+        """By bisection."""
+        shape = np.broadcast_shapes(np.shape(cumulative), np.shape(eta))
+        low, width = np.full(shape, -700.0), 700.0
+        for _ in range(58):
+            low = np.where(self.cumulative(low + width, eta, extra) < cumulative, low + width, low)
+            width /= 2
+        return np.where(low > 699, np.inf, np.where(low > -700, low, -np.inf))
+
+
+def _spreads(columns: np.ndarray) -> list[float]:
+    """The error that one event leaves in an intercept and in each column's coefficient."""
+    sizes = np.append(1.0, np.sqrt((columns**2).mean(axis=1)) + 1e-300)
+    design = np.vstack([np.ones(columns.shape[1]), columns]) / sizes[:, None]
+    products = design @ design.T / design.shape[1] + np.eye(len(sizes)) / design.shape[1] ** 3 / 100
+    return list((np.sqrt(np.linalg.inv(products).diagonal()) / sizes).tolist())
+
+
+def _exponential_moments(x: np.ndarray) -> list[np.ndarray]:
+    """The integrals of s^k exp(x s) from 0 to 1, for k = 0, 1, 2."""
+    small, rise, plain = np.abs(x) < 0.1, np.exp(x), [_special().exprel(x)]
+    factorials = np.cumprod([1.0, *range(1, 9)])
+    for k in (1, 2):
+        plain.append(np.array((rise - k * plain[-1]) / np.where(small, 1.0, x)))
+        plain[-1][small] = np.polyval((1 / (factorials * (np.arange(9) + k + 1)))[::-1], x[small])
+    return plain
+
+
+class Gompertz(_Unplaced):
+    """The hazard is exp(eta + shape t). With a negative shape, some never leave."""
+
+    ratio = "hazard"
+
+    @property
+    def extras(self) -> dict[str, str]:
+        return {"shape": "identity"}
+
+    def scales(self, u: np.ndarray, start: Sequence[float]) -> Sequence[float]:
+        return _spreads(np.exp(u)[None])
+
+    def cumulative(self, u: Any, eta: Any, extra: Any) -> Any:
+        t = np.exp(u)
+        return np.exp(eta) * (np.expm1(extra * t) / extra if extra else t)
+
+    def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:
+        t = cumulative * np.exp(-eta)
+        return np.log(np.log1p(np.maximum(extra * t, -1.0)) / extra if extra else t)
+
+    def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: float) -> np.ndarray:
+        t = np.exp(u)
+        moments = enumerate(_exponential_moments(extra * t), 1)
+        total, slope, curve = (-np.exp(eta + k * u) * moment for k, moment in moments)
+        value = event * (eta + extra * t) + total
+        return np.array([value, event + total, event * t + slope, total, slope, curve])
+
+
+class GeneralisedGamma(_Unplaced):
+    """Prentice's form: the log length is eta + sigma W, and Q sets the skew of W."""
+
+    @property
+    def extras(self) -> dict[str, str]:
+        return {"sigma": "log", "Q": "identity"}
+
+    @staticmethod
+    def _log_density(w: np.ndarray, q: float) -> np.ndarray:
+        """Written so that nothing cancels as Q nears 0."""
+        if abs(q) < 0.2:  # Stirling's series for the gamma function at 1 / Q^2
+            rest = q**2 * (1 / 12 - q**4 * (1 / 360 - q**4 / 1260))
+        else:
+            k = q**-2
+            rest = _special().gammaln(k) - (k - 0.5) * np.log(k) + k - np.log(2 * np.pi) / 2
+        x = q * w
+        series = np.polyval([1 / 5040, 1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2], x)
+        bend = np.where(np.abs(x) < 0.02, series, (np.expm1(x) - x) / x**2)
+        return np.asarray(-np.log(2 * np.pi) / 2 - rest - w * w * bend)
+
+    def _log_survival(self, w: np.ndarray, q: float) -> np.ndarray:
+        special = _special()
+        if abs(q) < 1e-4:
+            normal = special.log_ndtr(-w)
+            hazard = np.exp(-0.5 * (w * w + np.log(2 * np.pi)) - normal)
+            value = normal + np.log1p(-q * (w * w + 2) * hazard / 6)
+        else:
+            k = q**-2
+            log_y = np.log(k) + q * w
+            tiny = np.exp(k * log_y - special.gammaln(k + 1))  # the lower tail, where y underflows
+            if q > 0:
+                value = np.log(
+                    np.where(log_y < -600, 1 - tiny, special.gammaincc(k, np.exp(log_y)))
+                )
+            else:
+                value = np.log(np.where(log_y < -600, tiny, special.gammainc(k, np.exp(log_y))))
+        if (far := ~(value > -650)).any():  # the density over its rate of fall
+            tail = self._log_density(w, q) - np.log(w * special.exprel(q * w))
+            value = np.where(far, np.where(w < 0, 0.0, np.fmax(tail, -np.inf)), value)
+        return np.asarray(value)
+
+    def cumulative(self, u: Any, eta: Any, extra: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return -self._log_survival(np.asarray((u - eta) * np.exp(-extra[0])), extra[1])
+
+    def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: Any) -> np.ndarray:
+        (log_sigma, q), on = extra, np.broadcast_to(event == 0, u.shape)
+        steep = np.exp(-log_sigma)
+        w, step = (u - eta) * steep, _STEP / 2
+        values, slopes = np.empty((2, 5, len(u)))
+        with np.errstate(all="ignore"):
+            for value, slope, near in zip(values, slopes, q + step * np.arange(-2, 3), strict=True):
+                value[:], slope[:] = self._log_density(w, near), -w * _special().exprel(near * w)
+                survival = self._log_survival(w[on], near)
+                slope[on], value[on] = -np.exp(value[on] - survival), survival
+        first, rising = slopes[2], -w * _special().exprel(q * w)
+        second = np.where(on, first * (rising - first), -np.exp(q * w))
+        in_q, mixed = np.array([1, -8, 0, 8, -1]) / (12 * step) @ np.array([values, slopes])
+        twice, both = np.array([-1, 16, -30, 16, -1]) / (12 * step**2) @ values, second * w + first
+        gradient = -steep * first, -w * first - event, in_q
+        hessian = steep**2 * second, steep * both, w * both, -steep * mixed, -w * mixed, twice
+        return np.array([values[2] - event * (log_sigma + u), *gradient, *hessian])
+
+
+@dataclass(frozen=True)
+class SplineFamily(_Unplaced):
+    """Royston and Parmar's: the log cumulative hazard is eta plus a natural cubic spline in u."""
+
+    knots: tuple[float, ...] = field(kw_only=True)  # as times
+
+    ratio = "hazard"
+
+    @classmethod
+    def at(cls, knots: tuple[float, ...]) -> "SplineFamily":
+        def like_weibull(log_scale: float, shape: float) -> Any:
+            return -shape * log_scale, shape, *[0.0] * (len(knots) - 2)
+
+        return cls(
+            "spline", like_weibull, like_weibull, contains=("exponential", "weibull"), knots=knots
+        )
+
+    @property
+    def extras(self) -> dict[str, str]:
+        return {f"spline[{j}]": "identity" for j in range(1, len(self.knots))}
+
+    def basis(self, u: Any, *, slope: bool = False) -> np.ndarray:
+        """The spline's columns along a new first axis, or their derivatives."""
+        knots = np.log(self.knots)
+        inside = np.clip(u, knots[0], knots[-1])  # past the ends it is straight
+        past = [np.maximum(inside - knot, 0.0) for knot in knots[:-1]]
+        shares = (knots[-1] - knots[1:-1]) / (knots[-1] - knots[0])
+        slopes = [
+            3 * (own**2 - share * past[0] ** 2) for own, share in zip(past[1:], shares, strict=True)
+        ]
+        if slope:
+            return np.array([np.ones(np.shape(u)), *slopes])
+        each = zip(past[1:], shares, slopes, strict=True)
+        return np.array(
+            [u, *(x**3 - share * past[0] ** 3 + (u - inside) * d for x, share, d in each)]
+        )
+
+    def scales(self, u: np.ndarray, start: Sequence[float]) -> Sequence[float]:
+        return _spreads(self.basis(np.append(u, np.log(self.knots))))
+
+    def cumulative(self, u: Any, eta: Any, extra: Any) -> Any:
+        return np.exp(
+            eta + np.tensordot(np.atleast_1d(extra), self.basis(np.clip(u, -800, 800)), 1)
+        )
+
+    def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: Any) -> np.ndarray:
+        columns, rises = self.basis(u), self.basis(u, slope=True)
+        z = eta + np.atleast_1d(extra) @ columns
+        slope = np.where(event > 0, np.atleast_1d(extra) @ rises, 1.0)  # no likelihood unless > 0
+        x = np.vstack([np.ones(len(u)), columns])
+        total, d = np.exp(z), np.vstack([np.zeros(len(u)), event * rises / slope])
+        i, j = np.tril_indices(len(x))
+        value = event * (z + np.log(slope) - u) - total
+        return np.vstack([value, (event - total) * x + d, -total * x[i] * x[j] - d[i] * d[j]])
+
+
 FAMILIES: dict[str, DurationFamily] = {
     "exponential": HazardFamily(None, lambda rate: (np.log(rate), 0.0), lambda m, k: (-m, 0.0)),
     "weibull": HazardFamily(
@@ -198,6 +397,18 @@ FAMILIES: dict[str, DurationFamily] = {
         _EXTREME._replace(code=LOG_GAMMA),
         contains=("exponential",),
     ),
+    "gompertz": Gompertz(
+        "shape",
+        lambda shape, rate: (np.log(rate), shape),
+        lambda m, k: (-m, 0.0),
+        contains=("exponential",),
+    ),
+    "gengamma": GeneralisedGamma(
+        "sigma",
+        lambda mu, sigma, Q: (mu, (np.log(sigma), Q)),
+        lambda m, k: (m, -np.log(k), 1.0),
+        contains=("exponential", "weibull", "gamma", "lognormal"),
+    ),
 }
 
 
@@ -205,6 +416,7 @@ def family_name(name: object, *others: str) -> str:
     """The table's spelling of a family, or of one of `others`."""
     known = [*FAMILIES, *others]
     plain = "".join(filter(str.isalpha, str(name).casefold()))
+    plain = plain.replace("generalised", "gen").replace("generalized", "gen")
     if plain not in known:
         raise ModelError(f"There is no family {name!r}. {choices(str(name), known)}")
     return plain

@@ -22,6 +22,7 @@ class Paths:
     state: np.ndarray
     entered: np.ndarray
     rng: np.random.Generator
+    origin: np.ndarray | None = None  # where ages count from, if the clock is never reset
     done: np.ndarray = field(init=False)
     _entries: list[np.ndarray] = field(init=False)
 
@@ -38,6 +39,13 @@ class Paths:
         A bout that began before `since` is known to have lasted until then.
         """
         row = self.row % exits.n_rows
+        if self.origin is not None or not all(law.family.is_placed for law in exits.laws):
+            going = np.flatnonzero(self.done < bouts)
+            while len(going):
+                going = np.setdiff1d(going, self._finish(exits, going, row, since, until), True)
+                going = going[self.done[going] < bouts]
+                _check_count(self.done.sum())
+            return
         under_way = (self.entered < since) & (self.done < bouts)
         waiting = self._finish(exits, np.flatnonzero(under_way), row, since, until)
         left = np.maximum(bouts - self.done, 0)
@@ -51,10 +59,7 @@ class Paths:
             count = run_records(*arguments)
             out[0, :count] += first
             self._entries.append(out[:, :count])
-            if (total := total + count) >= MOST_BOUTS:
-                raise ModelError(
-                    f"That would make over {MOST_BOUTS:,} bouts. Simulate fewer or shorter records."
-                )
+            _check_count(total := total + count)
             if count < _CHUNK:
                 break
             first = int(out[0, -1])
@@ -68,12 +73,17 @@ class Paths:
         for j, whole in enumerate(exits.laws):
             own = np.flatnonzero(self.state[records] == exits.source[j])
             law, entered = whole.take(row[records[own]]), self.entered[records[own]]
-            spent = law.cumulative(since - entered)
-            excess = law.excess_at(spent + self.rng.standard_exponential(len(own)))
+            origin = entered if self.origin is None else self.origin[records[own]]
+            now = np.maximum(entered, since)
+            spent = law.cumulative(np.maximum(now - origin, exits.unseen))
+            age = law.minimum + law.excess_at(spent + self.rng.standard_exponential(len(own)))
             # Where the new law allows no bout of this age, it ends at once.
-            end = np.where(spent < 600, np.maximum(entered + law.minimum + excess, since), since)
+            end = np.maximum(np.where(spent < 600, origin + age, now), now + 1e-13 * np.abs(now))
             sooner = end < ends[own]
             ends[own[sooner]], winner[own[sooner]] = end[sooner], j
+        if step := exits.step:
+            lengths = np.maximum(np.ceil((ends - self.entered[records] - exits.unseen) / step), 1.0)
+            ends = np.maximum(self.entered[records] + step * lengths, since)
         over = ends < until[records]
         for j in np.unique(winner[over]):
             own = records[over & (winner == j)]
@@ -89,6 +99,13 @@ class Paths:
         record, state, time = np.concatenate(self._entries, axis=1)
         order = np.argsort(record, kind="stable")
         return record[order].astype(np.int64), state[order].astype(np.int64), time[order]
+
+
+def _check_count(total: int) -> None:
+    if total >= MOST_BOUTS:
+        raise ModelError(
+            f"That would make over {MOST_BOUTS:,} bouts. Simulate fewer or shorter records."
+        )
 
 
 def _tables(exits: Exits) -> tuple[Any, ...]:

@@ -61,6 +61,7 @@ class SemiMarkovProcess(Process):
     [0.3333, 0.6667]
     """
 
+    _internal = "cumulative_hazards"
     _bout_age = 0.0  # how long the bout at time 0 has lasted, in a fit's predictions
 
     def __init__(
@@ -115,12 +116,23 @@ class SemiMarkovProcess(Process):
         if finite[-1]:
             return values
         if what == renewal.ENTRIES:
-            values[:, -1:] = self._chain(renewal.jumps_and_means(exits)[0]).entries(initial, ever)
+            jumps = renewal.jumps_and_means(exits)[0]
+            if (np.abs(jumps.sum(axis=2) - 0.5) < 0.499).any():
+                self._markov_twin()  # which explains that some never leave
+            values[:, -1:] = self._chain(jumps).entries(initial, ever)
         elif what == renewal.STAYS:
             values[:, -1:] = self._markov_twin(discount).stays(initial, ever, discount)
         else:
             values[:, -1:] = self._markov_twin().occupancies(initial, ever)
         return values
+
+    def cumulative_hazards(
+        self, source: np.ndarray, target: np.ndarray, times: np.ndarray
+    ) -> np.ndarray:
+        laws = (law.after(self._bout_age).take((slice(None), None)) for law in self.exits.laws)
+        return self.exits.by_transition(
+            np.array([w.cumulative(times) for w in laws]), source, target
+        )
 
     def _doubled(self, initial: np.ndarray) -> "SemiMarkovProcess":
         """With the bouts that are under way as states of their own."""
@@ -128,7 +140,7 @@ class SemiMarkovProcess(Process):
             own = self.exits.of_state(state)
             if (self.exits.cumulative(own, np.array([self._bout_age])) > 500).any():
                 raise ModelError(
-                    f"No bout of {self.states[state]!r} lasts {self._bout_age:g} in this model. "
+                    f"Nobody stays in {self.states[state]!r} for {self._bout_age:g} in this model. "
                     "Check the unit of bout_age."
                 )
         states = (*self.states, *(f"{state}, under way" for state in self.states))
@@ -149,7 +161,7 @@ class SemiMarkovProcess(Process):
         jumps, means = renewal.jumps_and_means(self.exits, discount)
         if (endless := (np.isinf(means) & jumps.any(axis=2)).any(axis=0)).any():
             raise ModelError(
-                f"Bouts of {self.states[endless.argmax()]!r} have an infinite mean length. Ask "
+                f"The time in {self.states[endless.argmax()]!r} has an infinite mean. Ask "
                 "for a finite time."
             )
         return self._chain(jumps / means[..., None])

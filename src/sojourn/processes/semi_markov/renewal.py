@@ -107,9 +107,15 @@ def jumps_and_means(exits: Exits, discount: float = 0.0) -> tuple[np.ndarray, np
         own = exits.of_state(state)
         laws, unseen = [exits.laws[j] for j in own], np.full(exits.n_rows, exits.unseen)
         ends = np.min([w.minimum + w.excess_at(_FAR + w.cumulative(unseen)) for w in laws], axis=0)
+        if np.isinf(ends).any():  # some never leave, so go on until all the others have
+            totals = (law.cumulative(np.array(1e300)) for law in laws)
+            last = [
+                w.minimum + w.excess_at(h * (1 - 1e-10)) for w, h in zip(laws, totals, strict=True)
+            ]
+            ends = np.where(np.isinf(ends), np.max(last, axis=0), ends)
         ends += 2 * exits.step
         ends = np.minimum(ends, _FAR / discount) if discount else ends
-        if not (rows := np.flatnonzero(ends < 1e250)).size:
+        if not (rows := np.flatnonzero((ends > 0) & (ends < 1e250))).size:
             continue
         leaving, end = exits.take(rows), ends[rows].max() * (1 + 1e-9)
         solve = partial(_whole_bouts, leaving, own, end, discount)

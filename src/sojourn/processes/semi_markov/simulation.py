@@ -9,11 +9,13 @@ import pandas as pd
 from sojourn.data.bout_tables import with_covariates
 from sojourn.data.bouts import Bouts
 from sojourn.data.columns import numbers
+from sojourn.data.event_history import ENTERED, EventHistory
 from sojourn.data.graph import state_index
 from sojourn.data.table import Table
 from sojourn.processes.semi_markov.paths import Paths
 
 _ORIGIN = "origin of the first sojourn"
+_EVENT = "state entered"
 
 
 def simulate_like(
@@ -22,6 +24,7 @@ def simulate_like(
     absorbing: tuple[str, ...],
     like: Bouts,
     growth: Mapping[str, float],
+    is_forward: bool,
 ) -> Bouts:
     """A record for each of `like`. `draw` takes their first rows, states and ages, and lengths.
 
@@ -34,7 +37,7 @@ def simulate_like(
     last = np.where(like.complete, like.destination, like.codes)[closes]
     is_final, first, ages = np.isin(states, absorbing), like.table.take(opens), like.age[opens]
     spans[is_final[known[last]]] = spans.max()
-    paths = draw(first, known[like.codes[opens]], ages, spans)
+    paths = draw(first, known[like.codes[opens]], origin if is_forward else ages, spans)
     ends = np.where(is_final[paths.state], paths.entered, spans)
     rows = path_rows(paths, ends, states, like.resolution)
     record = rows["id"].to_numpy()
@@ -46,6 +49,8 @@ def simulate_like(
     )
     for name, rate in growth.items():
         frame[first.resolve(name)] = numbers(first, name)[record] + rate * rows["start"].to_numpy()
+    if isinstance(like, EventHistory):
+        return _as_history(frame, like)
     if is_late := (origin != ages).any() or ages.any():
         frame[_ORIGIN] = (origin - ages)[record]
     return Bouts(
@@ -55,6 +60,15 @@ def simulate_like(
         resolution=like.resolution if like.resolution_given else None,
         time_unit=like.time_unit,
         origin=_ORIGIN if is_late else None,
+    )
+
+
+def _as_history(frame: pd.DataFrame, like: EventHistory) -> EventHistory:
+    event = frame[like.state].shift(-1).where(frame[like.id].duplicated(keep="last"))
+    rows = frame.assign(**{_EVENT: event})[frame["stop"] > frame["start"]]
+    rows = rows.drop(columns=[ENTERED] * like.supplies(ENTERED))
+    return EventHistory(
+        rows, id=like.id, event=_EVENT, state=like.state, censored=(), time_unit=like.time_unit
     )
 
 

@@ -9,12 +9,16 @@ import numpy as np
 from sojourn.arguments import is_real
 from sojourn.data.graph import as_labels, state_index
 from sojourn.errors import ModelError
+from sojourn.processes.hazards import hazards
 from sojourn.processes.process import Process, as_discount
 from sojourn.wording import choices
 
 # the proportion of arrivals that may come after the horizon that stands for infinity
 _SETTLED = 1e-11
 _WORTHLESS = 25.0  # a discount rate times a time, past which nothing counts
+
+
+HAZARDS = ("hazard", "cumulative_hazard")  # whose `states` are the transitions
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +81,11 @@ class Measure:
         """The same measure, split where its range is bounded at some times only."""
         finite = np.isfinite(self._top)
         return [replace(self, times=self.times[part]) for part in (finite, ~finite) if part.any()]
+
+    @property
+    def labelled(self) -> str:
+        """What the labels are."""
+        return "transition" if self.name in HAZARDS else "state"
 
     @property
     def length(self) -> np.ndarray:
@@ -218,6 +227,12 @@ def _waited_by_arrivals(
     return np.where(waited > 1e-12 * since, waited, 0.0)
 
 
+def _hazards(process: Process, initial: np.ndarray, measure: Measure) -> np.ndarray:
+    if np.isinf(measure.times[-1]):
+        raise ModelError(f"Give finite times for {measure.name!r}.")
+    return hazards(process, measure.labels, measure.times, measure.name != "hazard")
+
+
 class Quantity(NamedTuple):
     compute: Compute
     top: Callable[[Measure], np.ndarray]  # the most that it can be at each time
@@ -244,6 +259,7 @@ QUANTITIES = {
     "passage_probability": Quantity(
         _for_each_target(_reached), lambda m: np.ones(len(m.times)), ("to",)
     ),
+    **dict.fromkeys(HAZARDS, Quantity(_hazards, lambda m: np.full(len(m.times), np.inf), ())),
     "passage_time": Quantity(_for_each_target(_waited), lambda m: m.times, ("to",)),
     "passage_time_if_reached": Quantity(
         _for_each_target(_waited_by_arrivals), lambda m: m.times, ("to",), "passage_probability"

@@ -19,8 +19,7 @@ from sojourn.notes import option
 from sojourn.processes.process import as_times
 from sojourn.results.penalised import for_level
 from sojourn.results.prediction.people import Ageing, People, covariate, stated_growth
-from sojourn.results.prediction.quantities import Measure
-from sojourn.results.prediction.results import Request
+from sojourn.results.prediction.quantities import HAZARDS, Measure
 from sojourn.wording import choices
 
 if TYPE_CHECKING:
@@ -59,16 +58,19 @@ def answer(
     known, get = list(Question.__annotations__), cast(dict[str, Any], question).get
     if unknown := [name for name in question if name not in known]:
         raise ModelError(f"There is no option {unknown[0]!r}. {choices(unknown[0], known)}")
-    fit = for_level(fit, get("random", "known"))
+    fit, requester = for_level(fit, get("random", "known")), fit.requester()
     times, order = np.unique(as_times(get("times", np.inf)), return_inverse=True)
     check_probability("level", level := get("level", 0.95))
     if (correction := get("correction")) is None and quantity == "time_in_state":
         correction = fit.usual_correction
     how = get("discount", 0.0), get("to"), get("totals"), fit.clock.step, correction
-    measure = Measure.of(quantity, fit.states, times, *how)
+    start, labels = get("start"), fit.states
+    if quantity in HAZARDS:  # which need no start
+        labels, start = fit.hazard_names, fit.states[0] if start is None else start
+    measure = Measure.of(quantity, labels, times, *how)
     time_in_state = as_amount("bout_age", get("bout_age") or 0.0, zero=True)
     if get("bout_age") is not None and not fit.dynamics.remembers_stay:
-        raise ModelError(f"{option('bout_age')} goes with a semi-Markov fit.")
+        raise ModelError(f"{option('bout_age')} goes with a fit on the reset clock.")
     if (
         fit.dynamics.remembers_stay
         and quantity == "passage_time_if_reached"
@@ -76,7 +78,7 @@ def answer(
     ):
         raise ModelError(f"A semi-Markov model gives {quantity!r} for finite times only.")
 
-    people = People.of(fit, get("newdata"), get("history"), get("start"), get("start_time"))
+    people = People.of(fit, get("newdata"), get("history"), start, get("start_time"))
     if get("weights") is not None and not get("average"):
         raise ModelError(f"weights apply to an average. Add {option('average', True)}.")
     count = (1 if get("average") else len(people)) * len(order) * len(measure.labels)
@@ -93,7 +95,7 @@ def answer(
     shares = people.shares(get("weights")) if get("average") else None
     if get("by_replicate") and not isinstance(interval, Replicates):
         raise ModelError(f"by_replicate needs replicates. Give {option('interval', 'draws')}.")
-    request = Request(each, ratio, shares, interval, level, bool(get("by_replicate")))
+    request = requester(each, ratio, shares, interval, level, bool(get("by_replicate")))
     table = request.table(measure, order)
     contrast = "" if len(each) == 1 else "ratio of " if ratio else "difference in "
     table.attrs["quantity"] = contrast + quantity.replace("_", " ")

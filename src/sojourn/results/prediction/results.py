@@ -1,7 +1,7 @@
 """From people and a measure to a long table with intervals, one block of rows at a time."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -82,13 +82,15 @@ class Request:
             columns[name] = np.repeat(people, n_times * n_labels)
         columns["time"] = np.tile(np.repeat(measure.times[order], n_labels), n_rows)
         states = pd.Index(measure.labels)
-        columns["state"] = states.take(np.tile(np.arange(n_labels), n_rows * n_times))
+        columns[measure.labelled] = states.take(np.tile(np.arange(n_labels), n_rows * n_times))
         if self.by_replicate:
             each = np.arange(len(numbers)).repeat(n_rows * n_times * n_labels)
             table = pd.DataFrame(columns).take(np.tile(range(numbers[0].size), len(numbers)))
             table.insert(0, "replicate", each)
             return table.assign(estimate=numbers.ravel()).reset_index(drop=True)
-        columns |= dict(zip(("estimate", "lower", "upper"), numbers.reshape(3, -1), strict=True))
+        names = ("estimate", "lower", "upper", "se")[: len(numbers)]
+        found = dict(zip(names, numbers.reshape(len(names), -1), strict=True))
+        columns |= {n: found[n] for n in ("estimate", "se", "lower", "upper") if n in found}
         ranges = [self._range(part) for part in measure.by_kind_of_range()]
         low, high = (
             np.broadcast_to(np.concatenate(ends)[order], numbers.shape[1:]).ravel()
@@ -196,8 +198,17 @@ class Request:
         values[rows, 0] = found
         return survey.deviations(values)
 
-    def _interval(self, measure: Measure, terms: list[Evaluated]) -> np.ndarray:
-        """Combine the scenarios, and find limits on a scale that spans the possible range."""
+    def _interval(
+        self,
+        measure: Measure,
+        terms: list[Evaluated],
+        beyond: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Combine the scenarios, and find limits on a scale that spans the possible range.
+
+        Where there are more slopes than the root has columns, `beyond` gives the variance that
+        they add, and the standard error follows the limits.
+        """
         low, high = self._range(measure)
         with np.errstate(all="ignore"):
             if measure.divisor is not None:
@@ -232,14 +243,16 @@ class Request:
             direct=np.concatenate([probed.direct, opened]),
         )
         slopes, sampling = result.slopes / unit, None
-        if self.survey is not None and self.interval is not None:
+        if self.survey is not None and self.interval is not None and beyond is None:
             slopes, own = np.split(slopes, [estimate.root.shape[1]])
             sampling = SampledAverage(self.survey.coefficients, own)
         if isinstance(self.interval, Replicates):
             found = interval_from_replicates(estimate, probed, replicates, link, self.level)
         else:
+            more = None if beyond is None else beyond(slopes)
+            own = slopes[: estimate.root.shape[1]]
             found = interval_from_slopes(
-                estimate, probed, slopes, link, self.level, self.skews, sampling
+                estimate, probed, own, link, self.level, self.skews, sampling, more
             )
         numbers = origin + unit * np.array([found.estimate, found.lower, found.upper])
         # Changing scale and back would cost a small difference its last digits.
@@ -251,6 +264,8 @@ class Request:
         )
         if self.ratio:
             numbers[:, self._is_undefined(terms)] = np.array([[np.nan], [0.0], [np.inf]])
+        if beyond is not None:
+            numbers = np.concatenate([numbers, [unit * found.se]])
         if self.interval is None:
             numbers[1:] = np.nan
         return np.asarray(numbers)
