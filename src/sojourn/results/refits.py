@@ -1,8 +1,10 @@
 """Fits that we make on the way to a result. Their warnings are not the user's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
+from sojourn.estimation.problems import Problem
 from sojourn.notes import quietly
 from sojourn.results.fit import Fit
 
@@ -28,3 +30,16 @@ def refit(
     source = fit.fitted_from("Refitting")
     own = source.data if data is None else data
     return quiet_fit(model or fit.model, own, **source.options | options)
+
+
+def with_findings(
+    fit: Result, problems: tuple[Problem, ...], notes: tuple[str, ...] = ()
+) -> Result:
+    """The fit, with what only its own family can find."""
+    estimate = fit.estimate
+    return replace(
+        fit,
+        estimate=replace(
+            estimate, problems=estimate.problems + problems, notes=estimate.notes + notes
+        ),
+    )

@@ -40,7 +40,8 @@ class StateFit(Fit):
 
     _internal = (
         "dynamics process_from intervals continued simulator recorded process_columns path "
-        "held_still at_estimate tabled at_stated unseen hazard_names requester usual_correction"
+        "held_still at_estimate tabled at_stated unseen hazard_names requester usual_correction "
+        "record_logliks"
     )
 
     @property
@@ -67,6 +68,10 @@ class StateFit(Fit):
     @abstractmethod
     def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
         """The columns that simulated visits would show."""
+
+    def record_logliks(self, kept: Intervals) -> Callable[[np.ndarray], np.ndarray]:
+        """Each subject's log-likelihood in another panel, as a function of the coefficients."""
+        raise ModelError(f"A {type(self.model).__name__} cannot weigh the records of new subjects.")
 
     @property
     def absorbing_states(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from support import reference, shared
 import sojourn as sj
 
 GAPS = ["gaps-muscatine", "gaps-muscatine-sex", "gaps-cav-quarters"]
+LATENT = ["errors-cav-half-years", "latent-marijuana", "latent-nlsy", "latent-speed"]
 ORDINAL = ["ordinal-respdis", "ordinal-trial", "ordinal-trial-gaps"]
 
 
@@ -37,7 +38,7 @@ def fitted(name, seed=0):
         return model.fit(panel, control=sj.Control(seed=seed)), panel, case
 
 
-@pytest.mark.parametrize("name", GAPS + ORDINAL)
+@pytest.mark.parametrize("name", GAPS + LATENT + ORDINAL)
 def test_estimates_errors_and_answers(name):
     fit, panel, case = fitted(name)
     values, tolerance = case["values"], case["tolerance"]
@@ -57,3 +58,24 @@ def test_estimates_errors_and_answers(name):
         if call["method"] == "contrast":
             widths = (ours["upper"] - ours["lower"])[se.index] / (2 * 1.959964)
             np.testing.assert_allclose(widths, se, rtol=tolerance["se_rel"])
+
+
+@pytest.mark.parametrize("name", LATENT[1:])
+def test_decoding(name):
+    fit, _, case = fitted(name)
+    ours = fit.posterior()
+    keys = ours["id"].astype(str) + ours["time"].map(",{:g},".format) + ours["state"].astype(str)
+    expected = pd.Series(case["values"]["posterior"])
+    np.testing.assert_allclose(
+        ours["probability"].set_axis(keys)[expected.index], expected, atol=5e-3
+    )
+    assert fit.viterbi()["state"].value_counts().to_dict() == case["values"]["viterbi_counts"]
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("name", LATENT[1:])
+def test_other_seeds_reach_the_same_labelled_optimum(name, seed):
+    fit, first = fitted(name, seed)[0], fitted(name)[0]
+    assert fit.loglik == pytest.approx(first.loglik, abs=2e-3)
+    free = first.se.dropna().index
+    assert ((fit.params - first.params) / first.se)[free].abs().max() < 0.03

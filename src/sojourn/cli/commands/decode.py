@@ -40,7 +40,7 @@ def command(
     """
     from sojourn.data.columns import numbers
     from sojourn.data.table import Table, origin_of, with_origin
-    from sojourn.models.multistate.decoding import one_subject
+    from sojourn.models.latent.decoding import one_subject
     from sojourn.report.tables import csv_text
 
     if plot is not None and subject is None:

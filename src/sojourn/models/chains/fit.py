@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,7 +20,15 @@ from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.proportions import wilson_interval
 from sojourn.formulas.path import Predictors, Unseen
-from sojourn.models.chains.moves import Moves, observation, run_lengths, sums_gaps
+from sojourn.models.chains.gaps import Chains, StepCovariates
+from sojourn.models.chains.moves import (
+    Moves,
+    ShortRecords,
+    as_depth,
+    observation,
+    run_lengths,
+    sums_gaps,
+)
 from sojourn.notes import Note, warn
 from sojourn.processes.discrete import DiscreteProcess
 from sojourn.processes.durations import DurationProcess
@@ -34,6 +42,7 @@ from sojourn.results.words import joined, named, waves_apart
 from sojourn.wording import counted, quoted
 
 DURATION = "duration"
+_LEAST = 1e-100  # stands for the probability of a move that a new record makes and no fitted one
 _ENDINGS = 3  # records that must end early in a state before it is taken to be absorbing
 
 
@@ -52,7 +61,7 @@ class ChainFit(StateFit):
 
     _internal = (
         "counting step_probabilities unseen_moves as_unseen reads_ahead process_memory "
-        "chain_in_words memory lasting references targets shared"
+        "chain_in_words memory lasting references targets shared on_waves"
     )
 
     def as_stated(self) -> Self:
@@ -165,14 +174,53 @@ class ChainFit(StateFit):
         return Intervals.of(panel, self._scheme, self.clock).without_repeats()
 
     def simulator(self, like: Intervals) -> Draw:
-        if like.scheme.exact_entry:  # a dated entry stands at the wave that ends its step
+        return Simulator(self, self.on_waves(like))
+
+    def on_waves(self, like: Intervals) -> Intervals:
+        """With each dated entry at the wave that ends its step."""
+        if like.scheme.exact_entry:
             entry = like.firsts[np.cumsum(like.opens) - 1]
             waves = like.waves.number - like.waves.number[entry]
             times = np.where(
                 like.absorbed, like.panel.times[entry] + waves * self.step, like.panel.times
             )
             like = replace(like, panel=like.panel.with_times(times))
-        return Simulator(self, like)
+        return like
+
+    def record_logliks(self, kept: Intervals) -> Callable[[np.ndarray], np.ndarray]:
+        model, n_subjects = self.model, len(kept.firsts)
+        try:
+            depth = as_depth(model.order, model.condition_on)
+            moves = Moves.of(kept, None, depth, sums_gaps(model) and not self.lasting)
+        except ShortRecords:
+            return lambda coefficients: np.zeros(n_subjects)
+        durations = np.ones(len(moves.codes))
+        if self.lasting:
+            durations, known = run_lengths(moves.kept, model.known_start)
+            unknown = ~known[moves.ends - 1] & np.isin(moves.lagged(1), self.lasting)
+            if not len((moves := replace(moves, ends=moves.ends[~unknown])).ends):
+                return lambda coefficients: np.zeros(n_subjects)
+        # Every transition is a chain, whose first step has the history that was seen.
+        chains = Chains.across(moves, np.ones(len(moves.ends), dtype=bool))
+        formulas = [
+            f"~ {v.expression.written}" for e in self.equations for v in e.encoder.variables
+        ]
+        table = StepCovariates.of(model, formulas).table(moves.kept, moves.ends - 1)
+        path, begin = self.path(table, growth={}), np.repeat(moves.ends - 1, moves.steps)
+        memory, each = self.process_memory(), np.arange(len(begin))
+        earlier = moves.codes[begin[:, None] - np.arange(memory.order - 1, 0, -1)]
+        histories, waves = memory.ending_in_each_state(earlier), 0 * each - self.reads_ahead
+        subject = np.searchsorted(kept.panel.subject[kept.firsts], moves.panel.subject)
+
+        def at(coefficients: np.ndarray) -> np.ndarray:
+            predictors = Predictors(path, coefficients[None])
+            values = self.step_probabilities(predictors, each, waves, durations[begin])
+            values = np.broadcast_to(values, (len(each), *values.shape[-2:]))
+            matrices = values[each[:, None], histories].clip(_LEAST)
+            matrices[:, self.absorbing] = np.eye(len(self.states))[self.absorbing]
+            return np.bincount(subject[chains.first_visits], chains.logliks(matrices), n_subjects)
+
+        return at
 
     def recorded(self, visits: Simulated, rng: np.random.Generator) -> dict[str, Any]:
         return {visits.outcome: visits.as_labels(visits.states, self._scheme)}

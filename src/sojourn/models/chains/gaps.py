@@ -17,6 +17,7 @@ from sojourn.errors import DataError
 from sojourn.estimation.layout import Layout
 from sojourn.formulas.equations import factor_columns, formula_columns
 from sojourn.formulas.path import advanced
+from sojourn.kernels.recursion import forward
 from sojourn.likelihoods.hidden import (
     ChainPart,
     OutcomeTerm,
@@ -131,6 +132,17 @@ class Chains:
     @property
     def first_visits(self) -> np.ndarray:
         return self.visit[self.bounds[:-1]]
+
+    def logliks(self, matrices: np.ndarray) -> np.ndarray:
+        """Of each chain, from the matrix of each step (steps, K, K)."""
+        alpha, ratio = np.empty((2, *self.weights.shape))
+        step, by_node = np.where(self.opens, -1, self.step), np.empty(len(alpha))
+        with np.errstate(divide="ignore"):
+            logs = np.log(np.ascontiguousarray(self.weights.T, dtype=float))
+        forward(
+            np.ascontiguousarray(np.moveaxis(matrices, 0, 2)), step, logs, alpha, ratio, by_node
+        )
+        return np.add.reduceat(by_node, self.bounds[:-1])
 
     def distinct(
         self, designs: Sequence[Design], by_visit: Sequence[np.ndarray] = ()

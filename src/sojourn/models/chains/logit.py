@@ -23,6 +23,7 @@ from sojourn.formulas.equations import as_formulas, formula_columns, formula_for
 from sojourn.formulas.parsing import parse
 from sojourn.models.chains.fit import DURATION, structure
 from sojourn.models.chains.gaps import StepCovariates
+from sojourn.models.chains.latent import LatentMarkovFit, latent_space, prepare_latent
 from sojourn.models.chains.logit_fit import TransitionLogitFit
 from sojourn.models.chains.logit_likelihood import FromState, logit_likelihood
 from sojourn.models.chains.moves import (
@@ -34,6 +35,8 @@ from sojourn.models.chains.moves import (
     run_lengths,
     settle,
 )
+from sojourn.models.latent.hidden import HiddenStates
+from sojourn.models.latent.initial import Initial
 from sojourn.models.model import Model
 from sojourn.results.source import Options, Prepared
 from sojourn.wording import listed
@@ -81,6 +84,8 @@ class TransitionLogit(Model[TransitionLogitFit]):
     advancing
         The covariates, beside the time, that grow from step to step within a gap. A dict gives each
         one's growth per unit of time. By default, those that run with the clock in the data.
+    hidden
+        `Hidden(...)` for a latent Markov model, or `Misclassified(...)` for states read with error.
 
     Examples
     --------
@@ -104,6 +109,9 @@ class TransitionLogit(Model[TransitionLogitFit]):
     censored: Normalised[Censored, dict[str, tuple[str, ...]]] = default(None)
     followed_until: float | str | None = None
     advancing: Normalised[Advancing, dict[str, float] | None] = default(None)
+    hidden: HiddenStates | None = None
+
+    _internal = "first_states"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formula", as_formulas(self.formula))
@@ -112,7 +120,9 @@ class TransitionLogit(Model[TransitionLogitFit]):
             raise ModelError("Write shared as in '~ age + sex', without removing the intercept.")
         if self.shared is not None and not parse(self.shared).columns:
             object.__setattr__(self, "shared", None)
-        if self.transitions is not None:
+        if self.hidden is not None:
+            latent_space(self)
+        elif self.transitions is not None:
             states = states_of(self.transitions)
             self._formulas(states, allowed_moves(self.transitions, states))
 
@@ -125,9 +135,15 @@ class TransitionLogit(Model[TransitionLogitFit]):
 
     @property
     def result(self) -> type[TransitionLogitFit]:
-        return TransitionLogitFit
+        return TransitionLogitFit if self.hidden is None else LatentMarkovFit
 
-    def prepare(self, data: Any, options: Options) -> Prepared[TransitionLogitFit]:
+    @property
+    def first_states(self) -> Initial | None:
+        return None if self.hidden is None else self.hidden.first_states
+
+    def prepare(self, data: Any, options: Options) -> Prepared[Any]:
+        if self.hidden is not None:
+            return prepare_latent(self, as_panel(data), options)
         panel, ahead = as_panel(data), self.covariates_at == "destination"
         written = [self.formula] if isinstance(self.formula, str) else self.formula.values()
         read = formula_columns([*written, self.shared or "~ 1"])

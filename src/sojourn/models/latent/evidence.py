@@ -10,6 +10,7 @@ import numpy as np
 from sojourn.data.intervals import Intervals
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.rows import RowKernel
+from sojourn.results.sample import checksum, responses
 
 
 class Parameter(NamedTuple):
@@ -34,6 +35,19 @@ class Emission:
     visits: np.ndarray  # a mask over the panel
     kernel: Callable[[np.ndarray], RowKernel]
     start: Callable[[np.ndarray], Sequence[float]]
+    column: str = ""  # of `Evidence.measurements`
+    categories: np.ndarray | None = None  # for a categorical outcome, the one that each visit shows
+
+    def started(self, guess: np.ndarray, is_banded: bool) -> np.ndarray:
+        """The levels of the parameters, from a `guess` at each visit's state."""
+        own = np.flatnonzero(self.visits)
+        likely = own[guess[own] == self.state]
+        levels = np.array(self.start(likely if len(likely) > 2 else own))
+        if is_banded and len(likely) > 2:
+            # A band is narrower than its state, so spreads start nearer to the whole column's.
+            shapes = np.array([p.formula is None for p in self.parameters])
+            levels += 0.5 * shapes * (np.array(self.start(own)) - levels)
+        return levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +65,13 @@ class Evidence:
     def certain(self) -> np.ndarray:
         """The visits that state one true state, without error."""
         return np.asarray(self.known & (self.possible.sum(axis=1) == 1))
+
+    def checksum(self, kept: Intervals, types: np.ndarray | None = None) -> int:
+        """Of the intervals, and of all that was measured."""
+        total = responses(kept, types, self.shown)
+        for _, values in sorted(self.measurements.items()):
+            total = checksum(values, previous=total)
+        return total
 
 
 def at_their_word(kept: Intervals) -> Evidence:

@@ -2,15 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from sojourn import limits
-from sojourn.arguments import ByLabel, Normalised, default
+from sojourn.arguments import ByLabel, Normalised, default, is_count
 from sojourn.data import columns
 from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
@@ -21,10 +20,14 @@ from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.models.latent.evidence import Evidence
 from sojourn.models.latent.hidden import ByName, HiddenStates
+from sojourn.models.latent.known import FLAG, STATE
 from sojourn.models.latent.outcomes import CATEGORICAL, CONSTANT, Outcome
 from sojourn.models.latent.space import Space
+from sojourn.notes import option
 from sojourn.results.dynamics import Simulated
 from sojourn.wording import listed, quoted
+
+_MOST_STATES = 20
 
 Outcomes = Outcome | str | Sequence[Outcome | str]  # of one state
 
@@ -40,7 +43,10 @@ class Hidden(HiddenStates):
     Parameters
     ----------
     outcomes
-        For each state: an `Outcome`, a family's name, or a list with one a column.
+        For each state: an `Outcome`, a family's name, or a list with one a column. With
+        `states`, just one of these, which then serves every state.
+    states
+        The number of states, which are then called "1", "2" and so on.
     initial
         The distribution of the true state at a first visit. A dict fixes it, and a list of states
         has it estimated over them. By default it is estimated over all that first visits can be in.
@@ -48,7 +54,10 @@ class Hidden(HiddenStates):
         Covariates on the log odds of each initial state against the first; by default, those of the
         rates.
     known
-        A column that holds the true state where it is known, and is blank elsewhere.
+        A column that holds the true state where it is known, and is blank or 0 elsewhere. Or a 0/1
+        flag for the rows whose state column is the true state, in place of a reading.
+    known_as
+        "state" or "flag", which by default the column's values decide.
     origin
         A time, such as an age, at which `initial` holds instead. Each record is then conditioned on
         survival to its first visit (left truncation).
@@ -60,16 +69,24 @@ class Hidden(HiddenStates):
     >>> model = sj.MultiState("well->ill->dead", hidden=sj.Hidden(outcomes))
     """
 
-    outcomes: Normalised[ByLabel[Outcomes], dict[str, tuple[Outcome, ...]]] = default(
+    outcomes: Normalised[ByLabel[Outcomes] | Outcomes, dict[str, tuple[Outcome, ...]]] = default(
         dataclasses.MISSING
     )
+    _: KW_ONLY
+    states: int | None = None
 
     title = "Hidden Markov model"
+    usual_coding = STATE
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.states is not None:
+            self._number_states(self.states)
         if not isinstance(self.outcomes, Mapping):
-            raise ModelError("Give outcomes by state, as in {'well': 'normal', 'ill': 'normal'}.")
+            raise ModelError(
+                "Give outcomes by state, as in {'well': 'normal', 'ill': 'normal'}, or give the "
+                f"number of states with {option('states')}."
+            )
         outcomes = {}
         for state, given in self.outcomes.items():
             several = given if isinstance(given, list | tuple) else [given]
@@ -77,6 +94,16 @@ class Hidden(HiddenStates):
                 item if isinstance(item, Outcome) else Outcome(item) for item in several
             )
         object.__setattr__(self, "outcomes", outcomes)
+
+    def _number_states(self, size: int) -> None:
+        if not is_count(size, 1, _MOST_STATES):
+            raise ModelError(f"states should be a whole number from 1 to {_MOST_STATES}.")
+        names = [str(number + 1) for number in range(size)]
+        if not isinstance(self.outcomes, Mapping):
+            object.__setattr__(self, "outcomes", dict.fromkeys(names, self.outcomes))
+        if [label(state) for state in self.outcomes] != names:
+            raise ModelError("With states, give the outcomes once, and not by state.")
+        object.__setattr__(self, "states", int(size))
 
     def in_words(self) -> str:
         return "States were hidden, and outcomes were independent given the state."
@@ -94,7 +121,7 @@ class Hidden(HiddenStates):
                     "Outcome('constant', value=...), or name it in a column of known states."
                 )
 
-    def settled(self, panel: Panel) -> "Hidden":
+    def settled(self, panel: Panel, labels: tuple[str, ...]) -> "Hidden":
         """With every column named, and every categorical outcome's categories listed."""
         table = panel.table
         named = {
@@ -109,12 +136,25 @@ class Hidden(HiddenStates):
             if outcome.family != CATEGORICAL or outcome.categories:
                 return outcome
             marks = [o.value for o in every if o.column == outcome.column and o.value]
-            labels = coded(table.column(str(outcome.column)))[1]
-            if len(labels) > limits.STATES:
+            seen = coded(table.column(str(outcome.column)))[1]
+            if len(seen) > limits.STATES:
                 raise DataError(f"{outcome.column!r} has over {limits.STATES} categories.")
-            return replace(outcome, categories=[c for c in labels if not matching(c, marks)])
+            return replace(outcome, categories=[c for c in seen if not matching(c, marks)])
 
-        return replace(self, outcomes={s: list(map(listing, own)) for s, own in named.items()})
+        outcomes = {state: list(map(listing, own)) for state, own in named.items()}
+        return replace(self, outcomes=outcomes).with_coding(panel, labels)
+
+    def resized(self, size: int) -> "Hidden":
+        """The same outcomes in another number of states."""
+        first, *others = self.outcomes.values()
+        if self.states is None or self.known or any(own != first for own in others):
+            raise ModelError(
+                "To vary the number of hidden states, describe them alike, as in "
+                "sj.Hidden(outcomes, states=2), with none known."
+            )
+        if self.initial not in (None, tuple(self.outcomes)):
+            raise ModelError("To vary the number of hidden states, leave initial to be estimated.")
+        return replace(self, outcomes=first, states=size, initial=None)
 
     def by_column(self, space: Space) -> dict[str, dict[int, Outcome]]:
         """A settled description's outcomes, by column and then by state."""
@@ -173,7 +213,9 @@ class Hidden(HiddenStates):
         cells = {column: _Cells(table, column) for column in by_column}
         labels, censored, exact = scheme.labels, scheme.censored, scheme.mask(scheme.exact_entry)
         sets = np.vstack([scheme.sets, np.ones(len(space.states), dtype=bool)])
-        shown = self._stated(table, labels)
+        shown = self.stated(panel, labels)
+        if self.known_as == FLAG and panel.state in cells:
+            cells[panel.state].present &= shown < 0
         named = sets[shown]
         for code in censored if panel.state in cells else ():
             rows = cells[panel.state].set_aside(code)
@@ -201,9 +243,10 @@ class Hidden(HiddenStates):
                     continue
                 if outcome.family == CATEGORICAL:
                     codes = np.where(present, own.positions(outcome.categories), -1)
-                    emissions.append(outcome.classified(state, parameters, codes))
+                    emission = outcome.classified(state, parameters, codes)
                 else:
-                    emissions.append(outcome.measured(state, parameters, table, y))
+                    emission = outcome.measured(state, parameters, table, y)
+                emissions.append(replace(emission, column=column))
                 possible[:, state] &= emissions[-1].visits | ~present
         if (ruled_out := ~possible.any(axis=1)).any():
             raise DataError(
@@ -212,18 +255,6 @@ class Hidden(HiddenStates):
             )
         emissions = [replace(e, visits=e.visits & possible[:, e.state]) for e in emissions]
         return recorded, Evidence(possible, shown >= 0, shown, emissions, measurements)
-
-    def _stated(self, table: Table, labels: tuple[str, ...]) -> np.ndarray:
-        if self.known is None:
-            return np.full(len(table), -1)
-        own = _Cells(table, self.known)
-        shown = own.positions(labels)
-        if (unknown := own.present & (shown < 0)).any():
-            raise DataError(
-                f"{self.known!r} should be one of {quoted(labels, 12)}, or blank where the state "
-                f"is not known. Correct {table.where(unknown)}."
-            )
-        return shown
 
     def record(
         self, space: Space, visits: Simulated, at: ByName, rng: np.random.Generator
@@ -240,11 +271,12 @@ class Hidden(HiddenStates):
                     values[states == state] = own.value
                 elif (rows := np.flatnonzero((states == state) & taken)).size:
                     values[rows] = own.draw(table.take(rows), at(names, rows), rng)
-        if self.known is not None:
-            stated = ~missing(table, [self.known]) if table.has(self.known) else False
-            stated = stated | visits.entered
-            made[self.known] = pd.Categorical.from_codes(np.where(stated, states, -1), space.states)
-        return made
+        is_true, known = self.stated_in(visits, space)
+        if is_true.any():
+            cells = np.array(made.get(visits.outcome, np.nan * states), dtype=object)
+            cells[is_true] = np.take(space.states, states[is_true])
+            made[visits.outcome] = cells
+        return made | known
 
 
 def _codes(outcomes: dict[int, Outcome], space: Space) -> dict[int, str]:

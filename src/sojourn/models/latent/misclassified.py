@@ -11,9 +11,7 @@ import pandas as pd
 from sojourn.arguments import Formulas, Normalised, Transitions, default, is_flag
 from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.data.intervals import Intervals, Scheme
-from sojourn.data.labels import coded
 from sojourn.data.panel import Panel
-from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import as_formulas, formula_for_each
 from sojourn.formulas.parsing import parse
@@ -27,6 +25,7 @@ from sojourn.models.latent.evidence import (
     category_rows,
 )
 from sojourn.models.latent.hidden import ByName, HiddenStates
+from sojourn.models.latent.known import FLAG, STATE
 from sojourn.models.latent.space import Space
 from sojourn.notes import Note, option
 from sojourn.processes.process import draw_states
@@ -34,7 +33,6 @@ from sojourn.results.dynamics import Simulated
 from sojourn.results.words import named
 
 _STRAYS = 0.005  # of the first visits
-_FLAGS = dict.fromkeys(["1", "true", "yes"], 1) | dict.fromkeys(["0", "false", "no"], 0)
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,10 @@ class Misclassified(HiddenStates):
         Covariates on the log odds of each initial state against the first; by default, those of the
         rates.
     known
-        A 0/1 column that marks the rows with no error.
+        A column that holds the true state where it is known, and is blank or 0 elsewhere. Or a 0/1
+        flag for the rows whose state column is the true state, in place of a reading.
+    known_as
+        "state" or "flag", which by default the column's values decide.
     origin
         A time, such as an age, at which `initial` holds instead. Each record is then conditioned on
         survival to its first visit (left truncation).
@@ -81,6 +82,7 @@ class Misclassified(HiddenStates):
     first_known: bool | None = None
 
     title = "Multi-state Markov model with misclassification"
+    usual_coding = FLAG
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,8 +115,8 @@ class Misclassified(HiddenStates):
                     "with a state seen at a visit."
                 )
 
-    def settled(self, panel: Panel) -> Self:
-        return self
+    def settled(self, panel: Panel, labels: tuple[str, ...]) -> Self:
+        return self.with_coding(panel, labels)
 
     def reading(self, panel: Panel, space: Space, scheme: Scheme) -> None:
         return None
@@ -171,7 +173,10 @@ class Misclassified(HiddenStates):
     def evidence(self, kept: Intervals, space: Space) -> Evidence:
         taken, panel = at_their_word(kept), kept.panel
         opens = kept.opens & ~np.isin(panel.subject, kept.late)
-        known = self._known(panel.table, opens) | kept.added
+        stated = np.where(kept.added, -1, self.stated(panel, kept.scheme.labels))
+        known = opens & bool(self.first_known) | kept.added
+        if self.known_as != STATE:  # a flagged row is no reading
+            known |= stated >= 0
         formulas = formula_for_each(self.formula, self.errors)
         possible, emissions = taken.possible.copy(), []
         for true, errors in self.mistakes(space).items():
@@ -184,27 +189,16 @@ class Misclassified(HiddenStates):
             start = partial(_rare, len(errors))
             uncertain = some & ~allowed.all(axis=0)
             emissions.append(Emission(true, parameters, uncertain, partial(_rows, allowed), start))
-        return replace(taken, possible=possible, known=known, emissions=emissions)
-
-    def _known(self, table: Table, opens: np.ndarray) -> np.ndarray:
-        known = opens & bool(self.first_known)
-        if self.known is None:
-            return known
-        codes, labels = coded(table.column(self.known))
-        flags = np.array([*(_FLAGS.get(name.casefold(), -1) for name in labels), 0])[codes]
-        if (flags < 0).any():
-            raise DataError(
-                f"{self.known!r} should be 1 where the state is known and 0 elsewhere. Correct "
-                f"{table.where(flags < 0)}."
-            )
-        return np.asarray(known | (flags > 0))
+        if self.known_as == STATE:
+            possible[stated >= 0] &= kept.scheme.sets[stated[stated >= 0]]
+            emissions = [replace(e, visits=e.visits & possible[:, e.state]) for e in emissions]
+        return replace(taken, possible=possible, known=known | (stated >= 0), emissions=emissions)
 
     def record(
         self, space: Space, visits: Simulated, at: ByName, rng: np.random.Generator
     ) -> dict[str, Any]:
-        table, states = visits.table, visits.states
-        marked = self.known is not None and table.has(self.known)
-        known = (self if marked else replace(self, known=None))._known(table, visits.opens)
+        states, (known, stated) = visits.states, self.stated_in(visits, space)
+        known |= visits.opens & bool(self.first_known)
         seen = states.copy()
         for true, errors in self.mistakes(space).items():
             if (rows := np.flatnonzero((states == true) & ~known)).size:
@@ -212,7 +206,7 @@ class Misclassified(HiddenStates):
                 probabilities = logit_probabilities(at(names, rows))
                 seen[rows] = np.array([true, *errors])[draw_states(probabilities.T, rng)]
         columns = {visits.outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
-        return columns if marked or self.known is None else columns | {self.known: 1 * known}
+        return columns | stated
 
 
 def _rows(allowed: np.ndarray, rows: np.ndarray) -> RowKernel:

@@ -164,7 +164,7 @@ class Outcome(HidesInternals):
             logs = np.log(np.bincount(shown[rows], minlength=size) + 1 + 0.3 * len(rows) / size)
             return list(logs[1:] - logs[0])
 
-        return Emission(state, parameters, shown >= 0, kernel, start)
+        return Emission(state, parameters, shown >= 0, kernel, start, categories=shown)
 
     def draw(self, table: Table, predictors: np.ndarray, rng: np.random.Generator) -> Any:
         if self.family == CATEGORICAL:

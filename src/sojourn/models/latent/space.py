@@ -99,3 +99,7 @@ class Space:
             move: given[move if move in named else transition or move]
             for move, transition in self.stands_for.items()
         }
+
+
+def every_transition(states: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(ARROW.join, itertools.permutations(states, 2)))

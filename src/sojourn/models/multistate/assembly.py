@@ -1,30 +1,20 @@
 """From records to the parts of their likelihood."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.data.table import Table
-from sojourn.errors import DataError
-from sojourn.estimation.basis import Basis
-from sojourn.estimation.layout import Layout, Predictor
-from sojourn.formulas.equations import Equation
 from sojourn.likelihoods.designs import Designs
-from sojourn.likelihoods.hidden import ChainPart, OutcomeTerm, coefficient_slots
+from sojourn.likelihoods.hidden import ChainPart, coefficient_slots
 from sojourn.likelihoods.markov import SNAPSHOT, TRANSITION
-from sojourn.likelihoods.rows import RowPart, Wiring, rows_in_a_part
+from sojourn.likelihoods.rows import Wiring, rows_in_a_part
 from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, Step
-from sojourn.models.latent.evidence import Emission, Parameter
+from sojourn.models.latent.terms import DesignMaker, Emitting, refuse_impossible
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, VisitRecords
 from sojourn.models.multistate.timing import gauss_pieces
 from sojourn.notes import option
-from sojourn.wording import listed
-
-DesignMaker = Callable[[Mapping[str, str], Table], Designs]
 
 
 class _Nodes(NamedTuple):
@@ -50,71 +40,23 @@ class Assembly:
         if records.timing.advancing:
             self.steps = records.model.steps or DEFAULT_STEPS
         self._rates = make_designs(records.formulas, records.rate_covariates())
-        self.emissions = [*records.evidence.emissions, *records.initial_emissions]
-        self._designs: dict[Basis, tuple[np.ndarray, np.ndarray]] = {}  # with the visits covered
-        made = dict(self._outcome_predictors(make_designs))
-        names = list(dict.fromkeys(p.name for e in self.emissions for p in e.parameters))
-        self.equations = (*self._rates.equations, *(made[name][0] for name in names))
-        self.layout = Layout([*self._rates.predictors, *(made[name][1] for name in names)])
-        n_rates = len(self._rates.predictors)
-        firsts = [n_rates + names.index(e.parameters[0].name) for e in self.emissions]
-        self.spans = [
-            slice(first, first + len(emission.parameters))
-            for first, emission in zip(firsts, self.emissions, strict=True)
-        ]
-        wired = [
-            (Wiring(self.layout, span), coefficient_slots(self.layout.predictors[span]))
-            for span in (slice(n_rates), *self.spans)
-        ]
+        emissions = records.evidence.emissions, records.initial_emissions
+        self.emitting = Emitting(self._rates, *emissions, records.panel.table, make_designs)
+        self.equations, self.layout = self.emitting.equations, self.emitting.layout
+        rates = self._rates.predictors
+        wired = Wiring(self.layout, slice(len(rates))), coefficient_slots(rates)
         self.parts = [self._part(run, wired) for run in self._runs()]
 
     def refuse_impossible(self, working: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
-            visits = np.concatenate([part.impossible(working) for part in self.parts])
-        if len(visits):
-            hidden = self.records.model.hidden is not None
-            timed = (
-                " Every entry to a state in exact_entry needs its own row. If only some are timed, "
-                f"mark those with {option('observation_type')} instead."
-                if self.records.timed.any()
-                else ""
-            )
-            raise DataError(
-                "The model cannot give what is recorded at "
-                f"{self.records.panel.table.where(visits)}, given the subject's earlier rows. "
-                "Correct the row, or allow another "
-                f"transition{', error or initial state' if hidden else ''}.{timed}"
-            )
-
-    def _outcome_predictors(
-        self, make_designs: DesignMaker
-    ) -> Iterator[tuple[str, tuple[Equation, Predictor]]]:
-        """The predictors of one column that share a formula share a design, over their visits."""
         records = self.records
-        groups: dict[tuple[str, str], list[tuple[Parameter, Emission]]] = {}
-        for emission in self.emissions:
-            for p in emission.parameters:
-                key = p.name.partition("[")[0], p.formula or "~ 1"
-                groups.setdefault(key, []).append((p, emission))
-        for (_, formula), members in groups.items():
-            used = np.any([emission.visits for _, emission in members], axis=0)
-            visits = np.flatnonzero(used)
-            formulas = {parameter.name: formula for parameter, _ in members}
-            if not len(visits) and make_designs == Designs.of:
-                raise DataError(
-                    f"No row says anything about {listed(formulas)}. Remove them from the model. "
-                    f"{option('initial')} applies only where some first state is not known."
-                )
-            designs = make_designs(formulas, records.panel.table.take(visits))
-            self._designs[designs.predictors[0].basis] = designs.matrices[0], visits
-            given = {parameter.name: parameter for parameter, _ in members}
-            for equation, predictor in zip(designs.equations, designs.predictors, strict=True):
-                own = given[equation.name]
-                predictor = replace(predictor, quantity=own.quantity, scale=own.scale)
-                if own.formula is None:
-                    equation = replace(equation, keys=(own.name,))
-                    predictor = replace(predictor, keys=(own.name,), link="log")
-                yield own.name, (equation, predictor)
+        timed = (
+            " Every entry to a state in exact_entry needs its own row. If only some are timed, "
+            f"mark those with {option('observation_type')} instead."
+            if records.timed.any()
+            else ""
+        )
+        is_hidden = records.model.hidden is not None
+        refuse_impossible(self.parts, working, records.panel.table, is_hidden, timed)
 
     def _runs(self) -> list[slice]:
         """Runs of marks with a few thousand nodes; fewer for more rates, to bound the Hessians."""
@@ -153,7 +95,7 @@ class Assembly:
         is_mark = np.diff(mark, append=-1) != 0
         return _Nodes(np.where(is_mark, mark, -1), kind, stretch, share, gap, marks.types[mark])
 
-    def _part(self, run: slice, wired: Sequence[tuple[Wiring, np.ndarray]]) -> ChainPart:
+    def _part(self, run: slice, wired: tuple[Wiring, np.ndarray]) -> ChainPart:
         records, space, marks = self.records, self.records.space, self.records.marks
         nodes = self._nodes(run)
         # Steps of a kind sit together, in order of length, as the panel kernel likes them.
@@ -177,26 +119,14 @@ class Assembly:
         role = np.where(nodes.mark >= 0, marks.kind[nodes.mark], -1)
         row = marks.row[nodes.mark]
         visit, start = np.where(role == VISIT, row, -1), np.where(step < 0, row, -1)
-        terms, n_outcomes = [], len(records.evidence.emissions)
-        for number, (emission, (wiring, slots)) in enumerate(
-            zip(self.emissions, wired[1:], strict=True)
-        ):
-            at = visit if number < n_outcomes else start
-            if (own := np.flatnonzero((at >= 0) & emission.visits[at])).size:
-                designs = [
-                    matrix.take(np.searchsorted(covered, at[own]), axis=1)
-                    for matrix, covered in map(self._designs.__getitem__, wiring.bases)
-                ]
-                rows = RowPart(wiring, designs, emission.kernel(at[own]))
-                terms.append(OutcomeTerm(rows, own, space.phases_of(emission.state), slots))
         is_divisor = np.append(marks.kind[run][1:] == SURVIVAL, False)[marks.opens[run]]
         return ChainPart(
-            *wired[0],
+            *wired,
             self._rate_designs(nodes.stretch[order], nodes.share[order]),
             [(span, kind) for span, kind in kinds if span.stop > span.start] or kinds[-1:],
             step,
             self._fixed_logs(role, row, step < 0, nodes.mark),
-            terms,
+            self.emitting.terms(visit, start, space),
             np.where(is_divisor, -1.0, 1.0),
             visit,
         )

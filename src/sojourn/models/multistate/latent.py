@@ -11,7 +11,7 @@ from sojourn.likelihoods.markov import aliasing
 from sojourn.models.multistate.assembly import Assembly
 from sojourn.models.multistate.records import VisitRecords
 from sojourn.models.multistate.starts import Starts
-from sojourn.results.sample import Sample, checksum, responses
+from sojourn.results.sample import Sample, checksum
 from sojourn.results.source import Prepared
 
 
@@ -34,6 +34,8 @@ def prepare_chains(
         other_starts=others,
         suspect=_always if is_mixture else aliasing(space.graph, assembly.layout, kept.gaps),
         draw_start=scatter,
+        labels=starts.labels([first, *others]),
+        sparse=bool(records.evidence.measurements),
         rows=np.arange(len(kept.begin)) if records.by_interval else None,
     )
     # A hidden model explains first visits too.
@@ -59,9 +61,7 @@ def _always(working: np.ndarray) -> bool:
 def _responses(records: VisitRecords) -> int:
     """The same as for fully observed states, where the likelihood explains the same things."""
     kept, evidence, initial = records.kept, records.evidence, records.model.first_states
-    total = responses(kept, records.types, evidence.shown)
-    for _, values in sorted(evidence.measurements.items()):
-        total = checksum(values, previous=total)
+    total = evidence.checksum(kept, records.types)
     unsure = records.unsure_starts
     from_origin = records.origin is not None and records.is_late.any()
     if initial is not None and (from_origin or len(np.unique(evidence.shown[unsure])) > 1):

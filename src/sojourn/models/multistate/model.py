@@ -45,19 +45,22 @@ from sojourn.likelihoods.markov import Observed, aliasing, interval_likelihood
 from sojourn.likelihoods.steps import ContinuousStep
 from sojourn.models.latent.hidden import HiddenStates
 from sojourn.models.latent.initial import Initial, InitialStates
-from sojourn.models.latent.space import Space
+from sojourn.models.latent.labels import Exchanges
+from sojourn.models.latent.measured import Hidden
+from sojourn.models.latent.space import Space, every_transition
 from sojourn.models.model import Model
 from sojourn.models.multistate import arguments
 from sojourn.models.multistate.arguments import MOST_STEPS
 from sojourn.models.multistate.counted import refuse_options, with_one_boundary
 from sojourn.models.multistate.fit import MultiStateFit
-from sojourn.models.multistate.identity import label_problems, with_findings
+from sojourn.models.multistate.identity import label_problems
 from sojourn.models.multistate.latent import prepare_chains
 from sojourn.models.multistate.preliminary import after_preliminary_fit
 from sojourn.models.multistate.records import read_intervals, read_records
 from sojourn.models.multistate.visits import observation_types, refuse_inexact
 from sojourn.notes import Note, option
 from sojourn.results.dynamics import unseen_rates
+from sojourn.results.refits import with_findings
 from sojourn.results.sample import Sample, responses
 from sojourn.results.source import Data, FitOptions, Options, Prepared
 from sojourn.results.weighting import term_columns
@@ -142,7 +145,7 @@ class MultiState(Model[MultiStateFit]):
     known_start: bool | None = None
     hidden: HiddenStates | None = None
 
-    _internal = "is_plain first_states starting final_states space timed_states"
+    _internal = "is_plain first_states starting final_states space timed_states exchanges"
 
     def __post_init__(self) -> None:
         checked = {
@@ -156,6 +159,10 @@ class MultiState(Model[MultiStateFit]):
         }
         if self.transitions is not None:
             checked["transitions"] = parse_transitions(self.transitions)
+        elif isinstance(self.hidden, Hidden) and self.hidden.states is not None:
+            if self.hidden.states == 1:
+                raise ModelError("One state has no rates. compare_sizes fits it as a baseline.")
+            checked["transitions"] = every_transition(tuple(self.hidden.outcomes))
         if self.initial is not False:
             checked["initial"], checked["initial_formula"], _ = Initial.read(
                 self.initial, self.initial_formula
@@ -209,17 +216,21 @@ class MultiState(Model[MultiStateFit]):
     def first_states(self) -> Initial | None:
         """The distribution of a first state that is not known, if the model has one."""
         if (hidden := self.hidden) is not None:
-            return Initial(hidden.initial, hidden.initial_formula, hidden.origin)
+            return hidden.first_states
         if self.censored and self.initial is not False:
             return Initial(self.initial, self.initial_formula)
         return None
 
     def starting(self, initial: Initial) -> "MultiState":
         """This model with other `first_states`."""
-        changes: dict[str, Any] = {"initial": initial.states, "initial_formula": initial.formula}
         if self.hidden is not None:
-            changes = {"hidden": replace(self.hidden, **changes)}
-        return replace(self, **changes)
+            return replace(self, hidden=self.hidden.starting(initial))
+        return replace(self, initial=initial.states, initial_formula=initial.formula)
+
+    def exchanges(self, space: Space) -> Exchanges | None:
+        """Of the labels of hidden states, for a model that is settled."""
+        formulas = space.formulas(self.formula)
+        return self.hidden and Exchanges.of(self.hidden, space, formulas, bool(self.censored))
 
     def final_states(self, space: Space) -> np.ndarray:
         """A mask of the states that end a record. One that is seen with error need not."""
@@ -289,7 +300,9 @@ class MultiState(Model[MultiStateFit]):
             space = self.space(space.transitions, panel.in_order(space.states))
             panel.check(space.states, space.allowed)
         if self.hidden is not None:
-            model = replace(model, hidden=self.hidden.settled(panel))
+            model = replace(
+                model, hidden=self.hidden.settled(panel, (*space.states, *self.censored))
+            )
         kept = read_intervals(model, space, panel).to_fit(options.weights, lone=bool(self.hidden))
         if not len(kept.begin):
             raise DataError("No subject has two usable visits.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,14 +12,11 @@ from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.problems import Problem
 from sojourn.estimation.search import search
-from sojourn.models.latent.hidden import HiddenStates
-from sojourn.models.latent.initial import Initial
 from sojourn.models.latent.space import Space
 from sojourn.models.multistate.arguments import MOST_STEPS
-from sojourn.models.multistate.identity import renamed, symmetries, with_findings
 from sojourn.notes import Note
+from sojourn.results.refits import with_findings
 from sojourn.results.source import Options, Prepared
-from sojourn.wording import quoted
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState
@@ -38,7 +35,8 @@ def after_preliminary_fit(
     """`prepare` takes the number of steps, and `model` is settled but for that."""
     refines = bool(model.advancing) and model.steps is None
     steps = _FIRST_STEPS if refines else model.steps
-    prepared, orders = prepare(steps), symmetries(model, space, space.formulas(model.formula))
+    prepared, exchanges = prepare(steps), model.exchanges(space)
+    orders = exchanges and exchanges.orders
     if not (refines or (options.start is None and (orders or model.advancing))):
         return prepared
     weights = prepared.weighted(options.weights, None)[0].weights
@@ -76,18 +74,16 @@ def after_preliminary_fit(
             )
             keys = prepared.likelihood.layout.keys
             problems.append(Problem("inaccurate", keys, Note(finding, remedy=(remedy,))))
-    if orders and options.start is None:
-        ordered, own = _in_order(model, space, prepared, working, orders), objective(prepared)
+    if exchanges and orders and options.start is None:
+        ordered, own = exchanges.ordered(prepared.likelihood.layout, working), objective(prepared)
         other = newton(own, own.coordinates.nearest(ordered))
         # Constraints may tell the states apart.
         if other.loglik > own.value(own.coordinates.nearest(working)) - 1e-4:
             working = own.coordinates.working(other.u)
-            moved = np.flatnonzero((np.array(orders) != np.arange(len(space.states))).any(axis=0))
-            notes.append(
-                f"The labels {quoted(space.states[s] for s in moved)} could be exchanged with no "
-                "change in fit. They are given in increasing order of the first outcome."
-            )
-    likelihood = replace(prepared.likelihood, start=working, other_starts=(), suspect=None)
+            notes.append(exchanges.note)
+    likelihood = replace(
+        prepared.likelihood, start=working, other_starts=(), suspect=None, labels=None
+    )
     result = partial(_annotated, prepared.result, tuple(problems), tuple(notes))
     return replace(prepared, likelihood=likelihood, result=result)
 
@@ -109,34 +105,3 @@ def _error(
     )
     error = max(float(shift), abs(point.loglik - best.point.loglik)) / abs(1 - ratio**2)
     return own.coordinates.working(best.u), error if np.isfinite(error) else np.inf
-
-
-def _in_order(
-    model: "MultiState",
-    space: Space,
-    prepared: Prepared[Any],
-    working: np.ndarray,
-    orders: list[np.ndarray],
-) -> np.ndarray:
-    """The same fit, relabelled until no exchange puts a lower first outcome earlier."""
-    hidden, layout = cast(HiddenStates, model.hidden), prepared.likelihood.layout
-    spans = {p.name: span for p, span in zip(layout.predictors, layout.spans, strict=True)}
-    means = {p.name: p.basis.mean for p in layout.predictors}
-    names = [hidden.equations_of(state, "", space) for state in space.states]
-    levels = np.array([working[spans[own[0]]] @ means[own[0]] if own else 0.0 for own in names])
-    order = np.arange(len(names))
-    while better := [
-        order[o] for o in orders if levels[order[o]].tolist() < levels[order].tolist()
-    ]:
-        order = better[0]
-    ordered = working.copy()
-    for move in space.moves:
-        ordered[spans[move]] = working[spans[renamed(move, space, order)]]
-    for new, old in enumerate(order):
-        for new_name, old_name in zip(names[new], names[old], strict=True):
-            ordered[spans[new_name]] = working[spans[old_name]]
-    initial = cast(Initial, model.first_states).equations(space)
-    logits = {s: working[spans[name]] if name in spans else 0.0 for s, name in initial.items()}
-    for state, name in list(initial.items())[1:]:
-        ordered[spans[name]] = logits[order[state]] - logits[order[next(iter(initial))]]
-    return ordered

@@ -11,7 +11,7 @@ import numpy as np
 from sojourn.data import columns
 from sojourn.data.clock import Clock
 from sojourn.data.graph import reachable
-from sojourn.data.intervals import Intervals, Scheme, last_known
+from sojourn.data.intervals import Intervals, Scheme
 from sojourn.data.panel import Panel
 from sojourn.data.spans import begin_unseen
 from sojourn.data.table import Table
@@ -22,7 +22,7 @@ from sojourn.models.latent.evidence import Emission, Evidence, at_their_word
 from sojourn.models.latent.space import Space
 from sojourn.models.multistate.timing import Timing
 from sojourn.models.multistate.visits import observation_types
-from sojourn.notes import LEFT_OUT, Note, option
+from sojourn.notes import option
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.model import MultiState
@@ -252,20 +252,7 @@ def read_intervals(
     )
     if hidden is None:
         return Intervals.of(panel, scheme, clock)
-    kept = Intervals.of(
-        panel, scheme, clock, hidden.reading(panel, space, scheme)
-    ).without_repeats()
-    if not (len(kept.late) and initial and (initial.is_fixed or initial.origin is not None)):
-        return kept
-    # A stated distribution is wrong for a later visit, by which the subject may have moved on.
-    begins = hidden.evidence(kept, space).certain & (initial.origin is None)
-    begins |= kept.opens & ~np.isin(kept.panel.subject, kept.late)
-    text = (
-        "Left out {count} of subjects whose first visit is unusable, so that their starting state "
-        "is not described."
-    )
-    unusable = ~begins[last_known(~begins, kept.panel.subject)]
-    return kept.without(unusable, Note(text, LEFT_OUT))
+    return hidden.intervals(panel, space, scheme, clock)
 
 
 def read_records(model: "MultiState", space: Space, kept: Intervals) -> VisitRecords:

@@ -1,14 +1,17 @@
 """Starting values for the recursion's likelihood, from a guess at each visit's state."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from sojourn.data.graph import edges
+from sojourn.data.graph import edges, reachable
 from sojourn.estimation.layout import Layout
 from sojourn.kernels.panel import Graph
 from sojourn.likelihoods.steps import crude_rates
+from sojourn.models.latent.labels import HiddenLabels
+from sojourn.models.latent.measured import Hidden
+from sojourn.models.latent.space import Space
 from sojourn.models.multistate.assembly import Assembly
 
 
@@ -27,6 +30,14 @@ class Scatter:
         if self.has_errors:  # they stay below even odds, so that labels keep their sense
             levels[self.n_rates :] += rng.uniform(-1.5, 1.2, len(levels) - self.n_rates)
         return self.layout.flat_start(levels)
+
+
+def _rates_for(space: Space, gap: float, matrix: np.ndarray) -> np.ndarray:
+    """Log rates that give about this matrix over a gap."""
+    stays = matrix.diagonal().clip(0.05, 1 - 1e-6)[space.source]
+    return np.asarray(
+        np.log(matrix[space.source, space.target] * np.log(stays) / (stays - 1) / gap)
+    )
 
 
 class Starts:
@@ -52,6 +63,27 @@ class Starts:
             levels.append(self._levels(rng.permutation(banded), widths, rng.normal(), rng))
         return first, others, Scatter(layout, levels, len(self.space.moves), not len(banded))
 
+    def labels(self, others: list[np.ndarray]) -> HiddenLabels | None:
+        """EM serves where any measured state can follow any other, as the gaps matter least."""
+        records, space = self.records, self.space
+        hidden, exchanges, kept = records.model.hidden, records.model.exchanges(space), records.kept
+        direct = space.allowed | np.eye(len(space.states), dtype=bool)
+        if not (exchanges and isinstance(hidden, Hidden) and len(self.banded) > 1):
+            return None
+        if space.has_phases or hidden.origin is not None:
+            return None
+        if not direct[np.ix_(self.banded, self.banded)].all():
+            return None
+        fixed = 1.0 * self.evidence.possible
+        fixed[records.starts_mask] *= hidden.first_states.shares(space)
+        return HiddenLabels(
+            *(hidden, exchanges, self.assembly.emitting, self.evidence, reachable(direct)),
+            *(np.arange(len(fixed)), fixed, kept.opens),
+            partial(_rates_for, space, float(kept.gaps.mean())),
+            others,
+            is_plain=False,
+        )
+
     def _levels(
         self,
         order: np.ndarray,
@@ -59,17 +91,11 @@ class Starts:
         slowing: float = 1.0,
         rng: np.random.Generator | None = None,
     ) -> np.ndarray:
-        guess = self._guess(order, widths, rng)
+        guess, emitting = self._guess(order, widths, rng), self.assembly.emitting
         levels = np.empty(len(self.assembly.layout.predictors))
         levels[: len(self.space.moves)] = self._log_rates(guess, slowing)
-        for emission, span in zip(self.assembly.emissions, self.assembly.spans, strict=True):
-            own = np.flatnonzero(emission.visits)
-            likely = own[guess[own] == emission.state]
-            levels[span] = emission.start(likely if len(likely) > 2 else own)
-            if self.evidence.measurements and len(likely) > 2:
-                # A band is narrower than its state, so spreads start nearer to the whole column's.
-                shapes = np.array([p.formula is None for p in emission.parameters])
-                levels[span] += 0.5 * shapes * (np.array(emission.start(own)) - levels[span])
+        for emission, span in zip(emitting.emissions, emitting.spans, strict=True):
+            levels[span] = emission.started(guess, bool(self.evidence.measurements))
         return levels
 
     def _guess(

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from sojourn.formulas.path import PERIOD, CovariatePath, Predictors
-from sojourn.kernels.logit import logit_probabilities
 
 if TYPE_CHECKING:
     from sojourn.models.multistate.fit import MultiStateFit
@@ -68,36 +67,3 @@ def phase_means(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.Dat
         for of, function, link in (("share", shares, "logit"), ("mean stay", means, "log"))
     ]
     return pd.concat(tables, ignore_index=True)
-
-
-def error_matrix(fit: "MultiStateFit", predictors: Predictors) -> np.ndarray:
-    """The probability of each observed state (column) in each true state (row)."""
-    hidden, logits = fit.model.hidden, predictors.at(equations=fit.error_equations)
-    matrix = np.eye(len(fit.states))
-    for true, seen in hidden.mistakes(fit.space).items():
-        names = hidden.equations_of(fit.states[true], fit.outcome, fit.space)
-        matrix[true, [true, *seen]] = logit_probabilities(
-            np.concatenate([logits[n] for n in names])
-        )
-    return matrix
-
-
-def errors(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.DataFrame:
-    mistakes = fit.model.hidden.mistakes(fit.space)
-    pairs = [(r, s) for r in range(len(fit.states)) for s in sorted([r, *mistakes.get(r, ())])]
-    true, seen = np.array(pairs).T
-    labels = {"true": np.take(fit.states, true), "observed": np.take(fit.states, seen)}
-    return fit.tabled(at, lambda own: error_matrix(fit, own)[true, seen], labels, "logit", level)
-
-
-def initial_probabilities(fit: "MultiStateFit", at: CovariatePath, level: float) -> pd.DataFrame:
-    initial = fit.model.first_states
-
-    def probabilities(predictors: Predictors) -> np.ndarray:
-        shares = initial.shares(fit.space)
-        if logits := predictors.at(equations=fit.initial_equations):
-            estimated = list(initial.equations(fit.space))
-            shares[estimated] = logit_probabilities(np.concatenate(list(logits.values())))
-        return np.asarray(shares)
-
-    return fit.tabled(at, probabilities, {"state": fit.states}, "logit", level)

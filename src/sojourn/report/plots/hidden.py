@@ -8,7 +8,7 @@ from sojourn.arguments import Label
 from sojourn.data.labels import label
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
-from sojourn.models.multistate.decoding import one_subject
+from sojourn.models.latent.decoding import one_subject
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.report.plots import style
 
