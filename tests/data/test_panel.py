@@ -46,7 +46,7 @@ def test_rows_are_sorted_from_any_order(by):
 def test_the_frame_is_left_alone():
     frame = pd.DataFrame(VISITS)[::-1]
     before = frame.copy()
-    sj.Panel(frame, dates="dmy")
+    sj.Panel(frame, decimal=",", missing=10, state_names={1: "a"})
     pd.testing.assert_frame_equal(frame, before)
     assert not frame.attrs
 

@@ -45,7 +45,7 @@ def test_two_states_at_times_that_differ_only_by_rounding(row):
     frame = tidy().assign(time=lambda f: f["time"] + 1)
     frame.loc[row, ["id", "time"]] = frame["id"][row - 1], np.nextafter(frame["time"][row - 1], 9)
     with pytest.raises(sj.DataError, match="Two states at one time"):
-        sj.Panel(frame)
+        sj.MultiState("1->2->3->1").fit(sj.Panel(frame))
 
 
 def test_the_step_is_that_of_the_whole_panel():

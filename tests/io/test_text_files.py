@@ -18,7 +18,7 @@ from sojourn.data.columns import numbers
 from sojourn.data.table import Table
 from sojourn.formulas.design import learn
 from sojourn.formulas.parsing import parse
-from sojourn.io.files import preamble, read_table
+from sojourn.io.files import read_table
 
 CLEAN = """id,time,state,income
 1,0,well,1200.25
@@ -168,10 +168,13 @@ def test_a_stray_word_among_numbers_is_an_error_with_its_line(saved):
 
 
 def test_line_numbers_count_titles_blanks_and_quoted_breaks(saved):
-    frame = read_table(saved('Title\n\nid,note\n1,"a\nb"\n\n2,c\n'), columns=["id"])
+    path = saved('Title\n\nid,note\n1,"a\nb"\n\n2,c\n')
+    frame = read_table(
+        path, columns=["id"], prepare=lambda rows, above, _: rows.assign(above=str(above))
+    )
     assert frame.index.tolist() == [4, 7]
     assert frame["note"].tolist() == ["a\nb", "c"]
-    assert preamble(frame) == [["Title"], []]
+    assert set(frame["above"]) == {str([["Title"], []])}
 
 
 def test_all_text_below_a_preamble(saved):

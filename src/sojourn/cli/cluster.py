@@ -9,16 +9,23 @@ import sojourn as sj
 from sojourn.cli.options import refuse
 
 STREAM_PAST_ROWS = 10_000_000
-DATA_SET = click.Path(exists=True, path_type=Path)  # a file, or a folder of Parquet files
+_FOR_PARTITIONS = "id time state time_unit ties state_names missing not_missing dates decimal"
 
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 
 
-def read_or_partition(path: Path, reading: dict[str, Any], address: str | None) -> Any:
-    """A `Panel`; or with a cluster, a folder or a large Parquet file, a `PartitionedPanel`."""
-    if not (address or path.is_dir() or _parquet_rows(path) > STREAM_PAST_ROWS):
+def read_or_partition(
+    path: Path | tuple[Path, ...], reading: dict[str, Any], address: str | None
+) -> Any:
+    """A `Panel`; or with a cluster, or Parquet that is large or a folder, a `PartitionedPanel`."""
+    if isinstance(path, tuple):
+        if address:
+            raise click.UsageError("With --scheduler, give one Parquet file or folder.")
         return sj.read_panel(path, **reading)
-    refuse(reading, ("id", "time", "state", "time_unit"), "does not apply to partitioned Parquet")
+    is_data_set = path.is_dir() and any(map(any, (path.rglob("*.parquet"), path.rglob("*.pq"))))
+    if not (address or is_data_set or _parquet_rows(path) > STREAM_PAST_ROWS):
+        return sj.read_panel(path, **reading)
+    refuse(reading, _FOR_PARTITIONS.split(), "does not apply to partitioned Parquet")
     return sj.PartitionedPanel(path.resolve(), client=address, **reading)
 
 

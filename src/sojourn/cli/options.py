@@ -1,6 +1,8 @@
 """Flags that several commands share, so that they are spelled and read one way."""
 
 import functools
+import glob
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,30 @@ Command = Callable[..., Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
+
+class _DataPath(click.Path):
+    """A file, a folder, or a pattern that the shell has not expanded."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not os.path.exists(value) and (found := glob.glob(str(value), recursive=True)):
+            return tuple(map(Path, sorted(found)))
+        return super().convert(value, param, ctx)
+
+
+def _one_or_several(context: Any, parameter: Any, values: Any) -> Any:
+    if not values or (len(values) == 1 and isinstance(values[0], Path)):
+        return values[0] if values else None
+    return tuple(path for own in values for path in (own if isinstance(own, tuple) else [own]))
+
+
+data_files = click.argument(
+    "file",
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+    type=_DataPath(exists=True, path_type=Path),
+    callback=_one_or_several,
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 csv_output = click.option("-o", "--output", type=OUTPUT, help="Write the table to this CSV file.")
 seed = click.option(
@@ -19,6 +45,7 @@ seed = click.option(
 
 
 NONE = object()  # from a callback: an empty list that was asked for, and so is not a default
+NO_COLUMN = object()  # likewise for None
 
 
 def gathered(name: str, *options: tuple[str, Any]) -> Callable[[Command], Command]:
@@ -32,7 +59,7 @@ def gathered(name: str, *options: tuple[str, Any]) -> Callable[[Command], Comman
         def wrapper(**arguments: Any) -> Any:
             values = {key: arguments.pop(key) for key, _ in options}
             given: dict[str, object] = {
-                k: [] if v is NONE else v
+                k: [] if v is NONE else None if v is NO_COLUMN else v
                 for k, v in values.items()
                 if v or type(v) in (int, float, str)
             }

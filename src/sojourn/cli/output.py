@@ -66,7 +66,12 @@ def show_fit(fit: Any, as_json: bool, **extra: Any) -> None:
         show(record | extra, True)
     else:
         others = (value for value in extra.values() if isinstance(value, Summary))
-        show("\n\n".join([fit.summary(), *others]), False)
+        summary = fit.summary()
+        if click.get_current_context().meta.get("matrices"):
+            from sojourn.data.matrices import with_matrices
+
+            summary = with_matrices(summary)
+        show("\n\n".join([summary, *others]), False)
     if not fit.converged:
         click.get_current_context().exit(3)
 
@@ -85,8 +90,22 @@ class Views(NamedTuple):
     json: object
 
 
+def _remember(context: click.Context, parameter: click.Parameter, value: bool) -> None:
+    context.meta[str(parameter.name)] = value
+
+
 class FittingCommand(click.Command):
     """Its function returns what it found and prints nothing, so that the report can call it too."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        if self.name in ("fit", "chain", "transition-logit"):
+            help = "Print the tables of transitions as matrices."
+            self.params.append(
+                click.Option(
+                    ["--matrices"], is_flag=True, expose_value=False, callback=_remember, help=help
+                )
+            )
 
     def invoke(self, ctx: click.Context) -> None:
         as_json = ctx.params.pop("as_json")

@@ -21,6 +21,9 @@ def check_outputs(context: click.Context) -> None:
             (inputs if parameter.type.exists else outputs).extend(map(Path, paths))
             if value and not parameter.type.exists:
                 _check_writable(Path(value), is_folder=parameter.type.dir_okay)
+    inputs += [
+        file for path in inputs if path.is_dir() for file in path.iterdir() if file.is_file()
+    ]
     for position, path in enumerate(outputs):
         if path.exists() and any(map(path.samefile, inputs)):
             raise click.UsageError(f"{path} is an input. Choose another name for the output.")

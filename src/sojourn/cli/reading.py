@@ -7,6 +7,7 @@ import click
 
 import sojourn as sj
 from sojourn.cli.options import (
+    NO_COLUMN,
     assignments,
     column,
     comma_list,
@@ -25,23 +26,54 @@ def _waves(context: Any, parameter: Any, value: str | None) -> Any:
     return comma_list(context, parameter, value) if value and "," in value else value
 
 
+def _column_or_none(name: str, help: str) -> tuple[str, Any]:
+    def chosen(context: Any, parameter: Any, value: str | None) -> Any:
+        return NO_COLUMN if value == "none" else value
+
+    return flag(name, metavar="COLUMN", callback=chosen, help=help)
+
+
+def _missing(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, list[str]]:
+    """In `-9,age=-99,999`, the first code is for every column and the others are for age."""
+    codes: dict[str, list[str]] = {}
+    for text in values:
+        name = "*"
+        for part in comma_list(context, parameter, text):
+            named, _, code = part.partition("=") if "=" in part[1:] else (name, "", part)
+            codes.setdefault(name := named.strip(), []).append(code.strip())
+    return codes
+
+
+def _state_names(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = (part.partition("=") for part in comma_list(context, parameter, values))
+    return {code.strip(): name.strip() or code.strip() for code, _, name in pairs}
+
+
+_STATE_NAMES = several(
+    "state_names", "CODE=NAME", "Names for the states, in order: '1=well,2=ill'.", _state_names
+)
+
 # The arguments of `read_table`, `read_panel` and `read_bouts`.
 FILE_FORMAT = (
     flag("sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
     flag("dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/2020."),
     flag("decimal", type=click.Choice([".", ","]), help="The decimal mark, as in 1,234."),
-    several("missing", "WORDS", "More codes for a missing value, as in '-99,unknown'."),
-    several("not_missing", "WORDS", "Words such as NA that are labels here."),
+    several(
+        "missing", "CODES", "More codes for a missing value: '-99,lost' or 'age=999'.", _missing
+    ),
+    several("not_missing", "WORDS", "Words such as NA, or values such as 999, that are data."),
     flag("delimiter", metavar="CHARACTER", help="Default: found from the header."),
     flag("encoding", metavar="NAME", help="For text that is not Unicode or Windows-1252."),
     switch("short_rows", "Rows may leave off their last cells."),
     switch("codes", "Ignore Stata, SPSS or SAS value labels."),
 )
 _PANEL = (
-    column("id", "The subject.  [default: id]"),
-    column("time", "Numbers or dates.  [default: time]"),
+    _column_or_none("id", "The subject; 'none' if there is one.  [default: id]"),
+    _column_or_none("time", "Numbers or dates; 'none' for row order.  [default: time]"),
     column("state", "The state seen.  [default: state]"),
     flag("time_unit", metavar="UNIT", help="For dates: years (default), months, weeks, days..."),
+    flag("ties", type=click.Choice(["first", "last"]), help="Which of two rows at one time holds."),
+    _STATE_NAMES,
     flag(
         "wide",
         metavar="COLUMNS",
@@ -59,13 +91,22 @@ _PANEL = (
     ),
 )
 _BOUTS = (  # a BORIS export needs none of the columns
-    column("id", "The record.  [default: id]"),
+    _column_or_none("id", "The record; 'none' if there is one.  [default: id]"),
     column("state", "The state or act.  [default: state]"),
     column("start", "When each bout starts.  [default: start]"),
     column("stop", "When each bout stops.  [default: stop]"),
     column("duration", "Each bout's length, in place of --stop."),
     column("time", "When each state begins, or the time of each epoch."),
-    flag("end", metavar="TIME", callback=number_or_column, help="With --time: the record's end."),
+    column("marks", "With --time: whether each row starts or stops its state."),
+    flag("begin", metavar="TIME", callback=number_or_column, help="When each record begins."),
+    flag(
+        "end",
+        metavar="TIME",
+        callback=number_or_column,
+        help="When each record ends: a time, a date, a column or, for BORIS, 'observation'.",
+    ),
+    _STATE_NAMES,
+    several("ignore", "COLUMNS", "Columns that do not say how a bout ended, despite their look."),
     flag("epoch", type=float, metavar="LENGTH", help="Each row is one epoch of this length."),
     flag("resolution", type=float, metavar="STEP", help="The time step; 0 for exact times."),
     flag(

@@ -1,15 +1,18 @@
 """From each layout of a continuous record to spans of time, refusing what cannot be."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import datetime
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from sojourn import limits
-from sojourn.arguments import as_amount
+from sojourn.arguments import as_amount, is_real
 from sojourn.data import columns
+from sojourn.data.far_values import refuse_coded_states
 from sojourn.data.graph import check_state_names, state_index
 from sojourn.data.labels import case_variants, coded, recoded
 from sojourn.data.resolution import noise_in
@@ -26,7 +29,7 @@ def refuse(table: Table, bad: np.ndarray, what: str, remedy: str) -> None:
 
 
 def state_codes(
-    table: Table, column: str, unobserved: Sequence[str]
+    table: Table, column: str, unobserved: Sequence[str], named: Sequence[str] = ()
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each row's state, with -1 where it is blank or one of `unobserved`; and the states."""
     codes, labels = coded(table.column(column))
@@ -42,7 +45,12 @@ def state_codes(
     check_state_names(labels)
     hidden = [state_index(name, labels) for name in unobserved]
     states = tuple(name for code, name in enumerate(labels) if code not in hidden)
+    if table.dtype(column) != "category":
+        refuse_coded_states(table, column, codes, labels, [*unobserved, *named])
     return recoded(codes, labels, states), states
+
+
+Moment: TypeAlias = str | float | datetime.date | np.datetime64 | None  # or a column of them
 
 
 class BoutTimes(NamedTuple):
@@ -52,6 +60,8 @@ class BoutTimes(NamedTuple):
     origin: pd.Timestamp | None
     notes: tuple[str, ...] = ()
     is_calendar: bool = False  # dates or times of day, whose 0 means nothing
+    window: Mapping[str, np.ndarray] = {}  # by row, when its record `begin`s and `end`s
+    tie_order: int = 0  # of rows at one time: 1 as they come, -1 if the latest come first, 0 none
 
 
 @dataclass(frozen=True)
@@ -63,12 +73,18 @@ class TimeColumns:
     duration: str | None = None
     time: str | None = None
     epoch: float | None = None
-    end: str | float | None = None
+    end: Moment = None
+    begin: Moment = None
 
     def __post_init__(self) -> None:
-        given = {name for name, value in vars(self).items() if value is not None}
-        layouts = [{"start", "stop"}, {"start", "duration"}, {"time", "end"}, {"time", "epoch"}]
-        if given == {"end"} or not any(given <= layout for layout in layouts):
+        given = {name for name, value in vars(self).items() if value is not None} - {"begin"}
+        layouts = [
+            {"start", "stop", "end"},
+            {"start", "duration", "end"},
+            {"time", "end"},
+            {"time", "epoch"},
+        ]
+        if not any(given <= layout for layout in layouts):
             raise ModelError(
                 f"{quoted(sorted(given))} do not make a layout. Give start and stop; duration, "
                 "with start if there are gaps; time, with end; or epoch, with time."
@@ -76,48 +92,92 @@ class TimeColumns:
         if self.epoch is not None:
             object.__setattr__(self, "epoch", as_amount("epoch", self.epoch))
 
+    def bound(self, table: Table) -> tuple["TimeColumns", Table]:
+        """With the default columns named, and a date for `begin` or `end` made a column."""
+        layout = self
+        for role in ("begin", "end"):
+            value = getattr(self, role)
+            is_text = (
+                isinstance(value, str)
+                and re.search(r"\d[-/:. ]|\d$", value)
+                and not table.has(value)
+            )
+            if (
+                is_text
+                or isinstance(value, datetime.date | np.datetime64)
+                or (is_real(value) and value > 1e7)
+            ):
+                table, name = table.with_new(
+                    role, str(value) if isinstance(value, datetime.date) else value
+                )
+                layout = replace(layout, begin=name) if role == "begin" else replace(layout, end=name)
+            elif not (value is None or isinstance(value, str) or is_real(value)):
+                raise ModelError(f"{role} should be a time, a date or a column, not {value!r}.")
+        if self.duration is None and self.time is None and self.epoch is None:
+            only_stops = self.stop is not None and not table.has("start")
+            layout = replace(
+                layout,
+                start=self.start or (None if only_stops else "start"),
+                stop=self.stop or "stop",
+            )
+        return layout, table
+
     @property
     def names(self) -> dict[str, str]:
         """The columns to read, by role."""
-        roles = {role: name for role, name in vars(self).items() if isinstance(name, str)}
-        if self.duration is None and self.time is None and self.epoch is None:
-            return {"start": "start", "stop": "stop"} | roles
-        return roles
+        return {role: name for role, name in vars(self).items() if isinstance(name, str)}
 
     def read(self, table: Table, record: np.ndarray, unit: str | None) -> BoutTimes:
         """Each row's start and stop. Rows without a clock follow each other in the table."""
         values, unit, origin = _clocks(table, self.names, unit)
         notes: tuple[str, ...] = ()
-        clock = self.names.get("start", self.time)
+        clock = self.start or self.time
         is_calendar = origin is not None
         if clock and unit and origin is None and _is_time_of_day(table.column(clock)):
             is_calendar = True
             values, notes = _past_midnight(values, record, 1 / columns.DAYS_IN[unit])
-        length = values.get("duration", self.epoch)
-        start = values.get("start", values.get("time"))
+        limits = {role: values.get(role, getattr(self, role)) for role in ("begin", "end")}
+        window = {role: np.zeros(len(table)) + at for role, at in limits.items() if at is not None}
+        length, tie_order = values.get("duration", self.epoch), 0
+        start, stop = values.get("start", values.get("time")), values.get("stop")
         if "duration" in values:
             refuse(table, values["duration"] < 0, "A duration is negative", "Correct it.")
         if start is None:
-            steps = pd.Series(values.get("duration", np.ones(len(table)))).groupby(record)
-            ends = steps.cumsum() * (self.epoch or 1.0)
-            start = ends.groupby(record).shift(fill_value=0.0).to_numpy()
-            return BoutTimes(start, ends.to_numpy(), unit, origin)
-        if "stop" in values:
-            stop = values["stop"]
-        elif length is not None:
+            if "begin" not in window and (origin is not None):
+                raise DataError(
+                    f"Rows give only stops. Say when each record begins with {option('begin')}."
+                )
+            begin = window.get("begin", np.zeros(len(table)))
+            if stop is None:
+                steps = pd.Series(values.get("duration", np.ones(len(table)))).groupby(record)
+                stop = begin + steps.cumsum().to_numpy() * (self.epoch or 1.0)
+            else:
+                notes += (
+                    "Rows give only their stops, so each bout starts as the one before stops.",
+                )
+            start = _neighbours(record, -stop, -begin, -1) * -1 + 0.0
+        elif stop is None and length is not None:
             stop = start + length
-        else:
-            stop = self._next_times(table, record, start, values.get("end", self.end))
-        return BoutTimes(start, stop, unit, origin, notes, is_calendar)
+        elif stop is None:
+            final = window.pop("end", start)
+            refuse(
+                table, ~(start <= final), "An event comes after the end", "Correct it, or the end."
+            )
+            steps = pd.Series(start).groupby(record).diff()
+            tie_order = -1 if (steps < 0).any() and not (steps > 0).any() else 1
+            stop = _neighbours(record, start, final, tie_order)
+        return BoutTimes(start, stop, unit, origin, notes, is_calendar, window, tie_order)
 
-    def _next_times(self, table: Table, record: np.ndarray, time: np.ndarray, end: Any) -> Any:
-        order = np.lexsort((time, record))
-        last = np.append(np.diff(record[order]) != 0, True)
-        final = time if end is None else np.broadcast_to(np.asarray(end, dtype=float), time.shape)
-        refuse(table, ~(time <= final), "An event comes after the end", "Correct it, or the end.")
-        stop = np.empty(len(time))
-        stop[order] = np.where(last, final[order], np.roll(time[order], -1))
-        return stop
+
+def _neighbours(
+    record: np.ndarray, time: np.ndarray, final: np.ndarray, tie_order: int
+) -> np.ndarray:
+    """The next time in each row's record, or `final` after its last."""
+    order = np.lexsort((tie_order * np.arange(len(time)), time, record))
+    last = np.append(np.diff(record[order]) != 0, True)
+    following = np.empty(len(time))
+    following[order] = np.where(last, final[order], np.roll(time[order], -1))
+    return following
 
 
 def _is_time_of_day(column: pd.Series) -> bool:
@@ -152,6 +212,8 @@ def _clocks(
     table: Table, names: dict[str, str], unit: str | None
 ) -> tuple[dict[str, np.ndarray], str | None, pd.Timestamp | None]:
     """Columns of times on one scale. Dates count days, or seconds if they have a time of day."""
+    stated = [own for own in map(columns.stated_unit, names.values()) if own]
+    unit = unit or (stated[0] if len(set(stated)) > 1 else None)
     read = {role: columns.times(table, name, unit) for role, name in names.items()}
     if unit is None and any(times.unit for times in read.values()):
         values, unit, origin = _clocks(table, names, "seconds")
@@ -161,6 +223,8 @@ def _clocks(
     origins = {role: times.origin for role, times in read.items() if times.origin is not None}
     if origins and set(origins) != set(read) - {"duration"}:
         raise DataError(f"Of {quoted(names.values())}, some hold dates and some do not.")
+    if zone := next((day.tz for day in origins.values() if day.tz), None):
+        origins = {role: day if day.tz else day.tz_localize(zone) for role, day in origins.items()}
     origin = min(origins.values(), default=None)
     values = {role: times.values for role, times in read.items()}
     for role, column in values.items():
@@ -182,7 +246,8 @@ def linked(
     """The rows in order, each leading to the state of the row that it touches; and notes.
 
     A row of no length may close an unbroken run, to mark the state entered. Rows with no state
-    are left out, which leaves a gap. Other gaps take the state `gap`, if there is one.
+    are left out, which leaves a gap. Other gaps take the state `gap`, if there is one. Where row
+    order settles ties, other rows of no length stay too.
     """
     count = len(record)
     noise = max(noise_in(timing.start), noise_in(timing.stop))
@@ -196,7 +261,7 @@ def linked(
     rows = Spans(record, codes, *timing[:2], codes, np.zeros(count), np.arange(count))
     step = np.diff(record)
     if not ((step > 0) | ((step == 0) & (np.diff(rows.start) > 0))).all():
-        rows = rows.take(np.lexsort((rows.stop, rows.start, record)))
+        rows = rows.take(np.lexsort((timing.tie_order * rows.row, rows.stop, rows.start, record)))
     rows, notes = _closed(table, rows, tolerance or 0.0, noise)
     if tolerance != 0 and gap is None:
         _refuse_slivers(table, rows)
@@ -206,12 +271,12 @@ def linked(
     seen = rows.codes >= 0
     follows = rows.touching & seen & np.roll(seen, 1)
     leads, instant = np.roll(follows, -1), rows.stop <= rows.start
-    if (inner := instant & leads).any():
+    if not timing.tie_order and (inner := instant & leads).any():
         raise DataError(
             f"A bout has no length at {table.where(rows.row[inner])}. Only a last row may have "
             "none, to mark the state entered. Remove the row, or record the times more finely."
         )
-    if (alone := instant & ~follows).any():
+    if (alone := instant & ~follows & ~leads).any():
         notes.append(
             Note(
                 "Left out {count} with no length and no bout before.",
@@ -220,8 +285,10 @@ def linked(
             )
         )
     rows = rows._replace(destination=np.where(leads, np.roll(rows.codes, -1), CENSORED))
-    rows = rows.take(~instant) if instant.any() else rows
+    rows = rows.take(~instant | leads) if instant.any() else rows
     rows = rows if gap is None else _filled(rows, gap)
+    if gap is not None and timing.window and len(rows.row):
+        rows = _to_the_ends(table, rows, timing.window, gap, (tolerance or 0.0) + noise)
     return (rows if seen.all() else rows.take(rows.codes >= 0)), notes
 
 
@@ -282,3 +349,33 @@ def _filled(rows: Spans, code: int) -> Spans:
     )
     pairs = zip(rows._replace(destination=destination), gaps, strict=True)
     return Spans(*(np.insert(old, before + 1, new) for old, new in pairs))
+
+
+def _to_the_ends(
+    table: Table, rows: Spans, window: Mapping[str, np.ndarray], code: int, slack: float
+) -> Spans:
+    """With a span of the state `code` before each record's first bout, and after its last."""
+    firsts = np.flatnonzero(np.diff(rows.record, prepend=-1))
+    lasts = np.append(firsts[1:], len(rows.record)) - 1
+    begin = window["begin"][rows.row[firsts]] if "begin" in window else rows.start[firsts]
+    end = window["end"][rows.row[lasts]] if "end" in window else rows.stop[lasts]
+    for own, outside, what in (
+        (firsts, rows.start[firsts] < begin - slack, "starts before its record begins"),
+        (lasts, rows.stop[lasts] > end + slack, "stops after its record ends"),
+    ):
+        refuse(
+            table.take(rows.row[own]), outside, f"A bout {what}", "Correct the one or the other."
+        )
+    early = rows.start[firsts] > begin + slack
+    late = (rows.stop[lasts] < end - slack) & (rows.destination[lasts] == CENSORED)
+    head, tail = rows.take(firsts[early]), rows.take(lasts[late])
+    head = head._replace(
+        codes=0 * head.codes + code,
+        start=begin[early],
+        stop=head.start,
+        destination=np.where(head.codes < 0, CENSORED, head.codes),
+    )
+    tail = tail._replace(codes=0 * tail.codes + code, start=tail.stop, stop=end[late])
+    rows.destination[lasts[late]] = code
+    every = Spans(*map(np.concatenate, zip(head, rows, tail, strict=True)))
+    return every.take(np.argsort(every.record, kind="stable"))

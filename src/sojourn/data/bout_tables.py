@@ -1,10 +1,13 @@
 """Bouts as a frame, as a panel of visits, and as a summary."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from sojourn.data import overview
+from sojourn.data.matrices import printable
 from sojourn.data.panel import Panel
 from sojourn.data.spans import counting
 from sojourn.errors import ModelError
@@ -57,7 +60,8 @@ def sampled(bouts: "Bouts", every: float) -> Panel:
     return Panel(frame, id=bouts.id, time="time", state=bouts.state, time_unit=bouts.time_unit)
 
 
-def described(bouts: "Bouts") -> Summary:
+def described(bouts: "Bouts", rows: "Bouts", covariates: Iterable[str] | None) -> Summary:
+    """`rows` are the bouts before they were merged, in which covariates can still change."""
     size = len(bouts.states)
     time = np.bincount(bouts.codes, bouts.length, size)
     lengths = pd.Series(bouts.final_age[bouts.complete]).groupby(bouts.codes[bouts.complete])
@@ -70,11 +74,22 @@ def described(bouts: "Bouts") -> Summary:
             "share": time / time.sum(),
         }
     ).join(lengths.agg(["min", "median", "mean", "max"]))
-    counts = bouts.transition_counts().rename_axis(index=None, columns=None)
-    counts.insert(0, "from \\ to", counts.index, allow_duplicates=True)
+    own = np.unique(bouts.record, return_inverse=True)[1]
+    spreads = {
+        "bouts per record": np.bincount(own),
+        "time per record": np.bincount(own, bouts.length),
+    }
+    others = bouts.id, bouts.state, *bouts.time_columns
+    columns, faults = overview.covariates(rows.table, rows.record, covariates, others)
     return Summary(
         "Bouts",
         facts={"records": bouts.n_records, "bouts": len(bouts), "time": float(time.sum())},
-        tables={"States, and lengths of complete bouts": by_state, "Transitions": counts},
+        tables={
+            "Follow-up": overview.quartiles(spreads),
+            "States, and lengths of complete bouts": by_state,
+            "Transitions": printable(bouts.transition_counts()),
+            "Covariates": columns,
+        },
+        problems=faults,
         notes=bouts.notes,
     )

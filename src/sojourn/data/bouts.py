@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,19 @@ from sojourn.arguments import ByLabel, Label, Labels, as_amount, is_real
 from sojourn.attributes import HidesInternals
 from sojourn.data import bout_tables, columns
 from sojourn.data import resolution as grids
-from sojourn.data.bout_layouts import TimeColumns, linked, refuse, state_codes
+from sojourn.data.bout_ends import refuse_unused_ends
+from sojourn.data.bout_layouts import Moment, TimeColumns, linked, refuse, state_codes
+from sojourn.data.bout_logs import log_as_bouts, marking_column
+from sojourn.data.cells import CellOptions
 from sojourn.data.clock import Clock
 from sojourn.data.columns import missing, numbers
+from sojourn.data.event_times import parted
 from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
 from sojourn.data.intervals import last_known
 from sojourn.data.labels import label, recoded
 from sojourn.data.panel import Panel
 from sojourn.data.spans import CENSORED, GOES_ON, Marks, Spans, begin_unseen, counting
+from sojourn.data.states import StateNames, absorbing_last, count_matrix, with_names
 from sojourn.data.table import Rows, Table, as_frame, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import Note, left_out, option, to_be_heard, warn
@@ -42,12 +47,18 @@ class Bouts(HidesInternals):
     id, state
         The columns of records (None for a single one) and of states. Others can be covariates.
     start, stop
-        The columns of each bout's times. This is the default layout.
+        The columns of each bout's times. This is the default layout. With `stop` alone, each bout
+        starts as the one before it stops.
     duration
         A column of lengths instead, with `start` or else in row order.
-    time, end
-        A column of the times at which states begin, and when each record ends (a number or a
-        column).
+    time
+        A column of the times at which states begin. Rows at one time happen in row order.
+    marks
+        With `time`, a column that says whether each row starts or stops its state. One that holds
+        those very words is found.
+    begin, end
+        When each record begins and ends: a number, a date or a column. With `time`, the last state
+        lasts until `end`. Otherwise the time outside the bouts is in `gap_state`.
     epoch
         The length of each row, if rows are equal epochs: at `time`, or else in row order.
     resolution
@@ -65,6 +76,13 @@ class Bouts(HidesInternals):
         A time or a column: when each record's first sojourn began (left truncation). By default a
         record that begins late is truncated from 0 in a state that nothing enters, and otherwise
         loses its first sojourn.
+    state_names
+        Names for the codes of states, as in `{1: "rest", 2: "walk"}`, or a list. Either gives
+        their order. Other arguments then use the names.
+    ignore
+        Columns that look as if they said how a sojourn ended, and do not. Others are refused.
+    **cells
+        `missing`, `not_missing`, `dates` and `decimal`, as for `read_table`.
 
     Examples
     --------
@@ -100,7 +118,9 @@ class Bouts(HidesInternals):
         stop: str | None = None,
         duration: str | None = None,
         time: str | None = None,
-        end: str | float | None = None,
+        marks: str | None = None,
+        begin: Moment = None,
+        end: Moment = None,
         epoch: float | None = None,
         resolution: float | None = None,
         tolerance: float | None = None,
@@ -108,24 +128,44 @@ class Bouts(HidesInternals):
         gap_state: Label | None = None,
         time_unit: str | None = None,
         origin: float | str | None = None,
+        state_names: StateNames = None,
+        ignore: Labels = (),
+        **cells: Unpack[CellOptions],
     ) -> None:
-        layout = TimeColumns(start, stop, duration, time, epoch, end)
-        table = Table(as_frame(frame))
+        layout = TimeColumns(start, stop, duration, time, epoch, end, begin)
+        table = Table(as_frame(frame, **cells))
         if id is None:
-            id = "record_" if table.has("record") else "record"
-            table = Table(table.frame.assign(**{id: 1}))
+            table, id = table.with_new("record", 1)
         self.id, self.state = table.resolve(id), table.resolve(state)
+        table = with_names(replace(table, id=self.id), self.state, state_names)
+        ignored = [self.id, self.state, *map(table.resolve, as_labels(ignore))]
+        if marks is not None and (time is None or epoch is not None):
+            raise ModelError(f"marks needs {option('time')}, the time of each start and stop.")
+        if (
+            time is not None
+            and epoch is None
+            and (marks := marks or marking_column(table, ignored))
+        ):
+            table, stop = log_as_bouts(table, self.state, time, marks)
+            layout = replace(layout, time=None, start=time, stop=stop)
+        layout, table = layout.bound(table)
         self.time_columns = [table.resolve(name) for name in layout.names.values()]
         if len({self.id, self.state, *self.time_columns}) < 2 + len(self.time_columns):
             raise ModelError("The id, the state and the times must be different columns.")
         if not len(table):
             raise DataError("The data have no rows.")
-        self._source = table = replace(table, id=self.id)
+        self._source = table
         record, self.records = columns.groups(table, self.id)
         refuse(table, record < 0, f"{self.id!r} is missing", "Say whose bout each row is.")
         codes, self.states = state_codes(table, self.state, as_labels(unobserved))
         timing = layout.read(table, record, time_unit)
         self.time_unit, self.origin = timing.unit, timing.origin
+        columns.require_dates(cells.get("dates"), self.origin, (*self.time_columns, "time")[0])
+        if gap_state is None and timing.window and (layout.start or layout.time or end is not None):
+            raise ModelError(
+                "Say what went on before the first bout and after the last, as in "
+                f"{option('gap_state', 'other')}. If that time was unseen, give no begin or end."
+            )
         tolerance = None if tolerance is None else as_amount("tolerance", tolerance, zero=True)
         gap = None
         if gap_state is not None:
@@ -134,8 +174,16 @@ class Bouts(HidesInternals):
             gap = self.states.index(label(gap_state))
         rows, self.notes = linked(table, record, codes, timing, tolerance, gap)
         self.notes[:0] = *origin_of(table.frame).notes, *timing.notes
+        rows, told, _ = parted(table, rows, "shift")
+        self.notes += told
         if not len(rows.record):
             raise DataError("No row has both a state and a length of time.")
+        own = rows if gap is None else rows.take(rows.codes != gap)
+        refuse_unused_ends(table, own, self.states, [*ignored, *self.time_columns])
+        if table.dtype(self.state) != "category":
+            order = absorbing_last(self.states, _moves(rows, len(self.states)))
+            codes, ends = (recoded(c, self.states, order) for c in (rows.codes, rows.destination))
+            self.states, rows = order, rows._replace(codes=codes, destination=ends)
         spans, self._joins = rows.merged()
         if len(self._joins.row) and epoch is None:
             self.notes.append(
@@ -511,25 +559,30 @@ class Bouts(HidesInternals):
         rows = self._with(self._spans.cut(self._joins))
         return bout_tables.sampled(rows, as_amount("every", every))
 
-    def describe(self) -> Summary:
-        """Bouts and time by state, and the table of transitions."""
-        return bout_tables.described(self)
+    def describe(self, covariates: Iterable[str] | None = None) -> Summary:
+        """Follow-up, bouts and time by state, the table of transitions, and each covariate.
+
+        Parameters
+        ----------
+        covariates
+            The columns to show; by default, all.
+        """
+        return bout_tables.described(self, self._with(self._spans.cut(self._joins)), covariates)
 
     def transition_counts(self) -> pd.DataFrame:
         """How often each state (row) gave way to each (column)."""
-        size = len(self.states)
-        pairs = (self.codes * size + self.destination)[self.complete]
-        return pd.DataFrame(
-            np.bincount(pairs, minlength=size * size).reshape(size, size),
-            index=pd.Index(self.states, name="from"),
-            columns=pd.Index(self.states, name="to"),
-        )
+        return count_matrix(_moves(self._spans, len(self.states)), self.states)
 
     @property
     def transitions(self) -> tuple[str, ...]:
         """The transitions seen, as `from->to`."""
         pairs = np.argwhere(self.transition_counts().to_numpy())
         return tuple(self.states[a] + ARROW + self.states[b] for a, b in pairs)
+
+
+def _moves(spans: Spans, size: int) -> np.ndarray:
+    pairs = (spans.codes * size + spans.destination)[spans.destination >= 0]
+    return np.bincount(pairs, minlength=size * size).reshape(size, size)
 
 
 def aged_bouts(data: Any, states: Iterable[int] | None = None) -> Bouts:

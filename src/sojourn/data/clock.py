@@ -145,9 +145,11 @@ class Clock:
 
     def times_in(self, table: Table, name: str) -> np.ndarray:
         """A column of numbers or dates, on this clock."""
-        if is_numeric(table, name) or not self.unit:
+        if not self.unit:
             return numbers(table, name)
-        found = columns.times(table, name)
+        found = columns.times(table, name, self.unit if is_numeric(table, name) else None)
+        if found.origin is not None and self.origin is None and is_numeric(table, name):
+            return numbers(table, name)
         return found.values if found.unit is None else self._converted(found)
 
     def _converted(self, times: Times) -> np.ndarray:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from sojourn.data import dates, numerals
-from sojourn.data.labels import integers, label, tidied, tidy
+from sojourn.data import dates, far_values, numerals
+from sojourn.data.labels import folded, integers, label, tidied, tidy
 from sojourn.data.table import ROW, Table, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import option
@@ -26,6 +26,9 @@ DAYS_IN = {
 }
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 _CORRECT = "Correct the cell, or leave it empty if the value is missing."
+_SHORT_UNITS = {"s": "seconds", "h": "hours", "d": "days", "y": "years", "sec": "seconds"}
+_SHORT_UNITS |= {"min": "minutes", "hr": "hours", "wk": "weeks", "mo": "months", "yr": "years"}
+_UNITS = _SHORT_UNITS | {unit[:-1]: unit for unit in DAYS_IN}
 SERIAL_DAYS = (25_569, 55_153)  # 1970 to 2050, as spreadsheets count
 _DAY_ZERO = pd.Timestamp("1899-12-30")
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+(?:1[1-9]|[2-9]\d)")
@@ -95,20 +98,51 @@ class Times(NamedTuple):
 def times(table: Table, name: str, unit: str | None = None) -> Times:
     """Numbers as they are; dates and durations in `unit`, dates from the earliest.
 
-    The unit is years by default, or seconds for clock times such as 01:02:03.
+    The unit is years by default, or seconds for clock times such as 01:02:03. Numbers whose column
+    is named for another unit, as `Start (s)` is, are converted.
     """
     if unit is not None and unit not in DAYS_IN:
         raise ModelError(f"Unknown time unit {unit!r}. {choices(str(unit), list(DAYS_IN))}")
     found = _times(table, name, unit)
     if found.origin is not None and not pd.isna(found.origin):
         _refuse_placeholders(table, name, found)
+        far_values.refuse_stray_dates(table, name, found.values * in_years(found.unit))
+    elif found.origin is None and len(found.values) >= 20 and name not in table.derived:
+        if is_numeric(table, name):
+            far_values.refuse_codes(table, name, numbers(table, name), ["9", "-1"], reach=3)
+        if (
+            found.unit in (None, "years")
+            and 1900 < np.median(found.values[:100]) < 2100
+            and stated_unit(name) == "years"
+        ):
+            far_values.refuse_stray_dates(table, name, found.values)
     return found
+
+
+def in_years(unit: str | None) -> float:
+    return DAYS_IN[unit or "years"] / DAYS_IN["years"]
+
+
+def stated_unit(name: str) -> str | None:
+    """The unit in a name such as `days`, `time_min` or `Start (s)`."""
+    word = re.search(r"[(\[](\w+)[)\]]$|(?:^|[\W_])([a-z]{3,})$", folded(name))
+    if word is None:
+        return None
+    return _UNITS.get(word[1] or word[2]) or _UNITS.get((word[1] or word[2]).removesuffix("s"))
+
+
+def require_dates(order: str | None, origin: pd.Timestamp | None, name: str) -> None:
+    if order is not None and origin is None:
+        raise DataError(
+            f"{option('dates', order)} is given, but {name!r} holds no dates in that order. Give "
+            "the right order, or none if the times are plain numbers."
+        )
 
 
 def _refuse_placeholders(table: Table, name: str, found: Times) -> None:
     """Programs write their day zero, or the year 9999, where there is no date."""
     origin: Any = found.origin
-    years = found.values * (DAYS_IN[str(found.unit)] / DAYS_IN["years"])
+    years = found.values * in_years(found.unit)
     false = years > 9000 - origin.year
     if f"{origin:%Y-%m-%d}" in ("1899-12-30", "1899-12-31", "1900-01-01"):
         later = years[years > 0.01]
@@ -137,24 +171,78 @@ def _times(table: Table, name: str, unit: str | None) -> Times:
     column: Any = table.column(name)
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
+    elif isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind in "mM":
+        column = column.array.__arrow_array__().to_pandas(date_as_object=False)
     if column.dtype.kind in "mM":
         return _elapsed(column, unit)
     if column.dtype.kind in "iufb" or _mostly_numbers(column):
-        values = numbers(table, name)
-        if unit in ("years", "months", "weeks") and are_serial_days(values):
-            return _elapsed(_DAY_ZERO + pd.to_timedelta(values, unit="D"), unit)
-        if (cells := _packed_dates(table, name, values)) is None:
-            return Times(values, unit, None)
-    elif types.infer_dtype(column) == "timedelta":
+        return _figures(table, name, unit)
+    if types.infer_dtype(column) == "timedelta":
         return _elapsed(pd.to_timedelta(column), unit)
-    elif column.dtype != "category" and (stamps := dates.timestamps(column)) is not None:
+    if column.dtype != "category" and (stamps := dates.timestamps(column)) is not None:
         return _elapsed(stamps, unit)
-    else:
-        cells = _Cells.of(table, name)
+    cells = _Cells.of(table, name)
     if 2 * np.isfinite(dates.clock_seconds(cells.texts[:100])[0]).sum() > len(cells.texts[:100]):
         return _clock_times(cells, unit)
-    elapsed = _elapsed(_dates(cells), unit)
-    return elapsed._replace(values=cells.spread(elapsed.values))
+    if re.match(r"-?[\d.]+ (days?|hours|mins|secs)\b", cells.texts[0]):  # as pandas and R write
+        spans = [re.sub("(min|sec)s$", r"\1", text) for text in cells.texts]
+        elapsed = _elapsed(pd.to_timedelta(spans, errors="coerce"), unit)
+        cells.require(np.isfinite(elapsed.values), "lengths of time")
+        return elapsed._replace(values=cells.spread(elapsed.values))
+    return _dates(cells, dates.readings(cells.texts, origin_of(table.frame).dates), unit)
+
+
+def _figures(table: Table, name: str, unit: str | None) -> Times:
+    """Numbers, unless they are dates or clock times, whose differences would mean nothing."""
+    values, order = numbers(table, name), origin_of(table.frame).dates
+    own = None if name in table.derived else stated_unit(name)
+    rows = np.arange(0, len(values), len(values) // 2000 + 1)
+    some = values[rows := rows[~np.isnan(values[rows])]]
+    if len(some) and np.median(some) >= (1e4 if order is None else 100):
+        texts = list(map(label, _Cells.of(table.take(rows), name).texts))
+        if _are_packed(table, name, texts, order):
+            cells = _Cells.of(table, name)
+            cells = cells._replace(texts=list(map(label, cells.texts)))
+            return _dates(cells, dates.packed(cells.texts, order), unit)
+    if (order or unit in ("years", "months", "weeks")) and are_serial_days(values):
+        return _elapsed(_DAY_ZERO + pd.to_timedelta(values, unit="D"), unit)
+    if own is None and _are_clock_stamps(values, some):
+        cells, width = _Cells.of(table, name), 6 if some.max() > 2400 else 4
+        pairs = (re.findall("..", label(text).zfill(width)) for text in cells.texts)
+        return _clock_times(cells._replace(texts=list(map(":".join, pairs))), unit)
+    if unit and own and own != unit:
+        values = values * round(86400 * DAYS_IN[own]) / round(86400 * DAYS_IN[unit])
+    return Times(values, unit, None)
+
+
+def _are_packed(table: Table, name: str, texts: list[str], order: str | None) -> bool:
+    """A few slips among dates, or 99 for an unknown day, are errors and not a sign of numbers."""
+
+    def share(order: str | None) -> float:
+        return float(next(iter(dates.packed(mended, order).values())).notna().mean())
+
+    mended = [re.sub(r"^(\d{6})(99|00)$", r"\g<1>01", text) for text in texts]
+    if share(order) >= 0.75:
+        return True
+    may_be_short = order is None and len(texts) >= 10 and max(map(len, texts)) in (5, 6, 12)
+    if orders := [order for order in dates.ORDERS if may_be_short and share(order) >= 0.95]:
+        raise DataError(
+            f"Column {name!r} looks like dates with years of two digits, such as {texts[0]}. "
+            f"Give their order: {' or '.join(str(option('dates', order)) for order in orders)}."
+        )
+    return False
+
+
+def _are_clock_stamps(values: np.ndarray, some: np.ndarray) -> bool:
+    """As in 90059 and 90100: the last two digits take most values below 60, and never one above."""
+    if not len(some) or (some % 1 != 0).any() or (some % 100 >= 60).any() or some.min() < 0:
+        return False
+    values = np.unique(values[~np.isnan(values)])
+    is_long = values[-1] > 2400
+    fits = (values % 100 < 60) & (values % 1 == 0) & (values < 240_000)
+    fits &= not is_long or values // 100 % 100 < 60
+    spread = len(np.unique(values % 100)) >= (15 if is_long else 40)
+    return bool(fits.all() and spread and len(np.unique(values // 100)) >= (10 if is_long else 4))
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
@@ -171,23 +259,7 @@ def _elapsed(column: Any, unit: str | None) -> Times:
     return Times(days / DAYS_IN[unit], unit, origin)
 
 
-def _packed_dates(table: Table, name: str, values: np.ndarray) -> _Cells | None:
-    """Numbers such as 20200403 or 202004 as dates, since their differences would mean nothing."""
-    if not _all_between(values, 1e5, 1e8):
-        return None
-
-    def written(numbers: np.ndarray) -> list[str]:
-        return [label(number).zfill(8 if number > 1e6 else 6) for number in numbers]
-
-    codes, distinct = pd.factorize(values)
-    first, *_ = dates.readings(written(distinct[:100]), origin_of(table.frame).dates).values()
-    if first.notna().mean() < 0.75:  # a few slips among dates are errors, not a sign of numbers
-        return None
-    return _Cells(table, name, codes, written(distinct))
-
-
-def _dates(cells: _Cells) -> pd.DatetimeIndex:
-    readings = dates.readings(cells.texts, origin_of(cells.table.frame).dates)
+def _dates(cells: _Cells, readings: dates.Readings, unit: str | None) -> Times:
     first, *others = readings.values()
     if dates.are_seasons(cells.texts):
         raise DataError(
@@ -207,7 +279,8 @@ def _dates(cells: _Cells) -> pd.DatetimeIndex:
             f"the 12th are converted, such as {cells.example(swapped)}, and later ones are still "
             "text. Import the dates again in the right order, or write them all one way."
         )
-    return first
+    elapsed = _elapsed(first, unit)
+    return elapsed._replace(values=cells.spread(elapsed.values))
 
 
 def _clock_times(cells: _Cells, unit: str | None) -> Times:

@@ -1,46 +1,111 @@
-"""Dates and clock times as people write them."""
+"""Dates and clock times as people write them. pandas reads them; this says which forms to try."""
 
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+Readings = dict[str, pd.DatetimeIndex]  # by order of day, month and year; NaT for what is no date
+
 ORDERS = ("dmy", "mdy", "ymd")
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    name[:length]: str(month)
-    for month, name in enumerate(_MONTH_NAMES.split(), start=1)
-    for length in (3, 4, len(name))
-}
-_CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))?\s*([ap]m)?"
-_DATE = re.compile(rf"(.*?)(?:[\st,:]+{_CLOCK})?")
-_PART = re.compile(r"(\d+)(?:st|nd|rd|th)?|([^\W\d_年月日]+)")
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")
-_VAGUE = re.compile("[<>≤≥~?]")
-_YEAR = r"((?:19|20)\d\d)"
-_PACKED = {"ymd": rf"{_YEAR}(\d\d)(\d\d)?", "other": rf"(\d\d)(\d\d){_YEAR}"}  # no separators
-_ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
+_ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d[\d:.,+ZUTC -]*)?)?")
+_CLOCK = re.compile(r"(-?)(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))?\s*([ap]m)?", re.IGNORECASE)
+_TIME_OF_DAY = re.compile(r"[\sT,:]+(?=\d\d?:\d\d)")
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_TIDYING = [
+    (re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|[年月日]"), " "),
+    (re.compile(rf"({_MONTH})[a-z]{{0,6}}"), r" \1 "),
+    (re.compile(r"[\s,./'\u2010-\u2015-]+"), " "),
+]
+# With single spaces between the parts. These forms leave no doubt about the order.
+_PLAIN = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %d %y", "%b %Y", "%Y %m", "%m %Y")
+_BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+_PACKED = {"ymd": "%Y%m%d", "dmy": "%d%m%Y", "mdy": "%m%d%Y"}
+_PACKED_CLOCK = {0: "", 2: "%H", 4: "%H%M", 6: "%H%M%S", 9: "%H%M%S%f"}  # by number of digits
 
 
-def readings(texts: Sequence[str], order: str | None) -> dict[str, pd.DatetimeIndex]:
-    """The dates under each order of day, month and year that reads the most cells.
+def readings(texts: Sequence[str], order: str | None) -> Readings:
+    """The dates under each order that reads the most cells. Orders that agree appear once."""
+    is_iso = np.array([_ISO.fullmatch(text) is not None for text in texts], dtype=bool)
+    written = np.array(texts, dtype=object)
+    iso = _parsed([text.removesuffix(" UTC") for text in written[is_iso]], ["ISO8601"])
+    if is_iso.all():
+        return {"ymd": pd.DatetimeIndex(iso)}
+    days, clocks = zip(
+        *([*_TIME_OF_DAY.split(t, 1), "0:00"][:2] for t in written[~is_iso]), strict=True
+    )
+    seconds = clock_seconds([clock.removesuffix(" UTC") for clock in clocks])[0]
+    within = pd.to_timedelta(np.where(seconds < 86400, seconds, np.nan), "s").as_unit("us")
+    codes, distinct = pd.factorize(np.array(days, dtype=object))
+    parts = list(map(_spaced, distinct))
+    named = "%y %b %d" if order == "ymd" else "%d %b %y"
+    trials = {}
+    for trial in [order] if order else ORDERS:
+        found = np.empty(len(texts), "datetime64[us]")
+        found[is_iso] = iso
+        found[~is_iso] = _parsed(parts, [*_PLAIN, named, *_BY_ORDER[trial]])[codes] + within
+        trials[trial] = found
+    return _best(trials)
 
-    Orders that agree on every cell appear once. A cell that is not a date is NaT.
+
+def _spaced(text: str) -> str:
+    text = text[:50].lower()
+    if quarter := re.fullmatch(r"(\d{4})\W?q([1-4])", text):
+        return f"{quarter[1]} {3 * int(quarter[2]) - 2}"
+    if re.fullmatch(r"\d+[.,]\d+", text):
+        return ""  # a decimal, and not a year and month
+    for pattern, replacement in _TIDYING:
+        text = pattern.sub(replacement, text)
+    return text.strip()
+
+
+def packed(texts: Sequence[str], order: str | None) -> Readings:
+    """`readings` for figures alone, such as 20200403 or 20210501090059.
+
+    A year of two digits is read only if there is an `order`.
     """
-    if all(map(_ISO.fullmatch, texts)) and not (dates := _from_iso(texts)).hasnans:
-        return {"ymd": dates}
-    trials = {
-        trial: _from_iso([_as_iso(text, trial, order == "ymd") for text in texts])
-        for trial in ([order] if order else ORDERS)
-    }
-    most = max(dates.notna().sum() for dates in trials.values())
-    best: dict[str, pd.DatetimeIndex] = {}
-    for trial, dates in trials.items():
-        if dates.notna().sum() == most and not any(map(dates.equals, best.values())):
+    digits, _, fractions = zip(*(text.partition(".") for text in texts), strict=True)
+    width = int(np.median(list(map(len, digits))))
+    width = width if width > 14 else max(width + width % 2, 6)  # a number loses its first zero
+    figures = [text.zfill(width) for text in digits]
+    extra = pd.to_timedelta([float(f"0.{f}") if f.isdecimal() else 0 for f in fractions], "s")
+    trials = {}
+    for trial in [order] if order else ORDERS if width != 10 else ["ymd"]:
+        forms = {8: _PACKED[trial], 6: _PACKED[trial].lower()} if order else {8: _PACKED[trial]}
+        formats = [
+            day + _PACKED_CLOCK[width - n] for n, day in forms.items() if width - n in _PACKED_CLOCK
+        ]
+        formats = ["%Y%m"] * (width == 6) + formats
+        tried = [_parsed(figures, [form]) for form in formats or ["%Y"]]
+        for found in tried:
+            found[(found < np.datetime64("1800")) | (found > np.datetime64("2200"))] = "NaT"
+            found[(extra > pd.Timedelta(0)) & (width < 12)] = "NaT"
+        trials[trial] = min(tried, key=lambda found: np.isnat(found).sum()) + extra.as_unit("us").to_numpy()
+    return _best(trials)
+
+
+def _parsed(texts: Sequence[str], formats: Sequence[str]) -> np.ndarray:
+    """Each text by the first format that fits it."""
+    written = np.array(texts, dtype=object)
+    found = np.full(len(written), "NaT", "datetime64[us]")
+    for form in formats:
+        if (left := np.isnat(found)).any():
+            read = pd.to_datetime(written[left], format=form, errors="coerce", utc=True)
+            if "%y" in form:  # the latest such year that is at most ten years ahead
+                late = read.year > datetime.date.today().year + 10
+                read = read.where(~late, read - pd.DateOffset(years=100))
+            found[left] = read.tz_localize(None).as_unit("us")
+    return found
+
+
+def _best(trials: Mapping[str, np.ndarray]) -> Readings:
+    fewest = min(np.isnat(found).sum() for found in trials.values())
+    best: Readings = {}
+    for trial, found in trials.items():
+        dates = pd.DatetimeIndex(found)
+        if dates.isna().sum() == fewest and not any(map(dates.equals, best.values())):
             best[trial] = dates
     return best
 
@@ -61,7 +126,7 @@ def swapped(texts: Sequence[str], dates: pd.DatetimeIndex) -> np.ndarray:
 def are_seasons(texts: Sequence[str]) -> bool:
     """Whether cells such as 2001-02 and 2002-03 each span two years, and so are not months."""
     return len(texts) > 1 and all(
-        re.fullmatch(r"\d{4}-\d\d", text) and (int(text[:4]) + 1) % 100 == int(text[5:])
+        re.fullmatch(r"\d{4}[-/]\d\d", text) and (int(text[:4]) + 1) % 100 == int(text[5:])
         for text in texts
     )
 
@@ -76,68 +141,25 @@ def timestamps(column: pd.Series) -> pd.Series | None:
     return None if unread.any() else stamps.dt.tz_localize(None)
 
 
-def _from_iso(texts: Sequence[str]) -> pd.DatetimeIndex:
-    return pd.to_datetime(list(texts), format="ISO8601", errors="coerce", utc=True).tz_localize(
-        None
-    )
-
-
-def _as_iso(text: str, order: str, year_first: bool) -> str:
-    """One date in ISO form, or "" if it is none. `order` settles only what the cell leaves open."""
-    text = text.removesuffix(" UTC")
-    if _ISO.fullmatch(text) and not text.lower().endswith("m"):
-        return text
-    match = _DATE.fullmatch(_WEEKDAY.sub("", text.lower())) if len(text) < 50 else None
-    if match is None or _VAGUE.search(text):
-        return ""
-    parts = [digits or word for digits, word in _PART.findall(match[1])]
-    if packed := re.fullmatch(_PACKED["ymd" if order == "ymd" else "other"], match[1]):
-        parts = [part or "1" for part in packed.groups()]
-    elif quarter := re.fullmatch(r"(\d{4})\W?q([1-4])", match[1]):
-        parts = [quarter[1], str(3 * int(quarter[2]) - 2), "1"]
-    elif month_year := re.fullmatch(rf"(\d\d?)[/-]{_YEAR}", match[1]):
-        parts = [month_year[2], month_year[1], "1"]
-    elif len(parts) == 2 and parts[0] in _MONTHS and len(parts[1]) == 4:
-        parts.insert(0, "1")
-    if len(parts) != 3:
-        return ""
-    if parts[0] in _MONTHS:
-        order = "mdy"
-    elif len(parts[0]) == 4:
-        order = "ymd"
-    elif parts[1] in _MONTHS:
-        order = "ymd" if year_first and len(parts[2]) == 2 else "dmy"
-    day, month, year = (parts[order.index(letter)] for letter in "dmy")
-    month = _MONTHS.get(month, month)
-    if not (day + month + year).isdecimal() or len(year) not in (2, 4) or len(day) > 2:
-        return ""
-    date = f"{_full_year(year):04}-{int(month):02}-{int(day):02}"
-    if match[2] is None:
-        return date
-    return f"{date}T{_hour(match[2], match[6]):02}:{match[3]}:{match[4] or '00'}.{match[5] or 0}"
-
-
-def _full_year(year: str) -> int:
-    """Two digits mean the latest such year that is at most ten years ahead."""
-    latest = datetime.date.today().year + 10
-    return int(year) if len(year) == 4 else latest - (latest - int(year)) % 100
-
-
-def _hour(hour: str, half: str | None) -> int:
-    return int(hour) if half is None else int(hour) % 12 + 12 * (half == "pm")
-
-
 def clock_seconds(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Cells such as 1:02:03.5 in seconds (NaN for others), and which have two parts only.
 
     Those, such as 12:30, are read as hours and minutes, though they could be minutes and seconds.
+    pandas takes neither these nor 1:00 pm as a duration.
     """
     seconds, short = np.full(len(texts), np.nan), np.zeros(len(texts), dtype=bool)
-    clock = re.compile(_CLOCK, re.IGNORECASE)
     for i, text in enumerate(texts):
-        if len(text) < 50 and (match := clock.fullmatch(text)):
-            hour, minute, second, digits, half = match.groups()
+        if len(text) < 50 and (match := _CLOCK.fullmatch(text)):
+            sign, hour, minute, second, digits, half = match.groups()
+            hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
             fraction = float(f"0.{digits or 0}") * (1 if second else 60)
-            whole = 3600 * _hour(hour, half and half.lower()) + 60 * int(minute) + int(second or 0)
-            seconds[i], short[i] = whole + fraction, not second and not half
+            size = 3600 * hours + 60 * int(minute) + int(second or 0) + fraction
+            seconds[i], short[i] = -size if sign else size, not second and not half
     return seconds, short
+
+
+def clock_text(seconds: float) -> str:
+    """A duration as `clock_seconds` reads it. The hours do not wrap at 24."""
+    minutes, rest = divmod(round(abs(seconds), 6), 60)
+    sign = "-" if seconds < 0 else ""
+    return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:09.6f}"

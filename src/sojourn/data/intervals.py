@@ -52,6 +52,10 @@ class Scheme:
     def labels(self) -> tuple[str, ...]:
         return *self.states, *self.censored
 
+    @property
+    def dated_ends(self) -> list[str]:
+        return [state for state in self.exact_entry if self.absorbing[state_index(state, self.states)]]
+
     @cached_property
     def sets(self) -> np.ndarray:
         """The states that each label stands for. The last row is for anyone alive."""
@@ -104,6 +108,7 @@ class Intervals:
         Given a fit's `clock`, the panel is put on it. Otherwise the clock is read from the panel.
         """
         panel = as_panel(data) if clock is None else clock.aligned(as_panel(data))
+        panel = panel.untied(scheme.dated_ends)
         if reading is None:
             codes, respelled = panel.codes_in(scheme.labels)
             reading = Reading(codes, no_outcome(panel.state, scheme.in_waves), respelled)
@@ -464,6 +469,7 @@ def growth_rates(advancing: Any) -> dict[str, float]:
 
 def pairs_seen(panel: Panel) -> tuple[str, ...]:
     """The changes of state between consecutive visits."""
+    panel.refuse_codes()
     moves = np.argwhere(panel.pair_counts() * ~np.eye(len(panel.states), dtype=bool))
     if not len(moves):
         raise DataError("Nobody changes state, so there are no transitions to estimate.")

@@ -4,13 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
 
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_DIGITS = re.compile(r"(?<![\d.])\d+")  # but not decimals
 _UNSEEN = "\0\ufeff\u200b"  # padding that `str.strip` leaves
 _SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 
@@ -48,9 +49,11 @@ def is_number(text: str) -> bool:
 
 
 def in_order(labels: Iterable[str]) -> tuple[str, ...]:
-    """Sorted by value if all are numbers, and as text otherwise."""
+    """Sorted by value if all are numbers, and otherwise as text, but with G2 before G10."""
     ordered = sorted(labels)
-    return tuple(sorted(ordered, key=float) if all(map(is_number, ordered)) else ordered)
+    if all(map(is_number, ordered)):
+        return tuple(sorted(ordered, key=float))
+    return tuple(sorted(ordered, key=partial(_DIGITS.sub, lambda run: run[0].zfill(20))))
 
 
 def integers(column: pd.Series) -> np.ndarray | None:

@@ -65,14 +65,14 @@ def _values(texts: Sequence[str], mark: str) -> np.ndarray:
     return np.array([number(text, mark) for text in texts], dtype=float)
 
 
-def marks_shown(texts: Iterable[str]) -> set[str]:
-    """The decimal marks of those cells that are numbers with one mark only: 1.5, not 1.500."""
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """The mark that cells show, if they show no other. 1.5 shows one, and 1.500 does not."""
     shown: set[str] = set()
     for text in texts:
         if "." in text or "," in text:
             fitting = [mark for mark in MARKS if _GRAMMAR[mark].fullmatch(text)]
             shown.update(fitting if len(fitting) == 1 else ())
-    return shown
+    return shown.pop() if len(shown) == 1 else None
 
 
 def readings(texts: Sequence[str], mark: str | None) -> list[np.ndarray]:

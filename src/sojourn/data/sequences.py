@@ -9,7 +9,10 @@ import pandas as pd
 
 from sojourn.arguments import ByLabel
 from sojourn.data.labels import label
+from sojourn.data.matrices import from_long, with_every_state
+from sojourn.data.numerals import MISSING
 from sojourn.data.panel import Panel
+from sojourn.data.table import in_pandas
 from sojourn.errors import DataError
 from sojourn.wording import quoted
 
@@ -71,7 +74,7 @@ def sequence_panel(sequences: Iterable[object] | ByLabel[Iterable[object]]) -> P
         "time": np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths),
         "state": pd.Series([state for states in lists for state in states], dtype=object),
     }
-    return Panel(pd.DataFrame(columns))
+    return Panel(pd.DataFrame(columns), not_missing=MISSING - {""})
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
@@ -92,6 +95,11 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
 
 def as_counts(table: Any, otherwise: str = _FORMS) -> pd.DataFrame:
     """A checked table of whole counts with text labels, which are 0, 1, ... for a bare array."""
+    if isinstance(table, Mapping) or hasattr(table, "columns"):
+        table = table if isinstance(table, pd.DataFrame) else in_pandas(table)
+        table = table if (matrix := from_long(table)) is None else matrix
+    elif isinstance(table, pd.Series) and table.index.nlevels == 2:  # as `groupby().size()` gives
+        table = table.unstack(fill_value=0)
     try:
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(np.array(table, float))
         frame = without_totals(frame)
@@ -118,7 +126,7 @@ def count_panel(table: Any) -> CountPanel:
 
     Rows are named by states, or for a higher order by histories such as `a,b`, oldest first.
     """
-    counts = as_counts(table)
+    counts = with_every_state(as_counts(table))
     states = list(counts.columns)
     histories = [
         [row] if row in states else list(map(label, row.split(","))) for row in counts.index

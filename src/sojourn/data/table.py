@@ -1,23 +1,25 @@
 """Some rows of the user's frame, which can always say where they came from."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.dates import ORDERS
+from sojourn.data.cells import CellOptions, CellRules, Words, typed
 from sojourn.data.labels import coded, in_order, label, matching, recoded
-from sojourn.data.numerals import MARKS, readings
+from sojourn.data.numerals import readings
 from sojourn.data.weights import Weighted, Weights, as_weights
-from sojourn.errors import DataError, ModelError
-from sojourn.wording import choices, listed
+from sojourn.errors import DataError
+from sojourn.notes import CAUTION, Note, option, warn
+from sojourn.wording import choices, listed, quoted
 
 LINE = "line"  # the name of an index that holds line numbers in a file
 ROW = "row"  # the name of one that holds row numbers, in a format without lines
+SHEET_ERRORS = "Read a spreadsheet's errors as missing."
 
 
 class Origin(NamedTuple):
@@ -26,7 +28,8 @@ class Origin(NamedTuple):
     decimal: str | None = None
     dates: str | None = None
     notes: tuple[str, ...] = ()
-    preamble: str = "[]"  # JSON, which pandas copies with each column far faster than lists
+    not_missing: tuple[str, ...] = ()  # values that the user vouches for
+    file: str | None = None  # the column that names each row's file, if there are several
 
 
 def origin_of(frame: pd.DataFrame) -> Origin:
@@ -34,17 +37,66 @@ def origin_of(frame: pd.DataFrame) -> Origin:
 
 
 def with_origin(frame: pd.DataFrame, **changes: Any) -> pd.DataFrame:
-    """`frame`, changed in place to carry these fields of `Origin`. None changes nothing."""
-    for name, allowed in (("decimal", MARKS), ("dates", ORDERS)):
-        if changes.get(name) not in (None, *allowed):
-            raise ModelError(f"{name} cannot be {changes[name]!r}. {choices('', allowed)}")
-    if given := {name: value for name, value in changes.items() if value is not None}:
+    """`frame`, changed in place to carry these fields of `Origin`. An empty one changes nothing."""
+    if given := {name: value for name, value in changes.items() if value}:
         frame.attrs = {**frame.attrs, "sojourn": tuple(origin_of(frame)._replace(**given))}
     return frame
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame from pandas, polars, Arrow or a dict of columns."""
+def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
+    return with_origin(frame, notes=(*origin_of(frame).notes, *notes))
+
+
+def as_frame(data: Any, **options: Unpack[CellOptions]) -> pd.DataFrame:
+    """A pandas frame from pandas, polars, Arrow or a dict, with cells read as a file's are."""
+    frame, rules = in_pandas(data), CellRules.of(**options)
+    rules.check_columns(names := list(map(str, frame.columns.tolist())))
+    origin = origin_of(frame)
+    kept = rules.not_missing.union(origin.not_missing)
+    rules = replace(rules, decimal=rules.decimal or origin.decimal, not_missing=kept)
+    found = typed_frame(names, (column for _, column in frame.items()), frame.index, rules)
+    notes, found.columns, found.attrs = origin_of(found).notes, frame.columns, frame.attrs
+    return with_origin(
+        noted(found, *notes), decimal=rules.decimal, dates=rules.dates, not_missing=tuple(kept)
+    )
+
+
+def typed_frame(
+    names: Sequence[str], columns: Iterable[Words | pd.Series], index: pd.Index, rules: CellRules
+) -> pd.DataFrame:
+    """The columns, typed, with notes on the cells that were taken as missing."""
+    found = [typed(name, column, rules) for name, column in zip(names, columns, strict=True)]
+    arrays = (
+        own.cells if isinstance(own.cells, np.ndarray) else own.cells.reset_index(drop=True)
+        for own in found
+    )
+    frame = pd.DataFrame(dict(enumerate(arrays)), pd.RangeIndex(len(index)), copy=False)
+    frame.index, frame.columns = index, pd.Index(names)
+    notes = [
+        Note(f"A code for a missing value is in {{count}} of {name!r}.", count=own.n_coded)
+        for name, own in zip(names, found, strict=True)
+        if own.n_coded
+    ]
+    if faulty := {name: own.errors for name, own in zip(names, found, strict=True) if own.errors}:
+        errors = [pair for own in faulty.values() for pair in own.items()]
+        place = Table(frame).where(np.any([rows for _, rows in errors], axis=0))
+        notes.append(
+            Note(
+                SHEET_ERRORS, CAUTION, where=f"{quoted(dict(errors))} in {quoted(faulty)}: {place}"
+            )
+        )
+        warn(notes[-1])
+    return with_origin(
+        frame,
+        notes=tuple(notes),
+        decimal=rules.decimal,
+        dates=rules.dates,
+        not_missing=tuple(rules.not_missing),
+    )
+
+
+def in_pandas(data: Any) -> pd.DataFrame:
+    """The cells as they are, in a frame of our own."""
     if isinstance(data, pd.DataFrame):
         frame = data.copy()  # a fit must not change when the caller's arrays do
         for name in data.index.names:  # as after `set_index(["id", "time"])`
@@ -58,6 +110,9 @@ def as_frame(data: Any) -> pd.DataFrame:
             return pd.DataFrame(dict(data), index=[0] if scalars else None)
         except ValueError as error:
             raise DataError(f"These columns do not make a table: {error}.") from None
+    if type(data).__module__.startswith("pyarrow") and hasattr(data, "column_names"):
+        # As floats, long ids would merge.
+        return data.to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)  # type: ignore[no-any-return]
     import narwhals as nw
 
     other = nw.from_native(data, pass_through=True)
@@ -69,8 +124,8 @@ def as_frame(data: Any) -> pd.DataFrame:
     def converted(column: Any) -> Any:
         if isinstance(column.dtype, nw.Enum):
             return pd.Categorical(column.to_list(), categories=column.dtype.categories)
-        if column.dtype.is_integer() and column.null_count():
-            return pd.array(column.to_list(), dtype="Int64")  # as floats, long ids would merge
+        if column.dtype.is_nested() or (column.dtype.is_integer() and column.null_count()):
+            return pd.Series(column.to_list(), dtype=object)
         return column.to_numpy()
 
     return pd.DataFrame({name: converted(other[name]) for name in other.columns})
@@ -169,7 +224,8 @@ class Table:
         if (differ := np.flatnonzero(kept != dropped)).size:
             place = Table(self.frame, id=self.id).where(twins[:, differ[0]])
             raise DataError(
-                f"Two rows for one time disagree on {name!r}: {place}. Correct or remove one."
+                f"Two rows for one time disagree on {name!r}: {place}. Correct or remove one, "
+                f"or choose with {option('ties', 'first')} or {option('ties', 'last')}."
             )
 
     def take(self, rows: np.ndarray) -> "Table":
@@ -189,6 +245,12 @@ class Table:
         }
         return replace(self, derived={**self.derived, **named})
 
+    def with_new(self, name: str, values: Any) -> tuple["Table", str]:
+        """With a new column of the frame, and its name: `name`, made unlike the others."""
+        while self.has(name):
+            name += "_"
+        return Table(self.frame.assign(**{name: values}), id=self.id), name
+
     def weighted(self, weights: Weights) -> "Table":
         return replace(self, weights=as_weights(weights))
 
@@ -202,7 +264,12 @@ class Table:
         shown, hidden = positions[:most], len(positions) - most
         index = self.frame.index
         named = index.name in (LINE, ROW) or index.is_unique
-        numbers = list(dict.fromkeys(map(label, index[shown] if named else shown)))
+        numbers = list(map(label, index[shown] if named else shown))
+        if (file := origin_of(self.frame).file) in self.names:
+            files = self._whole(str(file)).take(shown).tolist()
+            for i, name in enumerate(files):
+                numbers[i] += f" of {name}" if files[i + 1 : i + 2] != [name] else ""
+        numbers = list(dict.fromkeys(numbers))
         noun = ("line" if index.name == LINE else "row") + (
             "s" if len(numbers) > 1 or hidden > 0 else ""
         )
@@ -222,7 +289,7 @@ def new_rows(newdata: object) -> Table:
     elif newdata is None or (isinstance(newdata, dict) and not newdata):
         table = Table(pd.DataFrame(index=[0]))
     else:
-        table = Table(as_frame(newdata))
+        table = Table(in_pandas(newdata))  # a level such as NA is matched with those of the fit
     if not len(table):
         raise DataError("newdata has no rows.")
     return table

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sojourn.data.cells import stacked
 from sojourn.data.labels import folded, label, matching
-from sojourn.data.table import LINE, ROW, Table, origin_of, with_origin
+from sojourn.data.table import LINE, ROW, Table, noted
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import choices, listed
 
@@ -73,7 +74,7 @@ def long_frame(
         )
     if id is None and not table.has("id"):
         long["id"] = rows + 1
-    return with_origin(long, notes=(*origin_of(frame).notes, *notes)), id or "id"
+    return noted(long, *notes), id or "id"
 
 
 def _is_in(table: Table) -> Any:
@@ -174,14 +175,10 @@ def _varying(
 def _stacked(table: Table, names: Sequence[str | None]) -> Any:
     """The columns' cells, subject by subject."""
     parts = {wave: table.column(name) for wave, name in enumerate(names) if name is not None}
-    filled = {wave: part for wave, part in parts.items() if part.notna().any()} or parts
-    if not filled:
+    if not parts:
         raise ModelError("A covariate that changes needs a column for at least one wave.")
-    if all(isinstance(part.dtype, pd.CategoricalDtype) for part in filled.values()):
-        levels = list(dict.fromkeys(c for part in filled.values() for c in part.cat.categories))
-        filled = {wave: part.cat.set_categories(levels) for wave, part in filled.items()}
     source = np.full((len(table), len(names)), -1)
-    source[:, list(filled)] = np.arange(len(filled) * len(table)).reshape(len(filled), -1).T
-    cells = pd.concat(filled.values(), ignore_index=True)
+    source[:, list(parts)] = np.arange(len(parts) * len(table)).reshape(len(parts), -1).T
+    cells = stacked(list(parts.values()))
     values = cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
     return pd.api.extensions.take(values, source.ravel(), allow_fill=True)

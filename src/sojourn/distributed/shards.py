@@ -95,5 +95,10 @@ class Shards:
         return results
 
     def _submit(self, how: Any, function: Any, others: Sequence[Iterable[Any]]) -> list[Any]:
+        if self.client.status in ("closing", "closed"):
+            raise SojournError(
+                "This needs the rows, which were on workers that have been shut down. Ask for it "
+                "while the Dask client is open."
+            )
         task = partial(how, function)
         return list(self.client.map(task, self.futures, *map(list, others), pure=False))

@@ -8,27 +8,33 @@ import pandas as pd
 
 from sojourn.data import columns
 from sojourn.data.bout_layouts import refuse
-from sojourn.data.table import Table, origin_of, with_origin
+from sojourn.data.bout_logs import paired
+from sojourn.data.table import Table, noted
 from sojourn.errors import DataError
-from sojourn.io.files import preamble
+from sojourn.io.header import Rows
 from sojourn.notes import Note, option
 from sojourn.wording import counted, quoted
 
 OBSERVATION, SUBJECT, BEHAVIOR = LABELS = "Observation id", "Subject", "Behavior"
 GAP = 0.001  # BORIS stops a state this long before it starts one that excludes it
 _NO_SUBJECT = "No focal subject"
-_KINDS = ("Status", "Behavior type")
+_KIND, _OLD_KIND = "Behavior type", "Status"
+_LENGTHS = ("Media duration (s)", "Total length", "Total duration", "Observation duration")
 
 
 def is_export(frame: pd.DataFrame) -> bool:
     table = Table(frame)
     timed = table.has("Time") or table.has("Start (s)")
-    return timed and table.has(SUBJECT) and table.has(BEHAVIOR) and any(map(table.has, _KINDS))
+    return (
+        timed
+        and table.has(SUBJECT)
+        and table.has(BEHAVIOR)
+        and any(map(table.has, (_KIND, _OLD_KIND)))
+    )
 
 
-def state_events(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
+def state_events(frame: pd.DataFrame) -> pd.DataFrame:
     """A row for each state event, with `id` (observation and subject), `start` and `stop`."""
-    frame = _with_preamble(frame, path)
     table = Table(frame)
     if taken := [name for name in ("id", "start", "stop") if name in table.names]:
         raise DataError(f"Rename the variable {taken[0]!r}: the name is needed for the bouts.")
@@ -36,20 +42,29 @@ def state_events(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
     frame[table.resolve(SUBJECT)] = subjects
     frame["id"] = _text(table, OBSERVATION) + " / " + subjects
     table = Table(frame, id="id")
-    kinds = _text(table, next(filter(table.has, _KINDS))).str.upper().to_numpy()
-    known = ["STATE", "POINT"] if table.has("Start (s)") else ["START", "STOP", "POINT"]
+    kinds = _text(table, _KIND).str.upper().to_numpy()
+    known = ["POINT", *["STATE"] * table.has("Start (s)"), *["START", "STOP"] * table.has("Time")]
     refuse(table, ~np.isin(kinds, known), f"An event is none of {quoted(known)}", "Export again.")
-    points = kinds == "POINT"
-    if points.all():
+    if (points := kinds == "POINT").all():
         raise DataError("There are only point events, which have no length. Bouts need states.")
-    table = table.take(~points)
-    if "STATE" in known:
-        start, stop = _times(table, "Start (s)"), _times(table, "Stop (s)")
-    else:
-        times = _times(table, "Time")
-        starts, stops = _pairs(table, times, kinds[~points] == "STOP")
-        table, start, stop = table.take(starts), times[starts], times[stops]
-    events = frame.take(table.positions()).assign(start=start, stop=stop)
+    start, stop = np.full((2, len(table)), np.nan)
+    if (whole := kinds == "STATE").any():
+        start[whole], stop[whole] = (
+            _times(table.take(whole), n) for n in ("Start (s)", "Stop (s)")
+        )
+    if len(marks := np.flatnonzero(~points & ~whole)):
+        times = _times(table.take(marks), "Time")
+        within = ["id", *(name for name in table.names if name.startswith("Modifier"))]
+        first, last = paired(
+            table.take(marks),
+            BEHAVIOR,
+            within,
+            times,
+            kinds[marks] == "STOP",
+            lambda row: f"{times[row]:g} s",
+        )
+        start[marks[first]], stop[marks[first]] = times[first], times[last]
+    events = frame.assign(start=start, stop=stop)[~np.isnan(start)]
     notes = ["Read as a BORIS export: a record is one subject in one observation."]
     notes += [f"Left out {counted(points.sum(), 'point event')}."] if points.any() else []
     if frame["id"].nunique() > subjects.nunique() > 1:
@@ -63,14 +78,33 @@ def state_events(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
                 ),
             )
         )
-    return with_origin(events, notes=(*origin_of(frame).notes, *notes))
+    return noted(events, *notes)
+
+
+def observed_window(events: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """When each row's observation begins and ends, in seconds, from the length of its media."""
+    table, lengths, begin = (
+        Table(events, id="id"),
+        np.full(len(events), np.nan),
+        np.zeros(len(events)),
+    )
+    for name in filter(table.has, _LENGTHS):  # each release has its own name for it
+        codes, cells = table.coded(name)
+        # Several media are played one after another.
+        sums = [table.readings(re.split("[;|]", cell))[0].sum() for cell in cells]
+        lengths = np.where(np.isnan(lengths), np.append(sums, np.nan)[codes], lengths)
+    remedy = f"Give {option('end')} a time or a column instead."
+    refuse(table, np.isnan(lengths), "The export has no length of its observation", remedy)
+    if table.has("Time offset (s)"):
+        begin = np.nan_to_num(columns.numbers(table, "Time offset (s)"))
+    return begin, begin + lengths
 
 
 def frame_length(frame: pd.DataFrame) -> float:
     """The length of a video frame, or 0 unless all the media share one rate."""
     table = Table(frame)
     names = [name for name in ("FPS", "FPS (frame/s)") if table.has(name)]
-    cells = _text(table, names[0]).unique() if names else [""]
+    cells = {cell for name in names for cell in _text(table, name).unique()} - {""} or {""}
     parts = [part.replace(",", ".") for cell in cells for part in re.split("[;|]", cell)]
     rates = np.unique(pd.to_numeric(pd.Series(parts), errors="coerce").to_numpy(dtype=float))
     return float(1 / rates[0]) if len(rates) == 1 and 1 <= rates[0] < 1 / (8 * GAP) else 0.0
@@ -87,14 +121,19 @@ def _times(table: Table, name: str) -> np.ndarray:
     return times
 
 
-def _with_preamble(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Older tabular exports give the observation and its variables above the header."""
-    if Table(frame).has(OBSERVATION):
-        return frame.copy(deep=False)
-    cells = [[*map(str.strip, row), "", ""][:2] for row in preamble(frame)]
+def as_latest(frame: pd.DataFrame, preamble: Rows, path: Path) -> pd.DataFrame:
+    """An export with today's columns. Older tabular ones have some above the header."""
+    if not is_export(frame):
+        return frame
+    if not (table := Table(frame)).has(_KIND):
+        frame = frame.rename(columns={table.resolve(_OLD_KIND): _KIND})
+    if table.has(OBSERVATION):
+        return frame
+    cells = [[*map(str.strip, row), "", ""][:2] for row in preamble]
     values: dict[str, str] = {
         OBSERVATION: {row[0]: row[1] for row in cells}.get(OBSERVATION) or path.stem
     }
+    values |= {name: value for name, value in cells if name == "Time offset (s)"}
     if ["variable", "value"] in cells:
         listed = cells[cells.index(["variable", "value"]) + 1 :]
         values |= {name: value for name, value in listed if name and name not in frame}
@@ -104,28 +143,3 @@ def _with_preamble(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
         is_number = name != OBSERVATION and np.isfinite(number) and not re.match(r"0\d", value)
         frame[name] = number if is_number else value or None
     return frame
-
-
-def _pairs(table: Table, times: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each START, and the next STOP of the same record, behaviour and modifiers."""
-    names = ["id", BEHAVIOR, *(name for name in table.names if name.startswith("Modifier"))]
-    keys = pd.DataFrame({k: _text(table, name).array for k, name in enumerate(names)})
-    kind = keys.groupby(list(keys)).ngroup().to_numpy()
-    # At one time, the k-th STOP goes after the k-th START and before the next.
-    rank = pd.Series(times).groupby(2 * kind + stops).rank(method="first").to_numpy()
-    order = np.lexsort((stops, rank, times, kind))
-    paired = np.append(~stops[order[:-1]] & stops[order[1:]] & (np.diff(kind[order]) == 0), False)
-    lone = np.zeros(len(order), dtype=bool)
-    lone[order] = ~paired & ~np.roll(paired, 1)
-    if lone.any():
-        first = int(lone.argmax())
-        fault = (
-            "stops at {:g} s but never started"
-            if stops[first]
-            else "starts at {:g} s and never stops"
-        )
-        raise DataError(
-            f"{keys.iloc[first, 1]!r} {fault.format(times[first])}: unpaired at "
-            f"{table.where(lone)}. Pair the events in BORIS, and export again."
-        )
-    return order[paired], order[np.roll(paired, 1)]

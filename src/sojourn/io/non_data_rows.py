@@ -14,7 +14,7 @@ _STATISTIC = re.compile(r"(mean|average|median|sum|count|sd|min|max|n):?")  # or
 _REMARK = re.compile(r"(sources?|notes?) ?:|[*#†].*\s")
 
 
-def non_data_rows(frame: pd.DataFrame, lone: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+def non_data_rows(frame: pd.DataFrame, lone: pd.Index) -> Iterator[tuple[np.ndarray, str]]:
     """Masks over the rows, each with what those rows are. `lone` lines hold no delimiter."""
     headers = _headers(frame)
     yield headers, "the header again"

@@ -7,8 +7,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from sojourn.data.cells import Words
 from sojourn.errors import DataError
-from sojourn.io.cells import Words
 
 _ADVICE = "Put quotes around a cell that holds the delimiter, and double any quote inside it."
 _FIGURES = re.compile(r"[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?")
@@ -49,10 +49,9 @@ def refuse_swallowed(cells: list[Words], index: pd.Index, delimiter: str) -> Non
                 )
 
 
-def row_sizes(body: bytes, delimiter: str, index: pd.Index) -> pd.Series:
+def row_sizes(body: str, delimiter: str, index: pd.Index) -> pd.Series:
     """By line, the number of cells in each row."""
-    lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8")
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True)
     try:
         return pd.Series(np.fromiter(map(len, rows), dtype=int), index)
     except (csv.Error, ValueError):

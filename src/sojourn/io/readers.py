@@ -1,7 +1,6 @@
 """A file as a panel, as counts, or as a matrix."""
 
 import itertools
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -14,22 +13,27 @@ from sojourn.data import wide as wide_layout
 from sojourn.data.columns import numbers
 from sojourn.data.counts import Counts
 from sojourn.data.labels import is_number, label, matching
+from sojourn.data.matrices import from_long
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import without_totals
-from sojourn.data.table import Table, origin_of
+from sojourn.data.states import StateNames
+from sojourn.data.table import SHEET_ERRORS, Table, origin_of
 from sojourn.errors import DataError, ModelError
-from sojourn.io.files import SHEET_ERRORS, TableOptions, read_table
+from sojourn.io.files import TableOptions, read_table
+from sojourn.io.many import Files
 from sojourn.notes import as_note, warn
 from sojourn.wording import counted, quoted
 
 
 def read_panel(
-    path: str | os.PathLike[str],
+    path: Files,
     *,
-    id: str = "id",
-    time: str = "time",
+    id: str | None = "id",
+    time: str | None = "time",
     state: str = "state",
     time_unit: str | None = None,
+    ties: str | None = None,
+    state_names: StateNames = None,
     wide: Labels = None,
     wave_times: ArrayLike | None = None,
     varying: Labels | Mapping[str, Sequence[str]] = None,
@@ -40,8 +44,8 @@ def read_panel(
     Parameters
     ----------
     path
-        The file.
-    id, time, state, time_unit
+        A file; or a list, a pattern or a folder, as for `read_table`.
+    id, time, state, time_unit, ties, state_names
         As for `Panel`.
     wide, wave_times, varying
         For a file with a column for each wave, as for `Panel.from_wide`.
@@ -59,22 +63,29 @@ def read_panel(
     >>> panel = sj.read_panel("visits.xlsx", id="patient", time="date")  # doctest: +SKIP
     """
     names: dict[str, Any] = {"time": time, "state": state, "time_unit": time_unit}
+    names |= {"ties": ties, "state_names": state_names, "dates": how.get("dates")}
+    ids = [] if id is None else [id]
     if wide is None:
         if wave_times is not None or varying is not None:
             raise ModelError(
                 "The waves' times and covariates need `wide`, their columns of states."
             )
-        frame = read_table(path, columns=[id, time, state], labels=[id, state], **how)
+        frame = read_table(
+            path, columns=[*ids, *filter(None, [time]), state], labels=[*ids, state], **how
+        )
         return Panel(frame, id=id, **names)
     waves, own_id = wide_layout.named_columns(wide), None if id == "id" else id
-    frame = read_table(path, columns=[*waves, *filter(None, [own_id])], labels=[id, *waves], **how)
+    frame = read_table(
+        path, columns=[*waves, *filter(None, [own_id])], labels=[*ids, *waves], **how
+    )
     if fractional := wide_layout.fractional_columns(frame, wide):
-        frame = read_table(path, labels=[id, *waves, *fractional], **how)
+        frame = read_table(path, labels=[*ids, *waves, *fractional], **how)
+    names["time"] = time or "time"
     return Panel.from_wide(frame, wide, id=own_id, times=wave_times, varying=varying, **names)
 
 
 def read_counts(
-    path: str | os.PathLike[str],
+    path: Files,
     *,
     count: str | None = None,
     frequency: str | None = None,
@@ -116,11 +127,11 @@ def read_counts(
     return Counts(frame, count=count, frequency=frequency, exposure=exposure, or_more=or_more)
 
 
-def read_matrix(path: str | os.PathLike[str], **how: Unpack[TableOptions]) -> pd.DataFrame:
+def read_matrix(path: Files, **how: Unpack[TableOptions]) -> pd.DataFrame:
     """Counts or probabilities from a file whose first column and header name the states.
 
     A square table needs no first column. Empty cells are 0 unless other zeros are written out, and
-    totals are left out.
+    totals are left out. The file may instead have a row for each transition: from, to and a count.
 
     Parameters
     ----------
@@ -141,8 +152,10 @@ def read_matrix(path: str | os.PathLike[str], **how: Unpack[TableOptions]) -> pd
     """
     table = Table(read_table(path, **how))
     for note in map(as_note, origin_of(table.frame).notes):
-        if note.kind == SHEET_ERRORS:  # a missing cell would be read as 0
+        if note.text == SHEET_ERRORS:  # a missing cell would be read as 0
             raise DataError(f"{path} has errors, {note.where}. Correct them.")
+    if (matrix := from_long(table.frame)) is not None:
+        return matrix
     if all(map(is_number, table.names)) and set(np.diff(np.array(table.names, float))) != {1}:
         raise DataError(f"{path} begins with numbers, not a header. Name the states above them.")
     if _is_bare_square(table):

@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from sojourn import limits
-from sojourn.data.labels import label, matching
-from sojourn.data.table import LINE, ROW
+from sojourn.data.cells import Words, is_code
+from sojourn.data.dates import clock_text
+from sojourn.data.labels import folded, label, matching
+from sojourn.data.numerals import MISSING, decimal_mark
+from sojourn.data.table import LINE, ROW, in_pandas
 from sojourn.errors import DataError, SojournError
-from sojourn.io.cells import Grid, ReadOptions, Words, decimal_mark
+from sojourn.io.grid import Grid, Request
 from sojourn.io.header import find_header
-from sojourn.notes import option
+from sojourn.notes import CAUTION, Note, option
 from sojourn.wording import choices, quoted
 
 STATISTICAL = {
@@ -31,6 +33,7 @@ STATISTICAL = {
     ".xpt": "read_xport",
 }
 _SAS, _SPSS = (".sas7bdat", ".xpt"), (".sav", ".zsav", ".por")
+_DURATION = re.compile(r"[DM]?TIME|HHMM|MMSS|HOUR|TOD|NLTIM|(E|B|IS)8601[TL][MZ]")  # in seconds
 # The endings, the format, and what a number counts: so many of a unit, from a day.
 _DATE_FORMATS: list[tuple[tuple[str, ...], str, Any, int, str]] = [
     ((".dta",), r"%-?t?d", "D", 1, "1960-01-01"),
@@ -38,9 +41,21 @@ _DATE_FORMATS: list[tuple[tuple[str, ...], str, Any, int, str]] = [
     ((".dta",), r"%-?tm", "M", 1, "1960-01"),
     ((".dta",), r"%-?tq", "M", 3, "1960-01"),
     ((".dta",), r"%-?th", "M", 6, "1960-01"),
-    (_SPSS, r"MOYR|QYR|WKYR", "s", 1, "1582-10-14"),
-    (_SAS, r"DATEAMPM|DT(DATE|MONYY|YEAR|YYQC)|MDYAMPM|NLDATM", "s", 1, "1960-01-01"),
-    (_SAS, r"MONYY|YY(MM|MON|Q)|MMYY|DDMMYY|MMDDYY|(WORD|WEEK|NL)DAT|JULIAN", "D", 1, "1960-01-01"),
+    (_SPSS, r"[AEJS]?DATE|YMDHMS|MOYR|QYR|WKYR", "ms", 1000, "1582-10-14"),
+    (
+        _SAS,
+        r"DATE(TIME|AMPM)|DT(DATE|MONYY|YEAR|YYQC)|MDYAMPM|NLDATM|(E|B|IS)8601D[TNZX]",
+        "ms",
+        1000,
+        "1960-01-01",
+    ),
+    (
+        _SAS,
+        r"DATE|MONYY|YY(MM|MON|Q)|MMYY|DDMMYY|MMDDYY|(WORD|WEEK|NL)DAT|JULIAN|(E|B|IS)8601DA",
+        "D",
+        1,
+        "1960-01-01",
+    ),
 ]
 
 
@@ -65,7 +80,7 @@ def _library(name: str) -> Iterator[Any]:
         raise DataError(f"It is damaged, or not what its ending says ({error}).") from None
 
 
-def read_workbook(path: Path, request: ReadOptions) -> Grid:
+def read_workbook(path: Path, request: Request) -> Grid:
     with _library("python_calamine") as calamine, path.open("rb") as file:
         book = calamine.CalamineWorkbook.from_filelike(file)
         merges = path.suffix.lower() != ".ods"  # calamine cannot see them there
@@ -95,14 +110,19 @@ def read_workbook(path: Path, request: ReadOptions) -> Grid:
     _fill_merged(rows, sheets[name].merged_cell_ranges if merges else [])
     lines = [i for i in range(at + 1, len(rows)) if rows[i].count("") < len(header)]
     body = [rows[i] for i in lines]
-    typed_in = ({row[i] for row in body if isinstance(row[i], str)} for i in range(len(header)))
-    decimal = request.decimal or decimal_mark(typed_in)
-    columns = [
-        _sheet_column([row[i] for row in body], request.keeps_text(title), decimal)
+    decimal = request.rules.decimal or decimal_mark(
+        {c for row in body for c in row if isinstance(c, str)}
+    )
+    as_written = list(map(folded, [*request.rules.text, *request.labels]))
+    columns: list[Words | pd.Series] = [
+        _sheet_column([row[i] for row in body], decimal == "," and folded(title) not in as_written)
         for i, title in enumerate(header)
     ]
-    index, warnings = pd.Index(lines, dtype=int, name=LINE) + 1, ([choice] if others else [])
-    return Grid(header, columns, index, decimal or ".", heads[name][:at], warnings=warnings)
+    index, notes = (
+        pd.Index(lines, dtype=int, name=LINE) + 1,
+        [Note(choice, CAUTION)] if others else [],
+    )
+    return Grid(header, columns, index, decimal or ".", heads[name][:at], [*notes])
 
 
 def _sheets(names: list[str], sheet: str | int | None) -> list[str]:
@@ -126,8 +146,8 @@ def _fill_merged(rows: list[list[Any]], ranges: list[Any]) -> None:
                 row[left] = rows[top][left]
 
 
-def _sheet_column(cells: list[Any], as_text: bool, decimal: str | None) -> Words:
-    comma = decimal == "," and not as_text  # stored numbers must read like the typed ones
+def _sheet_column(cells: list[Any], comma: bool) -> Words:
+    """With a decimal `comma`, stored numbers are written with it too, to read like typed ones."""
     texts = (
         _written(cell).replace(".", ",") if comma and isinstance(cell, float) else _written(cell)
         for cell in cells
@@ -139,8 +159,7 @@ def _written(cell: Any) -> str:
     """A cell as the same sheet saved as CSV would hold it."""
     cell = getattr(cell, "value", cell)  # of an error, such as #DIV/0!
     if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+        return clock_text(cell.total_seconds())
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, int | float) and abs(cell) >= 1e15:  # a spreadsheet keeps 15 digits
@@ -148,76 +167,78 @@ def _written(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def read_parquet(path: Path, request: ReadOptions) -> Grid:
-    with _library("pyarrow.parquet") as parquet:
-        table = parquet.read_table(path.resolve())
-        frame = table.to_pandas(
-            ignore_metadata=True, integer_object_nulls=True, date_as_object=False
-        )
+def read_parquet(path: Path, request: Request) -> Grid:
+    with _library("pyarrow.dataset"):
+        frame = in_pandas(parquet_data_set(path).to_table())
     return _grid(frame, request, {})
 
 
-def read_statistical(path: Path, request: ReadOptions) -> Grid:
+def parquet_data_set(path: Path | str) -> Any:
+    """A file or a folder, with every column that any file has, and those that name its folders."""
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    found = dataset.dataset(path, format="parquet", partitioning="hive")
+    schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    return dataset.dataset(path, schema, format="parquet", partitioning="hive")
+
+
+def read_statistical(path: Path, request: Request) -> Grid:
+    ending = path.suffix.lower()
     with _library("pyreadstat") as readstat:
-        reader = getattr(readstat, STATISTICAL[path.suffix.lower()])
         options = {"encoding": request.encoding} if request.encoding else {}
-        frame, about = reader(str(path), **options)
+        # Its own conversion knows few formats, and wraps durations at 24 hours.
+        reader = getattr(readstat, STATISTICAL[ending])
+        frame, about = reader(str(path), disable_datetime_conversion=True, **options)
         label_sets = about.value_labels
         for catalogue in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
-            if path.suffix.lower() in (".sas7bdat", ".xpt") and catalogue.is_file():
+            if ending in _SAS and catalogue.is_file():
                 label_sets |= readstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
     for name, form in about.original_variable_types.items():
         if form and frame[name].dtype.kind in "if":
-            frame[name] = _dated(frame[name], form, path.suffix.lower())
+            coded = is_code(list(map(label, frame[name])), request.rules.codes_for(name), ".")
+            frame[name] = _dated(frame[name], coded, form, ending)
     formats = about.variable_to_label.items()
     labels = {name: label_sets[key] for name, key in formats if key in label_sets}
     return _grid(frame, request, {} if request.codes else labels)
 
 
-def _dated(column: pd.Series, form: str, ending: str) -> pd.Series:
-    """Numbers as dates, if they have one of the date formats that pyreadstat passes over."""
+def _dated(column: pd.Series, is_missing: np.ndarray, form: str, ending: str) -> pd.Series:
+    """Numbers as dates or clock times, if their format says that they are."""
+    if _DURATION.match(form):
+        return column.mask(is_missing).map(clock_text, na_action="ignore")
     for endings, pattern, unit, size, zero in _DATE_FORMATS:
         if ending in endings and re.match(pattern, form):
-            steps = (column.to_numpy(dtype=float) * size).round().astype(f"timedelta64[{unit}]")
-            return pd.Series((np.datetime64(zero, unit) + steps).astype("datetime64[ms]"))
+            steps = (column.mask(is_missing).to_numpy(dtype=float) * size).round()
+            days = np.datetime64(zero, unit) + steps.astype(f"timedelta64[{unit}]")
+            return pd.Series(days.astype("datetime64[ms]"))
     return column
 
 
-def _grid(frame: pd.DataFrame, request: ReadOptions, labels: Mapping[str, Any]) -> Grid:
+def _grid(frame: pd.DataFrame, request: Request, labels: Mapping[Any, Any]) -> Grid:
     header = [str(name) for name in frame.columns]
     find_header({"": [header]}, request.columns)
-    columns = [
-        _labelled(column, labels[name], request)
-        if name in labels
-        else _stored_column(column, request)
-        for name, column in frame.items()
-    ]
-    return Grid(header, columns, pd.RangeIndex(1, len(frame) + 1, name=ROW), request.decimal or ".")
+    columns = [_labelled(cells, labels.get(name), request) for name, cells in frame.items()]
+    return Grid(header, columns, pd.RangeIndex(1, len(frame) + 1, name=ROW))
 
 
-def _stored_column(column: pd.Series, request: ReadOptions) -> Any:
-    as_text = request.keeps_text(str(column.name), whole=True)  # a stored number loses nothing
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array
-    kind = types.infer_dtype(column)
-    if kind == "string" or (as_text and kind in ("integer", "floating", "boolean", "decimal")):
-        codes, values, _ = Words.of(column)
-        return Words(codes, values if kind == "string" else list(map(label, values)), False)
-    if kind == "integer" and column.dtype == object:
-        return column.astype("Int64").array
-    return column.astype(float).array if kind == "decimal" else column.array
-
-
-def _labelled(column: pd.Series, labels: Mapping[Any, str], request: ReadOptions) -> Any:
+def _labelled(
+    column: pd.Series, labels: Mapping[Any, str] | None, request: Request
+) -> Words | pd.Series:
     """Labels for codes: categories in the order of the codes, if every code has a label."""
+    if not labels:
+        return column
     codes, values = pd.factorize(column, sort=True)
     uses = Counter(labels[value].strip() for value in values if value in labels)
     if not uses:
-        return _stored_column(column, request)
+        return column
+    declared = request.rules.codes_for(str(column.name))
+    blank = declared | MISSING - request.rules.not_missing - {""}
     texts, complete = [], True
     for value in values.tolist():
         text = labels.get(value, "").strip()
-        if label(value) in request.missing or (text and text in request.missing):
+        if label(value) in declared or text in blank:
             text = ""
         elif not text:
             text, complete = label(value), False
@@ -226,6 +247,5 @@ def _labelled(column: pd.Series, labels: Mapping[Any, str], request: ReadOptions
         texts.append(text)
     if not complete or not any(texts):
         return Words(codes, texts)
-    cells = np.array([*texts, ""], dtype=object)[codes]
-    categories = pd.Index(dict.fromkeys(filter(None, texts)))
-    return pd.Categorical.from_codes(categories.get_indexer(cells), categories)
+    levels = pd.Index(dict.fromkeys(filter(None, texts)))
+    return pd.Series(pd.Categorical.from_codes(levels.get_indexer([*texts, ""])[codes], levels))

@@ -14,6 +14,7 @@ from sojourn.estimation.layout import Predictor
 from sojourn.formulas.design import ByLevel, Encoder, learn, learn_by_level
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
+from sojourn.formulas.screening import screen
 from sojourn.likelihoods.indicators import Design, columns_of_design, whitened_by_level
 from sojourn.likelihoods.rows import Wiring
 
@@ -72,6 +73,8 @@ class Designs(Generic[Matrix]):
     ) -> "Designs[Design]":
         first_use = {text: name for name, text in reversed([*formulas.items()])}
         wanted = {first_use[text]: text for text in formulas.values()}
+        for text in wanted.values():
+            screen(parse(text), table)
         shared = dict(zip(wanted.values(), designer.get()(wanted, table, by_level), strict=True))
         equations, predictors = [], []
         for name, text in formulas.items():

@@ -157,6 +157,8 @@ class Model(HidesInternals, ABC, Generic[Result]):
             clock=prepared.clock,
             source=source,
         )
+        if isinstance(data, Partitioned):  # its workers may be gone by the time the fit is read
+            fit = replace(fit, findings=replace(fit.without_data().findings, are_final=True))
         warn(*to_be_heard(sample.notes), *(problem.message for problem in fit.problems))
         return fit
 

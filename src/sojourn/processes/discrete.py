@@ -18,6 +18,7 @@ from sojourn.data.graph import (
     states_of,
 )
 from sojourn.data.labels import label
+from sojourn.data.matrices import rounding_slack
 from sojourn.data.waves import as_step
 from sojourn.errors import ModelError
 from sojourn.kernels.chain import walk_chain
@@ -266,7 +267,9 @@ def as_matrices(matrix: Any, states: Any = None) -> tuple[np.ndarray, tuple[str,
             f"{stack.shape[-2]} by {stack.shape[-1]}."
         )
     totals = stack.sum(axis=2, keepdims=True)
-    if (bad := ~((np.abs(totals[..., 0] - 1) < 1e-6) & (stack >= 0).all(axis=2))).any():
+    whole = 100 if np.allclose(totals, 100, atol=5) else 1  # percentages
+    slack = 1e-6 if len(stack) > 1 else rounding_slack(stack / whole)
+    if (bad := ~((np.abs(totals[..., 0] / whole - 1) < slack) & (stack >= 0).all(axis=2))).any():
         raise ModelError(
             f"The probabilities from {names[np.nonzero(bad)[1][0]]!r} should not be negative and "
             f"should sum to 1, but sum to {totals[bad][0, 0]:.7g}. Rows are the states moved from."

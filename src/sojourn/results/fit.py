@@ -54,6 +54,7 @@ class Findings:
     skews: tuple[Skew, ...] = ()
     typical: Typical | None = None
     shift: np.ndarray | None = None
+    are_final: bool = False  # so that the data need not be asked again
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -151,13 +152,15 @@ class Fit(HidesInternals, ABC):
     @cached_property
     def explored_region(self) -> Region | None:
         """What the limits of derived results need to know of a boundary."""
-        if self.source is None:
+        if self.source is None or self.findings.are_final:
             return self.findings.region
         return region_of(self.estimate, self.equations, self.source)
 
     @cached_property
     def measured_skews(self) -> tuple[Skew, ...]:
         """How skewed the likelihood is in each predictor."""
+        if self.findings.are_final:
+            return self.findings.skews
         if self.source is None or not (self.converged and self.source.prepared.may_be_skewed):
             return self.findings.skews
         if self.estimate.smoothing is not None:
@@ -175,7 +178,7 @@ class Fit(HidesInternals, ABC):
     @cached_property
     def level_shift(self) -> np.ndarray | None:
         """With random effects, what to add to the coefficients for a level that was not fitted."""
-        if self.source is None or not penalised.blocks_of(self, True):
+        if self.source is None or self.findings.are_final or not penalised.blocks_of(self, True):
             return self.findings.shift
         with single_threaded_blas():
             return shift(self.source.solution)

@@ -11,7 +11,7 @@ from sojourn.cli.output import Fitted, FittingCommand
 
 
 @click.command("bout-criterion", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.bouts
 @click.option("--of", metavar="STATE", help="The state whose bouts are the gaps.")
 @click.option("--lengths", metavar="COLUMN", help="Or a column that holds the gaps' lengths.")

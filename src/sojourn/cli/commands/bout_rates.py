@@ -10,7 +10,7 @@ from sojourn.cli.output import show
 
 
 @click.command("bout-rates")
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.bouts
 @click.option("--by", metavar="COLUMN", help="Estimate in each group, and compare the groups.")
 @click.option("--of", metavar="STATE|FROM->TO", help="The rate to test.  [default: all]")

@@ -11,7 +11,7 @@ from sojourn.cli.output import Fitted, FittingCommand
 
 
 @click.command("chain", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel
 @read.counts
 @options.chain

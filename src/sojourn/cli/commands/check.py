@@ -23,7 +23,7 @@ _PLOTS = {
 
 @click.command("check")
 @click.argument("saved", metavar="FIT", type=options.FILE)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @click.option(
     "--only",
     multiple=True,

@@ -12,7 +12,7 @@ _PARTS = ("model", "flagged", "conclusion", "verdicts", "tests", "changes", "law
 
 
 @click.command("check-bouts")
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.bouts
 @click.option("--alpha", default=0.05, show_default=True, help="The probability of a false alarm.")
 @click.option("--details", is_flag=True, help="Also print every test and change point.")

@@ -10,7 +10,7 @@ from sojourn.cli.output import show
 
 
 @click.command("check-chain")
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel
 @read.counts
 @options.chain

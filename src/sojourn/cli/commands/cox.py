@@ -13,7 +13,7 @@ from sojourn.notes import warn
 
 
 @click.command("cox", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.bouts
 @options.formula("'rest ~ age' or 'rest->walk ~ age'")
 @options.transitions("Those to fit, as in 'a->b,a->c'.")[1]

@@ -13,7 +13,7 @@ from sojourn.cli.paths import plot_option, save_plot, write_table
 
 @click.command("decode")
 @click.argument("saved", metavar="FIT", type=options.FILE)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel
 @click.option("--posterior", is_flag=True, help="Every state's probability, not the one path.")
 @click.option("--subject", metavar="ID", help="Only this subject.")

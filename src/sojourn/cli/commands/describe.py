@@ -9,12 +9,12 @@ from sojourn.cli.output import show
 
 
 @click.command("describe")
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel_or_bouts
 @click.option("--bouts", is_flag=True, help="FILE holds bouts, as any flag for bouts implies.")
 @options.as_json
 def command(file: Path, reading: dict[str, Any], bouts: bool, as_json: bool) -> None:
-    """Count subjects, visits or bouts, and consecutive states.
+    """Show what was read: follow-up, transitions and each covariate.
 
     \b
     Examples:

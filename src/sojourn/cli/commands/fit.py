@@ -12,7 +12,7 @@ from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("fit", cls=FittingCommand)
-@click.argument("file", type=cluster.DATA_SET)
+@options.data_files
 @read.panel
 @multistate
 @term_questions

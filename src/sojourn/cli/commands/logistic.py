@@ -12,7 +12,7 @@ from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("logistic", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @click.option("--formula", required=True, help="As in 'disease ~ smoker + age'.")
 @options.gathered(
     "described",

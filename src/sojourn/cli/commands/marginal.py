@@ -12,7 +12,7 @@ from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("marginal", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel
 @click.option("--formula", default="~ 1", help="Covariates of prevalence, as in '~ age + sex'.")
 @options.gathered(

@@ -14,7 +14,7 @@ _DRAWN = 3  # the best families, when all are ranked
 
 
 @click.command("move-counts", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @options.gathered(
     "reading",
     options.flag("count", metavar="COLUMN", help="The number of moves; '6+' is an open class."),

@@ -13,7 +13,7 @@ from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("mover-stayer", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel
 @options.formula()
 @options.gathered(

@@ -52,7 +52,7 @@ class _WithAFitter(click.Command):
         if (fitter := ctx.meta.get("fitter")) is None:
             return own
         taken = [name for name, value in FITTERS[fitter.name].for_report.items() if value is None]
-        taken += [str(parameter.name) for parameter in own]
+        taken += ["replicate_columns", *(str(parameter.name) for parameter in own)]
         return [*own, *(parameter for parameter in fitter.params if parameter.name not in taken)]
 
 
@@ -109,7 +109,8 @@ def command(
 
     fitter = context.meta["fitter"]
     read = (p.name for p in fitter.params if getattr(p.type, "exists", False))
-    inputs = [flags[name] for name in read if flags[name]]
+    given = [flags[name] for name in read if flags[name]]
+    inputs = [path for own in given for path in (own if isinstance(own, tuple) else [own])]
     check_page_path(output, inputs)
     if not all(0 < time < float("inf") for time in times):
         raise click.BadParameter("they should be finite and above 0.", param_hint="--times")
@@ -145,7 +146,7 @@ def _fitted(
     context: click.Context, fitter: click.Command, flags: dict[str, Any], is_chosen: bool
 ) -> tuple[Any, dict[str, Any]]:
     """The fit that the command shows, and its answers to any further flags."""
-    unused = {str(p.name): None for p in fitter.params if p.name != "as_json"}
+    unused = {str(p.name): None for p in fitter.params if p.name != "as_json" and p.expose_value}
     try:
         arguments = unused | flags
         found = context.invoke(cast(Callable[..., Fitted], fitter.callback), **arguments)

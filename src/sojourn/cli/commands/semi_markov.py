@@ -19,7 +19,7 @@ def _by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
 
 
 @click.command("semi-markov", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.bouts
 @click.option(
     "--family",

@@ -10,7 +10,7 @@ from sojourn.cli.output import show
 
 
 @click.command("stratify")
-@click.argument("file", type=options.FILE)
+@options.data_files
 @click.option("--outcome", required=True, metavar="COLUMN", help="Two values, or counts of events.")
 @click.option("--exposure", required=True, metavar="COLUMN", help="Two values.")
 @click.option(

@@ -12,7 +12,7 @@ from sojourn.cli.terms import answers, term_questions
 
 
 @click.command("transition-logit", cls=FittingCommand)
-@click.argument("file", type=options.FILE)
+@options.data_files
 @read.panel
 @options.formula()
 @options.chain

@@ -16,6 +16,7 @@ from sojourn.estimation.likelihood import Likelihood, Part
 from sojourn.formulas.design import ByLevel, Encoder, learn, learn_by_level
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
+from sojourn.formulas.screening import screen
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.indicators import (
@@ -238,6 +239,7 @@ def _sharing(
 def shared_designs(formulas: Mapping[str, str], table: Table) -> Designs[np.ndarray]:
     """For equations with one formula. They have no intercept, as each origin has its own."""
     (text,) = set(formulas.values())
+    screen(parse(text), table)
     encoder, design = learn(parse(text), table)
     if not design[1:].any():
         raise DataError(f"Every term of {text!r} is 0 in the rows used.")

@@ -363,6 +363,7 @@ def read_waves(
     panel, declared = as_panel(data), None
     codes = [name for name in panel.labels if matching(name, [*scheme.get("censored", ())])]
     if transitions is None:
+        panel.refuse_codes(codes)
         states = tuple(state for state in panel.states if state not in codes)
         rows = [panel.labels.index(state) for state in states]
         exits = (panel.pair_counts() * ~np.eye(len(panel.labels), dtype=bool))[rows]

@@ -13,6 +13,7 @@ from sojourn.arguments import ByLabel, Normalised, default, is_count
 from sojourn.data import columns
 from sojourn.data.columns import missing
 from sojourn.data.graph import state_index
+from sojourn.data.far_values import refuse_codes
 from sojourn.data.intervals import ABSENT, UNKNOWN, Intervals, Reading, Scheme, no_outcome
 from sojourn.data.labels import coded, is_number, label, matching, recoded
 from sojourn.data.panel import Panel
@@ -350,4 +351,6 @@ class _Cells:
             values[present] = self._coded[0][present]
         else:
             values[present] = columns.numbers(self.table.take(present), self.name)
+            if kinds == {False}:  # counts have no range
+                refuse_codes(self.table, self.name, values)
         return values

@@ -250,6 +250,10 @@ def read_intervals(
         exact_entry=exact,
         followed_until=model.followed_until,
     )
+    # A death on the day of a visit is dated, unless the model says that it is not.
+    ends = list(itertools.compress(space.states, space.absorbing))
+    is_dated = model.exact_entry is None or model.exact_times
+    panel = panel.untied(ends if is_dated else scheme.dated_ends, model.exact_times)
     if hidden is None:
         return Intervals.of(panel, scheme, clock)
     return hidden.intervals(panel, space, scheme, clock)

@@ -28,7 +28,7 @@ _MOST_KINDS = 12  # distinct rows of covariates, since each needs renewal equati
 
 class _Records(Study):
     def description(self) -> Summary | None:
-        return self.observed.describe() if isinstance(self.observed, Bouts) else None
+        return self.observed.describe(()) if isinstance(self.observed, Bouts) else None
 
     def data(self) -> Blocks:
         yield from super().data()

@@ -53,9 +53,9 @@ class Panels(Study):
             seen = pd.Categorical.from_codes(
                 -1 * (fit.intervals(panel).codes_by_row == ABSENT), ["seen"]
             )
-            found = rebuilt(panel, np.arange(len(panel)), {panel.state: seen}).describe()
+            found = rebuilt(panel, np.arange(len(panel)), {panel.state: seen}).describe(())
         else:
-            found = self.spelled(panel).describe()
+            found = self.spelled(panel).describe(())
         tables = [(_CAPTIONS.get(name, name), table) for name, table in found.tables.items()]
         return Summary("", found.facts, dict(tables[: 1 if is_measured else None]), notes=notes)
 
