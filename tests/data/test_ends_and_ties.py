@@ -43,7 +43,15 @@ def test_columns_that_add_nothing_may_stay():
 
 
 @pytest.mark.parametrize(
-    "end", [pd.Timestamp("2020-01-31"), "2020-01-31", "31 Jan 2020", datetime.date(2020, 1, 31), 20200131, 30]
+    "end",
+    [
+        pd.Timestamp("2020-01-31"),
+        "2020-01-31",
+        "31 Jan 2020",
+        datetime.date(2020, 1, 31),
+        20200131,
+        30,
+    ],
 )
 def test_the_end_is_a_date(end):
     dates = pd.to_datetime(["2020-01-01", "2020-01-11", "2020-01-06"])
@@ -53,15 +61,32 @@ def test_the_end_is_a_date(end):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_changes_on_one_day_come_in_row_order(order):
-    rows = pd.DataFrame({"id": [1] * 3 + [2] * 3, "day": [0, 40, 90, 0, 60, 60], "state": ["well", "ill", "dead"] * 2})
+    rows = pd.DataFrame(
+        {
+            "id": [1] * 3 + [2] * 3,
+            "day": [0, 40, 90, 0, 60, 60],
+            "state": ["well", "ill", "dead"] * 2,
+        }
+    )
     bouts = sj.Bouts(rows[::order], time="day")
-    assert bouts.transition_counts().stack().loc[lambda n: n > 0].to_dict() == {("well", "ill"): 2, ("ill", "dead"): 2}
+    assert bouts.transition_counts().stack().loc[lambda n: n > 0].to_dict() == {
+        ("well", "ill"): 2,
+        ("ill", "dead"): 2,
+    }
     assert bouts.length.sum() == 150
 
 
 def test_logs_with_a_row_for_each_stop():
-    log = {"id": 1, "t": [0, 5, 5, 7, 9, 12], "state": list("aabbaa"), "what": ["START", "Stop"] * 3}
-    for bouts in sj.Bouts(log, time="t"), sj.Bouts(log | {"what": [1, 0] * 3}, time="t", marks="what"):
+    log = {
+        "id": 1,
+        "t": [0, 5, 5, 7, 9, 12],
+        "state": list("aabbaa"),
+        "what": ["START", "Stop"] * 3,
+    }
+    for bouts in (
+        sj.Bouts(log, time="t"),
+        sj.Bouts(log | {"what": [1, 0] * 3}, time="t", marks="what"),
+    ):
         assert (bouts.length.tolist(), bouts.complete.tolist()) == ([5, 2, 3], [True, False, False])
     with pytest.raises(sj.DataError, match="'a' starts at 9 and never stops"):
         sj.Bouts(pd.DataFrame(log)[:-1], time="t")
@@ -73,7 +98,9 @@ def test_logs_with_a_row_for_each_stop():
 @pytest.mark.parametrize("model", [sj.MultiState("a<->b"), sj.MarkovChain(), sj.MoverStayer()])
 @pytest.mark.filterwarnings("ignore::sojourn.SojournWarning")
 def test_ties_first_or_last(model):
-    frame = sj.ContinuousProcess({"a->b": 0.3, "b->a": 0.2}).simulate(60, range(5), start="a", seed=1)
+    frame = sj.ContinuousProcess({"a->b": 0.3, "b->a": 0.2}).simulate(
+        60, range(5), start="a", seed=1
+    )
     again = frame.query("time == 2 and id <= 20")
     both = pd.concat([frame, again.assign(state=again["state"].map({"a": "b", "b": "a"}))])
     with pytest.raises(sj.DataError, match=r"20 such times.*ties='first'"):

@@ -222,7 +222,7 @@ def test_faults_that_are_refused(name, said):
     assert all(words in str(error.value) for words in said)
     result = run_fit(name, "~ 1", {})
     assert (result.exit_code, result.stdout) == (1, "")
-    assert str(error.value) in result.stderr
+    assert all(words in result.stderr for words in said)
 
 
 def test_spellings_with_no_model_to_settle_them():

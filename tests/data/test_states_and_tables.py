@@ -29,13 +29,24 @@ def test_the_order_of_states(cells, order):
 def test_codes_are_named_once(saved):
     frame = pd.DataFrame(VISITS | {"state": [1.0, 2, 3, 1, 1, 2]})
     names, path = {1: "well", 2: "ill", 3: "dead"}, saved(frame.to_csv(index=False))
-    for data in sj.read_panel(path, state_names=names), sj.read_bouts(path, time="time", state_names=names):
+    for data in (
+        sj.read_panel(path, state_names=names),
+        sj.read_bouts(path, time="time", state_names=names),
+    ):
         assert data.states == ("well", "ill", "dead")
         assert data.transition_counts().loc["well", "ill"] == 2
     assert sj.Panel(frame, state_names=[3, 1]).states == ("3", "1", "2")
     with pytest.raises(sj.DataError, match="No row of 'state' has '7'"):
         sj.Panel(frame, state_names={7: "well"})
-    words = ["chain", str(path), "--time", "none", "--state-names", "1=well,2=ill,3=dead", "--matrices"]
+    words = [
+        "chain",
+        str(path),
+        "--time",
+        "none",
+        "--state-names",
+        "1=well,2=ill,3=dead",
+        "--matrices",
+    ]
     lines = [line.split() for line in CliRunner().invoke(main, words).stdout.splitlines()]
     assert ["from", "\\", "to", "well", "ill", "dead"] in lines
 
@@ -58,7 +69,14 @@ def test_describe_shows_covariates_and_follow_up():
         ]
         assert "'about 22' at row 2" in summary.problems[0]
     summary = sj.Panel(frame).describe(["sex"])
-    assert summary.tables["Spacing"].iloc[-1].tolist() == ["follow-up per subject", 3, 3.75, 4.5, 5.25, 6]
+    assert summary.tables["Spacing"].iloc[-1].tolist() == [
+        "follow-up per subject",
+        3,
+        3.75,
+        4.5,
+        5.25,
+        6,
+    ]
     assert (summary.facts["total follow-up"], len(summary.tables["Covariates"])) == (9, 1)
 
 
@@ -84,7 +102,9 @@ def test_counts_in_long_form(saved, header):
 def test_a_cross_table_lacks_a_state_that_nobody_enters():
     before = pd.Series(["new"] * 3 + ["active", "active", "idle", "idle"])
     after = pd.Series(["active", "active", "idle", "active", "idle", "active", "idle"])
-    assert sj.MarkovChain().fit(pd.crosstab(before, after)).params["new->active"] == pytest.approx(2 / 3)
+    assert sj.MarkovChain().fit(pd.crosstab(before, after)).params["new->active"] == pytest.approx(
+        2 / 3
+    )
 
 
 def test_a_rounded_matrix():

@@ -8,7 +8,9 @@ import sojourn as sj
 
 distributed = pytest.importorskip("distributed")
 
-MODEL = sj.MultiState(sj.illness_death(recovery=True), {"well->ill": "~ sex + year"}, exact_entry="dead")
+MODEL = sj.MultiState(
+    sj.illness_death(recovery=True), {"well->ill": "~ sex + year"}, exact_entry="dead"
+)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,9 @@ def indexed(rows, folder):
 
 
 def dated(rows, folder):
-    days = pd.Timestamp("2015-01-01") + pd.to_timedelta((rows["time"] * 365 + rows["id"]).round(), "D")
+    days = pd.Timestamp("2015-01-01") + pd.to_timedelta(
+        (rows["time"] * 365 + rows["id"]).round(), "D"
+    )
     rows.assign(time=days.dt.date).to_parquet(folder / "a.parquet")
     return rows.assign(time=days)
 
@@ -42,7 +46,9 @@ def in_two_waves(rows, folder):
     """The later file lacks a column, and spells its ids otherwise."""
     early, late = rows[rows["time"] < 3], rows[rows["time"] >= 3]
     early.astype({"id": str}).to_parquet(folder / "0.parquet", index=False)
-    late.astype({"id": float}).astype({"id": str}).drop(columns="sex").to_parquet(folder / "1.parquet", index=False)
+    late.astype({"id": float}).astype({"id": str}).drop(columns="sex").to_parquet(
+        folder / "1.parquet", index=False
+    )
     return rows
 
 
@@ -55,7 +61,9 @@ def test_the_fit_is_that_in_memory(rows, tmp_path, store):
 
 
 def test_an_error_names_the_same_row(rows, tmp_path):
-    rows.assign(time=rows["time"].astype(str).mask(rows.index == 500, "soon")).to_parquet(tmp_path / "a.parquet")
+    rows.assign(time=rows["time"].astype(str).mask(rows.index == 500, "soon")).to_parquet(
+        tmp_path / "a.parquet"
+    )
     for read in (sj.read_panel, sj.PartitionedPanel):
         with pytest.raises(sj.DataError, match="'soon' at row 501"):
             read(tmp_path / "a.parquet")

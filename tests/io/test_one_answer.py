@@ -18,10 +18,13 @@ def study(seed):
     """Simulated visits with the usual mess, the options that read them, and the same made tidy."""
     rng = np.random.default_rng(seed)
     rates = {"G2->G10": 0.4, "G10->G2": 0.3, "G2->dead": 0.1, "G10->dead": 0.3}
-    tidy = sj.ContinuousProcess(rates).simulate(120, range(5), start="G2", exact_entry="dead", seed=seed)
+    tidy = sj.ContinuousProcess(rates).simulate(
+        120, range(5), start="G2", exact_entry="dead", seed=seed
+    )
     who = tidy["id"].to_numpy() - 1
     tidy = tidy.assign(
-        time=pd.Timestamp("2015-01-01") + pd.to_timedelta(np.ceil(tidy["time"] * 365) + 7 * who, "D"),
+        time=pd.Timestamp("2015-01-01")
+        + pd.to_timedelta(np.ceil(tidy["time"] * 365) + 7 * who, "D"),
         state=tidy["state"].astype(str).mask(rng.random(len(tidy)) < 0.03),
         age=np.where(who % 17 == 0, np.nan, rng.normal(60, 8, 120).round(1)[who]),
         site=pd.Series(np.array(["c9", "c10", "Zürich"])[who % 3]).mask(who % 23 == 0),
@@ -87,11 +90,18 @@ def test_an_ordered_factor_keeps_its_reference():
 def test_columns_that_no_model_uses_break_nothing(tmp_path):
     frame = pl.DataFrame({"id": [1, 1, 2, 2], "time": [0.0, 1, 0, 2], "state": list("abaa")})
     frame = frame.with_columns(
-        record=pl.struct("id", "time"), several=pl.concat_list("id", "id"), raw=pl.lit(b"\xff"), nothing=None
+        record=pl.struct("id", "time"),
+        several=pl.concat_list("id", "id"),
+        raw=pl.lit(b"\xff"),
+        nothing=None,
     )
     frame.write_parquet(tmp_path / "a.parquet")
     how = {"missing": -9}
-    panels = sj.Panel(frame, **how), sj.Panel(frame.to_arrow()), sj.read_panel(tmp_path / "a.parquet", **how)
+    panels = (
+        sj.Panel(frame, **how),
+        sj.Panel(frame.to_arrow()),
+        sj.read_panel(tmp_path / "a.parquet", **how),
+    )
     for panel in (*panels, sj.PartitionedPanel(tmp_path / "a.parquet")):
         # The maximum of log(1 - exp(-q)) - 2q.
         assert np.exp(sj.MultiState("a->b").fit(panel).params.iloc[0]) == pytest.approx(np.log(1.5))

@@ -65,7 +65,9 @@ def test_a_loggers_stamps(saved, form):
     np.testing.assert_allclose(sj.read_bouts(saved(rows.to_csv(index=False))).length, lengths)
 
 
-@pytest.mark.parametrize(("ending", "form"), [("sav", "TIME8"), ("sav", "DTIME11"), ("xpt", "TIME8.")])
+@pytest.mark.parametrize(
+    ("ending", "form"), [("sav", "TIME8"), ("sav", "DTIME11"), ("xpt", "TIME8.")]
+)
 def test_durations_do_not_wrap(tmp_path, ending, form):
     frame = pd.DataFrame({"id": 1.0, "time": [-60.0, 3600, 72000, 108000], "state": list("abcd")})
     write = pyreadstat.write_sav if ending == "sav" else pyreadstat.write_xport
@@ -125,7 +127,10 @@ def test_an_undeclared_code(rows, saved, code, formula):
 def test_values_that_only_look_like_codes():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"y": rng.integers(0, 2, 400), "age": rng.integers(20, 80, 400)})
-    frame["visits"], frame["effect"] = np.minimum(rng.poisson(0.4, 400), 2), rng.integers(-1, 2, 400)
+    frame["visits"], frame["effect"] = (
+        np.minimum(rng.poisson(0.4, 400), 2),
+        rng.integers(-1, 2, 400),
+    )
     frame["lab"] = rng.normal(10, 1, 400)
     frame.loc[:3, ["age", "lab"]] = 99, 999
     frame.loc[:2, "visits"] = 9, 3, 3
@@ -135,8 +140,11 @@ def test_values_that_only_look_like_codes():
         sj.Logistic("y ~ lab").fit(frame)
 
 
+@pytest.mark.filterwarnings("ignore:On the boundary")
 def test_a_code_among_states_or_times():
-    frame = pd.DataFrame({"id": np.arange(60) // 6, "time": np.arange(60) % 6, "state": [1, 2, 2] * 20})
+    frame = pd.DataFrame(
+        {"id": np.arange(60) // 6, "time": np.arange(60) % 6, "state": [1, 2, 2] * 20}
+    )
     coded = frame.assign(state=frame["state"].mask(frame.index == 11, -99))
     for read in (
         lambda: sj.MarkovChain().fit(sj.Panel(coded)),
@@ -154,7 +162,9 @@ def test_a_code_among_states_or_times():
 def test_a_stray_date(saved, year):
     days = WHEN.dt.strftime("%Y-%m-%d")
     days[7] = year + days[7][4:]
-    path = saved(pd.DataFrame({"id": np.arange(100) // 5, "time": days, "state": "a"}).to_csv(index=False))
+    path = saved(
+        pd.DataFrame({"id": np.arange(100) // 5, "time": days, "state": "a"}).to_csv(index=False)
+    )
     with pytest.raises(sj.DataError, match=rf"'{days[7]}' at line 9"):
         sj.read_panel(path)
     assert len(sj.read_panel(path, not_missing=days[7])) == 100

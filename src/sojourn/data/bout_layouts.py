@@ -110,7 +110,9 @@ class TimeColumns:
                 table, name = table.with_new(
                     role, str(value) if isinstance(value, datetime.date) else value
                 )
-                layout = replace(layout, begin=name) if role == "begin" else replace(layout, end=name)
+                layout = (
+                    replace(layout, begin=name) if role == "begin" else replace(layout, end=name)
+                )
             elif not (value is None or isinstance(value, str) or is_real(value)):
                 raise ModelError(f"{role} should be a time, a date or a column, not {value!r}.")
         if self.duration is None and self.time is None and self.epoch is None:

@@ -82,7 +82,9 @@ def packed(texts: Sequence[str], order: str | None) -> Readings:
         for found in tried:
             found[(found < np.datetime64("1800")) | (found > np.datetime64("2200"))] = "NaT"
             found[(extra > pd.Timedelta(0)) & (width < 12)] = "NaT"
-        trials[trial] = min(tried, key=lambda found: np.isnat(found).sum()) + extra.as_unit("us").to_numpy()
+        trials[trial] = (
+            min(tried, key=lambda found: np.isnat(found).sum()) + extra.as_unit("us").to_numpy()
+        )
     return _best(trials)
 
 

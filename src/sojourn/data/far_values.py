@@ -33,10 +33,9 @@ def far_codes(
     while far.any() and (~far).sum() > 1:
         rest, often = values[~far], counts[~far]
         gap = np.maximum(rest[0] - values, values - rest[-1])
-        # Nothing else is negative, so a negative code needs less distance to show.
-        needed = (
-            np.ptp(rest) * reach * np.where(is_short, 2, np.where(values * rest[0] < 0, 0.5, 1))
-        )
+        # Where nothing else is negative, a negative code needs less distance to show.
+        is_plain = (values < 0) & (rest[0] >= 0) & (gap >= 5)
+        needed = np.ptp(rest) * reach * np.select([is_plain, is_short], [0.5, 2], 1)
         is_tail = (rest % 1 == 0).all() and often[-1] < 0.05 * often.sum()
         still = far & (gap > needed) & ~(is_short & (values > 0) & is_tail)
         if (still == far).all():

@@ -54,7 +54,9 @@ class Scheme:
 
     @property
     def dated_ends(self) -> list[str]:
-        return [state for state in self.exact_entry if self.absorbing[state_index(state, self.states)]]
+        return [
+            state for state in self.exact_entry if self.absorbing[state_index(state, self.states)]
+        ]
 
     @cached_property
     def sets(self) -> np.ndarray:

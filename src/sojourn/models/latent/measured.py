@@ -12,8 +12,8 @@ from sojourn import limits
 from sojourn.arguments import ByLabel, Normalised, default, is_count
 from sojourn.data import columns
 from sojourn.data.columns import missing
-from sojourn.data.graph import state_index
 from sojourn.data.far_values import refuse_codes
+from sojourn.data.graph import state_index
 from sojourn.data.intervals import ABSENT, UNKNOWN, Intervals, Reading, Scheme, no_outcome
 from sojourn.data.labels import coded, is_number, label, matching, recoded
 from sojourn.data.panel import Panel
