@@ -73,7 +73,7 @@ def _pairs(table: pd.DataFrame) -> list[tuple[str, str]] | None:
     if "from" in table and "to" in table:
         pairs = list(zip(map(label, table["from"]), map(label, table["to"]), strict=True))
     else:
-        pairs = [endpoints(str(name)) for name in table.get("transition", ())]
+        pairs = [endpoints(str(name)) for name in table.get("transition", table.get("move", ()))]
     return pairs if pairs and all(map(all, pairs)) and len(set(pairs)) == len(pairs) else None
 
 

@@ -14,7 +14,7 @@ from sojourn.cli.output import show
 @click.option("--bouts", is_flag=True, help="FILE holds bouts, as any flag for bouts implies.")
 @options.as_json
 def command(file: Path, reading: dict[str, Any], bouts: bool, as_json: bool) -> None:
-    """Show what was read: follow-up, transitions and each covariate.
+    """Show what was read: follow-up, states and covariates.
 
     \b
     Examples:
