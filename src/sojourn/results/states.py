@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack, cast
+from typing import Any, ClassVar, Literal, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -166,7 +166,7 @@ class StateFit(Fit):
         newdata: Rows | Panel | None = None,
         history: Panel | None = None,
         bout_age: float | None = None,
-        average: bool = False,
+        average: bool | Literal["design"] = False,
         weights: Weights | ArrayLike = None,
         to: Labels = None,
         totals: Totals | None = None,
@@ -200,7 +200,8 @@ class StateFit(Fit):
         bout_age
             On the reset clock, the time already spent in `start`.
         average, weights
-            One result for all the rows, weighted by a column or an array.
+            One result for all the rows, weighted by a column or an array. True takes the rows as
+            given. "design" is for a survey's fitted panel, and adds the error from sampling it.
         to
             The set of states to reach, for the passage quantities. By default, each in turn.
         totals

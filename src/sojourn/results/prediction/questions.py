@@ -1,7 +1,7 @@
 """The questions that a fit answers: predictions, contrasts and life expectancy."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.resampling import Replicates
 from sojourn.notes import option
 from sojourn.processes.process import as_times
+from sojourn.results.averages import BY_DESIGN, SurveySample, follows_design
 from sojourn.results.penalised import for_level
 from sojourn.results.prediction.people import Ageing, People, covariate, stated_growth
 from sojourn.results.prediction.quantities import HAZARDS, Measure
@@ -37,7 +38,7 @@ class Question(TypedDict, total=False):
     newdata: Rows | Panel | None
     history: Panel | None
     bout_age: float | None
-    average: bool
+    average: bool | Literal["design"]
     weights: Weights | ArrayLike
     to: Labels
     totals: Mapping[Any, Any] | None
@@ -78,7 +79,10 @@ def answer(
     ):
         raise ModelError(f"A semi-Markov model gives {quantity!r} for finite times only.")
 
-    people = People.of(fit, get("newdata"), get("history"), start, get("start_time"))
+    newdata, is_sampled = get("newdata"), follows_design(get("average"))
+    if is_sampled and newdata is None and get("history") is None and fit.source is not None:
+        newdata = fit.source.data
+    people = People.of(fit, newdata, get("history"), start, get("start_time"))
     if get("weights") is not None and not get("average"):
         raise ModelError(f"weights apply to an average. Add {option('average', True)}.")
     count = (1 if get("average") else len(people)) * len(order) * len(measure.labels)
@@ -95,7 +99,12 @@ def answer(
     shares = people.shares(get("weights")) if get("average") else None
     if get("by_replicate") and not isinstance(interval, Replicates):
         raise ModelError(f"by_replicate needs replicates. Give {option('interval', 'draws')}.")
-    request = requester(each, ratio, shares, interval, level, bool(get("by_replicate")))
+    survey = None
+    if is_sampled and shares is not None:
+        if get("weights") is not None or isinstance(interval, Replicates):
+            raise ModelError(f"{BY_DESIGN} takes the fit's weights, and the default interval.")
+        survey = SurveySample.of(fit, people.table, shares)
+    request = requester(each, ratio, shares, interval, level, bool(get("by_replicate")), survey)
     table = request.table(measure, order)
     contrast = "" if len(each) == 1 else "ratio of " if ratio else "difference in "
     table.attrs["quantity"] = contrast + quantity.replace("_", " ")
