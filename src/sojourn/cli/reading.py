@@ -177,7 +177,7 @@ def data_for(model: Any, file: Path, reading: dict[str, Any], cluster: str | Non
         are_bouts = isinstance(model, sj.SemiMarkov | sj.Cox | sj.ExponentialMixture)
         return records(file, reading, are_bouts)
     refuse(reading, dict(FILE_FORMAT), "does not apply to a plain table")
-    labels = [] if cluster in (None, "none") else [cluster]
+    labels = [] if cluster in (None, "none") else [name.strip() for name in str(cluster).split(",")]
     return sj.read_table(file, columns=columns, text=labels, **reading)
 
 

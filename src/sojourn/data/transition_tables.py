@@ -10,6 +10,7 @@ from pandas.api.types import is_list_like
 from sojourn.arguments import Label, Labels, as_amount
 from sojourn.data.graph import ARROW, as_labels, reachable
 from sojourn.data.labels import label, matching
+from sojourn.data.matrices import from_long
 from sojourn.data.panel import Panel
 from sojourn.data.sequences import COUNT, without_totals
 from sojourn.errors import DataError, ModelError
@@ -24,7 +25,7 @@ def as_square(table: object, states: Sequence[Label] | None = None) -> pd.DataFr
     """Numbers with rows = from, in the table's own order. A row or column that it lacks is 0."""
     try:
         if isinstance(table, pd.DataFrame):
-            frame = without_totals(table)
+            frame = without_totals(table if (matrix := from_long(table)) is None else matrix)
         else:
             frame = pd.DataFrame(np.array(table, dtype=float))
         cells = frame.to_numpy(dtype=float, na_value=np.nan)
@@ -72,7 +73,8 @@ class TransitionTable:
     Parameters
     ----------
     counts
-        A labelled frame, as from `read_matrix` or `pandas.crosstab`, or a square array.
+        A labelled frame, as from `read_matrix` or `pandas.crosstab`, a square array, or a frame of
+        from, to and count.
     horizon
         The time between the two states.
     covariates

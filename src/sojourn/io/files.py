@@ -14,6 +14,7 @@ from sojourn.data.labels import folded, tidy
 from sojourn.data.table import LINE, Table, noted, origin_of, typed_frame
 from sojourn.errors import DataError, ModelError
 from sojourn.io import ragged, stored
+from sojourn.io.copies import by_copy
 from sojourn.io.delimited import read_delimited
 from sojourn.io.grid import Grid, Request
 from sojourn.io.header import Rows, Wanted
@@ -39,6 +40,7 @@ class TableOptions(CellOptions, total=False):
     short_rows: bool
 
 
+@by_copy
 def read_table(
     path: Files,
     *,

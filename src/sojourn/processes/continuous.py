@@ -17,6 +17,7 @@ from sojourn.data.graph import (
     state_index,
     states_of,
 )
+from sojourn.data.matrices import printable
 from sojourn.data.transition_tables import as_square
 from sojourn.errors import ModelError
 from sojourn.kernels.panel import Graph, transition_matrices
@@ -234,14 +235,14 @@ def matrix_tables(
         f"Rates per unit of time{whom}": process.rate_matrix(),
         f"Transition probabilities over {cycle:.4g}{whom}": process.transition_matrix(cycle),
     }
-    tables = {name: table.rename_axis("from \\ to") for name, table in tables.items()}
+    tables = {name: printable(table) for name, table in tables.items()}
     finals = list(process.absorbing_states())
     later = {f"{k * horizon:g}": process.transition_matrix(k * horizon) for k in _CURVE}
     for state in finals:
         curves = pd.DataFrame({time: matrix[state] for time, matrix in later.items()})
-        curves = curves.drop(index=finals).rename_axis("starting in")
+        curves = curves.drop(index=finals).rename_axis("starting in").reset_index()
         tables[f"Probability of {state} within each time{whom}"] = curves
-    return {name: table.reset_index(allow_duplicates=True) for name, table in tables.items()}
+    return tables
 
 
 def sample_paths(

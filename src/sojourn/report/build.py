@@ -38,9 +38,11 @@ from sojourn.report.methods import estimation
 from sojourn.report.page import Report, check_page_path
 from sojourn.report.provenance import provenance
 from sojourn.report.studies import bouts, mobility, risks, visits, waves
+from sojourn.report.studies.imputed import ImputedStudy
 from sojourn.report.studies.panels import Panels
 from sojourn.report.studies.study import LEVEL, Study
 from sojourn.results.fit import Fit
+from sojourn.results.imputed import PooledFit
 from sojourn.results.states import StateFit
 from sojourn.summary import Summary
 from sojourn.wording import counted
@@ -114,7 +116,8 @@ def build_report(
     >>> list(sj.build_report(risks, checks=False).sections)
     ['Summary', 'Data', 'Estimates', 'Methods', 'Reproducing this report']
     """
-    kind = next((study for kind, study in _STUDIES.items() if isinstance(fit, kind)), None)
+    one = fit.first if isinstance(fit, PooledFit) else fit
+    kind = next((study for kind, study in _STUDIES.items() if isinstance(one, kind)), None)
     if kind is None:
         raise ModelError(
             f"A report is of a fit, such as model.fit(data); not {type(fit).__name__}."
@@ -124,7 +127,9 @@ def build_report(
         check_page_path(Path(path), files)
     if replicates is None:
         replicates = 39 if fit.problems or fit.n_obs > 20_000 or fit.n_params > 30 else 99
-    study = kind(fit, None if times is None else as_times(times), as_count(replicates), seed)
+    study = kind(one, None if times is None else as_times(times), as_count(replicates), seed)
+    if one is not fit:
+        study = ImputedStudy(fit, study.times, study.replicates, seed, study)
     parts: dict[str, Callable[[], Iterable[Block]]] = {
         "Data": study.data,
         "Estimates": study.estimates,

@@ -18,6 +18,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.estimate import DROPPED, FIXED, FREE
 from sojourn.formulas.equations import Covariates, formula_for_each
 from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.results.imputed import PooledFit
 from sojourn.results.records import held_in_memory, rebuilt
 from sojourn.results.refits import refit
 from sojourn.results.states import StateFit
@@ -99,6 +100,8 @@ def constant_rates_test(fit: MultiStateFit) -> TestResult:
 
 
 def _visits(fit: object, name: str, discrete: str) -> Intervals:
+    if isinstance(fit, PooledFit):
+        fit.fitted_from(name)
     if not isinstance(fit, MultiStateFit):
         raise ModelError(f"{name} takes a MultiState fit. For waves of a chain, use {discrete}.")
     if fit.model.phases:

@@ -25,11 +25,20 @@ _CHOOSING = [
 ]
 
 
+def _with_replicate_weights(args: list[str]) -> list[str]:
+    """`--replicates` counts simulations here, unless it names columns as in a fitting command."""
+    values = [*args[1:], "0"]
+    return [
+        "--replicate-weights" if flag == "--replicates" and {"*", ","} & set(value) else flag
+        for flag, value in zip(args, values, strict=False)
+    ]
+
+
 class _WithAFitter(click.Command):
     """Takes the flags of a fitting command as well as its own, so that the two cannot differ."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["typed"] = list(args)
+        ctx.meta["typed"], args = list(args), _with_replicate_weights(args)
         chooser = click.Command(None, params=[*_CHOOSING], add_help_option=False)
         chosen = chooser.make_context(
             None, list(args), ctx, ignore_unknown_options=True, allow_extra_args=True

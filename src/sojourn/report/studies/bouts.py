@@ -11,14 +11,14 @@ from sojourn.checks.bouts.procedure import check_bouts
 from sojourn.checks.mixture import mixture_test
 from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.data.bouts import Bouts
-from sojourn.data.columns import missing, numbers
+from sojourn.data.columns import missing
+from sojourn.data.terms import population_weights
 from sojourn.report.blocks import Block, Blocks, Concern, Method, attempted, drawn, laid_out
 from sojourn.report.plots.bout_checks import plot_log_survivor, plot_rates, plot_timeline
 from sojourn.report.plots.bout_models import plot_mixture
 from sojourn.report.studies.forecasts import default_times, forecasts, saved_times
 from sojourn.report.studies.panels import against_simulations
 from sojourn.report.studies.study import LEVEL, Study
-from sojourn.results.records import weight_column
 from sojourn.results.words import named
 from sojourn.summary import Summary, cell
 from sojourn.wording import listed
@@ -79,7 +79,7 @@ class SemiMarkovStudy(_Records):
             return forecasts(fit, times, seen, whom, newdata=typical)
         whom += f" Predictions are averages over the first covariates of {len(people):,} records."
         kind = people.groupby(columns, sort=False, observed=True).ngroup()
-        weights = numbers(firsts, column) if (column := weight_column(fit)) else None
+        weights = population_weights(firsts, own) if (own := fit.sample.weights) else None
         return forecasts(fit, times, seen, whom, newdata=kinds, weights=np.bincount(kind, weights))
 
     def checks(self) -> Blocks:

@@ -10,6 +10,7 @@ from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.data.intervals import ABSENT
 from sojourn.data.panel import Panel
+from sojourn.data.terms import subpopulation_of
 from sojourn.data.weights import Frequency
 from sojourn.report.blocks import Blocks, Heading, Method, Paragraph, attempted, drawn
 from sojourn.report.plots import fit_checks, style
@@ -60,9 +61,15 @@ class Panels(Study):
         return Summary("", found.facts, dict(tables[: 1 if is_measured else None]), notes=notes)
 
     def predictions(self) -> Blocks:
+        return forecasts(self.fit, **self.question())
+
+    def question(self) -> dict[str, Any]:
+        """The arguments of `forecasts`: when, and for whom."""
         fit, panel, size = self.fit, self.observed, len(self.fit.states)
         if not isinstance(panel, Panel):
-            return forecasts(fit, saved_times(fit, self.times), np.zeros(size), "", self.step)
+            stated = saved_times(fit, self.times)
+            return {"times": stated, "seen": np.zeros(size), "whom": "", "step": self.step}
+        panel = subpopulation_of(panel, fit.sample.weights)
         kept = fit.intervals(panel).without_lone_visits()
         panel, codes, firsts, times = kept.panel, kept.codes, kept.firsts, self.times
         if times is None:
@@ -88,7 +95,8 @@ class Panels(Study):
             rebuilt(panel, firsts[chosen]),
         )
         weights = {} if whom else {"weights": 1.0}
-        return forecasts(fit, times, seen, whom, newdata=people, step=self.step, **weights)
+        asked = {"times": times, "seen": seen, "whom": whom, "step": self.step}
+        return asked | {"newdata": people} | weights
 
     @property
     def step(self) -> float | None:

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sojourn.arguments import Labels, Start, as_amount, check_probability
+from sojourn.data.bouts import Bouts
 from sojourn.data.graph import as_labels, state_index
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
@@ -82,6 +83,12 @@ def answer(
     newdata, is_sampled = get("newdata"), follows_design(get("average"))
     if is_sampled and newdata is None and get("history") is None and fit.source is not None:
         newdata = fit.source.data
+    weights = get("weights")
+    if is_sampled and isinstance(newdata, Bouts):  # each record, as it begins
+        firsts = np.diff(newdata.record, prepend=-1) != 0
+        newdata, weights = newdata.table.take(firsts), fit.sample.weights
+    elif is_sampled and not any(isinstance(own, Panel) for own in (newdata, get("history"))):
+        raise ModelError(f"{BY_DESIGN} is over the fitted subjects. Give their panel or bouts.")
     people = People.of(fit, newdata, get("history"), start, get("start_time"))
     if get("weights") is not None and not get("average"):
         raise ModelError(f"weights apply to an average. Add {option('average', True)}.")
@@ -96,7 +103,7 @@ def answer(
     each = [people.under(s).following(get("ageing"), get("path"), time_in_state) for s in scenarios]
     if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].path.changes]:
         raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
-    shares = people.shares(get("weights")) if get("average") else None
+    shares = people.shares(weights) if get("average") else None
     if get("by_replicate") and not isinstance(interval, Replicates):
         raise ModelError(f"by_replicate needs replicates. Give {option('interval', 'draws')}.")
     survey = None
