@@ -147,6 +147,15 @@ def transitions(help: str = "Allowed moves, as in 'a->b,b->c' or 'a<->b'.") -> t
     return flag("transitions", metavar="MOVES", help=f"{help} Default: those seen.")
 
 
+def _increments(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
+    if values == ("auto",):
+        return "auto"
+    return assignments(context, parameter, values)
+
+
+PER = several("per", "COLUMN=STEP", "Ratios for this rise, as in age=10; or auto.", _increments)
+
+
 def number_or_column(context: Any, parameter: Any, value: str | None) -> Any:
     try:
         return value if value is None else float(value)

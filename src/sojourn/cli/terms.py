@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli.options import assignments, comma_list, flag, gathered, groups, several
+from sojourn.cli.options import PER, assignments, comma_list, flag, gathered, groups, several
 
 
 def _pair(context: Any, parameter: Any, value: str | None) -> list[str]:
@@ -19,6 +19,7 @@ def _pair(context: Any, parameter: Any, value: str | None) -> list[str]:
 # As `questions`, for `answers`.
 term_questions = gathered(
     "questions",
+    PER,
     flag("test_terms", is_flag=True, help="Test each term by likelihood ratio."),
     flag("trend", metavar="COLUMN", help="Test a linear trend, and departure from it."),
     several("scores", "LEVELS", "For --trend: 'low,mid,high' or 'low=0,mid=1,high=5'."),
@@ -48,6 +49,11 @@ def answers(fit: Any, questions: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     values = questions.get("values")
     found = {}
+    if "per" in questions:
+        table = fit.ratios(per=questions["per"]).drop(columns="status")
+        found["ratios"] = Summary(
+            "Effects of a step", tables={f"{fit.ratio_name}, with 95% CI": table}
+        )
     if "test_terms" in questions:
         found["terms"] = Summary(f"{kind_of_test(fit)}s", tables={"Terms": sj.term_tests(fit)})
     if "trend" in questions:

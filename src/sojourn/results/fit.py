@@ -36,6 +36,13 @@ from sojourn.formulas.typical import Typical, typical_subject
 from sojourn.notes import as_note, option, warn
 from sojourn.results import penalised
 from sojourn.results.boundaries import region_of
+from sojourn.results.increments import (
+    Per,
+    as_increments,
+    increments_by_key,
+    per_increment,
+    readable_increments,
+)
 from sojourn.results.penalised import OverEffects
 from sojourn.results.pooling import HIGHEST, LOWEST, with_scale
 from sojourn.results.sample import Sample
@@ -54,6 +61,7 @@ class Findings:
     skews: tuple[Skew, ...] = ()
     typical: Typical | None = None
     shift: np.ndarray | None = None
+    increments: dict[str, float] | None = None
     are_final: bool = False  # so that the data need not be asked again
 
 
@@ -81,7 +89,7 @@ class Fit(HidesInternals, ABC):
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
     _internal = (
-        "over_effects level_shift as_stated is_stated "
+        "over_effects level_shift as_stated is_stated increments per_increment "
         "without_data summary_tables optional_parts lacks explored_region measured_skews typical "
         "for_whom stated covariate_names skews_in_use fitted_from derived coefficient_tables "
         "source findings limit_method limit_methods ratio_name criterion_name equations sample "
@@ -116,7 +124,11 @@ class Fit(HidesInternals, ABC):
             sample=replace(self.sample, notes=notes),
             source=None,
             findings=Findings(
-                self.explored_region, self.measured_skews, self.typical, self.level_shift
+                self.explored_region,
+                self.measured_skews,
+                self.typical,
+                self.level_shift,
+                self.increments,
             ),
         )
 
@@ -174,6 +186,13 @@ class Fit(HidesInternals, ABC):
         if self.source is None or self.findings.typical is not None:
             return self.findings.typical
         return typical_subject(self.equations, self.source.prepared.table)
+
+    @cached_property
+    def increments(self) -> dict[str, float] | None:
+        """A readable step for each numeric covariate."""
+        if self.source is None or self.findings.increments is not None:
+            return self.findings.increments
+        return readable_increments(self.equations, self.source.prepared.table)
 
     @cached_property
     def level_shift(self) -> np.ndarray | None:
@@ -488,19 +507,29 @@ class Fit(HidesInternals, ABC):
         }
         return np.array([key in effects for key in self.estimate.keys])
 
-    def ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The exponential of each covariate effect, with confidence intervals.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
         table = self.table(level).drop(columns="se")
         table = table[table.index.isin(self._index[self._is_effect()])]
         with np.errstate(over="ignore"):
             scaled = table.columns.intersection(["estimate", "lower", "upper", LOWEST, HIGHEST])
-            return table.assign(**{name: np.exp(table[name]) for name in scaled})
+            table = table.assign(**{name: np.exp(table[name]) for name in scaled})
+        return self.per_increment(table, per)
+
+    def per_increment(self, ratios: pd.DataFrame, per: Per) -> pd.DataFrame:
+        """Ratios for one unit, by key, as those for the steps `per`."""
+        if per is None:
+            return ratios
+        steps = as_increments(self.increments or {} if per == "auto" else per, self.equations)
+        return per_increment(ratios, increments_by_key(self.equations, steps))
 
     def derived(
         self,

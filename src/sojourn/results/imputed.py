@@ -22,6 +22,7 @@ from sojourn.estimation.rubin import pooled_estimate
 from sojourn.estimation.skew import Skew
 from sojourn.notes import Note, in_python, quietly, warn
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.pooling import can_pool, for_pooling, pooled_table, with_scale
 from sojourn.results.saving import IMPUTATIONS, write_fit
 from sojourn.results.source import Source
@@ -48,7 +49,8 @@ class PooledFit(Fit):
     def of(cls, fits: Sequence[Fit]) -> "PooledFit":
         first = fits[0]
         # Every summary then describes the same subject.
-        fits = [replace(f, findings=replace(f.findings, typical=first.typical)) for f in fits]
+        same: dict[str, Any] = {"typical": first.typical, "increments": first.increments}
+        fits = [replace(f, findings=replace(f.findings, **same)) for f in fits]
         return cls(
             model=first.model,
             estimate=pooled_estimate([fit.estimate for fit in fits]),
@@ -90,6 +92,10 @@ class PooledFit(Fit):
     @property
     def criterion_name(self) -> str:  # type: ignore[override]
         return self.first.criterion_name
+
+    @property
+    def increments(self) -> dict[str, float] | None:
+        return self.first.increments
 
     @property
     def skews_in_use(self) -> tuple[Skew, ...]:
@@ -255,8 +261,8 @@ class PooledFit(Fit):
     def table(self, level: float = 0.95) -> pd.DataFrame:
         return self._asked("table", level)
 
-    def ratios(self, level: float = 0.95) -> pd.DataFrame:
-        return self._asked("ratios", level)
+    def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
+        return self._asked("ratios", level, per=per)
 
     def smooth(
         self,

@@ -13,6 +13,7 @@ from sojourn.data.terms import population_weights
 from sojourn.formulas.equations import Covariates
 from sojourn.results.averages import SurveySample, follows_design
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.penalised import for_level
 
 
@@ -37,15 +38,17 @@ class RiskFit(Fit, ABC):
         given, units = source.solution.weighting.given, source.prepared.units
         return source.prepared.table, np.ones(len(units)) if given is None else given[units]
 
-    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def odds_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies the odds.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
-        return self.ratios(level)
+        return self.ratios(level, per=per)
 
     def risk(
         self,

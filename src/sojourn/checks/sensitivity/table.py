@@ -17,7 +17,9 @@ from sojourn.data.table import new_rows
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.estimate import normal_point
 from sojourn.estimation.replicating import map_replicates
+from sojourn.notes import option
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per, per_increment, per_words
 from sojourn.results.penalised import blocks_of
 from sojourn.results.prediction.questions import Question
 from sojourn.results.records import held_in_memory
@@ -27,11 +29,25 @@ from sojourn.summary import Summary
 from sojourn.wording import choices, listed
 
 AS_FITTED = "As fitted"
-_SUPPORTED = -6.0  # a change in AIC that a true model seldom shows by chance
+SUPPORTED = -6.0  # a change in AIC that a true model seldom shows by chance
 _SHIFTED, _WIDENED = 1.0, 1.5  # in standard errors; and the ratio of two intervals' widths
 _LIMITS = ["estimate", "lower", "upper"]
 
 Answer = Callable[[Any], pd.DataFrame]
+
+
+class _Relaxed(NamedTuple):
+    assumption: str
+    words: str
+    keys: Mapping[str, str]
+    fit: Fit
+    delta_aic: float
+
+
+class _Refits(NamedTuple):
+    fit: Fit
+    relaxed: list[_Relaxed]
+    failed: Mapping[str, str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +59,27 @@ class Sensitivity(Summarised):
     table: pd.DataFrame
     fits: Mapping[str, Fit]
     failed: Mapping[str, str]
+    _refits: _Refits
+
+    def of(
+        self,
+        quantity: str | Callable[[Fit], pd.DataFrame] | None = None,
+        scenario: Mapping[str, object] | None = None,
+        reference: Mapping[str, object] | None = None,
+        *,
+        ratio: bool = False,
+        per: Per = None,
+        **question: Unpack[Question],
+    ) -> "Sensitivity":
+        """Another answer under the same relaxed models, which are not fitted again.
+
+        Parameters
+        ----------
+        quantity, scenario, reference, ratio, per, **question
+            As for `sensitivity`.
+        """
+        asked = _Asked.of(self._refits.fit, quantity, scenario, reference, ratio, per, question)
+        return asked.under(self._refits)
 
     @property
     def findings(self) -> list[str]:
@@ -52,7 +89,7 @@ class Sensitivity(Summarised):
         found = []
         if len(aics) and not relaxed["changed"].any():
             found.append(f"The answer survives all {len(aics)} relaxed models.")
-        if len(better := aics[aics < _SUPPORTED]):
+        if len(better := aics[aics < SUPPORTED]):
             named = [f"“{model}” (AIC {aic:+.0f})" for model, aic in better.items()]
             less = f", and less strongly to {listed(named[1:], 12)}" if named[1:] else ""
             found.append(f"The data point to {named[0]}{less}.")
@@ -76,7 +113,7 @@ class Sensitivity(Summarised):
             changed=np.where(table["changed"], "changed", ""),
         )
         # A relaxed model that adds nothing ends on a boundary, which is no news.
-        better = set(self.table["model"][self.table["delta_aic"] < _SUPPORTED])
+        better = set(self.table["model"][self.table["delta_aic"] < SUPPORTED])
         troubled = [name for name, fit in self.fits.items() if fit.problems and name in better]
         notes = [
             *self.findings,
@@ -104,6 +141,7 @@ def sensitivity(
     reference: Mapping[str, object] | None = None,
     *,
     ratio: bool = False,
+    per: Per = None,
     centre: str | None = None,
     only: str | Sequence[str] | None = None,
     **question: Unpack[Question],
@@ -119,6 +157,8 @@ def sensitivity(
         fit to a table with `estimate`, `lower` and `upper`, such as a call of `life_expectancy`.
     scenario, reference, ratio
         As for `contrast`, to follow a contrast of that quantity.
+    per
+        As for `ratios`.
     centre
         A column of groups that may differ. By default, the fit's `cluster`.
     only
@@ -156,32 +196,75 @@ def sensitivity(
         centre = source.prepared.table.resolve(centre)
     elif isinstance(cluster := source.options["cluster"], str):
         centre = None if cluster == source.prepared.table.id else cluster
-    answer = _answer(fit, quantity, scenario, reference, ratio, question)
-    first = answer(fit)
-    if first.empty:
-        raise ModelError("The model has no covariate effects. Name a quantity to predict.")
-    name = first.attrs.get("quantity", "estimate") if quantity else fit.ratio_name.lower()
-    is_ratio = not quantity or name.startswith("ratio")
+    asked = _Asked.of(fit, quantity, scenario, reference, ratio, per, question)
     plans, failed = [], {}
     for assumption in names:
         try:
             plans += [(assumption, own) for own in RELAXERS[assumption](fit, centre)]
         except SojournError as error:
             failed[assumption.capitalize()] = str(error)
-    results = map_replicates(
-        partial(_relaxed, fit, answer), [own for _, own in plans], "relaxing", travels=False
-    )
-    base = _labelled(first)
-    tables, fits = [_compared(base, base, is_ratio, "", AS_FITTED, 0.0)], {AS_FITTED: fit}
-    for (assumption, plan), result in zip(plans, results, strict=True):
-        if isinstance(result, str):
-            failed[plan.words] = result
-        else:
-            fits[plan.words] = result.fit
-            tables.append(
-                _compared(base, result.table, is_ratio, assumption, plan.words, result.delta_aic)
-            )
-    return Sensitivity(name, is_ratio, pd.concat(tables, ignore_index=True), fits, failed)
+    results = map_replicates(partial(_relaxed, fit), plans, "relaxing", travels=False)
+    failed |= {p.words: r for (_, p), r in zip(plans, results, strict=True) if isinstance(r, str)}
+    return asked.under(_Refits(fit, [r for r in results if not isinstance(r, str)], failed))
+
+
+class _Asked(NamedTuple):
+    """A question, and the fit's own answer to it."""
+
+    name: str
+    is_ratio: bool
+    answer: Answer
+    base: pd.DataFrame
+    rises: pd.Series | None  # for ratios, by key
+
+    @classmethod
+    def of(
+        cls,
+        fit: Fit,
+        quantity: str | Answer | None,
+        scenario: Mapping[str, object] | None,
+        reference: Mapping[str, object] | None,
+        ratio: bool,
+        per: Per,
+        question: Question,
+    ) -> "_Asked":
+        if quantity and per is not None:
+            raise ModelError(f"{option('per')} goes with the ratios, not with another quantity.")
+        answer = _answer(fit, quantity, scenario, reference, ratio, question)
+        if (first := answer(fit)).empty:
+            raise ModelError("The model has no covariate effects. Name a quantity to predict.")
+        name = first.attrs.get("quantity", "estimate") if quantity else fit.ratio_name.lower()
+        rises = None if per is None else fit.per_increment(first, per)["per"]
+        return cls(name, not quantity or name.startswith("ratio"), answer, _labelled(first), rises)
+
+    def under(self, refits: _Refits) -> Sensitivity:
+        base, relaxed = self._stepped(self.base), refits.relaxed
+        tables = [_compared(base, base, self.is_ratio, "", AS_FITTED, 0.0)]
+        fits, failed = {AS_FITTED: refits.fit}, dict(refits.failed)
+        for own, table in zip(
+            relaxed, map_replicates(self._under, relaxed, "answering", travels=False), strict=True
+        ):
+            if isinstance(table, str):
+                failed[own.words] = table
+            else:
+                fits[own.words] = own.fit
+                about = own.assumption, own.words, own.delta_aic
+                tables.append(_compared(base, table, self.is_ratio, *about))
+        whole = pd.concat(tables, ignore_index=True)
+        return Sensitivity(self.name, self.is_ratio, whole, fits, failed, refits)
+
+    def _under(self, relaxed: _Relaxed) -> pd.DataFrame | str:
+        try:
+            table = _labelled(self.answer(relaxed.fit))
+        except SojournError as error:
+            return str(error)
+        return self._stepped(table.rename({new: old for old, new in relaxed.keys.items()}))
+
+    def _stepped(self, table: pd.DataFrame) -> pd.DataFrame:
+        if self.rises is None:
+            return table
+        table = per_increment(table, self.rises)
+        return table[_LIMITS].set_axis(pd.Index(list(map(per_words, table.index, table["per"]))))
 
 
 def _answer(
@@ -231,27 +314,22 @@ def _for_relaxed(own: StateFit, fit: StateFit, question: Question) -> Question:
     return asked
 
 
-class _Result(NamedTuple):
-    fit: Fit
-    table: pd.DataFrame
-    delta_aic: float
-
-
-def _relaxed(fit: Fit, answer: Answer, plan: Relaxation) -> _Result | str:
-    """The relaxed fit and its answer, or why there is none."""
+def _relaxed(fit: Fit, planned: tuple[str, Relaxation]) -> _Relaxed | str:
+    """The relaxed fit, or why there is none."""
+    assumption, plan = planned
     try:
         own = refit(fit, plan.model, plan.data, **plan.options)
         if not own.converged:
             return "The fit did not converge: the data cannot tell so much."
-        table = _labelled(answer(own)).rename({new: old for old, new in plan.keys.items()})
         simpler = fit if plan.baseline is None else refit(own, **plan.baseline)
     except SojournError as error:
         return str(error)
     try:
         require_same_responses(own, simpler)
+        delta_aic = own.aic - simpler.aic if plan.has_aic else np.nan
     except ModelError:
-        return _Result(own, table, np.nan)
-    return _Result(own, table, own.aic - simpler.aic if plan.has_aic else np.nan)
+        delta_aic = np.nan
+    return _Relaxed(assumption, plan.words, plan.keys, own, delta_aic)
 
 
 def _labelled(table: pd.DataFrame) -> pd.DataFrame:
@@ -291,5 +369,5 @@ def _compared(
     rows = table.loc[shared].rename_axis("quantity").reset_index()
     rows.insert(0, "model", model)
     rows.insert(0, "assumption", assumption)
-    changed = is_moved.to_numpy() & (not delta_aic >= _SUPPORTED)
+    changed = is_moved.to_numpy() & (not delta_aic >= SUPPORTED)
     return rows.assign(shift=shift.to_numpy(), delta_aic=delta_aic, changed=changed)

@@ -23,6 +23,7 @@ from sojourn.models.bouts.windows import Hazard
 from sojourn.notes import option
 from sojourn.results.dynamics import Dynamics
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.prediction.results import Request
 from sojourn.results.words import joined, named, regressions
 from sojourn.threads import single_threaded_blas
@@ -142,7 +143,9 @@ class BaselineFit(StaysFit):
             table.loc[effect.key, ["equation", "term"]] = effect.transition, term
         return table
 
-    def hazard_ratios(self, level: float = 0.95, *, references: bool = False) -> pd.DataFrame:
+    def hazard_ratios(
+        self, level: float = 0.95, *, per: Per = None, references: bool = False
+    ) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies each hazard, with confidence
         intervals.
 
@@ -150,10 +153,12 @@ class BaselineFit(StaysFit):
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         references
             Add a row for each factor's reference level, and the `events` of every row.
         """
-        table = self.ratios(level).rename(columns={"equation": "transition"})
+        table = self.ratios(level, per=per).rename(columns={"equation": "transition"})
         return self._with_references(table) if references else table
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:

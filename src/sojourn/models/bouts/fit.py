@@ -32,6 +32,7 @@ from sojourn.processes.semi_markov.renewal import jumps_and_means
 from sojourn.processes.semi_markov.simulation import simulate_like
 from sojourn.results.dynamics import Dynamics
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.words import joined, named, regressions
 from sojourn.wording import listed, quoted
 
@@ -172,7 +173,7 @@ class SemiMarkovFit(StaysFit):
             table.loc[key, ["equation", "term"]] = name, key.removeprefix(name + ":")
         return table
 
-    def ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """exp(effect) with confidence intervals. `ratio` says what it multiplies: a hazard, a time
         or odds.
 
@@ -180,23 +181,29 @@ class SemiMarkovFit(StaysFit):
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
         kinds = {name: law.ratio for part in self.parts for name, law in part.laws.items()}
-        table = super().ratios(level)
+        table = super().ratios(level, per=per)
         table.insert(2, "ratio", [kinds.get(name, "odds") for name in table["equation"]])
         return table
 
-    def hazard_ratios(self, level: float = 0.95, *, references: bool = False) -> pd.DataFrame:
+    def hazard_ratios(
+        self, level: float = 0.95, *, per: Per = None, references: bool = False
+    ) -> pd.DataFrame:
         """Those of the `ratios` that multiply a hazard.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         references
             Add a row for each factor's reference level, and the `events` of every row.
         """
-        table = self.ratios(level).query("ratio == 'hazard'").drop(columns="ratio")
+        table = self.ratios(level, per=per).query("ratio == 'hazard'").drop(columns="ratio")
         table = table.rename(columns={"equation": "transition"})
         return self._with_references(table) if references else table
 

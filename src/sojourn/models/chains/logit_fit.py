@@ -11,6 +11,7 @@ from sojourn.errors import ModelError
 from sojourn.estimation.estimate import HIGH, LOW
 from sojourn.formulas.path import CovariatePath, Predictors, Unseen
 from sojourn.models.chains.fit import DURATION, ChainFit, starting_durations
+from sojourn.results.increments import Per
 from sojourn.results.words import joined, regressions
 
 
@@ -27,15 +28,17 @@ class RegressionFit(ChainFit):
     def possible_moves(self) -> list[tuple[int, int]]:
         """Each history, with each state that can follow it."""
 
-    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def odds_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies the odds of each transition.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
-        return self.ratios(level).rename(columns={"equation": "transition"})
+        return self.ratios(level, per=per).rename(columns={"equation": "transition"})
 
     def probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
         """The probability of each transition in one step at the given covariates, with confidence

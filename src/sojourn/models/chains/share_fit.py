@@ -15,6 +15,7 @@ from sojourn.estimation.proportions import score_limits
 from sojourn.models.chains.fit import ChainFit
 from sojourn.models.chains.shares import Shares
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.refits import refit
 
 _NIL = 1e-6  # below this, a probability that runs to its boundary has arrived
@@ -170,15 +171,17 @@ class ShareFit(ChainFit):
         table = pd.DataFrame({"term": self._keys, "estimate": self.params, "se": self.se})
         return table.join(self.confint(level)).assign(status=self._status)
 
-    def ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """Empty, as there are no covariates.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
-        return self.table(level).iloc[:0].drop(columns="se")
+        return self.per_increment(self.table(level).iloc[:0].drop(columns="se"), per)
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return {"Probabilities, with 95% CI": self.table()}

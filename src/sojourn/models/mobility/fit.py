@@ -32,6 +32,7 @@ from sojourn.results.dynamics import (
     rate_process,
 )
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.records import held_in_memory
 from sojourn.results.simulation import Simulator
 from sojourn.results.states import StateFit
@@ -181,30 +182,34 @@ class MixtureFit(StateFit):
         subjects = seen.subjects[seen.subject[kept.firsts]].rename(seen.id)
         return subjects, posterior.histories.first, *posterior.at(self.estimate.coefficients)
 
-    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def hazard_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The ratios of a mover's rates, in continuous time.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
         if self.clock.step:
             raise ModelError("A chain in discrete time has odds_ratios.")
-        table = self.ratios(level)
+        table = self.ratios(level, per=per)
         return table[table["equation"].isin(self.transitions)].rename(
             columns={"equation": "transition"}
         )
 
-    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def odds_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The ratios for being a stayer and, in discrete time, for a mover's transitions.
 
         Parameters
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
-        table = self.ratios(level)
+        table = self.ratios(level, per=per)
         return table if self.clock.step else table[~table["equation"].isin(self.transitions)]
 
     def moves(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:

@@ -26,6 +26,7 @@ from sojourn.processes.phased import PhasedProcess
 from sojourn.processes.process import Process
 from sojourn.results.dynamics import Draw, Dynamics, Simulated, rate_process
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per
 from sojourn.results.simulation import Simulator
 from sojourn.results.words import followed, joined, named, regressions
 from sojourn.wording import listed
@@ -118,7 +119,7 @@ class MultiStateFit(DecodingFit):
         assembly.refuse_impossible(self.estimate.coefficients)
         return Decoder(kept, assembly.parts, records.marks.row[records.marks.opens])
 
-    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def hazard_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies each rate, with confidence
         intervals.
 
@@ -126,8 +127,10 @@ class MultiStateFit(DecodingFit):
         ----------
         level
             The confidence level of the intervals.
+        per
+            Steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
         """
-        ratios = self.ratios(level)
+        ratios = self.ratios(level, per=per)
         ratios = ratios[ratios["equation"].isin(self.space.moves)]
         return ratios.rename(columns={"equation": "transition"})
 
