@@ -97,6 +97,8 @@ def test_counts_in_long_form(saved, header):
         assert sj.MarkovChain().fit(table).params["1->2"] == pytest.approx(0.3)
     with pytest.raises(sj.DataError, match="listed twice, at lines 2 and 3"):
         sj.read_matrix(saved(f"{header}\n1,1,70\n1,1,30\n"))
+    with pytest.raises(sj.DataError, match="look alike"):
+        sj.read_matrix(saved("from,to,n\nwell,ill,7\nWell,well,3\n"))
 
 
 def test_a_cross_table_lacks_a_state_that_nobody_enters():

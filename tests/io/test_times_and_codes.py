@@ -76,7 +76,11 @@ def test_durations_do_not_wrap(tmp_path, ending, form):
 
 
 def test_durations_as_pandas_and_r_write_them():
-    for times in (["0 days 06:00:00", "1 days 06:00:00"], ["0.25 days", "1.25 days"]):
+    for times in (
+        ["0 days 06:00:00", "1 days 06:00:00"],
+        ["0.25 days", "1.25 days"],
+        ["360 mins", "30 h"],
+    ):
         assert visits(times, time_unit="hours").times.tolist() == [6, 30]
 
 
@@ -85,6 +89,11 @@ def test_a_column_that_states_its_unit_is_converted(name):
     frame = {"id": 1, name: [0, 14], "state": ["a", "b"]}
     assert sj.Panel(frame, time=name, time_unit="weeks").times.tolist() == [0, 2]
     assert sj.Panel(frame, time=name).times.tolist() == [0, 14]
+
+
+def test_a_spreadsheets_day_numbers_in_a_column_of_dates():
+    panel = sj.Panel({"id": 1, "Visit date": [43861, 43892], "state": "a"}, time="visit date")
+    assert (panel.origin, panel.times[1]) == (pd.Timestamp("2020-01-31"), 31 / 365.25)
 
 
 def test_missing_codes_by_column_and_in_any_spelling(saved):

@@ -184,9 +184,17 @@ def _times(table: Table, name: str, unit: str | None) -> Times:
     cells = _Cells.of(table, name)
     if 2 * np.isfinite(dates.clock_seconds(cells.texts[:100])[0]).sum() > len(cells.texts[:100]):
         return _clock_times(cells, unit)
-    if re.match(r"-?[\d.]+ (days?|hours|mins|secs)\b", cells.texts[0]):  # as pandas and R write
-        spans = [re.sub("(min|sec)s$", r"\1", text) for text in cells.texts]
-        elapsed = _elapsed(pd.to_timedelta(spans, errors="coerce"), unit)
+    if (span := re.fullmatch(r"-?[\d.]+ ?([a-z]+)( \+?\d\d:\d\d:.*)?", cells.texts[0])) and (
+        own := stated_unit(f"({span[1]})")
+    ) in ("days", "hours", "minutes", "seconds"):
+        spans = [re.sub("(min|sec|hr)s$", r"\1", text) for text in cells.texts]  # as R writes them
+        unit = unit or (None if own == "days" else own)
+        elapsed = _elapsed(
+            pd.to_timedelta(
+                [t if t[-1].isalpha() or ":" in t else "?" for t in spans], errors="coerce"
+            ),
+            unit,
+        )
         cells.require(np.isfinite(elapsed.values), "lengths of time")
         return elapsed._replace(values=cells.spread(elapsed.values))
     return _dates(cells, dates.readings(cells.texts, origin_of(table.frame).dates), unit)
@@ -204,7 +212,8 @@ def _figures(table: Table, name: str, unit: str | None) -> Times:
             cells = _Cells.of(table, name)
             cells = cells._replace(texts=list(map(label, cells.texts)))
             return _dates(cells, dates.packed(cells.texts, order), unit)
-    if (order or unit in ("years", "months", "weeks")) and are_serial_days(values):
+    is_named = unit is None and re.search(r"(^|[\W_])(date|datum|fecha)|date$", folded(name))
+    if (order or is_named or unit in ("years", "months", "weeks")) and are_serial_days(values):
         return _elapsed(_DAY_ZERO + pd.to_timedelta(values, unit="D"), unit)
     if own is None and _are_clock_stamps(values, some):
         cells, width = _Cells.of(table, name), 6 if some.max() > 2400 else 4

@@ -7,11 +7,11 @@ import pandas as pd
 
 from sojourn.data.columns import numbers
 from sojourn.data.graph import ARROW, endpoints, states_of
-from sojourn.data.labels import folded, in_order, label, matching
+from sojourn.data.labels import case_variants, folded, in_order, label, matching
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.summary import Summary, cell
-from sojourn.wording import choices
+from sojourn.wording import choices, quoted
 
 CORNER = "from \\ to"
 _FROM = re.compile(r"(state_?)?from(_?state)?|origin|source|before|previous|current")
@@ -120,12 +120,15 @@ def from_long(frame: pd.DataFrame) -> pd.DataFrame | None:
     else:
         return None
     amounts = [name for name in table.names if name not in (origin, destination, "column 1")]
+    amounts = [name for name in amounts if table.dtype(name).kind in "iuf"] or amounts
     if len(amounts) != 1:
         raise DataError(
             f"Beside {origin!r} and {destination!r} there should be one column, of counts, but "
             f"there are {len(amounts)}. Keep one, and the rows of one group."
         )
     (rows, starts), (columns, ends) = table.coded(origin), table.coded(destination)
+    if variants := case_variants({*starts, *ends}):
+        raise DataError(f"The states {quoted(sorted(variants))} look alike. Spell each one way.")
     values = numbers(table, amounts[0])
     if (blank := (rows < 0) | (columns < 0) | np.isnan(values)).any():
         raise DataError(f"A state or its count is missing at {table.where(blank)}. Fill it in.")
