@@ -173,3 +173,17 @@ def test_an_average_over_records_by_either_design(model):
     one, other = (model.fit(data, weights=w).predict(**question) for w in (SURVEY, jackknife))
     assert_allclose(one["estimate"], other["estimate"])
     assert_allclose(one.eval("upper - lower"), other.eval("upper - lower"), rtol=0.1)
+
+
+def test_a_replicate_that_meets_a_boundary_makes_all_take_one_step():
+    frame = sampled(outcomes())
+    is_alone = (frame["stratum"] == 0) & (frame["psu"] == 0)
+    frame["rare"] = 1 * (is_alone | (frame["y"] == 0) & (frame["psu"] == 1))
+    refitted, stepped = (
+        sj.Logistic("y ~ rare").fit(
+            frame, weights=sj.ReplicateWeights("w", "rep*", "jkn", scale=0.8, refit=refit)
+        )
+        for refit in (True, False)
+    )
+    assert_allclose(refitted.se, stepped.se)
+    assert any("Under 1 of 20" in note for note in refitted.notes)

@@ -2,6 +2,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -46,12 +47,18 @@ class _WithAFitter(click.Command):
         names = [name for name, own in FITTERS.items() if chosen["study"] in (None, own.study)]
         if chosen["using"] and chosen["using"] not in names:
             raise click.UsageError(f"For {chosen['study']}, use one of {', '.join(names)}.", ctx)
-        flags = {text.partition("=")[0] for text in args if text.startswith("--")}
+        words = [part for text in args for part in text.split("=", text.startswith("--"))]
+        flags = {flag: value for flag, value in pairwise([*words, ""]) if flag.startswith("--")}
         group: Any = ctx.find_root().command
         fitters = [group.get_command(ctx, n) for n in names if chosen["using"] in (None, n)]
 
         def unknown(fitter: click.Command) -> int:
-            return len(flags - {flag for p in (*self.params, *fitter.params) for flag in p.opts})
+            """Its unknown flags, and those of which it has not the choice typed."""
+            known = {flag: p.type for p in (*fitter.params, *self.params) for flag in p.opts}
+            choices = {
+                f: kind.choices for f, kind in known.items() if isinstance(kind, click.Choice)
+            }
+            return sum(f not in known or v not in choices.get(f, [v]) for f, v in flags.items())
 
         ctx.meta["fitter"] = min(fitters, key=unknown)
         return super().parse_args(ctx, args)
