@@ -1,5 +1,6 @@
 """The sensitivity table and the test of visits, on simulated studies with one known fault."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -62,6 +63,13 @@ def test_a_few_miscoded_subjects_are_found():
     row = sj.sensitivity(fit, only="influence").table.iloc[-1]
     assert row["changed"]
     assert row["lower"] < np.exp(EFFECT) < row["upper"]
+
+
+def test_misreading_is_found_where_last_rows_say_alive():
+    frame = cohort(np.random.default_rng(1), "misreading")
+    frame.loc[(frame["time"] == 6) & (frame["state"] != "dead"), "state"] = "alive"
+    fit = replace(MODEL, censored="alive").fit(sj.Panel(frame))
+    assert sj.sensitivity(fit, only="misreading").table["delta_aic"].min() < -6
 
 
 def test_what_cannot_be_fitted_is_said():

@@ -32,6 +32,7 @@ from sojourn.wording import counted, listed
 _KNOTS = 5  # enough for a rise and a fall
 _MOST_PHASED = 4  # states
 _MOST_LEFT_OUT = 5  # subjects
+_FIRST_STATES = "initial", "initial_formula"
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +141,11 @@ def _as(kind: Any, model: Any) -> Any:
     """Another kind of model with the same arguments, if it takes all that were given."""
     taken, plain = {own.name for own in fields(kind)}, type(model)()
     given = {own.name: getattr(model, own.name) for own in fields(model)}
-    if extra := [n for n in given if n not in taken and given[n] != getattr(plain, n)]:
+    if extra := [
+        n
+        for n in given
+        if n not in (*taken, *_FIRST_STATES, "steps") and given[n] != getattr(plain, n)
+    ]:
         raise ModelError(f"{kind.__name__} does not take {listed(extra)}.")
     return kind(**{name: value for name, value in given.items() if name in taken})
 
@@ -175,7 +180,9 @@ def _misreading(fit: Any, centre: str | None) -> Iterator[Relaxation]:
         options = _constraints(fit)
         # With errors the first states are modelled too, so AIC needs that model without any.
         none = {"fixed": options["fixed"] | {"error[*]:Intercept": -30.0}}
-        model = settled_model(fit, hidden=Misclassified(errors))
+        # The distribution of censored first states passes to the hidden ones.
+        firsts = dict.fromkeys(_FIRST_STATES if isinstance(fit.model, MultiState) else ())
+        model = settled_model(fit, hidden=Misclassified(errors), **firsts)
         yield Relaxation(
             "Neighbouring states can be misread", model, options=options, baseline=none
         )
