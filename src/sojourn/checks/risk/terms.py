@@ -168,7 +168,7 @@ def with_term(fit: Fit, term: str, beside: Sequence[str]) -> tuple[Any, list[str
         columns = parse("~" + formula.split("~", 1)[-1]).columns
         return f"{formula} + {term}" if set(beside) <= set(columns) else formula
 
-    model = _with_formulas(fit.model, extended)
+    model = with_formulas(fit.model, extended)
     if model == fit.model:
         raise ModelError(f"No formula of the model has all of {', '.join(beside)}.")
     equal, fixed = written_out(fit)
@@ -206,11 +206,11 @@ def formula_columns_of(model: Any) -> set[str]:
         columns.update(parse("~" + formula.split("~", 1)[-1]).columns)
         return formula
 
-    _with_formulas(model, noted)
+    with_formulas(model, noted)
     return columns
 
 
-def _with_formulas(model: Any, change: Any) -> Any:
+def with_formulas(model: Any, change: Any) -> Any:
     """A description with `change` applied to its `formula`, and to any other text with a `~`."""
 
     def changed(value: Any, is_formula: bool) -> Any:
@@ -218,7 +218,7 @@ def _with_formulas(model: Any, change: Any) -> Any:
             return change(value) if is_formula or value.lstrip().startswith("~") else value
         if isinstance(value, Mapping):
             return {key: changed(item, is_formula) for key, item in value.items()}
-        return _with_formulas(value, change) if dataclasses.is_dataclass(value) else value
+        return with_formulas(value, change) if dataclasses.is_dataclass(value) else value
 
     old = {
         field.name: getattr(model, field.name) for field in dataclasses.fields(model) if field.init
