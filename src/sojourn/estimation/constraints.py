@@ -1,5 +1,6 @@
 """`equal`, `fixed` and collinearity, as an orthonormal map from free coordinates."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -145,6 +146,17 @@ class Coordinates:
         self.members, self.size = slice(self.size, None), q.shape[1]
         self.directions = layout.scale[:, None] * q
         self._q = q
+
+    def only(self, free: np.ndarray, u: np.ndarray) -> "Coordinates":
+        """The coordinates in the mask `free`, with the others held as in `u`. Not for penalties."""
+        held, own = np.where(free, 0.0, u), copy.copy(self)
+        own.origin, own.offset = self.working(held), self.coefficients(held)
+        own.basis, own.directions, own._q = (
+            matrix[:, free] for matrix in (self.basis, self.directions, self._q)
+        )
+        own.size = int(free.sum())
+        own.members = slice(own.size, None)
+        return own
 
     def working(self, u: np.ndarray) -> np.ndarray:
         return self.origin + self.directions @ u

@@ -1,6 +1,5 @@
 """Directions in which the likelihood is flat at its maximum, and what lies along them."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +41,12 @@ class Asymptote(NamedTuple):
 
     outward: np.ndarray  # one step moves the predictors by about 1
     depth: float
+    fall: float = _FALL  # the loss at that depth
+    growth: float = 1.0  # of the log of the loss in one step
+
+    def distance_to(self, loss: float) -> float:
+        """About how many steps back the log-likelihood has fallen by `loss`."""
+        return max(self.depth + np.log(loss / self.fall) / self.growth, 0.0) if self.depth else 0.0
 
 
 def asymptotes(
@@ -94,19 +99,25 @@ def _runaway(objective: Objective, travel: np.ndarray, key: int) -> Asymptote | 
 
 def _asymptote(objective: Objective, point: Point, move: np.ndarray) -> Asymptote | None:
     for outward in (move, -move):
-        depth = next((d for d, loss in _losses(objective, point, -outward) if loss > _FALL), None)
-        if depth is not None:
-            level = _loss(objective, point, point.u + (1.5 * depth + 4) * outward) < _FALL
-            return Asymptote(outward, depth) if level else None
+        if (found := _fall(objective, point, outward)) is not None:
+            level = _loss(objective, point, point.u + (1.5 * found.depth + 4) * outward) < _FALL
+            return found if level else None
     return None
 
 
-def _losses(objective: Objective, point: Point, move: np.ndarray) -> Iterator[tuple[float, float]]:
-    farthest = 40 + 1.5 * max(-(point.u @ move) / (move @ move), 0.0)
-    distance = 2.0
+def _fall(objective: Objective, point: Point, outward: np.ndarray) -> Asymptote | None:
+    """Go back until the log-likelihood falls, in long strides while it has hardly changed."""
+    farthest = 40 + 1.5 * max((point.u @ outward) / (outward @ outward), 0.0)
+    distance, stride, before = 2.0, 2.0, 1e-9
     while distance < farthest:
-        yield distance, _loss(objective, point, point.u + distance * move)
-        distance += max(2.0, distance / 10)
+        loss = _loss(objective, point, point.u - distance * outward)
+        if loss > _FALL:
+            fall = min(loss, 1e3)
+            return Asymptote(outward, distance, fall, max(np.log(fall / before) / stride, 0.1))
+        before = max(abs(loss), 1e-9)
+        stride = max(2.0, distance / 10, 0.4 * np.log(_FALL / before))
+        distance += stride
+    return None
 
 
 def _loss(objective: Objective, point: Point, u: np.ndarray) -> float:
@@ -116,13 +127,15 @@ def _loss(objective: Objective, point: Point, u: np.ndarray) -> float:
     return loss
 
 
-def retreat(objective: Objective, point: Point, found: dict[int, Asymptote]) -> np.ndarray:
-    """A point nearly as good, back where Newton can feel each asymptote. Refits start here."""
+def retreat(
+    objective: Objective, point: Point, found: dict[int, Asymptote], loss: float
+) -> np.ndarray:
+    """A point back where Newton can feel each asymptote, at a cost of about `loss` for each."""
     u, loglik = point.u, point.loglik
     for asymptote in {id(a): a for a in found.values()}.values():
-        for share in (0.85, 0.7, 0.4):
-            nearer = u - share * asymptote.depth * asymptote.outward
-            if (value := objective.value(nearer)) > loglik - _FALL:
+        for share in (1.0, 0.8, 0.45):
+            nearer = u - share * asymptote.distance_to(loss) * asymptote.outward
+            if (value := objective.value(nearer)) > loglik - 10 * loss:
                 u, loglik = nearer, value
                 break
     return u

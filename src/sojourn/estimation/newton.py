@@ -1,5 +1,6 @@
 """Newton's method on the exact Hessian, safeguarded one eigen-direction at a time."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from sojourn.estimation.objective import Objective, Point
 
 TOLERANCE = 1e-9  # on the Newton decrement: the last step is 3e-5 standard errors
 _DRIFT = 2e-7  # a step that changes the standard errors less than this need not be evaluated
-_WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
+WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
 _RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
 _EXTRA_STEPS = 12
@@ -35,8 +36,12 @@ def newton(
     tolerance: float = TOLERANCE,
     max_iterations: int = 200,
     within: np.ndarray | None = None,
+    enough: Callable[[Point, float], bool] | None = None,
 ) -> Optimum:
-    """Climb from `start`, moving only along the orthonormal columns of `within` if given."""
+    """Climb from `start`, moving only along the orthonormal columns of `within` if given.
+
+    `enough` can end the climb early, given a point and about twice what remains to be gained.
+    """
     point = start if isinstance(start, Point) else objective.point(start)
     radius, concave, extra, polished = _RADIUS[0], True, 0, tolerance > TOLERANCE
     for iteration in range(max_iterations):
@@ -48,12 +53,12 @@ def newton(
         # A convex direction is climbed as if it were concave, and no step passes the radius.
         step = slope / np.maximum(np.maximum(np.abs(curvature), floor), np.abs(slope) / radius)
         gain = float(slope @ step)
-        weak = np.abs(curvature) < _WEAK
-        concave &= iteration == 0 or not (curvature < -_WEAK).any()
-        is_settled = gain < 1e-3 and (curvature >= _WEAK).all() and _drift(curvature, step) < _DRIFT
-        if gain < tolerance or is_settled:
+        weak = np.abs(curvature) < WEAK
+        concave &= iteration == 0 or not (curvature < -WEAK).any()
+        is_settled = gain < 1e-3 and (curvature >= WEAK).all() and _drift(curvature, step) < _DRIFT
+        if gain < tolerance or is_settled or (enough and enough(point, gain)):
             rising = curvature < -100 * floor
-            saddle = curvature < -_WEAK
+            saddle = curvature < -WEAK
             if extra < _EXTRA_STEPS and (saddle.any() or (np.abs(step[rising]) > 0.1).any()):
                 # The slope is nil, but this is a saddle or the flat foot of a hill.
                 step[saddle] = np.copysign(1.0, slope[saddle])
@@ -69,7 +74,7 @@ def newton(
         # Many directions can add up on one coefficient, and extreme rates are slow to evaluate.
         step /= max(1.0, objective.coordinates.largest_change(axes @ step) / radius)
         trials = [step * 0.25**k for k in range(12)]
-        if gain < 10 * _WEAK and weak.any():
+        if gain < 10 * WEAK and weak.any():
             # On an asymptote each plain step gains only a factor of e.
             running = weak & (np.abs(step) * objective.coordinates.reach(axes) > 0.5)
             trials[:0] = [np.where(running, _STRETCH, 1.0) * step] if running.any() else []

@@ -42,6 +42,13 @@ class Objective:
         loglik = self._evaluated(u, 0).loglik - self._prior(u)[0]
         return loglik if np.isfinite(loglik) else -np.inf
 
+    def slope(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and the gradient, which are -inf and NaN where anything overflowed."""
+        (loglik, gradient, _, _), (loss, pull) = self._evaluated(u, 1), self._prior(u)
+        if not (np.isfinite(loglik) and np.isfinite(gradient).all()):
+            return -np.inf, np.full(len(u), np.nan)
+        return loglik - loss, gradient @ self.coordinates.directions - pull
+
     def point(self, u: np.ndarray) -> Point:
         if self.on_evaluation is not None:
             self.on_evaluation()

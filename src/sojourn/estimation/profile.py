@@ -1,40 +1,77 @@
-"""Profile-likelihood limits."""
+"""Profile-likelihood limits, of a coefficient or of any linear function of the coordinates."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.estimation.newton import newton, noise
-from sojourn.estimation.objective import Objective
+from sojourn.estimation.independence import Blocks
+from sojourn.estimation.newton import WEAK, Optimum, newton, noise
+from sojourn.estimation.objective import Objective, Point
 
 _FARTHEST = 20.0  # past the start, in the predictors; a profile still level here has no limit
+_HASTY = 8  # trials that stop once it is plain on which side of the limit they lie
 
 
 class Limit(NamedTuple):
     coefficient: float  # infinite if the profile never falls far enough, NaN if a refit failed
-    u: np.ndarray  # the best point with the coefficient at its limit
+    u: np.ndarray  # the best point at the limit
     higher: np.ndarray | None = None  # a point met on the way that beats the maximum
 
 
-def profile_limit(
-    objective: Objective, key: int, base: np.ndarray, top: float, step: np.ndarray, loss: float
-) -> Limit:
-    """Where the profile of coefficient `key` falls `loss` below `top`, going from `base` by `step`.
+class Way(NamedTuple):
+    """Where to seek the limit of `row @ u`. Distances are in steps from `base`."""
 
-    `step` is a first guess at the whole way. The root is found by Newton's method on the log of
-    the loss, which is nearly linear on an asymptote, inside a bracket.
+    row: np.ndarray
+    base: np.ndarray  # inside the limit
+    step: np.ndarray
+    first: float  # the distance to try first
+    farthest: float
+
+    @classmethod
+    def of(cls, objective: Objective, row: np.ndarray, base: np.ndarray, step: np.ndarray) -> "Way":
+        """`step` is a guess at the whole way."""
+        coordinates = objective.coordinates
+        unit = 1.0 / float(coordinates.reach(step))
+        to_start = row @ (coordinates.nearest(objective.likelihood.start) - base) / (row @ step)
+        farthest = max(max(to_start, 0.0) + _FARTHEST * unit, 8.0)
+        return cls(row, base, step, min(1.0, 4 * unit), farthest)
+
+
+def profile_limit(blocks: Blocks, way: Way, top: float, loss: float) -> Limit:
+    """Where the profile falls `loss` below `top`."""
+    objective, own, rest = blocks.holding(way.row)
+    way = way._replace(row=way.row[own], base=way.base[own], step=way.step[own])
+    value, part, higher = _limit(objective, way, top - rest, loss)
+
+    def whole(part: np.ndarray) -> np.ndarray:
+        u = blocks.u.copy()
+        u[own] = part
+        return u
+
+    return Limit(value, whole(part), None if higher is None else whole(higher))
+
+
+def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
+    """By Newton's method inside a bracket, on the log of the loss, which is nearly linear on an
+    asymptote.
     """
-    coordinates = objective.coordinates
-    row = coordinates.basis[key]
+    row, base, step, distance, farthest = way
     others = np.linalg.svd(row[None])[2][1:].T
-    unit = 1.0 / float(coordinates.reach(step))
-    inside, outside, inner = 0.0, np.inf, base
-    distance, u = min(1.0, 4 * unit), base + min(1.0, 4 * unit) * step
-    to_start = row @ (coordinates.nearest(objective.likelihood.start) - base) / (row @ step)
-    farthest, higher = max(max(to_start, 0.0) + _FARTHEST * unit, 8.0), None
-    for _ in range(80):
-        refit = newton(objective, u, tolerance=1e-4, max_iterations=60, within=others)
-        fallen, slope = top - refit.loglik, -float(refit.point.gradient @ step)
+    unit = 1.0 / float(objective.coordinates.reach(step))
+    inside, outside, inner, higher = 0.0, np.inf, base, None
+    u = base + distance * step
+
+    def is_plain(point: Point, gain: float) -> bool:
+        return gain < 0.1 * min(abs(top - loss - point.loglik), 3.0)
+
+    for trial in range(80):
+        enough = is_plain if trial < _HASTY else None
+        if trial == _HASTY:  # a hasty refit may have stopped short, and only seemed outside
+            outside = np.inf
+        refit = newton(
+            objective, u, tolerance=1e-4, max_iterations=60, within=others, enough=enough
+        )
+        fallen, (slope, tangent) = top - refit.loglik, _course(objective, refit, others, step)
         if higher is None and fallen < -max(1e-4, 100 * noise(top)):
             higher = refit.u
         if fallen < loss:
@@ -48,15 +85,27 @@ def profile_limit(
             else stride
         )
         if abs(fallen - loss) < 1e-3 or outside - inside < 1e-5 * distance:
-            u = refit.u + (move if abs(move) < 1e-2 * distance else 0.0) * step
+            u = refit.u + (move if abs(move) < 1e-2 * max(distance, unit) else 0.0) * step
             is_found = refit.converged and abs(fallen - loss) < 0.1
-            return Limit(float(coordinates.coefficients(u)[key]) if is_found else np.nan, u, higher)
+            return Limit(float(row @ u) if is_found else np.nan, u, higher)
         if inside >= farthest:
             return Limit(float(np.copysign(np.inf, row @ step)), inner, higher)
         target = min(distance + min(move, stride), farthest)
         if inside < target < outside:
-            distance, u = target, refit.u + (target - distance) * step
+            distance, u = target, refit.u + (target - distance) * tangent
         else:
             distance = (inside + outside) / 2
             u = inner + (distance - inside) * step
     return Limit(np.nan, inner, higher)
+
+
+def _course(
+    objective: Objective, refit: Optimum, others: np.ndarray, step: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """How fast the profile falls in one step, and that step with the others' response to it."""
+    _, _, gradient, information = point = refit.point
+    slope = -float((gradient - information @ (refit.u - point.u)) @ step)
+    damped = others.T @ information @ others + WEAK * np.eye(others.shape[1])
+    response = -others @ np.linalg.solve(damped, step @ information @ others)
+    change = objective.coordinates.largest_change
+    return slope, step + response if change(response) < 3 * change(step) else step

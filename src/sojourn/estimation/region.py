@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.estimation.newton import newton
-from sojourn.estimation.objective import Objective, Point
+from sojourn.estimation.profile import Way, profile_limit
 from sojourn.estimation.solution import LOSS_95, Solution
 
 _ROWS_A_SIDE = 8  # explored for one predictor, towards each end
@@ -42,14 +41,16 @@ def explore(solution: Solution, designs: Iterable[DesignRows]) -> Region:
     coordinates, flat = solution.objective.coordinates, solution.spectrum.flat
     centre = solution.optimum.u
     travel = centre - coordinates.nearest(solution.objective.likelihood.start)
-    running, extremes = [], []
+    running, extremes = [], list[np.ndarray]()
+    known = [limit.u for limit in solution.limits.values() if np.isfinite(limit.coefficient)]
     for slots, design in designs:
         rows = _running(solution, design, coordinates.basis[slots])
         running.append(rows)
         # A lone coefficient's own profile limit says it all.
         if len(slots) > 1 or not np.isfinite(solution.limits[slots[0]].coefficient):
             gone = rows @ travel
-            extremes += [_extreme(solution, rows[i], gone[i]) for i in _spread(gone)]
+            for i in _spread(gone):
+                extremes.append(_extreme(solution, rows[i], gone[i], [*known, *extremes]))
     rows = np.vstack(running)
     gone, inverse = rows @ travel, flat @ np.linalg.pinv(rows @ flat, 1e-6)
     outward, falling = inverse @ gone, inverse @ np.minimum(gone, 0.0)
@@ -85,48 +86,19 @@ def _spread(gone: np.ndarray) -> list[int]:
     return chosen
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Tilted(Objective):
-    """The log-likelihood plus a linear pull. Its maximum is a point of the profile."""
+def _extreme(
+    solution: Solution, row: np.ndarray, gone: float, known: list[np.ndarray]
+) -> np.ndarray:
+    """The point of the region at which `row @ u` is furthest back from where it has `gone`.
 
-    pull: np.ndarray
-
-    def value(self, u: np.ndarray) -> float:
-        return super().value(u) + float(self.pull @ u)
-
-    def point(self, u: np.ndarray) -> Point:
-        _, loglik, gradient, information = super().point(u)
-        return Point(u, loglik + float(self.pull @ u), gradient + self.pull, information)
-
-
-def _extreme(solution: Solution, row: np.ndarray, gone: float) -> np.ndarray:
-    """The point of the region at which `row @ u` is furthest back from where it has `gone`."""
-    objective, top = solution.objective, solution.optimum.loglik
-    row, inside = -np.copysign(1.0, gone) * row, solution.base
-    farthest = row @ solution.optimum.u + abs(gone) + _FARTHEST
-    # With no events, the loss at the maximum equals the pull.
-    strength = 0.1 / (1 + abs(gone) / 25)
-    for _ in range(30):
-        tilted = _Tilted(
-            objective.likelihood,
-            objective.coordinates,
-            objective.weights,
-            sds=objective.sds,
-            pull=strength * row,
-        )
-        u = newton(tilted, inside, tolerance=1e-3 * strength, max_iterations=25).u
-        if escaped := row @ u > farthest:
-            u = inside + (u - inside) * (farthest - row @ inside) / (row @ (u - inside))
-        loss = top - objective.value(u)
-        if loss >= LOSS_95:
-            break
-        if escaped:
-            return u
-        inside, strength = u, strength * np.clip(LOSS_95 / max(loss, 1e-9), 1.1, 5.0)
-    for _ in range(20):
-        middle = (inside + u) / 2
-        spare = LOSS_95 - (top - objective.value(middle))
-        inside, u = (middle, u) if spare >= 0 else (inside, middle)
-        if 0 <= spare < 1e-3:
-            break
-    return inside
+    The search sets out from the best of the points that are `known` to lie in the region.
+    """
+    row, flat = -np.copysign(1.0, gone) * row, solution.spectrum.flat
+    step = flat @ (row @ flat)
+    step *= 2 / solution.objective.coordinates.reach(step)
+    base = max([solution.base, *known], key=lambda u: row @ u)
+    farthest = (row @ (solution.optimum.u - base) + abs(gone) + _FARTHEST) / (row @ step)
+    if farthest < 1e-6:
+        return base
+    way = Way(row, base, step, min(1.0 if base is solution.base else 0.0, farthest), farthest)
+    return profile_limit(solution.blocks, way, solution.optimum.loglik, LOSS_95).u

@@ -7,6 +7,7 @@ counting standard errors, write it as `-t^2/2 - skew t^3/2`. To that order it is
 profile they cost no refit, and a saved fit can give them for any result and level.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from sojourn.estimation.solution import Solution
 
 _LEAST = 0.1  # a smaller skew costs about a point of coverage at most, and is ignored
 _WIDEST = 12  # terms; of a wider predictor only the level is examined, as passes are then slow
-_STEP = 1e-4  # of a difference quotient, in the predictor
+_STEP = 1e-3  # of a second difference, in the predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Skew:
 
 
 def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
-    """For the predictors that are skewed in some direction. Each direction costs one pass."""
+    """For the predictors that are skewed in some direction. Passes need no Hessian."""
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     spread = layout.to_working @ root / layout.scale[:, None]
     moves = (coordinates.directions / layout.scale[:, None]).T @ spread
@@ -60,14 +61,26 @@ def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
 
 
 def _cubic(solution: Solution, steps: np.ndarray) -> np.ndarray:
-    """A third of the information's derivative in `steps`, which are one standard error long."""
-    objective, base = solution.objective, solution.optimum.point
-    slices = []
-    for step, size in zip(steps.T, _STEP / objective.coordinates.reach(steps), strict=True):
-        change = objective.point(base.u + size * step).information - base.information
-        slices.append(steps.T @ change @ steps / size)
+    """A third of the information's derivative in `steps`, which are one standard error long.
+
+    How the gradient bends along a pair of steps gives all the entries that have that pair. Of any
+    three steps, two are both even or both odd, so only such pairs are needed.
+    """
+    objective, base, width = solution.objective, solution.optimum.point, steps.shape[1]
+
+    def bend(step: np.ndarray) -> np.ndarray:
+        size = _STEP / objective.coordinates.reach(step)
+        straight = base.gradient - size * base.information @ step
+        return np.asarray((straight - objective.slope(base.u + size * step)[1]) @ steps * 2 / size**2)
+
+    alone, slices = [bend(step) for step in steps.T], np.empty((width,) * 3)
+    for a, b in itertools.combinations_with_replacement(range(width), 2):
+        if a % 2 == b % 2:
+            both = 4 * alone[a] if a == b else bend(steps[:, a] + steps[:, b])
+            for i, j, k in itertools.permutations((a, b, slice(None))):
+                slices[i, j, k] = (both - alone[a] - alone[b]) / 2
     # The information is the identity unless the errors are robust. A skew is a relative change.
-    return np.asarray(np.linalg.solve(steps.T @ base.information @ steps, np.array(slices)) / 3)
+    return np.asarray(np.linalg.solve(steps.T @ base.information @ steps, slices) / 3)
 
 
 def loadings(skews: Sequence[Skew], n_directions: int) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from sojourn.estimation.flatness import Asymptote, Higher, Spectrum, asymptotes, retreat
+from sojourn.estimation.independence import Blocks
 from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
-from sojourn.estimation.profile import Limit, profile_limit
+from sojourn.estimation.profile import Limit, Way, profile_limit
 from sojourn.estimation.search import Control, is_degenerate, search
 from sojourn.estimation.smoothing import smoothed
 from sojourn.estimation.weights import Weighting
@@ -46,19 +48,36 @@ class Solution:
         """What the scores sum to under a Gaussian penalty, on the axes of the spectrum's root."""
         return self.objective.with_prior(self.optimum.point, -1).gradient @ self.spectrum.root
 
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.objective, self.optimum.u)
+
+    @cached_property
+    def _within_feel(self) -> np.ndarray:
+        """Like `base`, but so near the top that a refit need not run out each boundary again."""
+        return retreat(self.objective, self.optimum.point, self.asymptotes, 1e-5)
+
     def boundary_limit(self, key: int, loss: float) -> Limit:
         """The one finite profile limit of a coefficient that runs to infinity."""
-        step = -2.0 * self.asymptotes[key].outward
-        return profile_limit(self.objective, key, self.base, self.optimum.loglik, step, loss)
+        asymptote, base = self.asymptotes[key], self._within_feel
+        outward = asymptote.outward
+        gone = (self.optimum.u - base) @ outward / (outward @ outward)
+        base = base - max(asymptote.distance_to(loss / 20) - gone, 0.0) * outward
+        if not self.objective.value(base) > self.optimum.loglik - loss / 2:
+            base = self.base
+        return self._limit(key, base, -2.0 * outward, loss)
 
     def profile_limits(self, key: int, loss: float) -> list[Limit]:
         """Both profile limits of a coefficient that has a standard error."""
         spread = self.objective.coordinates.basis[key] @ self.spectrum.root
         step = np.sqrt(2 * loss) * self.spectrum.root @ spread / np.linalg.norm(spread)
-        top = self.optimum.loglik
-        return [
-            profile_limit(self.objective, key, self.base, top, side, loss) for side in (-step, step)
-        ]
+        return [self._limit(key, self.base, side, loss) for side in (-step, step)]
+
+    def _limit(self, key: int, base: np.ndarray, step: np.ndarray, loss: float) -> Limit:
+        coordinates = self.objective.coordinates
+        way = Way.of(self.objective, coordinates.basis[key], base, step)
+        limit = profile_limit(self.blocks, way, self.optimum.loglik, loss)
+        return limit._replace(coefficient=limit.coefficient + coordinates.offset[key])
 
 
 def solve(
@@ -93,7 +112,7 @@ def _examined(
         return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
     keys = np.flatnonzero(undetermined)
     found = asymptotes(objective, optimum.point, spectrum, keys, coordinates.nearest(start))
-    base = retreat(objective, optimum.point, found)
+    base = retreat(objective, optimum.point, found, 0.005)
     solution = Solution(objective, weighting, optimum, spectrum, base, undetermined, found)
     limits = {}
     for key in found:

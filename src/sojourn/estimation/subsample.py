@@ -51,21 +51,13 @@ def _by_gradients(objective: Objective, start: np.ndarray, inverse: np.ndarray) 
 
     Steps are bounded, which SciPy's are not, because extreme rates are slow to evaluate.
     """
-    likelihood, coordinates = objective.likelihood, objective.coordinates
-
-    def at(u: np.ndarray) -> tuple[float, np.ndarray]:
-        found = likelihood.evaluate(coordinates.working(u), objective.weights, 1)
-        if not (np.isfinite(found.loglik) and np.isfinite(found.gradient).all()):
-            return -np.inf, np.full(len(u), np.nan)  # which fails every test below
-        return found.loglik, found.gradient @ coordinates.directions
-
-    u, (loglik, gradient) = start, at(start)
+    coordinates, u, (loglik, gradient) = objective.coordinates, start, objective.slope(start)
     for _ in range(_GRADIENT_STEPS):
         step = inverse @ gradient
         if not step @ gradient > TOLERANCE:
             break
         step /= max(1.0, coordinates.largest_change(step))
-        value, slope = at(u + step)
+        value, slope = objective.slope(u + step)
         if (bend := step @ (gradient - slope)) > 0:
             turn = np.eye(len(u)) - np.outer(step, gradient - slope) / bend
             inverse = turn @ inverse @ turn.T + np.outer(step, step) / bend
