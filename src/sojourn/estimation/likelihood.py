@@ -89,6 +89,7 @@ class Likelihood:
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
     labels: Labelling | None = None  # of classes or hidden states that can trade places
+    searched: bool = False  # `start` is the best of an earlier search, so none is restarted
     sparse: bool = False  # cells at 0 are routine: they make one problem, and no profile unasked
     penalty: Penalty | None = None  # added to what is maximised, though it belongs to no record
     # Beside `units`, the row of data that each term comes from; None if a record is one term.

@@ -13,6 +13,7 @@ WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
 _RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
 _EXTRA_STEPS = 12
+_CRAWL = 6  # steps in a row that gain next to nothing of what they promised
 
 
 class Optimum(NamedTuple):
@@ -44,6 +45,7 @@ def newton(
     """
     point = start if isinstance(start, Point) else objective.point(start)
     radius, concave, extra, polished = _RADIUS[0], True, 0, tolerance > TOLERANCE
+    crawled = 0
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:
             break
@@ -79,7 +81,9 @@ def newton(
             running = weak & (np.abs(step) * objective.coordinates.reach(axes) > 0.5)
             trials[:0] = [np.where(running, _STRETCH, 1.0) * step] if running.any() else []
         found = _first_ascent(objective, point, [axes @ trial for trial in trials])
-        if found is None:
+        crawls = found is not None and gain > 1e-4 and found.loglik - point.loglik < 1e-4 * gain
+        crawled = crawled + 1 if crawls else 0
+        if found is None or crawled == _CRAWL:
             stalled_at_top = gain < 1e4 * max(tolerance, noise(point.loglik))
             return Optimum(point, point.u, point.loglik, stalled_at_top, iteration, concave)
         taken = (found.u - point.u) @ axes

@@ -37,15 +37,32 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
     problems = list(_collinear(solution))
     if not solution.optimum.converged:
         return (*problems, _not_converged(solution))
+    if solution.found and solution.found.passed_over:
+        problems.append(higher_elsewhere(solution.found.passed_over))
     ridge: list[str] = []
+    unprofiled: list[str] = []
     for predictor, span in zip(layout.predictors, layout.key_spans, strict=True):
         own = range(span.start, span.stop)
         idle = [layout.keys[k] for k in own if k in solution.idle]
         if running := [k for k in own if k in solution.asymptotes]:
-            problems.append(_boundary(solution, predictor, running, idle))
+            if solution.is_profiled:
+                problems.append(_boundary(solution, predictor, running, idle))
+            else:
+                unprofiled += [*(layout.keys[k] for k in running), *idle]
         else:
             ridge += idle
         ridge += [layout.keys[k] for k in own if solution.undetermined[k] and k not in running]
+    if unprofiled:
+        message = Note(
+            f"On the boundary: {counted(len(unprofiled), 'parameter')} ({listed(unprofiled)}), "
+            "as is usual with many hidden states or classes. Intervals take them as known.",
+            remedy=(
+                "The other estimates stand. For their own limits, use ",
+                option("limits", "profile", "confint(method='profile')"),
+                ".",
+            ),
+        )
+        problems.append(Problem("boundary", tuple(unprofiled), message))
     if ridge:
         message = Note(
             f"The data cannot determine {listed(ridge, 12)}: other values fit exactly as well.",
@@ -62,6 +79,20 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
         )
         problems.append(Problem("not_identified", tuple(ridge), message))
     return tuple(problems)
+
+
+def higher_elsewhere(gain: float) -> Problem:
+    message = Note(
+        f"This is the best maximum found, but another climb rose {gain:.1f} higher in "
+        "log-likelihood without converging.",
+        remedy=(
+            "Usually a predictor with few events becomes a step function of its covariates there. "
+            "Use fewer terms on rare or very fast transitions, or keep effects finite with ",
+            option("prior", "weak"),
+            ".",
+        ),
+    )
+    return Problem("local_maximum", (), message)
 
 
 def _not_converged(solution: Solution) -> Problem:
@@ -192,7 +223,7 @@ def cautions(solution: Solution) -> tuple[str, ...]:
             sparse.append(predictor.name)
         if errors[span].max() > _WIDE:
             vague.append(predictor.name)
-    notes = []
+    notes = list(solution.found.notes if solution.found else ())
     if sparse:
         text = (
             f"Too few events for the number of terms on {listed(sparse)}: effects there may be "

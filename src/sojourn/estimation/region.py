@@ -47,7 +47,8 @@ def explore(solution: Solution, designs: Iterable[DesignRows]) -> Region:
         rows = _running(solution, design, coordinates.basis[slots])
         running.append(rows)
         # A lone coefficient's own profile limit says it all.
-        if len(slots) > 1 or not np.isfinite(solution.limits[slots[0]].coefficient):
+        is_told = len(slots) == 1 and np.isfinite(solution.limits[slots[0]].coefficient)
+        if solution.is_profiled and not is_told:
             gone = rows @ travel
             for i in _spread(gone):
                 extremes.append(_extreme(solution, rows[i], gone[i], [*known, *extremes]))

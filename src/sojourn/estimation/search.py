@@ -1,20 +1,25 @@
 """The best optimum: one climb, and seeded restarts only when that one gives cause."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.flatness import STEEP, Spectrum
-from sojourn.estimation.likelihood import Labelling
+from sojourn.estimation.likelihood import Explored, Labelling
 from sojourn.estimation.newton import TOLERANCE, Optimum, newton
-from sojourn.estimation.objective import Objective
+from sojourn.estimation.objective import Objective, Point
 from sojourn.estimation.subsample import head_start, informed, sampled
+from sojourn.notes import Note, option
 
 _ROUGH = 1e-4  # the tolerance for a climb that may be thrown away
 _SAME = 1e-3  # optima this close in log-likelihood count as one
+_NEAR = 0.03  # a restart that can gain no more than this over the best is given up
 _MOST = 24  # restarts when there are several optima
+_PATIENCE = 10  # restarts after the last one that found another optimum
+_RESTART_STEPS = 60  # a restart that is still behind after so many is given up
+_SLIGHT = 3.0  # a gain in log-likelihood that absurd effects do not deserve
 _BUDGET = 2  # for all the climbs after EM, in multiples of the iterations allowed to one
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _FIRM = 0.3  # a curvature that pins a direction to within a unit or two
@@ -57,55 +62,104 @@ class Control:
             raise ModelError("max_iterations must be positive, and restarts not negative.")
 
 
-def search(objective: Objective, start: np.ndarray, control: Control) -> Optimum:
+class Found(NamedTuple):
+    """The best optimum, and what else the search has to tell."""
+
+    optimum: Optimum
+    notes: tuple[Note, ...] = ()
+    passed_over: float = 0.0  # how much higher a climb got that did not converge, if by much
+
+
+def search(objective: Objective, start: np.ndarray, control: Control) -> Found:
     """Maximise from the working coefficients `start`."""
-    likelihood, climb = objective.likelihood, partial(newton, max_iterations=control.max_iterations)
-    first = objective.coordinates.nearest(start)
+    likelihood, first = objective.likelihood, objective.coordinates.nearest(start)
     if not objective.coordinates.size:
-        return climb(objective, first)
+        return Found(newton(objective, first))
     if likelihood.labels is not None:
         return _among_labels(objective, likelihood.labels, start, control)
-    sample = sampled(objective)
-    if sample:
-        first = head_start(objective, sample, first, control.max_iterations)
-    best, several = climb(objective, first), False
-
-    @cache
-    def top_of(sample: Objective) -> float:
-        return climb(sample, best.u, tolerance=_ROUGH).loglik
-
-    def consider(working: np.ndarray) -> None:
-        nonlocal best, several
-        u = objective.coordinates.nearest(working)
-        if sample and best.loglik > -np.inf:
-            other = climb(sample, u, tolerance=_ROUGH)
-            gain = other.loglik - top_of(sample)
-            if abs(gain) < _SAME or gain < -_HOPELESS:
-                several |= gain < -_HOPELESS
-                return
-            u = informed(u, other)
-        other = climb(objective, u, tolerance=_ROUGH)
-        several |= abs(other.loglik - best.loglik) > _SAME
-        if other.loglik > best.loglik + 1e-6:
-            other = climb(objective, other.u)
-            if _displaces(objective, other, best):
-                best = other
-
+    climbs = _Climbs(objective, first, control.max_iterations)
     for working in likelihood.other_starts:
-        consider(working)
-    if control.restarts or (control.restarts is None and _gives_cause(objective, best)):
-        rng = np.random.default_rng(control.seed)
-        agreeing = 8 if likelihood.bounds[-1] < _SMALL and not _is_firm(objective, best) else 3
-        for count in range(control.restarts or _MOST):
-            if control.restarts is None and count >= agreeing and not several:
+        climbs.add(working)
+    rng = np.random.default_rng(control.seed)
+    for count in range(control.restarts or 0) if not likelihood.searched else ():
+        climbs.add(_drawn(objective, rng, count))
+    if control.restarts is None and _gives_cause(objective, climbs.best):
+        is_small = likelihood.bounds[-1] < _SMALL and not _is_firm(objective, climbs.best)
+        needed = _PATIENCE if len(climbs.tops) > 1 else 8 if is_small else 3
+        for count in range(_MOST):
+            if count >= needed:
                 break
-            consider(_drawn(objective, rng, count))
-    return _if_possible(best)
+            if climbs.add(_drawn(objective, rng, count)):
+                needed = count + 1 + _PATIENCE
+    gap = max(climbs.unfinished - _if_possible(climbs.best).loglik, 0.0)
+    return Found(climbs.best, passed_over=gap if gap > _SLIGHT and climbs.best.converged else 0.0)
+
+
+class _Climbs:
+    """The best of the climbs so far, and the heights of all the optima that they found."""
+
+    def __init__(self, objective: Objective, first: np.ndarray, max_iterations: int) -> None:
+        self.objective, self.max_iterations = objective, max_iterations
+        self.sample = sampled(objective)
+        if self.sample:
+            first = head_start(objective, self.sample, first, max_iterations)
+        self.best = newton(objective, first, max_iterations=max_iterations)
+        self.tops, self.set_aside = [self.best.loglik], list[float]()
+        self.unfinished = -np.inf if self.best.converged else self.best.loglik
+        self._on_sample: float | None = None
+
+    def add(self, working: np.ndarray) -> bool:
+        """Climb from these working coefficients, and say whether that found a new optimum."""
+        objective, best = self.objective, self.best
+        u = objective.coordinates.nearest(working)
+        if self.sample and best.loglik > -np.inf:
+            if self._on_sample is None:
+                self._on_sample = self._rough(self.sample, best.u, -np.inf)[0].loglik
+            other, doubt = self._rough(self.sample, u, self._on_sample - _HOPELESS)
+            gain = other.loglik - self._on_sample
+            if abs(gain) < _SAME or gain < -_HOPELESS:
+                return self._is_new(best.loglik + gain, doubt)
+            u = informed(u, other)
+        other, doubt = self._rough(objective, u, best.loglik if best.converged else -np.inf)
+        is_new = self._is_new(other.loglik, doubt)
+        ends_a_runaway = other.converged > best.converged and other.loglik > best.loglik - _HOPELESS
+        is_known = any(abs(other.loglik - top) < _SAME for top in self.set_aside)
+        if (other.loglik > best.loglik + 1e-6 or ends_a_runaway) and not is_known:
+            other = newton(objective, other.u, max_iterations=self.max_iterations)
+            if not other.converged:
+                self.unfinished = max(self.unfinished, other.loglik)
+            is_better = other.loglik > best.loglik or other.converged > best.converged
+            if is_better and _displaces(objective, other, best):
+                self.best = other
+            else:
+                self.set_aside.append(other.loglik)
+        return is_new
+
+    def _rough(self, objective: Objective, u: np.ndarray, to_beat: float) -> tuple[Optimum, float]:
+        """A climb that is given up once it cannot win, and how far it may then be from its top."""
+        left, is_tame = 0.0, (_effects(objective, self.best.u) < STEEP).all()
+
+        def cannot_win(point: Point, gain: float) -> bool:
+            nonlocal left
+            left, most = gain, point.loglik + 2 * gain
+            if gain < 1.0 and is_tame and (_effects(objective, point.u) > STEEP).any():
+                return most < to_beat + _SLIGHT
+            return gain < 0.3 and most < to_beat + _NEAR
+
+        steps = min(_RESTART_STEPS, self.max_iterations)
+        other = newton(objective, u, tolerance=_ROUGH, max_iterations=steps, enough=cannot_win)
+        return other, left
+
+    def _is_new(self, top: float, doubt: float) -> bool:
+        is_new = all(abs(top - known) > _NEAR + min(doubt, 0.3) for known in self.tops)
+        if is_new:
+            self.tops.append(top)
+        return is_new
 
 
 def _among_labels(
     objective: Objective, labels: Labelling, start: np.ndarray, control: Control
-) -> Optimum:
+) -> Found:
     """Climb from the best that EM finds, and relabel. A user's start keeps its own labels."""
     coordinates, weights = objective.coordinates, np.concatenate(objective.weights)
 
@@ -115,7 +169,7 @@ def _among_labels(
 
     is_given = start is not objective.likelihood.start
     if is_given and not control.restarts:
-        return _if_possible(climb(start))
+        return Found(_if_possible(climb(start)))
     plain = coordinates.size == len(start) and objective.sds is None
     found = labels.explored(weights, control.restarts, np.random.default_rng(control.seed), plain)
     starts = [start, *found.starts] if is_given else found.starts
@@ -135,8 +189,17 @@ def _among_labels(
         # Constraints may tell the labels apart.
         other = climb(ordered)
         if other.loglik > best.loglik - _SAME and other.converged >= best.converged:
-            return other
-    return climb(reached) if len(starts) > 1 and best.converged else best
+            return Found(other, _agreement(found))
+    return Found(climb(reached) if len(starts) > 1 and best.converged else best, _agreement(found))
+
+
+def _agreement(found: Explored) -> tuple[Note, ...]:
+    if found.runs < 2:
+        return ()
+    text = f"The best optimum was reached by {found.agreeing} of {found.runs} runs."
+    more = option("restarts", 5 * found.runs, f"control=sj.Control(restarts={5 * found.runs})")
+    remedy = "A better one may exist: try ", more, "."
+    return (Note(text, remedy=remedy if found.agreeing == 1 else ()),)
 
 
 def _displaces(objective: Objective, other: Optimum, best: Optimum) -> bool:
@@ -160,9 +223,11 @@ def _is_firm(objective: Objective, optimum: Optimum) -> bool:
 
 def _gives_cause(objective: Objective, optimum: Optimum) -> bool:
     likelihood = objective.likelihood
-    if likelihood.concave:
+    if likelihood.concave or likelihood.searched:
         return optimum.loglik == -np.inf
-    if not (optimum.concave and _is_firm(objective, optimum)):
+    # In larger data, a climb that met no convex ground may end on a boundary and still be the top.
+    is_large = optimum.converged and likelihood.bounds[-1] >= _SMALL
+    if not (optimum.concave and (is_large or _is_firm(objective, optimum))):
         return True
     return bool(likelihood.suspect and likelihood.suspect(objective.coordinates.working(optimum.u)))
 
@@ -179,18 +244,23 @@ def _drawn(objective: Objective, rng: np.random.Generator, count: int) -> np.nda
 
 def is_degenerate(objective: Objective, other: Optimum, best: Optimum) -> bool:
     """Whether `other` buys a small gain with absurd effects on a predictor with few events."""
-    if not best.converged or other.loglik > best.loglik + 3.0:
+    if not best.converged or other.loglik > best.loglik + _SLIGHT:
         return False
-    layout = objective.likelihood.layout
-
-    def effects(u: np.ndarray) -> np.ndarray:
-        working = objective.coordinates.working(u) / layout.scale
-        return np.array([np.linalg.norm(working[span][1:]) for span in layout.spans])
 
     def finite_effects(optimum: Optimum) -> np.ndarray:
         curved = Spectrum(objective.coordinates, optimum.point).curved
-        return effects(curved @ (optimum.u @ curved))
+        return _effects(objective, curved @ (optimum.u @ curved))
 
     # A separated level is no absurdity. It runs off along a flat direction, and not as far.
     wild = finite_effects(other) > np.maximum(finite_effects(best) + 1.5, 2.5)
-    return bool((wild | (effects(other.u) > STEEP) & (effects(best.u) < STEEP)).any())
+    steep = (_effects(objective, other.u) > STEEP) & (_effects(objective, best.u) < STEEP)
+    return bool((wild | steep).any())
+
+
+def _effects(objective: Objective, u: np.ndarray) -> np.ndarray:
+    """The change in each predictor for one standard deviation of its covariates."""
+    layout = objective.likelihood.layout
+    squares = (objective.coordinates.working(u) / layout.scale) ** 2
+    levels = [span.start for span in layout.spans]
+    squares[levels] = 0.0
+    return np.asarray(np.sqrt(np.add.reduceat(squares, levels)))

@@ -71,7 +71,9 @@ def _cubic(solution: Solution, steps: np.ndarray) -> np.ndarray:
     def bend(step: np.ndarray) -> np.ndarray:
         size = _STEP / objective.coordinates.reach(step)
         straight = base.gradient - size * base.information @ step
-        return np.asarray((straight - objective.slope(base.u + size * step)[1]) @ steps * 2 / size**2)
+        return np.asarray(
+            (straight - objective.slope(base.u + size * step)[1]) @ steps * 2 / size**2
+        )
 
     alone, slices = [bend(step) for step in steps.T], np.empty((width,) * 3)
     for a, b in itertools.combinations_with_replacement(range(width), 2):

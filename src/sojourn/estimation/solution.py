@@ -11,12 +11,13 @@ from sojourn.estimation.independence import Blocks
 from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.profile import Limit, Way, profile_limit
-from sojourn.estimation.search import Control, is_degenerate, search
+from sojourn.estimation.search import Control, Found, is_degenerate, search
 from sojourn.estimation.smoothing import smoothed
 from sojourn.estimation.weights import Weighting
 
 LOSS_95 = 1.920729410347062  # half the 95% point of chi-square on 1 df
 _CLIMBS = 20
+_ROUTINE = 12  # boundaries; where cells at 0 are routine, more than these are not profiled unasked
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,12 @@ class Solution:
     asymptotes: dict[int, Asymptote] = field(default_factory=dict)
     limits: dict[int, Limit] = field(default_factory=dict)  # one-sided, 95%
     idle: tuple[int, ...] = ()  # effects held at 0 as their whole predictor is undetermined
+    found: Found | None = None  # by the search, before any smoothing or further climb
+
+    @property
+    def is_profiled(self) -> bool:
+        """Whether `limits` were sought. If not, they are NaN."""
+        return not self.objective.likelihood.sparse or len(self.asymptotes) <= _ROUTINE
 
     @property
     def working(self) -> np.ndarray:
@@ -84,22 +91,21 @@ def solve(
     objective: Objective, weighting: Weighting, start: np.ndarray, control: Control
 ) -> Solution:
     """Maximise, then examine any flat direction. If that finds higher ground, climb again."""
-    objective, optimum = smoothed(
-        objective, search(objective, start, control), control.max_iterations
-    )
+    found = search(objective, start, control)
+    objective, optimum = smoothed(objective, found.optimum, control.max_iterations)
     for _ in range(_CLIMBS if control.diagnose else 0):
         if not optimum.converged:
             break
         reduced, nearer, idle = _without_idle_effects(objective, optimum)
         try:
-            return replace(_examined(reduced, weighting, nearer, start), idle=idle)
+            return replace(_examined(reduced, weighting, nearer, start), idle=idle, found=found)
         except Higher as higher:
             u = objective.coordinates.nearest(reduced.coordinates.working(higher.u))
             optimum = newton(objective, u, max_iterations=control.max_iterations)
     spectrum = Spectrum(objective.coordinates, optimum.point)
     undetermined = spectrum.undetermined(objective.coordinates.basis)
     optimum = optimum._replace(converged=optimum.converged and not control.diagnose)
-    return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
+    return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined, found=found)
 
 
 def _examined(
@@ -114,6 +120,8 @@ def _examined(
     found = asymptotes(objective, optimum.point, spectrum, keys, coordinates.nearest(start))
     base = retreat(objective, optimum.point, found, 0.005)
     solution = Solution(objective, weighting, optimum, spectrum, base, undetermined, found)
+    if not solution.is_profiled:
+        return replace(solution, limits=dict.fromkeys(found, Limit(np.nan, optimum.u)))
     limits = {}
     for key in found:
         limits[key] = solution.boundary_limit(key, LOSS_95)

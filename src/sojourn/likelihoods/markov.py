@@ -24,6 +24,7 @@ from sojourn.likelihoods.rows import (
 from sojourn.likelihoods.steps import ContinuousStep, RepeatedStep, WholeStep
 
 SNAPSHOT, ENTRY, TRANSITION = 0, 1, 2  # how an interval's end was observed
+_MANY_KINDS = 100_000  # of pooled rows; with fewer, some parts are no fair sample of all
 
 
 class Observed(NamedTuple):
@@ -84,6 +85,7 @@ def interval_likelihood(
         records=None if kinds is None else np.argsort(held)[kinds],
         rows=held if kinds is None else np.arange(len(kinds), dtype=np.int32),
         start=Layout(designs.predictors).flat_start(levels),
+        can_sample=kinds is None or len(held) > _MANY_KINDS,
     )
 
 

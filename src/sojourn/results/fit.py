@@ -430,7 +430,7 @@ class Fit(HidesInternals, ABC):
         limits = np.column_stack(ends)
         for key in chosen:
             if estimate.status[key] in (LOW, HIGH):
-                limit = self._boundary_limit(key, level)
+                limit = self._boundary_limit(key, level, method == "profile" or params is not None)
                 limits[key] = (-np.inf, limit) if estimate.status[key] == LOW else (limit, np.inf)
             elif method == "profile" and np.isfinite(estimate.errors[key]):
                 limits[key] = self._profile_limits(key, z[key] * estimate.errors[key])
@@ -443,9 +443,11 @@ class Fit(HidesInternals, ABC):
             found = skew_of(skews, loadings(skews, root.shape[1]) @ root.T, self.estimate.errors)
         return np.where(self._is_effect(), 0.0, found)
 
-    def _boundary_limit(self, key: int, level: float) -> float:
-        if level == 0.95:
-            return float(self.estimate.limits[key])
+    def _boundary_limit(self, key: int, level: float, is_asked: bool) -> float:
+        known = float(self.estimate.limits[key])
+        is_put_off = self.source is not None and not self.source.solution.is_profiled
+        if (is_put_off and not is_asked) or (not is_put_off and level == 0.95):
+            return known
         solution = self.fitted_from("A profile limit at another level").solution
         z = normal_point(level)
         return solution.boundary_limit(key, z**2 / 2).coefficient

@@ -10,7 +10,7 @@ import numpy as np
 from sojourn.estimation.flatness import Spectrum
 from sojourn.estimation.newton import newton
 from sojourn.estimation.objective import Objective
-from sojourn.estimation.problems import Problem
+from sojourn.estimation.problems import Problem, higher_elsewhere
 from sojourn.estimation.search import search
 from sojourn.models.latent.space import Space
 from sojourn.models.multistate.arguments import MOST_STEPS
@@ -47,10 +47,11 @@ def after_preliminary_fit(
 
     first = prepared.likelihood.start
     first = first if options.start is None else prepared.working(options.start, first)
-    best = search(objective(prepared), first, options.control)
+    best, said, passed_over = search(objective(prepared), first, options.control)
     working = objective(prepared).coordinates.working(best.u)
-    notes: list[str] = []
-    problems: list[Problem] = []
+    notes: list[str] = list(said)
+    problems = [higher_elsewhere(passed_over)] if passed_over else []
+    searched = True
     while steps is not None:
         doubled = 2 * steps if 2 * steps <= MOST_STEPS else steps // 2
         compared = objective(prepare(doubled))
@@ -60,7 +61,7 @@ def after_preliminary_fit(
         steps = int(min(np.ceil(1.2 * steps * np.sqrt(error / ACCURACY)), 4 * steps, MOST_STEPS))
         prepared = prepare(steps)
         if error > _ASTRAY:  # it climbed the approximation, to a spike between its points
-            working = first
+            working, searched = first, False
     if steps is not None:
         finding = (
             f"Rates advance in {steps} steps an interval. The estimates, in standard errors, and "
@@ -82,7 +83,12 @@ def after_preliminary_fit(
             working = own.coordinates.working(other.u)
             notes.append(exchanges.note)
     likelihood = replace(
-        prepared.likelihood, start=working, other_starts=(), suspect=None, labels=None
+        prepared.likelihood,
+        start=working,
+        other_starts=(),
+        suspect=None,
+        labels=None,
+        searched=searched,
     )
     result = partial(_annotated, prepared.result, tuple(problems), tuple(notes))
     return replace(prepared, likelihood=likelihood, result=result)
