@@ -22,9 +22,10 @@ def find_keys(pattern: object, keys: Sequence[str]) -> list[int]:
     for spelling in (text, re.sub(r"\s*(->|:|\|)\s*", r"\1", text.strip())):
         if spelling in keys:
             return [keys.index(spelling)]
-    if 0 < spelling.count("*") < 4:
-        wild = re.compile(".*".join(map(re.escape, spelling.split("*"))))
-        if found := [i for i, key in enumerate(keys) if wild.fullmatch(key)]:
+    # As a last resort spaces are ignored, since a formula's terms are respelled.
+    for space in ("", " ") if spelling.count("*") < 4 else ():
+        wild = re.compile(".*".join(map(re.escape, spelling.replace(space, "").split("*"))))
+        if found := [i for i, key in enumerate(keys) if wild.fullmatch(key.replace(space, ""))]:
             return found
     raise ModelError(f"The model has no parameter {text!r}. {choices(text, keys)}")
 

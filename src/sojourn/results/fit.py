@@ -443,7 +443,7 @@ class Fit(HidesInternals, ABC):
             found = skew_of(skews, loadings(skews, root.shape[1]) @ root.T, self.estimate.errors)
         return np.where(self._is_effect(), 0.0, found)
 
-    def _boundary_limit(self, key: int, level: float, is_asked: bool) -> float:
+    def _boundary_limit(self, key: int, level: float, is_asked: bool = True) -> float:
         known = float(self.estimate.limits[key])
         is_put_off = self.source is not None and not self.source.solution.is_profiled
         if (is_put_off and not is_asked) or (not is_put_off and level == 0.95):
