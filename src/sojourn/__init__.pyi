@@ -56,6 +56,7 @@ from .data.graph import competing_risks as competing_risks
 from .data.graph import illness_death as illness_death
 from .data.graph import progressive as progressive
 from .data.imputations import Imputations as Imputations
+from .data.matrices import as_matrix as as_matrix
 from .data.panel import Panel as Panel
 from .data.sequences import sequence_panel as sequence_panel
 from .data.transition_tables import TransitionTable as TransitionTable
@@ -74,6 +75,7 @@ from .estimation.priors import Pooled as Pooled
 from .estimation.problems import Problem as Problem
 from .estimation.search import Control as Control
 from .io.bout_files import read_bouts as read_bouts
+from .io.event_files import read_events as read_events
 from .io.files import read_table as read_table
 from .io.readers import read_counts as read_counts
 from .io.readers import read_matrix as read_matrix
@@ -122,6 +124,7 @@ from .report.plots.bout_models import plot_curves as plot_curves
 from .report.plots.bout_models import plot_mixture as plot_mixture
 from .report.plots.bout_models import plot_proportional_hazards as plot_proportional_hazards
 from .report.plots.diagram import plot_diagram as plot_diagram
+from .report.plots.events import plot_schoenfeld as plot_schoenfeld
 from .report.plots.fit_checks import plot_comparison as plot_comparison
 from .report.plots.fit_checks import plot_influence as plot_influence
 from .report.plots.fit_checks import plot_prevalence as plot_prevalence

@@ -33,6 +33,7 @@ FITTERS = {
     "marginal": Fitter("waves", "... prevalence, with --using marginal", {"compare": None}),
     "semi-markov": Fitter("bouts", "states watched continuously"),
     "cox": Fitter("bouts", "... with any baseline hazard"),
+    "fine-gray": Fitter("events", "competing risks; cox and semi-markov take --events too"),
     "bout-criterion": Fitter("bouts", "gaps within and between bouts"),
     "mover-stayer": Fitter("mobility", "some people never move"),
     "move-counts": Fitter(

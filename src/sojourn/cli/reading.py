@@ -174,7 +174,7 @@ def data_for(model: Any, file: Path, reading: dict[str, Any], cluster: str | Non
     elif isinstance(model, sj.ExponentialMixture) and model.column is not None:
         columns = [model.column]
     else:
-        are_bouts = isinstance(model, sj.SemiMarkov | sj.Cox | sj.ExponentialMixture)
+        are_bouts = isinstance(model, sj.SemiMarkov | sj.Cox | sj.FineGray | sj.ExponentialMixture)
         return records(file, reading, are_bouts)
     refuse(reading, dict(FILE_FORMAT), "does not apply to a plain table")
     labels = [] if cluster in (None, "none") else [name.strip() for name in str(cluster).split(",")]

@@ -1,20 +1,23 @@
 """Subjects followed from a time 0, whose transitions have exact times."""
 
-from collections.abc import Iterable, Sequence
-from typing import Self
+from collections.abc import Iterable
+from typing import Self, Unpack
 
 import numpy as np
 import pandas as pd
 
 from sojourn.arguments import ByLabel, Label, Labels, Transitions
 from sojourn.data import event_layouts as layouts
+from sojourn.data import overview
 from sojourn.data.bouts import Bouts
+from sojourn.data.cells import CellOptions
 from sojourn.data.columns import groups
 from sojourn.data.event_layouts import Counting, EventColumns, Scale, Timeline
 from sojourn.data.event_times import as_same_time, parted
 from sojourn.data.graph import edges, parse_transitions, states_of
 from sojourn.data.resolution import noise_in
 from sojourn.data.spans import CENSORED, Spans, begin_unseen
+from sojourn.data.states import StateNames
 from sojourn.data.table import Rows, Table, as_frame, origin_of
 from sojourn.errors import DataError
 from sojourn.notes import Note, left_out, option
@@ -56,6 +59,11 @@ class EventHistory(Bouts):
         the data's finest step apart; a number sets that distance; "error" refuses them.
     time_unit
         The unit of time. Dates count days by default.
+    state_names
+        Names for the codes of states, as in `{1: "relapse", 2: "dead"}`, or a list for those
+        numbered from 1. Either gives their order.
+    **cells
+        `missing`, `not_missing`, `dates` and `decimal`, as for `read_table`.
 
     Examples
     --------
@@ -83,11 +91,15 @@ class EventHistory(Bouts):
         origin: str | float | None = None,
         same_time: str | float = "shift",
         time_unit: str | None = None,
+        state_names: StateNames = None,
+        **cells: Unpack[CellOptions],
     ) -> None:
-        table, record, self.records = layouts.subjects(Table(as_frame(frame)), id)
+        table, record, self.records = layouts.subjects(Table(as_frame(frame, **cells)), id)
         layout = Counting(start, stop, event, state, initial, censored)
         self._follow(
-            layouts.from_counting(table, record, layout, Scale(origin, time_unit)), same_time
+            layouts.from_counting(table, record, layout, Scale(origin, time_unit)),
+            same_time,
+            state_names,
         )
 
     @classmethod
@@ -104,6 +116,8 @@ class EventHistory(Bouts):
         origin: str | float | None = None,
         same_time: str | float = "shift",
         time_unit: str | None = None,
+        state_names: StateNames = None,
+        **cells: Unpack[CellOptions],
     ) -> Self:
         """From one row a subject, with a time and a status for each event.
 
@@ -112,7 +126,7 @@ class EventHistory(Bouts):
 
         Parameters
         ----------
-        frame, id, origin, same_time, time_unit
+        frame, id, origin, same_time, time_unit, state_names, **cells
             As for `EventHistory`.
         transitions
             Those that can happen, as in `["well->ill", "well->dead", "ill->dead"]`.
@@ -141,10 +155,10 @@ class EventHistory(Bouts):
         <EventHistory: 2 subjects, 2 events>
         """
         history = cls.__new__(cls)
-        table, record, history.records = layouts.subjects(Table(as_frame(frame)), id)
+        table, record, history.records = layouts.subjects(Table(as_frame(frame, **cells)), id)
         graph, scale = parse_transitions(transitions), Scale(origin, time_unit)
         timeline = layouts.from_wide(table, record, graph, events, initial, (entry, end), scale)
-        history._follow(timeline, same_time)
+        history._follow(timeline, same_time, state_names)
         return history
 
     @classmethod
@@ -158,22 +172,21 @@ class EventHistory(Bouts):
         start: str | None = None,
         stop: str | None = None,
         status: str | None = None,
-        states: Sequence[Label] | None = None,
         origin: str | float | None = None,
         same_time: str | float = "shift",
         time_unit: str | None = None,
+        state_names: StateNames = None,
+        **cells: Unpack[CellOptions],
     ) -> Self:
         """From a row for each transition that a stay is at risk of, as mstate and msset write.
 
         Parameters
         ----------
-        frame, id, origin, same_time, time_unit
+        frame, id, origin, same_time, time_unit, state_names, **cells
             As for `EventHistory`.
         state, to, start, stop, status
             The columns. By default mstate's (from, to, Tstart, Tstop, status) or Stata's (_from,
             _to, _start, _stop, _status).
-        states
-            Names for the states numbered 1, 2 and so on.
 
         Returns
         -------
@@ -184,16 +197,18 @@ class EventHistory(Bouts):
         --------
         >>> import sojourn as sj
         >>> rows = {"id": 1, "from": 1, "to": [2, 3], "Tstart": 0, "Tstop": 5, "status": [0, 1]}
-        >>> sj.EventHistory.from_long(rows, states=["well", "ill", "dead"]).transitions
+        >>> history = sj.EventHistory.from_long(rows, state_names=["well", "ill", "dead"])
+        >>> history.transitions
         ('well->dead',)
         """
         history = cls.__new__(cls)
-        table, record, history.records = layouts.subjects(Table(as_frame(frame)), id)
+        table, record, history.records = layouts.subjects(Table(as_frame(frame, **cells)), id)
         given, scale = (state, to, start, stop, status), Scale(origin, time_unit)
-        history._follow(layouts.from_long(table, record, given, states, scale), same_time)
+        history._follow(layouts.from_long(table, record, given, scale), same_time, state_names)
         return history
 
-    def _follow(self, timeline: Timeline, same_time: str | float) -> None:
+    def _follow(self, timeline: Timeline, same_time: str | float, names: StateNames) -> None:
+        timeline = layouts.named(timeline, names)
         table = timeline.table
         rows, notes, self._made_up = parted(table, timeline.rows, as_same_time(same_time))
         if not len(rows.record):
@@ -300,8 +315,14 @@ class EventHistory(Bouts):
         counts = self.transition_counts().to_numpy()[source, target]
         return pd.DataFrame({"transition": names, "events": counts, "time_at_risk": time[source]})
 
-    def describe(self) -> Summary:
-        """Subjects, events and time at risk, and where follow-up began and ended."""
+    def describe(self, covariates: Iterable[str] | None = None) -> Summary:
+        """Subjects, events and time at risk, where follow-up began and ended, and each covariate.
+
+        Parameters
+        ----------
+        covariates
+            The columns to show; by default, all.
+        """
         opens = np.diff(self.record, prepend=-1) != 0
         closes, size = np.roll(opens, -1), len(self.states)
         last = np.where(self.complete, self.destination, self.codes)[closes]
@@ -320,8 +341,14 @@ class EventHistory(Bouts):
         if late := int((self.start[opens] > 0).sum()):
             facts["late entries"] = late
         tables = {"Transitions": self.events(), "States": pd.DataFrame(by_state)}
+        rows = self._with(self._spans.cut(self._joins))
+        rows = rows.take(np.diff(rows.table.positions(), prepend=-1) != 0)  # as the file has them
+        others = self.id, self.state, *self.time_columns, *[ENTERED] * self.supplies(ENTERED)
+        tables["Covariates"], faults = overview.covariates(
+            rows.table, rows.record, covariates, others
+        )
         unit = f", in {self.time_unit}" if self.time_unit else ""
-        return Summary(f"Event history{unit}", facts, tables, notes=self.notes)
+        return Summary(f"Event history{unit}", facts, tables, faults, self.notes)
 
 
 def _entry_times(rows: Spans, known: np.ndarray | None) -> np.ndarray:

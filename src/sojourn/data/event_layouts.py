@@ -12,9 +12,18 @@ from sojourn.arguments import ByLabel, Label, Labels, is_real
 from sojourn.data import columns
 from sojourn.data.bout_layouts import refuse, state_codes
 from sojourn.data.event_times import read_times
-from sojourn.data.graph import ARROW, as_labels, check_state_names, edges, state_index, states_of
+from sojourn.data.graph import (
+    ARROW,
+    as_labels,
+    check_state_names,
+    edges,
+    endpoints,
+    state_index,
+    states_of,
+)
 from sojourn.data.labels import case_variants, coded, folded, label, matching, recoded
 from sojourn.data.spans import CENSORED, Spans
+from sojourn.data.states import StateNames
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import Note, option
@@ -92,13 +101,13 @@ def from_wide(
     refuse(table, repeated, "An id is repeated", remedy)
     states, (entry, end) = states_of(transitions), window
     source, target = edges(transitions, states)
-    named = _event_columns(events, states, target)
-    clocks = [own[0] for own in named.values()] + [n for n in window if isinstance(n, str)]
+    given = _event_columns(events, states, target)
+    clocks = [own[0] for own in given.values()] + [n for n in window if isinstance(n, str)]
     values, unit = read_times(table, clocks, *scale)
 
     times = np.full((len(states), len(table)), np.nan)
     happened = np.zeros(times.shape, dtype=bool)
-    for code, (time, *status) in named.items():
+    for code, (time, *status) in given.items():
         times[code] = values[time]
         happened[code] = _status(table, status[0]) if status else ~np.isnan(values[time])
         what = f"The event {states[code]!r} has no time in {time!r}"
@@ -112,7 +121,7 @@ def from_wide(
     allowed = np.zeros((len(states),) * 2, dtype=bool)
     allowed[source, target] = True
     first = _first_states(table, states[source[0]] if initial is None else initial, states)
-    rows, notes = _walked(table, states, allowed, list(named), first, (times, happened, last))
+    rows, notes = _walked(table, states, allowed, list(given), first, (times, happened, last))
     rows = rows._replace(record=record[rows.row])
     rows = rows.take(np.argsort(rows.record, kind="stable"))
 
@@ -124,7 +133,7 @@ def from_wide(
     entered = np.zeros(len(table))
     entered[rows.record[::-1]] = rows.start[::-1]
     rows = rows._replace(start=np.maximum(rows.start, begins[rows.row]))
-    read = tuple(name for own in named.values() for name in own)
+    read = tuple(name for own in given.values() for name in own)
     return Timeline(table, rows, states, unit, read, transitions, entered, notes)
 
 
@@ -134,17 +143,17 @@ def _event_columns(
     example = "{'dead': ('time', 'status')}"
     if not isinstance(events, Mapping):
         raise ModelError(f"Give the columns of each state that can be entered, as in {example}.")
-    named = {}
+    given = {}
     for state, own in events.items():
         names = tuple(own) if isinstance(own, list | tuple) else (own,)
         if len(names) not in (1, 2) or not all(isinstance(name, str) for name in names):
             raise ModelError(f"Give {state!r} a column of times, or two columns as in {example}.")
         if (code := state_index(state, states)) not in targets:
             raise ModelError(f"No transition leads to {state!r}. Add one, or remove its columns.")
-        named[code] = tuple(map(str, names))
-    if absent := [states[code] for code in np.unique(targets) if code not in named]:
+        given[code] = tuple(map(str, names))
+    if absent := [states[code] for code in np.unique(targets) if code not in given]:
         raise ModelError(f"Give the columns that say when {quoted(absent)} was entered.")
-    return named
+    return given
 
 
 def _walked(
@@ -388,7 +397,6 @@ def from_long(
     table: Table,
     record: np.ndarray,
     given: Sequence[str | None],
-    names: Sequence[Label] | None,
     scale: Scale,
 ) -> Timeline:
     """One row for each transition that an interval is at risk of."""
@@ -422,24 +430,37 @@ def from_long(
         record[first], source[first].astype(np.int64), (start[first], stop[first]), to, first
     )
     rows = rows.take(_in_order(rows.record, rows.start, rows.stop))
-    if names is not None:
-        states, moves = _renamed(states, moves, as_labels(names))
     _check_path(table, rows, states)
     others = np.setdiff1d(np.arange(len(table)), first, assume_unique=True)
     table = replace(table, twins=np.array([first[stay[others]], others]) if len(others) else None)
     return Timeline(table, rows, states, unit, (*read, "trans", "_trans"), tuple(moves))
 
 
-def _renamed(
-    states: tuple[str, ...], moves: list[str], names: tuple[str, ...]
-) -> tuple[tuple[str, ...], list[str]]:
-    """States numbered from 1 take their names."""
-    numbered = {str(number): name for number, name in enumerate(names, 1)}
-    if not set(states) <= set(numbered):
-        raise ModelError(f"Give a name for each state from 1 on. The data have {quoted(states)}.")
-    check_state_names(names)
-    moves = [ARROW.join(numbered[state] for state in move.split(ARROW)) for move in moves]
-    return tuple(numbered[state] for state in states), moves
+def named(timeline: Timeline, names: StateNames) -> Timeline:
+    """With the states renamed, and in the order given. A list names those numbered from 1."""
+    if names is None:
+        return timeline
+    old, rows = timeline.states, timeline.rows
+    if isinstance(names, Mapping):
+        given = {matching(label(code), old): label(name) for code, name in names.items()}
+    else:
+        are_names = any(matching(name, old) for name in as_labels(names))
+        numbered = enumerate(as_labels(names), 1)
+        given = {matching(name if are_names else str(k), old): name for k, name in numbered}
+    given.pop(None, None)
+    new = [given.get(state, state) for state in old]
+    if not given or len(set(new)) < len(new):
+        raise ModelError(
+            f"{option('state_names')} should give each of {quoted(old, 12)} its own name."
+        )
+    check_state_names(new)
+    first = [s for code, s in enumerate(old) if s not in given and code not in rows.destination]
+    states = tuple(dict.fromkeys([*first, *given.values(), *new]))
+    codes, to = (recoded(c, new, states).astype(np.int64) for c in (rows.codes, rows.destination))
+    moves = (ARROW.join(new[old.index(s)] for s in endpoints(t)) for t in timeline.transitions)
+    return timeline._replace(
+        rows=rows._replace(codes=codes, destination=to), states=states, transitions=tuple(moves)
+    )
 
 
 def subjects(table: Table, id: str | None) -> tuple[Table, np.ndarray, pd.Index]:
@@ -447,8 +468,7 @@ def subjects(table: Table, id: str | None) -> tuple[Table, np.ndarray, pd.Index]
     if not len(table):
         raise DataError("The data have no rows.")
     if id is None:
-        id = "subject_" if table.has("subject") else "subject"
-        table = Table(table.frame.assign(**{id: np.arange(1, len(table) + 1)}))
+        table, id = table.with_new("subject", np.arange(1, len(table) + 1))
     table = replace(table, id=table.resolve(id))
     record, names = columns.groups(table, id)
     refuse(table, record < 0, f"{id!r} is missing", "Say whose row each is.")

@@ -13,6 +13,7 @@ from sojourn.cli.paths import plot_option, save_plot, write_table
 
 _QUANTITIES = ["occupancy", "time-in-state", "expected-visits", "passage-probability"]
 _QUANTITIES += ["passage-time", "passage-time-if-reached", "risk"]
+_QUANTITIES += ["hazard", "cumulative-hazard", "cumulative-incidence"]
 _NOT_WITH_AGES = {"quantity", "times", "history", "start_time", "scenario", "reference", "ratio"}
 _MOST_SHOWN = 10_000
 
@@ -41,8 +42,8 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
         options.number_list,
     ),
     options.flag("start", metavar="STATE", help="The starting state, or a column of them."),
-    options.flag("start_time", type=float, help="The start on the data's clock, for cuts."),
-    options.flag("bout_age", type=float, help="For a fit to bouts: the time spent in --start."),
+    options.flag("start_time", type=float, help="The start on the data's clock: a landmark."),
+    options.flag("bout_age", type=float, help="On the reset clock: the time spent in --start."),
     _settings("set", "A covariate's value in every row."),
     options.flag("history", is_flag=True, help="FILE holds visits: go on from each last one."),
     options.flag("baseline", is_flag=True, help="FILE holds visits: start at each first one."),
@@ -247,8 +248,8 @@ def _answer(fit: Any, asked: dict[str, Any]) -> Any:
         asked["totals"] = asked.pop("value")
     if "average_by" in asked:
         asked |= {"average": True, "weights": asked.pop("average_by")}
-    if "bout_age" in asked and not isinstance(fit.model, sj.SemiMarkov):
-        raise click.UsageError("--bout-age goes with a fit from `sojourn semi-markov`.")
+    if "bout_age" in asked and not isinstance(fit.model, sj.SemiMarkov | sj.Cox):
+        raise click.UsageError("--bout-age goes with a fit from `sojourn semi-markov` or `cox`.")
     if asked.get("ageing") == "none":
         if "ages" in asked:
             raise click.UsageError("--ageing none does not go with --ages.")
@@ -262,7 +263,8 @@ def _answer(fit: Any, asked: dict[str, Any]) -> Any:
         if "ageing" not in asked:
             raise click.UsageError("--per-time goes with --ageing or --ages.")
         asked["ageing"] = {asked["ageing"]: asked.pop("per_time")}
-    quantity = asked.pop("quantity", "occupancy").replace("-", "_")
+    usual = "cumulative-incidence" if isinstance(fit.model, sj.FineGray) else "occupancy"
+    quantity = asked.pop("quantity", usual).replace("-", "_")
     if "scenario" in asked:
         return fit.contrast(quantity, asked.pop("scenario"), asked.pop("reference", {}), **asked)
     if "reference" in asked or "ratio" in asked:

@@ -10,6 +10,7 @@ import click
 
 import sojourn as sj
 from sojourn.cli import options, report_options
+from sojourn.cli.event_reading import LAYOUT_FLAGS
 from sojourn.cli.fitting import FITTERS
 from sojourn.cli.output import Fitted, show, show_fit
 
@@ -45,8 +46,13 @@ class _WithAFitter(click.Command):
             None, list(args), ctx, ignore_unknown_options=True, allow_extra_args=True
         ).params
         names = [name for name, own in FITTERS.items() if chosen["study"] in (None, own.study)]
+        is_history = any(text.partition("=")[0] in LAYOUT_FLAGS for text in args)
+        if chosen["study"] == "events" or (is_history and chosen["study"] in (None, "bouts")):
+            names = ["cox", "semi-markov", "fine-gray"]
         if chosen["using"] and chosen["using"] not in names:
-            raise click.UsageError(f"For {chosen['study']}, use one of {', '.join(names)}.", ctx)
+            raise click.UsageError(
+                f"For {chosen['study'] or 'events'}, use one of {', '.join(names)}.", ctx
+            )
         words = [part for text in args for part in text.split("=", text.startswith("--"))]
         flags = {flag: value for flag, value in pairwise([*words, ""]) if flag.startswith("--")}
         group: Any = ctx.find_root().command

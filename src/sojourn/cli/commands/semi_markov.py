@@ -6,6 +6,7 @@ import click
 import sojourn as sj
 from sojourn.cli import options
 from sojourn.cli import reading as read
+from sojourn.cli.event_reading import GRAPH, event_flags, stays
 from sojourn.cli.fitting import fit_flags, fitted
 from sojourn.cli.output import Fitted, FittingCommand
 from sojourn.cli.terms import answers, term_questions
@@ -21,12 +22,15 @@ def _by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
 @click.command("semi-markov", cls=FittingCommand)
 @options.data_files
 @read.bouts
+@event_flags
+@GRAPH
 @click.option(
     "--family",
     multiple=True,
     default=["weibull"],
     callback=_by_state,
-    help="weibull (default), exponential, lognormal, loglogistic or gamma; or STATE=FAMILY.",
+    help="weibull (default), exponential, gompertz, lognormal, loglogistic, gamma, gengamma or "
+    "royston-parmar:DF; or repeat as STATE=FAMILY or 'a->b=FAMILY'.",
 )
 @options.formula("'rest ~ age' or 'rest->walk ~ age'")
 @options.gathered(
@@ -47,6 +51,11 @@ def _by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
         help="A known shortest length.",
     ),
     options.flag(
+        "clock",
+        type=click.Choice(["reset", "forward"]),
+        help="Hazards follow the time in the state (default), or since time 0.",
+    ),
+    options.flag(
         "grid",
         type=click.Choice(["auto", "exact", "nearest", "up"]),
         help="How lengths were rounded.  [default: auto]",
@@ -58,18 +67,20 @@ def _by_state(context: Any, parameter: Any, values: tuple[str, ...]) -> Any:
 def command(
     file: Path,
     reading: dict[str, Any],
+    events: dict[str, Any],
+    transitions: str | None,
     family: Any,
     formula: Any,
     settings: dict[str, Any],
     fitting: dict[str, Any],
     questions: dict[str, Any],
 ) -> Fitted:
-    """Fit a semi-Markov regression to bouts.
+    """Fit parametric hazards to bouts or an event history.
 
     \b
     Example:
       sojourn semi-markov bouts.csv --family weibull --formula "~ treatment"
     """
     model = sj.SemiMarkov(family, formula, **settings)
-    fit = fitted(model, sj.read_bouts(file, **reading), fitting)
+    fit = fitted(model, stays(file, reading, events, transitions), fitting)
     return Fitted(fit, **answers(fit, questions))

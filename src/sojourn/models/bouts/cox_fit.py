@@ -162,7 +162,7 @@ class BaselineFit(StaysFit):
         return self._with_references(table) if references else table
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        ratios = self.ratios()
+        ratios = self.hazard_ratios()
         borrowed = ratios["term"] == INTERCEPT
         ratios.loc[borrowed, "term"] = "against the shared baseline"
         ratios = ratios.drop(index=[effect.key for effect in self.time_effects])

@@ -1,7 +1,6 @@
 """Curves that assume no family: Kaplan-Meier, cumulative incidence and Aalen-Johansen."""
 
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,21 +23,49 @@ from sojourn.wording import choices
 
 VARIANCES = ("larger", "jackknife", "greenwood")
 QUANTITIES = ("occupancy", "time_in_state")
+AT_RISK = "at_risk"  # the key in a table's `attrs` of the rows that its plot prints
 _POINTS = 100  # times in a curve by default
 _DESIGN_POINTS = 25  # ages at which the effect of clustering on a Kaplan-Meier curve is found
 
 
 def _for_each(data: Any, by: str | None, curve: Callable[[Bouts], pd.DataFrame]) -> pd.DataFrame:
-    if by is None:
-        return curve(as_bouts(data))
+    """With the numbers at risk that each curve keeps for its plot."""
     bouts, codes, labels = grouped(data, by)
-    tables = {name: curve(bouts.take(codes == code)) for code, name in enumerate(labels)}
-    return pd.concat(tables, names=["group", None]).reset_index("group").reset_index(drop=True)
+    tables = {
+        name: curve(bouts if by is None else bouts.take(codes == k))
+        for k, name in enumerate(labels)
+    }
+    rows = tuple((name, *row) for name, own in tables.items() for row in own.attrs.pop(AT_RISK, ()))
+    table = pd.concat(tables, names=["group", None]).reset_index("group", drop=by is None)
+    table.attrs = {AT_RISK: rows, "stay": stay_word(bouts), "unit": bouts.time_unit}
+    return table.reset_index(drop=True)
 
 
-def _on_age(bouts: Bouts, state: int) -> Stays:
+def _with_numbers(
+    table: pd.DataFrame, stays: Stays, bouts: Bouts, begin: float, end: float
+) -> pd.DataFrame:
+    """For each state: its last time at risk, some round times, and how many are at risk then."""
+    if not begin < end < np.inf:
+        return table
+    unit = 10.0 ** np.floor(np.log10((end - begin) / 2))
+    step = unit * next(k for k in (0.5, 1, 2, 5) if (end - begin) / (k * unit) <= 7)
+    times = step * np.arange(np.ceil(begin / step), np.floor(end / step) + 1)
+    counts = _at_risk(stays, times - bouts.noise, begin + bouts.noise, len(bouts.states))
+    table.attrs[AT_RISK] = tuple(
+        (
+            bouts.states[k],
+            float(stays.stop[stays.state == k].max()),
+            (*times.tolist(),),
+            (*counts[:, k].tolist(),),
+        )
+        for k in np.unique(stays.state)
+    )
+    return table
+
+
+def _on_age(bouts: Bouts, *states: int) -> Stays:
     stays = Stays(bouts.record, bouts.codes, bouts.age, bouts.watched_age, bouts.destination)
-    return stays.take(bouts.codes == state)
+    return stays.take(np.isin(bouts.codes, states))
 
 
 def kaplan_meier(
@@ -80,30 +107,15 @@ def kaplan_meier(
     states = as_bouts(bouts).states
     chosen = range(len(states)) if state is None else [state_index(state, states)]
 
+    aged = aged_bouts(bouts, chosen)
+    end = aged.watched_age[np.isin(aged.codes, chosen)].max(initial=0.0)
+
     def curves(group: Bouts) -> pd.DataFrame:
         tables = [_survival(_on_age(group, code), states[code], level) for code in chosen]
-        return pd.concat(tables, ignore_index=True)
+        table = pd.concat(tables, ignore_index=True)
+        return _with_numbers(table, _on_age(group, *chosen), group, 0.0, end)
 
-    aged = aged_bouts(bouts, chosen)
-    table = _for_each(aged, by, curves)
-    if isinstance(aged, EventHistory):  # so that a plot can run to the end of follow-up
-        table.attrs["at_risk"] = _numbers_at_risk(aged, by, chosen)
-    return table
-
-
-def _numbers_at_risk(bouts: Bouts, by: str | None, states: Iterable[int]) -> tuple[object, ...]:
-    """By group and state: the last time, and how many are at risk at some round times."""
-    bouts, groups, names = grouped(bouts, by)
-    end = bouts.watched_age[np.isin(bouts.codes, list(states))].max()
-    unit = 10.0 ** np.floor(np.log10(end / 2))
-    times = np.arange(0.0, end, unit * next(k for k in (0.5, 1, 2, 5) if end / (k * unit) <= 7))
-    rows = []
-    for code, (number, name) in itertools.product(states, enumerate(names)):
-        stays = _on_age(bouts, code).take((groups == number)[bouts.codes == code])
-        if len(stays.stop):
-            counts = _at_risk(stays, times, 0.0, len(bouts.states))[:, code].tolist()
-            rows.append((bouts.states[code], name, float(stays.stop.max()), tuple(counts)))
-    return tuple(times.tolist()), tuple(rows)
+    return _for_each(aged, by, curves)
 
 
 def _survival(stays: Stays, state: str, level: float) -> pd.DataFrame:
@@ -187,7 +199,8 @@ def cumulative_incidence(
         table = _tabled(product, group, asked, measure, "larger", level)
         table["at_risk"] = np.repeat(table.pop("at_risk").to_numpy()[code :: len(each)], len(each))
         table = table[table["state"].isin(exits)].reset_index(drop=True)
-        return table.rename(columns={"time": "age", "state": "to"})
+        table = table.rename(columns={"time": "age", "state": "to"})
+        return _with_numbers(table, stays, group, 0.0, asked[-1])
 
     return _for_each(bouts, by, curve)
 
@@ -271,7 +284,8 @@ def aalen_johansen(
 
     def curve(group: Bouts) -> pd.DataFrame:
         product = _product(group, measure, origin, since is not None, start, markov)
-        return _tabled(product, group, asked, measure, variance, level)
+        table = _tabled(product, group, asked, measure, variance, level)
+        return _with_numbers(table, product.stays, group, origin, asked[-1])
 
     table = _for_each(bouts, by, curve)
     if reference is not None:

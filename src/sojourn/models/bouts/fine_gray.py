@@ -180,9 +180,9 @@ class FineGray(WithBaselines[FineGrayFit]):
         likelihood, equations, _ = stacked_likelihood(risk, [(name,)], designs, {})
         events = rows.events(equations)
         note = Note(
-            f"Of the first {stay_word(bouts)}s, {{count}} ended by a competing exit.",
+            "{count} had a competing exit first.",
             count=int(bouts.complete.sum()) - events[name],
-            unit=stay_word(bouts),
+            unit=record_word(bouts),
         )
         result = partial(
             FineGrayFit, states=endpoints(name), is_forward=True, events=events, modelled=(name,)

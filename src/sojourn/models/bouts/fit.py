@@ -280,13 +280,13 @@ class SemiMarkovFit(StaysFit):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         tables = self.coefficient_tables()
-        if self.stay_word == "stay":
+        if self.stay_word == "stay":  # whose mean would lie far past the end of follow-up
             tables[f"{self.ratio_name}, with 95% CI"] = self._with_references(self.ratios())
-        if self.is_forward or self.reads_entry:
+        if self.is_forward or self.stay_word == "stay":
             return tables
         means, where = self.held_still(), self.for_whom(self.equations)
         unit = f" in {self.time_unit}" if self.time_unit else ""
-        bout = self.stay_word if self.rounding == "exact" else "recorded bout"
+        bout = "bout" if self.rounding == "exact" else "recorded bout"
         lengths = self._mean_sojourn(means, 0.95)
         lengths.insert(
             1, "family", [", ".join(part.families) or part.family for part in self.parts]
@@ -356,7 +356,7 @@ class SemiMarkovFit(StaysFit):
             if newdata is not None or set(options) - {"seed"}:
                 raise ModelError("To simulate new records, give their number in place of Bouts.")
             bouts = like or self.fitted_from("Simulating the fitted records").data
-            bouts = self.model.by_age(bouts)
+            bouts = self.model.by_age(bouts, self.states)
             bouts = bouts.take(~missing(bouts.table, self.process_columns))
             rng = np.random.default_rng(options.get("seed"))
             draw = partial(self.paths, rng=rng)

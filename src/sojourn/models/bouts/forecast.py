@@ -102,6 +102,7 @@ class _Group(NamedTuple):
     people: People
     rows: np.ndarray
     stratum: int
+    shares: np.ndarray | None = None  # of an average
 
 
 class _Point(NamedTuple):
@@ -305,6 +306,7 @@ class _Solver:
         shape = len(rows) if shares is None else 1, len(times), len(self.measure.labels)
         direct, indirect = np.zeros((2, len(point.coefficients), *shape))
         by_direction = np.zeros((len(self.window.sds), *shape))
+        drifts = self._drifts(rows, shares)
         answers = shape[2] * (1 if self._is_renewal else shape[1])
         for grid, some in ((g, run) for g in self._grids for run in self._runs(len(rows), answers)):
             designs, own = self._designs(grid, rows[some]), None if shares is None else shares[some]
@@ -328,14 +330,31 @@ class _Solver:
                     slots = request.baselines.each[hazard.baseline].slots
                     add(indirect, slots, -np.tensordot(self.window.falls[j], moved, 1))
                     factors = hazard.factors(legs.since[leg] + grid.moments)[..., None]
+                    design = designs[j] + drifts[j][:, None, None]
                     for slots, x in (
-                        (hazard.slots, designs[j]),
-                        (hazard.effect_slots, designs[j][hazard.columns] * factors),
+                        (hazard.slots, design),
+                        (hazard.effect_slots, design[hazard.columns] * factors),
                     ):
                         by = risk.sum(axis=1, keepdims=True) if x.shape[1] == 1 else risk
                         found = np.einsum(f"ksn,nsa->{summed}", x, by, optimize=True)
                         add(direct, slots, found if shares is None else found[:, None])
         return direct, indirect, by_direction
+
+    def _drifts(self, rows: np.ndarray, shares: np.ndarray | None) -> list[np.ndarray]:
+        """By transition: the group's mean columns less those of a sample, which must not show."""
+        hazards, (people, every, _, whole) = self.request.hazards, self.group
+        drifts = [np.zeros(len(hazard.slots)) for hazard in hazards]
+        if shares is None or whole is None or len(rows) == len(every):
+            return drifts
+        both, weights = np.append(every, rows), np.append(whole, -shares) / shares.sum()
+        size = _CELLS // len(self.request.estimate.keys)
+        for run in (slice(at, at + size) for at in range(0, len(both), size)):
+            made = people.path.encoded(
+                people.path.equations, both[run], 0.0 * both[run], {}
+            ).designs
+            for drift, hazard in zip(drifts, hazards, strict=True):
+                drift += made[hazard.name] @ weights[run] if len(drift) else 0.0
+        return drifts
 
     def order(self) -> np.ndarray:
         """The group's rows by their start, and then by their total risk."""
@@ -415,6 +434,11 @@ class BaselineRequest(Request):
         if (clustered := self.fitted.clustered) is not None:
             root = np.hstack([root, clustered.root])
         return root, root
+
+    def table(self, measure: Measure, order: np.ndarray) -> pd.DataFrame:
+        table = super().table(measure, order)
+        table.attrs["steps"] = "time" not in measure.name  # how a plot joins the times
+        return table
 
     def _limits(self, measure: Measure, shift: np.ndarray | float = 0.0) -> np.ndarray:
         self._check(measure)
@@ -496,16 +520,14 @@ class BaselineRequest(Request):
             own, found = None if shares is None else shares[at], []
             sample: tuple[np.ndarray, np.ndarray | None] | None = None
             for people, strata in zip(self.scenarios, self._strata, strict=True):
-                group = _Group(people, rows[at], int(strata[rows[at[0]]]))
+                group = _Group(people, rows[at], int(strata[rows[at[0]]]), own)
                 for part in parts:
                     fine, rough = (
                         _Solver(self, part, window, group, f) for f in (bool(is_fine), False)
                     )
-                    sample = sample or self._sample(rough, own)
+                    sample = sample or self._sample(rough)
                     found.append(
-                        self._evaluated(
-                            fine if is_fine else rough, rough, own, sample, centre, others
-                        )
+                        self._evaluated(fine if is_fine else rough, rough, sample, centre, others)
                     )
             if sample and measure.labelled == "state":
                 self._warn_if_unwatched(rough, *sample, centre)
@@ -544,11 +566,9 @@ class BaselineRequest(Request):
         examples[kinds[::-1]] = rows[::-1]
         return examples, np.bincount(kinds, shares)
 
-    def _sample(
-        self, solver: _Solver, shares: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def _sample(self, solver: _Solver) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows that are evenly spaced in order of risk. All the scenarios use the same ones."""
-        rows = solver.group.rows
+        rows, shares = solver.group.rows, solver.group.shares
         most = _REPLICATED if isinstance(self.interval, Replicates) else _SAMPLE
         if shares is None or len(rows) <= (count := max(int(most * shares.sum() + 0.5), 8)):
             return rows, shares
@@ -597,7 +617,6 @@ class BaselineRequest(Request):
         self,
         fine: _Solver,
         rough: _Solver,
-        shares: np.ndarray | None,
         sample: tuple[np.ndarray, np.ndarray | None],
         centre: _Point,
         others: list[_Point],
@@ -615,7 +634,7 @@ class BaselineRequest(Request):
             found = solver.values(rows, each, by)
             return np.tensordot(weights, found.reshape(len(points), -1, *found.shape[1:]), (0, 1))
 
-        found = values(fine, fine.group.rows, [centre], shares)
+        found = values(fine, fine.group.rows, [centre], fine.group.shares)
         if others:
             near, *moved = values(rough, rows, [centre, *others], parts)
             with np.errstate(all="ignore"):
@@ -669,7 +688,7 @@ class BaselineRequest(Request):
         self, solver: _Solver, rows: np.ndarray, shares: np.ndarray | None, centre: _Point
     ) -> None:
         """Where nobody is at risk in a state, its hazards are 0 for want of data."""
-        fit, (people, _, stratum), horizon = self.fitted, solver.group, solver.measure.times[-1]
+        fit, (people, _, stratum, _), horizon = self.fitted, solver.group, solver.measure.times[-1]
         begins = people.path.times[rows[0]] + people.path.time_in_state
         end, gaps = min(begins + horizon, self.baselines.ends[stratum]), []
         watched, source = self.baselines.watched, self.edges[0]

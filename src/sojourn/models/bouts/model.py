@@ -191,12 +191,13 @@ class SemiMarkov(Model[SemiMarkovFit]):
             bouts.recurring,
         )
 
-    def by_age(self, data: Any) -> Bouts:
+    def by_age(self, data: Any, known: tuple[str, ...] = ()) -> Bouts:
         """The age of a sojourn does not matter in an exponential with no minimum."""
         bouts = as_bouts(data)
         if self.clock == "forward":
             return bouts
-        families, minima = (_by_state(value, bouts.states) for value in (self.family, self.minimum))
+        states = (*bouts.states, *known)
+        families, minima = (_by_state(value, states) for value in (self.family, self.minimum))
         ageing = {endpoints(name)[0] for name, own in families.items() if own != "exponential"}
         return bouts.by_age(np.array([s in ageing or minima.get(s, 0) > 0 for s in bouts.states]))
 

@@ -50,7 +50,7 @@ def simulate_like(
     for name, rate in growth.items():
         frame[first.resolve(name)] = numbers(first, name)[record] + rate * rows["start"].to_numpy()
     if isinstance(like, EventHistory):
-        return _as_history(frame, like)
+        return _as_history(frame, like, states)
     if is_late := (origin != ages).any() or ages.any():
         frame[_ORIGIN] = (origin - ages)[record]
     return Bouts(
@@ -63,12 +63,18 @@ def simulate_like(
     )
 
 
-def _as_history(frame: pd.DataFrame, like: EventHistory) -> EventHistory:
+def _as_history(frame: pd.DataFrame, like: EventHistory, states: tuple[str, ...]) -> EventHistory:
     event = frame[like.state].shift(-1).where(frame[like.id].duplicated(keep="last"))
     rows = frame.assign(**{_EVENT: event})[frame["stop"] > frame["start"]]
     rows = rows.drop(columns=[ENTERED] * like.supplies(ENTERED))
     return EventHistory(
-        rows, id=like.id, event=_EVENT, state=like.state, censored=(), time_unit=like.time_unit
+        rows,
+        id=like.id,
+        event=_EVENT,
+        state=like.state,
+        censored=(),
+        state_names=states,
+        time_unit=like.time_unit,
     )
 
 

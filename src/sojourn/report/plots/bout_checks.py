@@ -12,6 +12,7 @@ from sojourn.checks.bouts.change_point import change_point
 from sojourn.checks.bouts.series import Series, select
 from sojourn.checks.bouts.tallies import ratio
 from sojourn.data.bouts import Bouts, as_bouts
+from sojourn.data.event_history import record_word
 from sojourn.data.graph import as_labels, state_index
 from sojourn.data.labels import label
 from sojourn.estimation.kaplan_meier import kaplan_meier
@@ -29,7 +30,8 @@ _MOST_SHAPES = 5_000  # past which a vector file holds the bouts as an image
 def plot_timeline(bouts: Bouts, *, id: Label | None = None, ax: "Axes | None" = None) -> "Axes":
     """Bouts as coloured bars: a row for each individual, or for each state if there is only one.
 
-    Unobserved time is blank. The first 40 individuals are shown, and the title says so.
+    Unobserved time is blank, and a cross marks a last transition, such as a death. The first 40
+    individuals are shown, and the title says so.
 
     Parameters
     ----------
@@ -66,13 +68,25 @@ def plot_timeline(bouts: Bouts, *, id: Label | None = None, ax: "Axes | None" = 
             corners, facecolors=colours[codes], linewidths=0, rasterized=len(left) > _MOST_SHAPES
         )
     )
+    last = np.flatnonzero(shown & bouts.complete & ~np.roll(bouts.follows, -1))
+    to, handles = bouts.destination[last], [Patch(color=colour) for colour in colours]
+    for state in np.unique(to):
+        own = last[to == state]
+        at = bouts.stop[own], bouts.destination[own] if alone else row[own]
+        (mark,) = ax.plot(
+            *at, "X", color=colours[state], mec=style.INK, mew=0.6, ms=7, clip_on=False
+        )
+        handles[state] = handles[state] if (bouts.codes == state).any() else mark
     ax.set(xlim=(left.min(), right.max()), ylim=(len(names) - 0.4, -0.6))
     ax.set_yticks(range(len(names)), [style.text(name, lines=1) for name in names], size="small")
     if alone:
         title = f"Record of {label(bouts.records[records[0]])}"
     else:
-        style.legend(ax, [Patch(color=colour) for colour in colours], bouts.states)
-        title = "Records" if shown.all() else f"The first {len(names)} of {len(records):,} records"
+        style.legend(ax, handles, bouts.states)
+        who = record_word(bouts) + "s"
+        title = (
+            who.capitalize() if shown.all() else f"The first {len(names)} of {len(records):,} {who}"
+        )
     return style.finish(ax, title, _with_unit("Time", bouts))
 
 

@@ -7,11 +7,12 @@ import pandas as pd
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from sojourn.arguments import Label
-from sojourn.data.bouts import Bouts, grouped
+from sojourn.data.bouts import Bouts, aged_bouts, as_bouts, grouped
 from sojourn.data.graph import ARROW, state_index
 from sojourn.data.resolution import detect, noise_in
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.kaplan_meier import kaplan_meier
+from sojourn.models.bouts.curves import AT_RISK
 from sojourn.models.bouts.mixture import ExponentialMixtureFit
 from sojourn.report.plots import style
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_CURVES = 40
 _DASHES = ("-", "--", ":", "-.")  # for groups, where colour tells the states apart
+_MOST_AT_RISK = 8  # rows of numbers under a plot
 _MOST_BANDS = 6  # more than this hide each other
 
 
@@ -71,14 +73,14 @@ def plot_proportional_hazards(
     >>> bouts = sj.simulate_bouts(rates, 12, duration=60, covariates=arms, seed=1)
     >>> ax = sj.plot_proportional_hazards(bouts, "rest", by="arm")
     """
-    bouts, group, labels = grouped(bouts, by)
-    code = state_index(state, bouts.states)
+    code = state_index(state, as_bouts(bouts).states)
+    bouts, group, labels = grouped(aged_bouts(bouts, [code]), by)
     name, event = bouts.states[code], bouts.complete
     if to is not None:
         target = state_index(to, bouts.states)
         name, event = name + ARROW + bouts.states[target], bouts.destination == target
     if not (event & (bouts.codes == code)).any():
-        raise DataError(f"There is nothing to plot: no bout ends by {name}.")
+        raise DataError(f"There is nothing to plot: nothing ends by {name}.")
     ax, lines = style.axes(ax), []
     for number, look in enumerate(_looks(len(labels))):
         own = (bouts.codes == code) & (group == number)
@@ -89,11 +91,11 @@ def plot_proportional_hazards(
     _plain_ticks(ax.xaxis, ax.yaxis)
     style.legend(ax, lines, labels, title=style.text(by))
     title = f"{name}: parallel if hazards are proportional"
-    return style.finish(ax, title, "Age of the bout", "Cumulative hazard")
+    return style.finish(ax, title, "Time in the state", "Cumulative hazard")
 
 
 def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
-    """Step curves with their confidence intervals.
+    """Step curves with their confidence intervals, and the numbers at risk under the axis.
 
     Parameters
     ----------
@@ -117,9 +119,13 @@ def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     columns = set(getattr(table, "columns", ()))
     if not ({"estimate", "lower", "upper"} <= columns and {"time", "age"} & columns):
         raise ModelError("Give a table from kaplan_meier, cumulative_incidence or aalen_johansen.")
-    x, surviving = "time" if "time" in columns else "age", "at_risk" in columns
+    x, surviving = "time" if "time" in columns else "age", {"age", "state"} <= columns
+    quantity = table.attrs.get("quantity", "occupancy")
+    is_share = quantity == "occupancy" and bool(table["estimate"].dropna().between(0, 1).all())
+    numbers = _shown(table, surviving)
+    ends = {(state, group): end for group, state, end, *_ in numbers}
     curves = table.groupby([c for c in ("state", "to", "group") if c in columns], sort=False)
-    ax, lines, labels = style.axes(ax), [], []
+    ax, lines, labels = style.axes(ax, (7.2, 4.0 + 0.2 * len(numbers))), [], []
     looks = _looks(curves.ngroups)
     states, groups = (list(dict.fromkeys(key[k] for key, _ in curves)) for k in (0, -1))
     if "group" in columns and len(states) > 1 and len(groups) <= len(_DASHES):
@@ -132,17 +138,61 @@ def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         ]
     for (names, curve), look in zip(curves, looks, strict=True):
         points = curve[[x, "estimate", "lower", "upper"]].to_numpy()
-        at, value, lower, upper = np.vstack([*[[0.0, 1.0, 1.0, 1.0]] * surviving, points]).T
-        lines += ax.step(at, value, where="post", **look)
+        if surviving:  # on to the end of follow-up
+            end = ends.get((names[0], names[-1] if "group" in columns else "all"), points[-1, 0])
+            points = np.vstack([[0.0, 1.0, 1.0, 1.0], points, [end, *points[-1, 1:]]])
+        at, value, lower, upper = points.T
+        step = None if "time in state" in quantity else "post"
+        lines += ax.plot(at, value, drawstyle="steps-post" if step else "default", **look)
         labels.append(", group ".join(names))
         if curves.ngroups <= _MOST_BANDS:
-            ax.fill_between(at, lower, upper, step="post", color=look["color"], alpha=0.15, lw=0)
-    ax.set_ylim(0, 1.02)
+            ax.fill_between(at, lower, upper, step=step, color=look["color"], alpha=0.15, lw=0)
+    if is_share:
+        ax.set_ylim(0, 1.02)
     style.legend(ax, lines, labels)
+    if numbers:
+        _print_at_risk(ax, numbers, "group" in columns)
+    unit = f" ({table.attrs['unit']})" if table.attrs.get("unit") else ""
     if x == "time":
-        return style.finish(ax, None, "Time", "Share in each state")
-    share = "Share still going on" if surviving else "Share ended, by next state"
-    return style.finish(ax, None, "Age of the bout", share)
+        what = "Probability of each state" if is_share else quantity.capitalize()
+        return style.finish(ax, None, "Time" + unit, what)
+    share = "Probability of still being there" if surviving else "Cumulative incidence"
+    return style.finish(ax, None, "Time in the state" + unit, share)
+
+
+AtRiskRow = tuple[str, str, float, tuple[float, ...], tuple[int, ...]]
+
+
+def _shown(table: pd.DataFrame, surviving: bool) -> list[AtRiskRow]:
+    """The numbers at risk for the groups, and the survival curves, that are still in the table."""
+    rows = list(table.attrs.get(AT_RISK, ()))
+    if "group" in table and "pvalue" not in table:
+        rows = [row for row in rows if row[0] in set(table["group"])]
+    return [row for row in rows if not surviving or row[1] in set(table["state"])]
+
+
+def _print_at_risk(ax: Any, rows: list[AtRiskRow], by_group: bool) -> None:
+    """Where there are too many rows, each group's states are added up."""
+    times = rows[0][3]
+    counts: dict[str, np.ndarray] = {}
+    is_summed = len(rows) > _MOST_AT_RISK
+    for group, state, _, _, own in rows:
+        name = ", ".join([*[state] * (not is_summed), *[group] * by_group]) or "all states"
+        counts[name] = counts.get(name, 0) + np.array(own)
+    if len(counts) > _MOST_AT_RISK:
+        return
+    ax.set_xticks(times)
+    place = {"textcoords": "offset points", "va": "top", "size": "small"}
+    ax.annotate("At risk", (0, 0), (-8, -38), "axes fraction", ha="right", weight="bold", **place)
+    for line, (name, values) in enumerate(counts.items()):
+        down = -51 - 12 * line
+        ax.annotate(
+            style.text(name, 22, 1), (0, 0), (-8, down), "axes fraction", ha="right", **place
+        )
+        for time, count in zip(times, values, strict=True):
+            ax.annotate(
+                f"{count:,}", (time, 0), (0, down), ("data", "axes fraction"), ha="center", **place
+            )
 
 
 def plot_mixture(fit: ExponentialMixtureFit, *, ax: "Axes | None" = None) -> "Axes":

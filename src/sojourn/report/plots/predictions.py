@@ -30,7 +30,8 @@ def columns_of(table: Any, names: list[str], source: str) -> pd.DataFrame:
 def _curves(table: Any) -> tuple[str, dict[str, pd.DataFrame]]:
     """The name of the horizontal axis, and each state's rows along it."""
     along = "age" if "age" in getattr(table, "columns", ()) else "time"
-    table = columns_of(table, [along, "state", "estimate", "lower", "upper"], "predict")
+    label = "transition" if "transition" in getattr(table, "columns", ()) else "state"
+    table = columns_of(table, [along, label, "estimate", "lower", "upper"], "predict")
     for who in ("row", "id"):
         if who in table and table[who].nunique() > 1:
             raise ModelError(
@@ -39,13 +40,11 @@ def _curves(table: Any) -> tuple[str, dict[str, pd.DataFrame]]:
     table = table[np.isfinite(table[along])]
     if table.empty:
         raise ModelError("There is no finite time to plot. Give predict several times.")
-    return along, {
-        str(s): rows.sort_values(along) for s, rows in table.groupby("state", sort=False)
-    }
+    return along, {str(s): rows.sort_values(along) for s, rows in table.groupby(label, sort=False)}
 
 
 def plot_prediction(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """A curve with its confidence band for each state.
+    """A curve with its confidence band for each state, or for each transition's hazard.
 
     Parameters
     ----------
@@ -70,10 +69,14 @@ def plot_prediction(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     looks = zip(style.colours(len(curves)), style.dashes(len(curves)), strict=True)
     for rows, (colour, dash) in zip(curves.values(), looks, strict=True):
         marker = "o" if len(rows) < 8 else None
-        lines += ax.plot(rows[along], rows["estimate"], color=colour, ls=dash, marker=marker, ms=4)
+        step = "post" if table.attrs.get("steps") and not marker else None
+        look = {"color": colour, "ls": dash, "drawstyle": "steps-post" if step else "default"}
+        lines += ax.plot(rows[along], rows["estimate"], marker=marker, ms=4, **look)
         if len(rows) == 1:
             ax.vlines(rows[along], rows["lower"], rows["upper"], color=colour)
-        ax.fill_between(rows[along], rows["lower"], rows["upper"], color=colour, alpha=0.18, lw=0)
+        ax.fill_between(
+            rows[along], rows["lower"], rows["upper"], step=step, color=colour, alpha=0.18, lw=0
+        )
     no_effect = float(table.attrs.get("quantity", "").startswith("ratio"))
     if table["lower"].min() < no_effect < table["upper"].max():
         ax.axhline(no_effect, color=style.MUTED, lw=0.8, zorder=1)
