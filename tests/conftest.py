@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# Some tests compare bits, and NumPy's rounding is not that of a compiled kernel.
+os.environ.setdefault("SOJOURN_COMPILE", "1")
 
 
 @pytest.fixture

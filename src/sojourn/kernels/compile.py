@@ -37,6 +37,13 @@ def _compiled(function: Function, **options: Any) -> Function:
     return cast(Function, dispatcher)
 
 
+def is_cached(dispatcher: Any) -> bool:
+    """Whether a kernel has been compiled, in this process or an earlier one."""
+    with suppress(Exception):  # there may be no cache, or a damaged one
+        return bool(dispatcher.signatures or dispatcher._cache._cache_file._load_index())
+    return False
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, release the GIL, and cache on disk."""
     return _compiled(function, fastmath={"contract"})

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-from sojourn.kernels.compile import subroutine
+from sojourn.kernels.compile import inlined, subroutine
 
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -160,6 +160,38 @@ blocks: Any = _blocks  # blocks(a): doubles with a padded last axis, as Lanes; `
 def clear(array: Any) -> None:
     for i in range(array.size):
         array.flat[i] = full(0.0)
+
+
+@inlined
+def log(u: Any) -> Any:
+    for i in range(WIDTH):
+        u = with_lane(u, i, np.log(lane(u, i)))
+    return u
+
+
+@inlined
+def exp(u: Any) -> Any:
+    for i in range(WIDTH):
+        u = with_lane(u, i, np.exp(lane(u, i)))
+    return u
+
+
+@inlined
+def unless_above(u: Any, limit: float) -> Any:
+    """u, with 0 in the lanes that are above `limit` or undefined."""
+    for i in range(WIDTH):
+        if not lane(u, i) <= limit:
+            u = with_lane(u, i, 0.0)
+    return u
+
+
+@inlined
+def gathered(table: Any, rows: Any, block: int, column: int) -> Any:
+    """`table[rows, column]` for the rows of one block."""
+    u = full(0.0)
+    for i in range(WIDTH):
+        u = with_lane(u, i, table[np.uint64(rows[np.uint64(block * WIDTH + i)]), column])
+    return u
 
 
 def padded(array: np.ndarray) -> np.ndarray:

@@ -5,10 +5,16 @@ from typing import Any
 import numpy as np
 
 from sojourn.kernels.compile import kernel, summing_kernel
+from sojourn.kernels.interpreted import until_compiled
 
 _ROWS = 512  # rows at a time, so that the operands stay in the nearest cache
 
 
+def _predictors(coefs: Any, index: Any, design: Any, which: Any, out: Any) -> None:
+    out[which] = coefs[index] @ design
+
+
+@until_compiled(_predictors)
 @summing_kernel
 def fill_predictors(coefs: Any, index: Any, design: Any, which: Any, out: Any) -> None:
     """`out[which[m]] = coefs[index[m]] @ design`."""
@@ -22,6 +28,11 @@ def fill_predictors(coefs: Any, index: Any, design: Any, which: Any, out: Any) -
                 row[n] += coef * column[n]
 
 
+def _products(values: Any, which: Any, weights: Any, left: Any, right: Any, same: bool) -> Any:
+    return np.stack([(values[which] * (weights * row)) @ right.T for row in left], axis=1)
+
+
+@until_compiled(_products)
 @summing_kernel
 def weighted_products(
     values: Any, which: Any, weights: Any, left: Any, right: Any, same: bool

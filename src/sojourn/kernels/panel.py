@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sojourn.kernels.compile import allocating_subroutine, inlined, kernel, subroutine
+from sojourn.kernels.interpreted import interpretable
 from sojourn.kernels.lanes import (
-    WIDTH,
     any_above,
     blocks,
     clear,
+    exp,
     full,
-    lane,
+    gathered,
+    log,
     maximum,
     padded,
-    with_lane,
+    unless_above,
     zeros,
 )
 
@@ -102,14 +104,15 @@ def _evaluate(
             np.empty(n),
             np.empty((P * (order > 0), n)),
             np.empty((P * (P + 1) // 2 * (order > 1), n)),
-            np.empty((2, P, K, n)) if tangents else None,  # None is compiled away
+            np.empty((2 * tangents, P, K, n)),
         ]
 
     n = len(gaps)
     rates, gaps = padded(rates), padded(gaps)
     ends = Ends(ends.table, *map(padded, ends[1:]))
     results, loads = outputs(len(gaps)), np.empty(len(gaps))
-    if _by_series(graph, rates, gaps, ends, order, loads, *results):
+    _by_series(graph, rates, gaps, ends, order, loads, *results)
+    if not loads.max(initial=0.0) <= STIFF:
         stiff = np.flatnonzero(~(loads <= STIFF))
         results[0][stiff] = -np.inf
         stiff = stiff[~np.isnan(rates[:, stiff]).any(axis=0)]
@@ -159,12 +162,8 @@ def _read_ends(
 ) -> None:
     """Fill a and b. For an exact entry b holds rates, whose derivatives go in `direct`."""
     for r in range(len(a)):
-        first, last = full(0.0), full(0.0)
-        for i in range(WIDTH):
-            row = np.uint64(block * WIDTH + i)
-            first = with_lane(first, i, ends.table[np.uint64(ends.first[row]), r])
-            last = with_lane(last, i, ends.table[np.uint64(ends.last[row]), r])
-        a[r], b[r] = first, last
+        a[r] = gathered(ends.table, ends.first, block, r)
+        b[r] = gathered(ends.table, ends.last, block, r)
     entered = blocks(ends.entered)[block]
     for p in range(len(direct)):
         direct[p] = entered * rates[p, block] * b[graph.target[p]]
@@ -326,8 +325,7 @@ def _write(
 ) -> None:
     """Turn the derivatives of f into those of `log f - shift`, and reset them."""
     first, second = scratch.first, scratch.second
-    for i in range(WIDTH):
-        loglik[block * WIDTH + i] = np.log(lane(f, i)) - lane(shift, i)
+    blocks(loglik)[block] = log(f) - shift
     inverse = 1.0 / f
     for p in range(len(gradient)):
         first[p] *= inverse
@@ -343,6 +341,7 @@ def _write(
     clear(first)
 
 
+@interpretable
 @kernel
 def _by_series(
     graph: Graph,
@@ -355,27 +354,17 @@ def _by_series(
     gradient: Any,
     hessian: Any,
     tangents: Any,
-) -> int:
-    """Fill the results of all but the stiff rows, and count those."""
+) -> None:
+    """Fill `loads`, and the results of all but the stiff rows."""
     K, P = len(graph.incoming_end), len(rates)
     q, t, slopes, curvatures = blocks(rates), blocks(gaps), blocks(gradient), blocks(hessian)
     jump, direct, stay, a, b = zeros((P,)), zeros((P,)), zeros((K,)), zeros((K,)), zeros((K,))
-    room, followed = 32 + K, np.intp(0)
-    if tangents is not None:
-        followed = np.intp(P)
+    room, followed = 32 + K, P if len(tangents) else 0
     w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, followed)
-    n_stiff = 0
     for block in range(len(t)):
         load = _uniformise(graph, q, block, jump, stay) * t[block]
         blocks(loads)[block] = load
-        skipped = 0
-        for i in range(WIDTH):
-            if not loads[block * WIDTH + i] <= STIFF:
-                load = with_lane(load, i, 0.0)
-                skipped += 1
-        n_stiff += skipped
-        if skipped == WIDTH:
-            continue
+        load = unless_above(load, STIFF)
         _read_ends(graph, ends, q, block, a, b, direct)
         while True:
             for r in range(K):
@@ -387,10 +376,9 @@ def _by_series(
             w, v, scratch = zeros((room,)), zeros((room, K)), _scratch(K, P, room, followed)
         if order > 0:
             _differentiate(graph, jump, stay, terms, w, v, b, direct, order, scratch)
-        if tangents is not None:
+        if len(tangents):
             _series_tangents(graph, jump, stay, terms, f, scratch, block, blocks(tangents))
         _write(f, load, scratch, block, loglik, slopes, curvatures)
-    return n_stiff
 
 
 @subroutine
@@ -520,6 +508,7 @@ def _squared_tangents(dM: Any, a: Any, b: Any, f: Any, block: int, out: Any) -> 
             out[0, p, r, block], out[1, p, r, block] = forward / f, backward / f
 
 
+@interpretable
 @kernel
 def _by_squaring(
     graph: Graph,
@@ -569,11 +558,12 @@ def _by_squaring(
             for p in range(P):
                 for u in range(P):
                     scratch.second[p, u] += _column_dot(dM[p], graph.source[u], a, K) * direct[u]
-        if tangents is not None:
+        if len(tangents):
             _squared_tangents(dM, a, b, f, block, blocks(tangents))
         _write(f, full(0.0), scratch, block, loglik, slopes, curvatures)
 
 
+@interpretable
 @kernel
 def _matrices(
     graph: Graph, rates: Any, gaps: Any, discount: float, matrices: Any, integrals: Any
@@ -597,9 +587,7 @@ def _matrices(
             if len(integrals):
                 clear(squared)
                 _add_product(M, integral, squared)
-                decay = full(1.0)
-                for i in range(WIDTH if discount else 0):
-                    decay = with_lane(decay, i, np.exp(-discount * lane(step, i)))
+                decay = exp(-discount * step) if discount else full(1.0)
                 for r in range(K):
                     for s in range(K):
                         integral[r, s] += decay * squared[r, s]
