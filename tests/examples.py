@@ -41,6 +41,21 @@ def waves():
 
 
 @cache
+def measured_waves():
+    frame = waves()
+    return frame.assign(level=np.random.default_rng(6).normal(3.0 * (frame["state"] == "b")))
+
+
+@cache
+def classes():
+    """Two states at eight waves, between which a third of the subjects move far more often."""
+    rng, x = np.random.default_rng(7), people()["x"].to_numpy()
+    pace = np.where(rng.random(N) < 0.33, 0.65, 0.12 * np.exp(0.2 * x))
+    ill = (rng.random((8, N)) < np.vstack([np.full(N, 0.4), *[pace] * 7])).cumsum(axis=0) % 2
+    return waves().assign(state=np.where(ill.T.ravel(), "b", "a"))
+
+
+@cache
 def visits():
     """A one-way process at irregular visits, with a noisy reading and a noisy measurement."""
     rng = np.random.default_rng(3)
@@ -138,6 +153,15 @@ EXAMPLES = {
     "transition_logit": Example(lambda s: sj.TransitionLogit("~ x"), waves),
     "ordinal_transition": Example(
         lambda s: sj.OrdinalTransition("~ x", states=[s("a"), s("b")]), waves
+    ),
+    "latent_markov": Example(
+        lambda s: sj.TransitionLogit("~ x", hidden=sj.Hidden("normal", states=2)),
+        measured_waves,
+        lambda frame: sj.Panel(frame, state="level"),
+    ),
+    "mixture": Example(lambda s: sj.Mixture(sj.TransitionLogit("~ x"), 2), classes),
+    "mixture_of_chains": Example(
+        lambda s: sj.Mixture(sj.MarkovChain(), 2, membership="~ x"), classes
     ),
     "marginal_logit": Example(lambda s: sj.MarginalLogit("~ x", event=s("b")), waves),
     "mover_stayer": Example(lambda s: sj.MoverStayer("~ x"), waves),

@@ -143,3 +143,7 @@ from .results.fit import Fit as Fit
 from .results.imputed import PooledFit as PooledFit
 
 __version__: str
+from .checks.sizes import compare_sizes as compare_sizes
+from .models.mixture.model import Mixture as Mixture
+from .report.plots.sequences import plot_sequences as plot_sequences
+from .report.plots.sequences import plot_state_distribution as plot_state_distribution

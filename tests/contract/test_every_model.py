@@ -219,7 +219,7 @@ def test_rows_that_the_fit_ignores_change_no_check(name):
     fits = plain(name), EXAMPLES[name].fit(pd.concat([frame, blank], ignore_index=True))
     drawn = [fit.simulate(seed=0).table.frame.dropna().reset_index(drop=True) for fit in fits]
     pd.testing.assert_frame_equal(*drawn, check_dtype=False, check_categorical=False)
-    if name != "hidden":  # which records no states to count
+    if name not in ("hidden", "latent_markov"):  # which records no states to count
         pd.testing.assert_frame_equal(*(sj.prevalence_check(fit, replicates=5) for fit in fits))
 
 

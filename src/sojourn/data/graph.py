@@ -81,7 +81,8 @@ def states_of(transitions: Sequence[str]) -> tuple[str, ...]:
 
 def edges(transitions: Sequence[str], states: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The positions in `states` of each transition's origin and destination."""
-    source, target = np.array([[states.index(s) for s in endpoints(t)] for t in transitions]).T
+    pairs = [[states.index(s) for s in endpoints(t)] for t in transitions]
+    source, target = np.array(pairs, dtype=int).reshape(-1, 2).T
     return source, target
 
 

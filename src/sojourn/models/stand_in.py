@@ -88,6 +88,7 @@ def _graph(given: Mapping[str, Any], keys: Sequence[str]) -> tuple[list[str], np
     # A chain of higher order is keyed by its histories.
     pairs = [(a.rpartition(",")[2], b) for a, b in (m.split(ARROW, 1) for m in moves)]
     named = given.get("states") if isinstance(given.get("states"), tuple) else None
+    named = named or (None if pairs else tuple(given.get("outcomes", ())))
     states = list(named or dict.fromkeys(state for pair in pairs for state in pair))
     states = states or ["0", "1"]
     if not pairs and given.get("event") not in (None, *states):

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Unpack, cast
+from typing import Any, ClassVar, Literal, Self, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ class StateFit(Fit):
     _internal = (
         "dynamics process_from intervals continued simulator recorded process_columns path "
         "held_still at_estimate tabled at_stated unseen hazard_names requester usual_correction "
-        "record_logliks"
+        "among record_logliks"
     )
 
     @property
@@ -72,6 +72,10 @@ class StateFit(Fit):
     def record_logliks(self, kept: Intervals) -> Callable[[np.ndarray], np.ndarray]:
         """Each subject's log-likelihood in another panel, as a function of the coefficients."""
         raise ModelError(f"A {type(self.model).__name__} cannot weigh the records of new subjects.")
+
+    def among(self, kept: Intervals, shares: np.ndarray) -> Self:
+        """With any counts that it keeps as they are for a share of each of the fitted subjects."""
+        return self
 
     @property
     def absorbing_states(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Interpolated chains, latent states, mixtures and ordinal models against R's values."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import sojourn as sj
 
 GAPS = ["gaps-muscatine", "gaps-muscatine-sex", "gaps-cav-quarters"]
 LATENT = ["errors-cav-half-years", "latent-marijuana", "latent-nlsy", "latent-speed"]
+MIXTURES = ["mixture-mvad", "mixture-mvad-membership", "mixture-union-rates"]
 ORDINAL = ["ordinal-respdis", "ordinal-trial", "ordinal-trial-gaps"]
 
 
@@ -38,7 +39,7 @@ def fitted(name, seed=0):
         return model.fit(panel, control=sj.Control(seed=seed)), panel, case
 
 
-@pytest.mark.parametrize("name", GAPS + LATENT + ORDINAL)
+@pytest.mark.parametrize("name", GAPS + LATENT + MIXTURES + ORDINAL)
 def test_estimates_errors_and_answers(name):
     fit, panel, case = fitted(name)
     values, tolerance = case["values"], case["tolerance"]
@@ -73,9 +74,31 @@ def test_decoding(name):
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-@pytest.mark.parametrize("name", LATENT[1:])
+@pytest.mark.parametrize("name", LATENT[1:] + MIXTURES)
 def test_other_seeds_reach_the_same_labelled_optimum(name, seed):
     fit, first = fitted(name, seed)[0], fitted(name)[0]
     assert fit.loglik == pytest.approx(first.loglik, abs=2e-3)
     free = first.se.dropna().index
     assert ((fit.params - first.params) / first.se)[free].abs().max() < 0.03
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_classes(name):
+    fit, panel, case = fitted(name)
+    values, close = case["values"], partial(np.testing.assert_allclose, atol=5e-3)
+    close(fit.shares, list(values["shares"].values()))
+    ours, expected = fit.posterior(), pd.Series(values["posterior"])
+    keys = ours["id"].astype(str) + "," + ours["class"].astype(str)
+    close(ours["probability"].set_axis(keys)[expected.index], expected)
+    pd.testing.assert_frame_equal(fit.posterior(panel), ours, atol=1e-5)
+    for number, matrix in values.get("P", {}).items():
+        own = fit.component(number).process().transition_matrix(1)
+        close(own.loc[values["states"], values["states"]], matrix)
+
+
+def test_the_numbers_of_states():
+    fit, panel, case = fitted("latent-marijuana")
+    table = sj.compare_sizes(fit.model, panel, [1, 2, 3, 4])
+    expected = pd.DataFrame(case["values"]["sizes"]).T
+    np.testing.assert_allclose(table[expected.columns], expected, atol=5e-3)
+    assert table["entropy"].between(0, 1).tolist() == [False, True, True, True]

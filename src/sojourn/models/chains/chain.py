@@ -9,6 +9,7 @@ import pandas as pd
 
 from sojourn.arguments import Censored, Labels, Normalised, Transitions, Values, default
 from sojourn.data.graph import ARROW
+from sojourn.data.intervals import Intervals
 from sojourn.data.weights import Sampled, Weights
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import FREE, Estimate
@@ -17,7 +18,15 @@ from sojourn.formulas.path import Predictors, Unseen
 from sojourn.likelihoods.steps import TransferStep
 from sojourn.models.chains.fit import structure
 from sojourn.models.chains.gaps import Chains, has_other_roots
-from sojourn.models.chains.moves import Moves, as_read, observation, panel_and_weights, settle
+from sojourn.models.chains.moves import (
+    Moves,
+    as_depth,
+    as_read,
+    observation,
+    panel_and_weights,
+    settle,
+    sums_gaps,
+)
 from sojourn.models.chains.share_fit import ShareFit
 from sojourn.models.chains.shares import Powers, SharePart, Shares
 from sojourn.models.model import Model
@@ -49,6 +58,17 @@ class MarkovChainFit(ShareFit):
         """How often each history (row) was followed by each state (column) one step later."""
         whole = (self.counts == np.round(self.counts)).all()
         return self._by_history(self.counts.astype(int) if whole else self.counts)
+
+    def among(self, kept: Intervals, shares: np.ndarray) -> Self:
+        model, size = self.model, len(self.states)
+        moves = Moves.of(kept, None, as_depth(model.order, model.condition_on), sums_gaps(model))
+        lags = np.column_stack([moves.lagged(lag) for lag in range(model.order, 0, -1)])
+        history = self.memory.ending_in_each_state(lags[:, :-1])[np.arange(len(lags)), lags[:, -1]]
+        copies = shares[np.searchsorted(kept.panel.subject[kept.firsts], moves.subject)]
+        cells, whole = history * size + moves.lagged(0), self.counts.size
+        counts = np.bincount(cells, copies * moves.is_direct, whole)[:whole].reshape(-1, size)
+        trials = np.bincount(history, copies, len(counts))[np.unique(self.cells // size)]
+        return replace(self, counts=counts.round(2), trials=trials + 1e-9)
 
     def in_words(self) -> str:
         return self.chain_in_words("Markov chain", self.model.transitions)

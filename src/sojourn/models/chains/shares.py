@@ -50,12 +50,15 @@ class Shares:
         The rest of each group is one that they leave alone, and by the `guess` a large one, so
         that it keeps clear of 0.
         """
-        held, started = np.zeros((2, len(keys)), dtype=bool)
+        held = np.zeros(len(keys), dtype=bool)
         for name in (*_names(options.equal), *_by_key(options.fixed, keys)):
             held[find_keys(name, keys)] = True
+        stated = np.full(len(keys), np.nan)
         for name, value in _by_key(options.start, keys).items():
-            started[find_keys(name, keys)] = value > 0
-        ranked = np.lexsort((guess, ~started & (guess > 0), ~held, group))
+            stated[find_keys(name, keys)] = value
+        started, is_open = stated > 0, np.isnan(stated)
+        sizes = np.where(is_open, guess, stated)
+        ranked = np.lexsort((sizes, is_open & (guess > 0), ~held, group))
         rest = ranked[np.flatnonzero(np.diff(group[ranked], append=-1))]
         if held[rest].any():
             names = [keys[i] for i in np.flatnonzero(group == held[rest].argmax())]
@@ -257,7 +260,8 @@ class SharePart:
 
     def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, probabilities = self._at(working)
-        return np.log(probabilities), self._scores(values, probabilities)
+        logliks = np.log(probabilities) + (0.0 if values.min() >= 0 else np.nan)
+        return logliks, self._scores(values, probabilities)
 
     def _at(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = self.shares.values(working)[self.shares.active]

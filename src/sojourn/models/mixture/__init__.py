@@ -1,0 +1,1 @@
+"""Latent classes of subjects, around any model of a panel."""
