@@ -70,6 +70,8 @@ def model_from(settings: dict[str, Any]) -> Any:
         own = settings[section]
         if section == "hidden" and isinstance(own, dict) and isinstance(own.get("outcomes"), dict):
             own = own | {"outcomes": {s: _outcomes(s, o) for s, o in own["outcomes"].items()}}
+        elif section == "hidden" and isinstance(own, dict) and "outcomes" in own:
+            own = own | {"outcomes": _outcomes("every state", own["outcomes"])}
         arguments["hidden"] = _built(getattr(sj, _HIDDEN[section]), own, f"[{section}]")
     return _built(sj.MultiState, arguments, "The model", (*_HIDDEN, *_OF_THE_FIT))
 

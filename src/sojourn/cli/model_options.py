@@ -25,6 +25,17 @@ def _names_or_values(kind: click.ParamType) -> Any:
     return read
 
 
+ADVANCING = several(
+    "advancing",
+    "COLUMNS",
+    "Covariates that grow between visits: 'age', or 'age=0.0833' per unit of time.",
+    _names_or_values(click.FLOAT),
+)
+INITIAL_FORMULA = flag(
+    "initial_formula", metavar="FORMULA", help="Covariates of those. Default: the rates'."
+)
+KNOWN = column("known", "The true state where it is known, or 1 on the rows that have no error.")
+
 _scheme = gathered(
     "scheme",
     options.transitions(),
@@ -34,17 +45,12 @@ _scheme = gathered(
     options.CENSORED,
     options.FOLLOWED_UNTIL,
     several("cuts", "TIMES", "Times at which the rates change.", options.number_list),
-    several(
-        "advancing",
-        "COLUMNS",
-        "Covariates that grow between visits: 'age', or 'age=0.0833' per unit of time.",
-        _names_or_values(click.FLOAT),
-    ),
+    ADVANCING,
     several("phases", "STATES", "Phase-type stays: 'ill' or 'ill=3'.", _names_or_values(click.INT)),
     switch("known_start", "With phases: a late record's first sojourn begins with it."),
     switch("late_entry", "With phases: that sojourn has lasted since time 0."),
 )
-_misclassified = gathered(
+misclassified_flags = gathered(
     "misclassified",
     flag("errors", metavar="PAIRS", help="Possible misreadings, as 'true->observed,a<->b'."),
     flag("error_formula", metavar="FORMULA", help="Covariates on the odds of each error."),
@@ -54,8 +60,8 @@ _misclassified = gathered(
         "True first states: 'a=0.9,b=0.1' to fix their probabilities, or 'a,b' to estimate them.",
         _names_or_values(click.FLOAT),
     ),
-    flag("initial_formula", metavar="FORMULA", help="Covariates of those. Default: the rates'."),
-    column("known", "1 on the rows that have no error."),
+    INITIAL_FORMULA,
+    KNOWN,
     switch("first_known", "First visits have no error."),
 )
 
@@ -66,7 +72,7 @@ def multistate(command: Command) -> Command:
     @click.option("--model", "model_path", type=options.FILE, help="A TOML file of model settings.")
     @options.formula()
     @_scheme
-    @_misclassified
+    @misclassified_flags
     @fit_flags
     @functools.wraps(command)
     def wrapper(

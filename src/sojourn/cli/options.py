@@ -169,6 +169,7 @@ def _states_or_none(context: Any, parameter: Any, values: tuple[str, ...]) -> An
 
 
 STEP = flag("step", type=float, help="The time between waves. Default: the commonest gap.")
+GAPS = flag("gaps", type=click.Choice(["sum", "drop"]), help="Sum over missed waves, or drop them.")
 EXACT_ENTRY = several(
     "exact_entry",
     "STATES",
@@ -196,7 +197,7 @@ chain = gathered(
     transitions("The moves allowed in one step, as in 'a->b,b->c' or 'a<->b'."),
     flag("order", type=int, help="How many past states the next depends on."),
     STEP,
-    flag("gaps", type=click.Choice(["sum", "drop"]), help="Sum over missed waves, or drop them."),
+    GAPS,
     EXACT_ENTRY,
     CENSORED,
     FOLLOWED_UNTIL,

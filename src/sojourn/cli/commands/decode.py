@@ -30,7 +30,7 @@ def command(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the likeliest true state at each visit, as CSV.
+    """Find the likeliest true state at each visit, or class of each subject, as CSV.
 
     FIT is a saved fit. The columns of FILE are by default those that it was fitted to.
 
@@ -41,18 +41,22 @@ def command(
     from sojourn.data.columns import numbers
     from sojourn.data.table import Table, origin_of, with_origin
     from sojourn.models.latent.decoding import one_subject
+    from sojourn.models.latent.fit import DecodingFit
     from sojourn.report.tables import csv_text
 
     if plot is not None and subject is None:
         raise click.UsageError("--plot draws one subject. Name them with --subject.")
     fit = sj.load(saved)
-    if not isinstance(fit.model, sj.MultiState) or fit.model.is_plain:
+    has_classes = isinstance(fit.model, sj.Mixture)
+    if not has_classes and (not isinstance(fit, DecodingFit) or fit.is_plain):
         raise sj.ModelError(f"{saved} has no hidden or censored states to decode.")
     panel = fit.clock.aligned(sj.read_panel(file, **read.as_fitted(fit, reading)))
     if subject is not None:
         panel = one_subject(panel, subject)
-    table = fit.posterior(panel) if posterior else fit.viterbi(panel)
-    if isinstance(fit.model.hidden, sj.Hidden) and not posterior:
+    table = fit.posterior(panel) if posterior or has_classes else fit.viterbi(panel)
+    if has_classes and not posterior:
+        table = table.loc[table.groupby("id", sort=False)["probability"].idxmax()]
+    if isinstance(getattr(fit.model, "hidden", None), sj.Hidden) and not posterior:
         written = Table(with_origin(table, decimal=origin_of(panel.table.frame).decimal))
         with suppress(sj.DataError):  # measurements are numbers, but categories need not be
             table["observed"] = numbers(written, "observed")

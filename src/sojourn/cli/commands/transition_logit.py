@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import sojourn as sj
-from sojourn.cli import options
+from sojourn.cli import latent_options, model_options, options
 from sojourn.cli import reading as read
 from sojourn.cli.fitting import fit_flags, fitted
 from sojourn.cli.output import Fitted, FittingCommand
@@ -19,13 +19,11 @@ from sojourn.cli.terms import answers, term_questions
 @options.gathered(
     "terms",
     options.flag("shared", metavar="FORMULA", help="Terms with one effect whatever the origin."),
-    options.flag(
-        "covariates_at",
-        type=click.Choice(["origin", "destination"]),
-        help="The wave whose covariates explain a move. Default: origin.",
-    ),
+    latent_options.COVARIATES_AT,
+    model_options.ADVANCING,
     options.flag("known_start", is_flag=True, help="For duration: records begin on entry."),
 )
+@model_options.misclassified_flags
 @click.option("--original", is_flag=True, help="Add the Muenz-Rubinstein form: 0->0 and 1->0.")
 @term_questions
 @fit_flags
@@ -36,6 +34,7 @@ def command(
     formula: Any,
     chain: dict[str, Any],
     terms: dict[str, Any],
+    misclassified: dict[str, Any],
     original: bool,
     questions: dict[str, Any],
     fitting: dict[str, Any],
@@ -46,6 +45,11 @@ def command(
     Example:
       sojourn transition-logit waves.csv --formula "~ age + sex + log(duration)"
     """
+    if misclassified:
+        if "errors" not in misclassified:
+            options.refuse(misclassified, (), "needs --errors")
+        given = {name.removeprefix("error_"): value for name, value in misclassified.items()}
+        terms["hidden"] = sj.Misclassified(**given)
     fit = fitted(
         sj.TransitionLogit(formula, **chain, **terms), sj.read_panel(file, **reading), fitting
     )

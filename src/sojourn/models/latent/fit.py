@@ -40,12 +40,17 @@ class DecodingFit(StateFit):
 
     _internal = (
         "space decoder error_equations initial_equations outcome subject first_drawn error_matrix "
-        "initial_matrix hidden_tables other_size"
+        "initial_matrix hidden_tables other_size is_plain"
     )
 
     @property
     @abstractmethod
     def space(self) -> Space: ...
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every state is seen, so that there is nothing to decode."""
+        return False
 
     @abstractmethod
     def decoder(self, kept: Intervals) -> Decoder: ...

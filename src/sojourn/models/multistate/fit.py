@@ -52,6 +52,10 @@ class MultiStateFit(DecodingFit):
         hidden = self.model.hidden
         return "Multi-state Markov model" if hidden is None else str(hidden.title)
 
+    @property
+    def is_plain(self) -> bool:
+        return bool(self.model.is_plain)
+
     @cached_property
     def space(self) -> Space:
         return Space(self.transitions, self.states, self.model.phases)

@@ -9,7 +9,7 @@ from sojourn.data.labels import label
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
 from sojourn.models.latent.decoding import one_subject
-from sojourn.models.multistate.fit import MultiStateFit
+from sojourn.models.latent.fit import DecodingFit
 from sojourn.report.plots import style
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def plot_subject(
-    fit: MultiStateFit, subject: Label, panel: Panel | None = None, *, ax: "Axes | None" = None
+    fit: DecodingFit, subject: Label, panel: Panel | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
     """Each state's posterior probability at each visit, with the likeliest path through them.
 
@@ -46,7 +46,7 @@ def plot_subject(
     >>> fit = sj.MultiState(sj.illness_death(), hidden=hidden).fit(sj.demo_panel(600))
     >>> ax = sj.plot_subject(fit, 1)
     """
-    if not isinstance(fit, MultiStateFit) or fit.model.is_plain:
+    if not isinstance(fit, DecodingFit) or fit.is_plain:
         raise ModelError("Every state of this fit is seen, so there is nothing to decode.")
     panel = as_panel(fit.fitted_from("Plotting a fitted subject").data if panel is None else panel)
     panel = fit.clock.aligned(panel)
