@@ -189,6 +189,8 @@ def _beyond_span(small: Fit, large: Fit, free: set[str]) -> list[str]:
         added = [
             e for e in large.equations if e.name.casefold() not in names and ARROW not in e.name
         ]
+        if not own.name:  # a term common to all equations is the sum of one for each
+            added = [e for e in large.equations if e.name]
         encoders = [e.encoder for e in ([*alike, *added] if alike else large.equations)]
         offered = {encoder.names: encoder for encoder in encoders}
         known = {name for names in offered for name in names} | {INTERCEPT}

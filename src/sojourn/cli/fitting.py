@@ -30,6 +30,9 @@ FITTERS = {
     "fit": Fitter("visits", "states seen at any times"),
     "chain": Fitter("waves", "states seen at equal steps"),
     "transition-logit": Fitter("waves", "... with --formula"),
+    "ordinal": Fitter("waves", "... ordered states, with --scale"),
+    "latent": Fitter("waves", "... hidden states, with --hidden-states"),
+    "mixture": Fitter("waves", "... latent classes, with --classes"),
     "marginal": Fitter("waves", "... prevalence, with --using marginal", {"compare": None}),
     "semi-markov": Fitter("bouts", "states watched continuously"),
     "cox": Fitter("bouts", "... with any baseline hazard"),
@@ -138,6 +141,7 @@ def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
         "fixed": fitting.get("fixed"),
         "weights": designs.weights_of(fitting),
         "cluster": designs.cluster_of(fitting),
+        **({"control": fitting["control"]} if "control" in fitting else {}),
     }
 
 

@@ -168,6 +168,10 @@ def _states_or_none(context: Any, parameter: Any, values: tuple[str, ...]) -> An
     return NONE if states == ["none"] else states
 
 
+def _codes(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, list[str]]:
+    return groups(context, parameter, tuple(v if "=" in v else v + "=" for v in values))
+
+
 STEP = flag("step", type=float, help="The time between waves. Default: the commonest gap.")
 GAPS = flag("gaps", type=click.Choice(["sum", "drop"]), help="Sum over missed waves, or drop them.")
 EXACT_ENTRY = several(
@@ -183,7 +187,10 @@ FOLLOWED_UNTIL = flag(
     help="How long survivors are known to have lived: a time or a column.",
 )
 CENSORED = several(
-    "censored", "CODE=STATES", "A code for a set of states: 'alive=well,ill'.", groups
+    "censored",
+    "CODE[=STATES]",
+    "A code for a set of states: 'alive=well,ill'. Alone, it is any state that can be left.",
+    _codes,
 )
 FREQUENCY = column("frequency", "Counts of identical subjects.")
 EVENT = flag("event", metavar="VALUE", help="The outcome to model. Default: 1, yes or the last.")

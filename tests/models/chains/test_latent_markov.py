@@ -163,3 +163,13 @@ def test_a_prediction_past_crossing_thresholds_is_refused():
     assert truth.predict(times=10, start="a", start_time=0)["estimate"].min() > 0
     with pytest.raises(sj.ModelError, match="'b' and 'c' cross at time 11"):
         truth.predict(times=20, start="a", start_time=0)
+
+
+def test_proportional_odds_are_nested_in_partial_ones():
+    panel = sj.Panel(trial(np.random.default_rng(8), 200))
+    small, large = (
+        sj.OrdinalTransition("~ time + trt", states=SCALE, absorbing="dead", partial=own).fit(panel)
+        for own in (None, "~ trt")
+    )
+    test = sj.lr_test(small, large)
+    assert (test.df, test.statistic) == (2, pytest.approx(2 * (large.loglik - small.loglik)))

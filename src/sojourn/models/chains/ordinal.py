@@ -74,7 +74,10 @@ class OrdinalTransitionFit(RegressionFit):
     def lacks(self, smaller: Fit) -> str | None:
         if not isinstance(smaller, OrdinalTransitionFit) or smaller.states != self.states:
             return "the smaller is not an ordinal model of the same states"
-        return None
+        own, other = (set(fit.equations[0].encoder.terms) for fit in (smaller, self))
+        return (
+            f"only the smaller lets {named(own - other)} vary by threshold" if own - other else None
+        )
 
     def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         (rows, waves, _), last, size = where, self.memory.last, len(self.states)
