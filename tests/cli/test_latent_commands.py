@@ -47,5 +47,5 @@ def test_fit_save_decode_and_report(name, tmp_path):
     if name != "ordinal":
         rows = run("decode", saved, data).count("\n") - 1
         assert rows == (expected.n_subjects if name == "mixture" else expected.n_obs)
-    run("report", data, *flags, "--replicates", 9, "-o", tmp_path / "report.html")
+    run("report", data, *flags, "--replicates", 19, "-o", tmp_path / "report.html")
     assert expected.title in (tmp_path / "report.html").read_text()
