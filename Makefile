@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark validate
+.PHONY: demo test docs lint benchmark validate
 
 demo: $(VENV)/.with-base
 	$(BIN)/sojourn demo
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+docs: $(VENV)/.with-docs
+	$(BIN)/python -m manual $(ONLY)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -1,31 +1,46 @@
-"""Every `python` block of a page runs, in order, in an empty folder."""
+"""The manual's links, names and flags. `make docs` runs its examples."""
 
 import re
-import warnings
-from pathlib import Path
 
 import click
 import pytest
 
 import sojourn as sj
+from manual.pages import DOCS, ROOT, contents, examples, lost_numbers, pages, read
+from manual.running import run_page
 from sojourn.cli import main
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = pages()
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def test_the_front_page_lists_every_page_once():
+    listed = [(DOCS / name).resolve() for names in contents().values() for name in names]
+    assert sorted(listed) == sorted(set(PAGES) - {ROOT / "README.md", DOCS / "index.md"})
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    namespace = {}
-    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
-        for block in blocks(page):
-            exec(compile(block, page.name, "exec"), namespace)
-    assert all(fit.converged for fit in namespace.values() if isinstance(fit, sj.Fit))
+def test_the_page_of_commands_lists_them_all():
+    listed = re.findall(r"^\| `([a-z][a-z-]*)` \|", read(DOCS / "commands.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(main.list_commands(click.Context(main)))
+
+
+def test_a_page_runs_as_at_the_prompt_and_stops_at_a_failure(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "```python\nx = 2\nx + 1\n```\n\n```text\n3\n```\n\n"
+        "```sh\npip install .\nsojourn demo --data v.csv\nsojourn describe v.csv\n```\n\n"
+        "```sh\nsojourn describe absent.csv\n```\n"
+    )
+    run = run_page(page)
+    assert [example.output for example in examples(read(page))] == ["3\n", None, None]
+    assert run.shown[0].output == "3\n"
+    assert re.search(r"Nobody in it is real(?s:.*)subjects +1,500", run.shown[1].output)
+    assert re.match(r"line 17(?s:.*)absent.csv", run.failure)
+
+
+def test_kept_output_is_stale_once_a_number_moves():
+    kept = "rate 0.1797 of 1,945"
+    assert lost_numbers(kept, "A rate of 0.1798 (se 0.02), from 1,945") == []
+    assert lost_numbers(kept, "rate 0.1850 of 1,945") == ["0.1797"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -50,5 +65,5 @@ def test_commands_and_flags_exist(page):
     flags["report"] = everywhere = set().union({"--help"}, *flags.values())
     for name, rest in re.findall(r"^sojourn ([a-z-]+)(.*)", text, re.MULTILINE):
         assert set(re.findall(r" (--[a-z-]+)", rest)) <= flags[name]
-    if page.name not in ("validation.md", "speed.md"):  # which have programs of their own
+    if page.name not in ("validation.md", "speed.md", "CHANGELOG.md"):  # other programs, old flags
         assert set(re.findall(r"`(--[a-z-]+)", text)) <= everywhere

@@ -27,15 +27,15 @@ from sojourn.results.source import Data, FitOptions, Options, Prepared
 class MoveCounts(Model[MoveCountsFit]):
     """The distribution of the number of moves that a person makes.
 
-    | `family` | parameters, for one unit of exposure |
-    |---|---|
-    | `poisson` | `mean` |
-    | `negative_binomial` | `mean`, `shape` |
-    | `polya_aeppli`, `polya_aeppli_compound` | `lambda`, `rho` |
-    | `poisson_inverse_gaussian` | `mean`, `d` |
-    | `compound_poisson_gamma` | `theta`, `nu`, `b` |
-    | `neyman_a` | `theta`, `phi` |
-    | `poisson_mixture`, with `components` (2) | `rate[g]`, `weight[g]` |
+    The families, with their parameters for one unit of exposure:
+
+    - `poisson`: `mean`
+    - `negative_binomial`: `mean`, `shape`
+    - `polya_aeppli` and `polya_aeppli_compound`: `lambda`, `rho`
+    - `poisson_inverse_gaussian`: `mean`, `d`
+    - `compound_poisson_gamma`: `theta`, `nu`, `b`
+    - `neyman_a`: `theta`, `phi`
+    - `poisson_mixture`, with `components` (2): `rate[g]`, `weight[g]`
 
     `stayers=True` adds a proportion `stayers` who never move, and `mean` becomes `mover_mean`. The
     data are `Counts`, or anything that it accepts.

@@ -43,6 +43,8 @@ _ROWS = 50_000  # of one group of a mixture
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixtureFit(StateFit):
+    """A fit in which each subject keeps an unseen class, such as stayer, or a frailty."""
+
     transitions: tuple[str, ...]
     exact_entry: tuple[str, ...] = ()
     unseen: tuple[Unseen, ...] = ()

@@ -275,7 +275,7 @@ def simulate_bouts(
     Parameters
     ----------
     process
-        A `SemiMarkovProcess`, a `ContinuousProcess`, or a dict of rates or `Duration`s by
+        A `SemiMarkovProcess`, a `ContinuousProcess`, or a dict of rates or durations by
         transition.
     n_records
         They take the rows of the process and of `covariates` in turn. By default there is one for

@@ -1,0 +1,1 @@
+"""Builds the manual's site from `docs`, the docstrings and the commands."""
