@@ -62,7 +62,11 @@ def compare_sizes(
     >>> sj.compare_sizes(model, sj.ageing_cohort(200), [1])["parameters"].tolist()
     [3]
     """
-    sizes, panel, rows = list(sizes) if isinstance(sizes, Iterable) else [], as_panel(data), []
+    sizes, panel, rows = (
+        list(sizes) if isinstance(sizes, Iterable) else [],
+        as_panel(data),
+        list[Any](),
+    )
     if not (sizes and all(is_count(size, 1, 100) for size in sizes)):
         raise ModelError("sizes should list whole numbers from 1, as in [1, 2, 3].")
     for size, own in [(int(size), _resized(model, int(size), panel)) for size in sizes]:

@@ -64,7 +64,12 @@ def integers(column: pd.Series) -> np.ndarray | None:
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """A code for each cell (-1 if missing), and the values in the order of their codes."""
-    codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
+    if isinstance(cells := column.array, pd.Categorical):
+        is_used = (
+            np.bincount(cells.codes.astype(np.intp) + 1, None, len(cells.categories) + 1)[1:] > 0
+        )
+        return np.append(np.cumsum(is_used) - 1, -1)[cells.codes], cells.categories[is_used]
+    codes, values = pd.factorize(column)
     return codes, pd.Index(values)
 
 

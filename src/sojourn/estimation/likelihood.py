@@ -69,6 +69,9 @@ class Labelling(Protocol):
     def ordered(self, working: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The same fit, with its labels in their stated order."""
 
+    def matched(self, working: np.ndarray, like: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """A refit, with its labels meaning what they do in the fit `like`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:

@@ -41,11 +41,13 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
         problems.append(higher_elsewhere(solution.found.passed_over))
     ridge: list[str] = []
     unprofiled: list[str] = []
+    at_edge = sum(any(s.start <= k < s.stop for k in solution.asymptotes) for s in layout.key_spans)
+    is_routine = solution.objective.likelihood.sparse and at_edge > 1
     for predictor, span in zip(layout.predictors, layout.key_spans, strict=True):
         own = range(span.start, span.stop)
         idle = [layout.keys[k] for k in own if k in solution.idle]
         if running := [k for k in own if k in solution.asymptotes]:
-            if solution.is_profiled:
+            if solution.is_profiled and not is_routine:
                 problems.append(_boundary(solution, predictor, running, idle))
             else:
                 unprofiled += [*(layout.keys[k] for k in running), *idle]
@@ -53,15 +55,20 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
             ridge += idle
         ridge += [layout.keys[k] for k in own if solution.undetermined[k] and k not in running]
     if unprofiled:
-        message = Note(
+        text = (
             f"On the boundary: {counted(len(unprofiled), 'parameter')} ({listed(unprofiled)}), "
-            "as is usual with many hidden states or classes. Intervals take them as known.",
+            "as is usual with many hidden states or classes."
+        )
+        message = Note(text, remedy=("Each has a one-sided limit. The other estimates stand.",))
+        unasked = Note(
+            f"{text} Intervals take them as known.",
             remedy=(
                 "The other estimates stand. For their own limits, use ",
                 option("limits", "profile", "confint(method='profile')"),
                 ".",
             ),
         )
+        message = message if solution.is_profiled else unasked
         problems.append(Problem("boundary", tuple(unprofiled), message))
     if ridge:
         message = Note(

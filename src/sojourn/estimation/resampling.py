@@ -186,4 +186,11 @@ def bootstrap(estimate: Estimate, solution: Solution, count: int, seed: Any) -> 
 
 def _resampled(solution: Solution, groups: Groups, seed: int) -> np.ndarray | None:
     best = reweighted_maximum(solution, groups.resampled(seed))
-    return solution.objective.coordinates.coefficients(best.u) if best.converged else None
+    objective, u = solution.objective, best.u
+    if best.converged and (labels := objective.likelihood.labels) is not None:
+        reached, weights = objective.coordinates.working(u), np.concatenate(objective.weights)
+        matched = labels.matched(reached, solution.working, weights)
+        other = objective.coordinates.nearest(matched)
+        if np.allclose(objective.coordinates.working(other), matched):  # constraints allow it
+            u = other
+    return objective.coordinates.coefficients(u) if best.converged else None

@@ -110,3 +110,21 @@ def test_plots_show_each_class_and_its_shares():
     (ax,) = sj.plot_state_distribution(sj.Panel(FRAME))
     well = 1 - FRAME.groupby("time")["state"].mean()
     np.testing.assert_allclose(ax.patches[-1].get_data().values, well)
+
+
+def test_a_bootstrap_keeps_equal_classes_apart():
+    matrices = switching(np.repeat([0.1, 0.6], 100), 0.3)
+    paths = hidden_paths(np.random.default_rng(6), 200, 20, matrices)
+    fit = sj.Mixture(sj.TransitionLogit(), 2).fit(sj.Panel(long(paths)))
+    np.testing.assert_allclose(fit.bootstrap(60).se, fit.se, rtol=0.4)
+    likelihood, working = fit.source.prepared.likelihood, fit.source.solution.working
+    swapped = np.concatenate([working[3:6], working[:3], -working[6:]])
+    matched = likelihood.labels.matched(swapped, working, *likelihood.record_weights())
+    np.testing.assert_allclose(matched, working)
+
+
+def test_many_cells_at_zero_are_one_problem():
+    rng, cycle = np.random.default_rng(7), 0.6 * np.eye(3) + 0.4 * np.roll(np.eye(3), 1, axis=1)
+    paths = np.vstack([hidden_paths(rng, n, 15, way) for n, way in ((80, cycle), (40, cycle.T))])
+    (problem,) = sj.Mixture(sj.MarkovChain(), 2).fit(sj.Panel(long(paths))).problems
+    assert (problem.kind, len(problem.params)) == ("boundary", 6)

@@ -22,6 +22,7 @@ from sojourn.formulas.design import Encoder, learn
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import Formula, parse
 from sojourn.formulas.path import Predictors, Unseen
+from sojourn.formulas.screening import screen
 from sojourn.models.chains.fit import structure
 from sojourn.models.chains.gaps import StepCovariates
 from sojourn.models.chains.logit_fit import RegressionFit
@@ -84,7 +85,7 @@ class OrdinalTransitionFit(RegressionFit):
         live = np.flatnonzero(~self.absorbing[last])
         elapsed = (waves + self.reads_ahead) * self.step
         previous = {PREVIOUS: np.tile(np.take(self.states, last[live]), len(rows))}
-        values = predictors.at(*(np.repeat(x, len(live)) for x in (rows, elapsed)), None, previous)
+        values = predictors.at(rows.repeat(len(live)), elapsed.repeat(len(live)), None, previous)
         logits = np.array(list(values.values())).reshape(len(values), len(rows), len(live))
         logits = logits[: size - 1] + logits[size - 1 :].sum(axis=0)
         if np.array_equal(predictors.points[0], self.estimate.coefficients):
@@ -208,7 +209,7 @@ class OrdinalTransition(Model[OrdinalTransitionFit]):
         read = tuple(name for name in whole.columns if name != PREVIOUS)
         check_advancing(self, read)
         living = ~np.isin(states, self.absorbing)
-        scheme = observation(self) | {"covariates": read, "optional": read}
+        scheme: dict[str, Any] = observation(self) | {"covariates": read, "optional": read}
         scheme |= {"listed_states": states, "allowed": np.tile(living[:, None], len(states))}
         moves = Moves.to_fit(self, panel, options.weights, reads_last_rows=ahead, **scheme)
         moves = moves.with_covariates(dict.fromkeys(read, living), ahead)
@@ -274,6 +275,7 @@ def _split(whole: Formula, partial: Formula, table: Table) -> list[tuple[Encoder
     def names(formula: Formula) -> list[frozenset[str]]:
         return [frozenset(formula.factors[i].text for i in term) for term in formula.terms]
 
+    screen(whole, table)
     encoder, design = learn(whole, table)
     is_own = np.array([term in names(partial) for term in names(whole)])
     widths = [replace(encoder, products=(term,)).width for term in encoder.products]

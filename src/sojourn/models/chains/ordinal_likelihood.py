@@ -141,7 +141,7 @@ def _unseen_parts(
     """A step's logit is a predictor of its threshold plus one of its origin."""
     maps, n_own, count = thresholds.maps, thresholds.n_own, len(thresholds.maps)
     origin, threshold = np.divmod(np.arange(len(origins) * count), count)
-    bases, matrices, mapped = list[Basis](), [], []
+    bases, matrices, mapped = list[Basis](), [], list[np.ndarray]()
 
     def add(design: np.ndarray, each: np.ndarray) -> None:
         bases.extend([unwhitened(len(design))] * len(each))

@@ -95,5 +95,5 @@ def _to_last_wave(panel: Panel, kept: Intervals, why: str) -> Intervals:
         elif left.any() and missed.any():
             remedy = "If their deaths would be known, give ", option("followed_until"), "."
             text = "The records of {count} end before the last wave, and count only that far."
-            notes.append(Note(text, CAUTION, np.count_nonzero(left), "survivor", remedy=remedy))
+            notes.append(Note(text, CAUTION, int((left > 0).sum()), "survivor", remedy=remedy))
     return replace(kept, notes=(*kept.notes, *notes))

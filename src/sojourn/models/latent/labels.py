@@ -147,6 +147,10 @@ class HiddenLabels:
     def ordered(self, working: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self.exchanges.ordered(self.emitting.layout, working)
 
+    def matched(self, working: np.ndarray, like: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        is_ordered = np.array_equal(self.ordered(like, weights), like)
+        return self.ordered(working, weights) if is_ordered else working
+
     def explored(
         self, weights: np.ndarray, restarts: int | None, rng: np.random.Generator, plain: bool
     ) -> Explored:
@@ -160,7 +164,7 @@ class HiddenLabels:
         found = summits(landscape, restarts, rng)
         has_covariates = any(equation.encoder.columns for equation in emitting.equations)
         is_exact = plain and self.is_plain and not (self.unbounded or has_covariates)
-        count = min(_MOST_SUMMITS, np.count_nonzero(found.logliks > found.logliks[0] - _BEHIND))
+        count = min(_MOST_SUMMITS, int((found.logliks > found.logliks[0] - _BEHIND).sum()))
         points = found.points[: 1 if (is_exact and landscape.is_whole) or restarts == 0 else count]
         counts = [Fitted(*(x[..., 0] for x in landscape.expected(p[:, None])[0])) for p in points]
         if not is_exact and restarts != 0:

@@ -124,9 +124,19 @@ class ClassLabels:
         for number, (inner, (own, _)) in enumerate(zip(classes.inners, classes.spans, strict=True)):
             if inner.labels is not None:
                 working[own] = inner.labels.ordered(working[own], weights @ classes.members[number])
+        return self._permuted(working, np.argsort(-classes.prior(working) @ weights, kind="stable"))
+
+    def matched(self, working: np.ndarray, like: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """By the overlap of posteriors, since classes of like size change places by chance."""
+        from scipy.optimize import linear_sum_assignment
+
+        overlap = self._posterior(like)[1].T * weights @ self._posterior(working)[1]
+        return self._permuted(working, linear_sum_assignment(np.nan_to_num(overlap), True)[1])
+
+    def _permuted(self, working: np.ndarray, order: np.ndarray) -> np.ndarray:
+        classes = self.classes
         if len({inner.layout.keys for inner in classes.inners}) > 1:
             return working
-        order = np.argsort(-classes.prior(working) @ weights, kind="stable")
         blocks = working[: classes.membership.start].reshape(len(order), -1)[order]
         odds = np.append(np.zeros(len(classes.design)), working[classes.membership])
         odds = odds.reshape(len(order), -1)[order]
@@ -147,7 +157,7 @@ class ClassLabels:
             some = np.sort(rng.permutation(np.flatnonzero(weights))[:_MOST_EXPLORED])
             own = self.counts[some], self.group, classes.design[:, some], weights[some]
             points, logliks, runs, agreeing = summits(TallyLandscape(*own, size), restarts, rng)
-            count = min(np.count_nonzero(logliks > logliks[0] - _BEHIND), _MOST_SUMMITS)
+            count = min(int((logliks > logliks[0] - _BEHIND).sum()), _MOST_SUMMITS)
             for point in points[: 1 if is_exact else count]:
                 shares = whole.posterior(point[:, None])[0][..., 0] + (1e-9 if is_exact else 1e-3)
                 starts.append(self._fitted(pooled, shares * weights[:, None], 30))

@@ -196,7 +196,7 @@ class Mixture(Model[LatentClassFit]):
 
     def _inners(self, panel: Panel, options: Options) -> list[Prepared[Any]]:
         """Where parameters are probabilities, those that a class's options name must be free."""
-        start = None if options.start is None else {}
+        start: dict[str, float] | None = None if options.start is None else {}
         plain = Options(start=start, weights=options.weights, control=options.control)
         inner = self.model.prepare(panel, plain)
         if not (inner.free_values and any(x is not None for x in options[:3])):
@@ -219,7 +219,7 @@ class Mixture(Model[LatentClassFit]):
         inners: Sequence[Prepared[Any]], starts: Sequence[str]
     ) -> tuple[list[Equation], list[Predictor], np.ndarray]:
         """Each class's equations and predictors, and a start at which all are alike."""
-        equations, predictors, levels = [], [], []
+        equations, predictors, levels = list[Equation](), list[Predictor](), []
         for number, inner in enumerate(inners):
             before, layout = prefix(number), inner.likelihood.layout
 

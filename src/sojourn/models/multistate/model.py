@@ -229,8 +229,9 @@ class MultiState(Model[MultiStateFit]):
 
     def exchanges(self, space: Space) -> Exchanges | None:
         """Of the labels of hidden states, for a model that is settled."""
-        formulas = space.formulas(self.formula)
-        return self.hidden and Exchanges.of(self.hidden, space, formulas, bool(self.censored))
+        if self.hidden is None:
+            return None
+        return Exchanges.of(self.hidden, space, space.formulas(self.formula), bool(self.censored))
 
     def final_states(self, space: Space) -> np.ndarray:
         """A mask of the states that end a record. One that is seen with error need not."""
