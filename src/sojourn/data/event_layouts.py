@@ -203,7 +203,7 @@ def _walked(
 
     found = [(unwatched, "Kept {count} that came after another exit was censored.")]
     for code in listed:
-        text = f"Did not use {{count}} of {states[code]!r} that no transition led to."
+        text = f"Did not use {{count}} of {states[code]!r} from a state with no such exit."
         found.append((happened[code] & ~visited[code], text))
     notes = tuple(
         Note(text, count=rows.sum(), unit="event", where=table.where(rows))

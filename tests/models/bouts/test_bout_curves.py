@@ -43,7 +43,7 @@ def test_curves_by_hand():
     assert curve[["age", "at_risk", "events"]].values.tolist() == [[1, 5, 1], [3, 3, 2]]
     assert_allclose(curve["estimate"], [4 / 5, 4 / 15])
     assert_allclose(curve["se"], curve["estimate"] * np.sqrt([1 / 20, 1 / 20 + 2 / 3]))
-    incidence = sj.cumulative_incidence(five_records(), "a", [3, 6])
+    incidence = sj.cumulative_incidence(five_records(), "a", [3, 6]).sort_values(["age", "to"])
     assert_allclose(incidence["estimate"], [1 / 5 + 4 / 15, 4 / 15, np.nan, np.nan])
     pd.testing.assert_frame_equal(sj.kaplan_meier(five_records().split(2.5), "a"), curve)
 

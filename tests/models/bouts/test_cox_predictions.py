@@ -300,3 +300,11 @@ def test_fine_gray_without_censoring_is_cox_with_competing_exits_kept_at_risk():
         sj.lr_test(sj.FineGray("treated->relapse", "~ age").fit(history(frame)), fit)
     with pytest.raises(sj.DataError, match="enters late"):
         fit.model.fit(history(frame.assign(start=frame["stop"] / 2)))
+
+
+def test_a_transition_with_no_terms_is_nested_in_one_with_them():
+    smaller = sj.Cox({"treated": "~ age + arm"}).fit(history())
+    rest = fitted().by_transition().query("not transition.str.startswith('treated')")
+    test = sj.lr_test(smaller, fitted())
+    assert test.df == 6
+    assert test.statistic == pytest.approx(2 * (rest["loglik"] - rest["null_loglik"]).sum())

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import sojourn as sj
+from sojourn.processes.semi_markov.families import FAMILIES, SplineFamily
 
 HISTORY = sj.demo_history(500)
 ASKED = {"times": [1.0, 3.0], "start": "treated", "newdata": {"arm": "new"}}
@@ -176,3 +177,26 @@ def test_discounted_entries_and_paired_contrasts_in_panel_models():
     one, other = (fit.predict("time_in_state", newdata={"treated": k}, **asked) for k in (1, 0))
     difference = fit.contrast("time_in_state", {"treated": 1}, {"treated": 0}, **asked)
     assert_allclose(difference["estimate"], one["estimate"] - other["estimate"], atol=1e-9)
+
+
+@pytest.mark.parametrize("q", [-6, -0.3, 5e-5, 2, 8])
+def test_lengths_are_drawn_by_inverting_the_cumulative_hazard(q):
+    spline = SplineFamily.at((0.5, 1.0, 4.0))
+    goals = np.array([1e-5, 0.01, 1.0, 20.0])
+    for family, extra in ((FAMILIES["gengamma"], (-0.2, q)), (spline, (1.2, 0.01 * q))):
+        with np.errstate(all="ignore"):
+            found = family.cumulative(family.inverse(goals, 0.3, extra), 0.3, extra)
+        assert_allclose(found, goals, rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["weibull", sj.RoystonParmar(2)])
+def test_a_hazard_that_falls_too_fast_for_late_entry_is_a_boundary(family):
+    rng = np.random.default_rng(3)
+    entry = rng.uniform(1, 3, 800)
+    # The hazard is 4 / t^2, which no cumulative hazard from time 0 can have.
+    death = 1 / np.maximum(1 / entry - rng.exponential(size=800) / 4, 1e-9)
+    data = survival_data(np.minimum(death, 20), death < 20, start=entry)
+    with pytest.warns(sj.SojournWarning):
+        fit = sj.SemiMarkov(family, clock="forward").fit(data)
+    assert fit.converged
+    assert "boundary" in {problem.kind for problem in fit.problems}

@@ -136,7 +136,7 @@ class Cox(WithBaselines[CoxFit]):
             rows.designs(formulas, "hazard", by_level=True),
             self.varying,
         )
-        baselines = ["+".join(sorted(group)) for group in groups if group[0] in formulas]
+        baselines = ["+".join(sorted(group)) for group in groups]
         scheme = " ".join([self.ties, *["forward"] * forward, *baselines, *sorted(self.strata)])
         note = f"The baseline hazards follow {clock_in_words(forward, stay_word(bouts))}."
         result = partial(

@@ -203,7 +203,7 @@ class BaselineFit(StaysFit):
     def stacks(self, purpose: str) -> Sequence[Stack]:
         """The rows and partial likelihood of each baseline that has terms."""
         likelihood = self._likelihood(purpose)
-        return likelihood.stacks[: len(likelihood.parts)]
+        return likelihood.stacks[: len(likelihood.layout.predictors)]
 
     def by_transition(self) -> pd.DataFrame:
         """Events, the partial log-likelihood with and without effects, and the score statistic.

@@ -3,8 +3,8 @@
 Predictors come exit by exit: eta, then the family's other parameters.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from sojourn.processes.semi_markov.families import DurationFamily
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def _terms(family: DurationFamily, u: np.ndarray, event: Any, own: np.ndarray) -> np.ndarray:
+def _terms(
+    function: Callable[..., np.ndarray], family: DurationFamily, own: np.ndarray
+) -> np.ndarray:
     """The value, slopes and curvatures in an exit's own predictors, and no others."""
-    terms = family.terms(u, event, own[0], family.packed(own[1:, :1].ravel()))
+    terms = function(own[0], family.packed(own[1:, :1].ravel()))
     return terms if len(own) > 1 else terms[[0, 1, 3]]
 
 
@@ -31,7 +33,9 @@ class _Survival:
     def __call__(self, family: DurationFamily, own: np.ndarray) -> np.ndarray:
         terms = np.zeros(((len(own) + 1) * (len(own) + 2) // 2, own.shape[1]))
         if len(self.u):
-            terms[:, self.rows] = _terms(family, self.u, 0.0, own[:, self.rows])
+            terms[:, self.rows] = _terms(
+                partial(family.terms, self.u, 0.0), family, own[:, self.rows]
+            )
         return terms
 
 
@@ -39,14 +43,23 @@ class ExactExit:
     """One exit at exact ages. A bout that ends otherwise is censored for it."""
 
     def __init__(self, family: DurationFamily, ages: Ages, event: np.ndarray) -> None:
-        self.family, self.event = family, event.astype(float)
-        self.u = np.log(np.maximum(ages.reached, 1e-300))
-        self.entry = _Survival(ages.entry) if ages.entry.any() else None
+        u, event = np.log(np.maximum(ages.reached, 1e-300)), event.astype(float)
+        late, self.family = ages.entry > 0, family
+        self.runs: list[tuple[slice | np.ndarray, Callable[..., np.ndarray]]] = []
+        if not late.all():
+            rows = np.flatnonzero(~late) if late.any() else slice(None)
+            self.runs.append((rows, partial(family.terms, u[rows], event[rows])))
+        if late.any():
+            since = partial(family.terms_since, np.log(ages.entry[late]), u[late], event[late])
+            self.runs.append((np.flatnonzero(late), since))
 
     def __call__(self, predictors: np.ndarray, order: int) -> Terms:
-        terms = _terms(self.family, self.u, self.event, predictors)
-        if self.entry:
-            terms -= self.entry(self.family, predictors)
+        each = [_terms(function, self.family, predictors[:, rows]) for rows, function in self.runs]
+        terms = each[0]
+        if len(each) > 1:
+            terms = np.empty((len(terms), predictors.shape[1]))
+            for (rows, _), own in zip(self.runs, each, strict=True):
+                terms[:, rows] = own
         return terms[0], terms[1 : 1 + len(predictors)], terms[1 + len(predictors) :]
 
 

@@ -31,11 +31,12 @@ from sojourn.models.bouts.splines import SPLINE, RoystonParmar, knots_for
 from sojourn.models.bouts.stays import CLOCKS, clock_in_words
 from sojourn.models.model import Model
 from sojourn.models.stand_in import stand_in_bouts
-from sojourn.notes import CAUTION, Note, option, warn
+from sojourn.notes import CAUTION, Note, option, quietly, warn
 from sojourn.processes.semi_markov.families import SplineFamily, family_name
 from sojourn.results.source import Data, FitOptions, Options, Prepared
 from sojourn.wording import counted, listed, quoted
 
+_MOST_Q, _MOST_LEVEL = 8.0, 5.0  # past which a fit that has not converged is running off
 KINDS = ("cause_specific", "proportional")
 
 
@@ -118,8 +119,16 @@ class SemiMarkov(Model[SemiMarkovFit]):
         ):
             given = dict(getattr(options.get("fixed"), "items", tuple)())
             options["fixed"] = dict.fromkeys(hidden, 1.0) | given
-        fit = super().fit(data, **options)
-        problems = list(falling_hazards(fit))
+        with quietly() as heard:
+            fit = super().fit(data, **options)
+        if runaways := {} if fit.converged else _runaways(fit):
+            options["fixed"] = {key: value for key, (value, _) in runaways.items()} | dict(
+                options.get("fixed") or {}
+            )
+            fit = super().fit(data, **options)
+        else:
+            warn(*heard)
+        problems = [*(problem for _, problem in runaways.values()), *_falling_hazards(fit)]
         if hidden:
             message = (
                 f"The data cannot determine {listed(hidden)}: every bout that ends so lasts one "
@@ -241,7 +250,33 @@ class SemiMarkov(Model[SemiMarkovFit]):
         return tuple(models)
 
 
-def falling_hazards(fit: SemiMarkovFit) -> Iterator[Problem]:
+def _runaways(fit: SemiMarkovFit) -> dict[str, tuple[float, Problem]]:
+    """Parameters that near a limit along a curve, on which no fit converges, and where to stop."""
+    found, values = {}, fit.params
+    for name, law in (item for part in fit.parts for item in part.laws.items()):
+        if "Q" in law.extras and abs(values[key := f"{name}:Q"]) > _MOST_Q:
+            value = np.sign(values[key]) * _MOST_Q
+            why = "runs off, as when events begin or end abruptly"
+        elif isinstance(law, SplineFamily) and _level(fit, name, law) > _MOST_LEVEL:
+            key, why = f"{name}:Intercept", "runs off, since nobody is at risk of it near time 0"
+            value = values[key]
+        else:
+            continue
+        text = f"On the boundary: {key} {why}. It is held at {value:.3g}."
+        remedy = ("Its other shapes and their errors depend on that; try another family.",)
+        found[key] = float(value), Problem("boundary", (key,), Note(text, remedy=remedy))
+    return found
+
+
+def _level(fit: SemiMarkovFit, name: str, law: SplineFamily) -> float:
+    """The cumulative hazard at a spline's first knot, for the mean covariates."""
+    (equation,) = (own for own in fit.equations if own.name == name)
+    eta = fit.params[list(equation.keys)].to_numpy() @ equation.encoder.means
+    extra = fit.params[[f"{name}:{own}" for own in law.extras]].to_numpy()
+    return float(law.cumulative(np.log(law.knots[0]), eta, extra))
+
+
+def _falling_hazards(fit: SemiMarkovFit) -> Iterator[Problem]:
     """A spline is only kept rising at the events, and may fall between or beyond them."""
     for part in fit.parts:
         for name, law in part.laws.items():

@@ -55,7 +55,7 @@ class Stack(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StackedLikelihood(Likelihood):
-    stacks: Sequence[Stack] = field(kw_only=True)  # the parts', then those with no terms
+    stacks: Sequence[Stack] = field(kw_only=True)  # of the parts; those with no terms come last
     risk: "AtRisk" = field(kw_only=True)
 
 
@@ -165,8 +165,9 @@ def stacked_likelihood(
 
     nothing = _Columns.of(Basis.constant(), np.ones((1, len(bouts))))
     names = [group[0] for group in groups if group[0] not in equations]
-    plain = [alone(name, (), nothing).placed(risk, slice(0), layout.size) for name in names]
+    plain = [alone(name, (), nothing).placed(risk, slice(0, 0), layout.size) for name in names]
 
+    stacks += plain
     stays = np.concatenate([stack.rows for stack in stacks])
     likelihood = StackedLikelihood(
         layout,
@@ -176,7 +177,7 @@ def stacked_likelihood(
         concave=True,
         can_sample=False,
         rows=stays,
-        stacks=[*stacks, *plain],
+        stacks=stacks,
         risk=risk,
     )
     return likelihood, tuple(e for e in equations.values() if e.keys), effects

@@ -111,6 +111,12 @@ class DurationFamily(ABC):
         triangle of second derivatives.
         """
 
+    def terms_since(
+        self, entry: np.ndarray, u: np.ndarray, event: Any, eta: np.ndarray, extra: Any
+    ) -> np.ndarray:
+        """The same, given survival to the log length `entry`."""
+        return np.asarray(self.terms(u, event, eta, extra) - self.terms(entry, 0.0, eta, extra))
+
 
 class HazardFamily(DurationFamily):
     """The cumulative hazard is exp(eta) t^shape."""
@@ -135,6 +141,19 @@ class HazardFamily(DurationFamily):
         np.multiply(second, power, out=out[4])
         np.multiply(out[4] + first, power, out=out[5])
         return out
+
+    def terms_since(
+        self, entry: np.ndarray, u: np.ndarray, event: Any, eta: np.ndarray, extra: Any
+    ) -> np.ndarray:
+        """Nothing cancels as the shape nears 0, where late entry can drive it."""
+        shape = np.exp(extra)
+        power, rise = shape * u, np.maximum(shape * (u - entry), 1e-300)
+        spent, share = np.exp(eta + power) * np.expm1(-rise), rise / np.expm1(rise)
+        first = power + share  # of the log of the hazard spent, in the log of the shape
+        second = first**2 + power + share * (1 - rise - share)
+        value = event * (eta + power + extra - u) + spent
+        slopes = event + spent, event * (power + 1) + spent * first
+        return np.array([value, *slopes, spent, spent * first, event * power + spent * second])
 
 
 class TimeFamily(DurationFamily):
@@ -193,15 +212,6 @@ class GammaFamily(DurationFamily):
 
 class _Unplaced(DurationFamily):
     is_placed = False
-
-    def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:
-        """By bisection."""
-        shape = np.broadcast_shapes(np.shape(cumulative), np.shape(eta))
-        low, width = np.full(shape, -700.0), 700.0
-        for _ in range(58):
-            low = np.where(self.cumulative(low + width, eta, extra) < cumulative, low + width, low)
-            width /= 2
-        return np.where(low > 699, np.inf, np.where(low > -700, low, -np.inf))
 
 
 def _spreads(columns: np.ndarray) -> list[float]:
@@ -295,6 +305,16 @@ class GeneralisedGamma(_Unplaced):
         with np.errstate(all="ignore"):
             return -self._log_survival(np.asarray((u - eta) * np.exp(-extra[0])), extra[1])
 
+    def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:
+        special, (log_sigma, q), survival = _special(), extra, np.exp(-cumulative)
+        if abs(q) < 1e-4:
+            w = -special.ndtri_exp(-cumulative)
+            return eta + np.exp(log_sigma) * (w - q * (w * w + 2) / 6)
+        k, log_lower = q**-2, np.log(-np.expm1(-cumulative)) if q > 0 else -cumulative
+        y = (special.gammainccinv if q > 0 else special.gammaincinv)(k, survival)
+        log_y = np.where(y > 1e-200, np.log(y), (log_lower + special.gammaln(k + 1)) / k)
+        return eta + np.exp(log_sigma) * (log_y - np.log(k)) / q
+
     def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: Any) -> np.ndarray:
         (log_sigma, q), on = extra, np.broadcast_to(event == 0, u.shape)
         steep = np.exp(-log_sigma)
@@ -358,6 +378,16 @@ class SplineFamily(_Unplaced):
         return np.exp(
             eta + np.tensordot(np.atleast_1d(extra), self.basis(np.clip(u, -800, 800)), 1)
         )
+
+    def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:
+        """From a table, and the straight lines past its ends. A flat one is never left."""
+        u, weights = np.linspace(*np.log(self.knots)[[0, -1]], 2048), np.atleast_1d(extra)
+        table, goal = np.maximum.accumulate(weights @ self.basis(u)), np.log(cumulative) - eta
+        early, late = np.maximum(weights @ self.basis(u[[0, -1]], slope=True), 1e-300)
+        outside = (
+            np.minimum(goal - table[0], 0.0) / early + np.maximum(goal - table[-1], 0.0) / late
+        )
+        return np.interp(goal, table, u) + outside
 
     def terms(self, u: np.ndarray, event: Any, eta: np.ndarray, extra: Any) -> np.ndarray:
         columns, rises = self.basis(u), self.basis(u, slope=True)
