@@ -18,7 +18,7 @@ from sojourn.notes import in_python
 
 
 def mixture_test(
-    fit: ExponentialMixtureFit, *, replicates: int = 199, seed: Seed = 0
+    fit: ExponentialMixtureFit, *, replicates: int | None = 199, seed: Seed = 0
 ) -> TestResult:
     """Test a mixture against one with a component fewer, by a parametric bootstrap.
 
@@ -59,10 +59,9 @@ def mixture_test(
     if any(source.options.values()):
         raise ModelError("This test is for a fit with no weights, clusters or constraints.")
     lengths = fit.model.read(source.data)[0]
-    plan = replace(
-        MonteCarlo.for_size(len(lengths.survived), replicates, seed),
-        enough=max(replicates // 10, 10),
-    )
+    plan = MonteCarlo.for_refits(replicates, seed)
+    if replicates is not None:
+        plan = replace(plan, enough=max(replicates // 10, 10))
     statistic, null = _likelihood_ratio(lengths, size)
     pvalue = plan.by_refits(
         statistic, partial(_replicate, lengths, null, size), "simulating"

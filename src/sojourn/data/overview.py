@@ -1,6 +1,7 @@
 """What was read, in tables for a user to look over before fitting."""
 
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ from sojourn.errors import DataError
 from sojourn.wording import counted
 
 _MOST_LEVELS = 8  # more are only counted
+_MOST_LISTED = 15  # the same, where each level has a row
+_FEW_NUMBERS = 2
+ALL, MISSING = "(all)", "(missing)"
 
 
 def quartiles(spreads: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -84,3 +88,54 @@ def _kind_and_values(table: Table, name: str, faults: list[str]) -> tuple[str, s
         return "factor", counted(len(levels), "level")
     counts = zip(levels, np.bincount(codes[codes >= 0]), strict=True)
     return "factor", ", ".join(f"{level[:20]} ({count:,})" for level, count in counts)
+
+
+def characteristics(
+    table: Table,
+    names: Iterable[str],
+    copies: np.ndarray,
+    weights: np.ndarray | None = None,
+    by: str | None = None,
+    levels: int = _FEW_NUMBERS,
+) -> pd.DataFrame:
+    """From a row for each subject: each column's levels or quartiles, in all and in each group.
+
+    `n` counts `copies`. Percentages are of those with a value, and they and the quartiles follow
+    any `weights`. A number with at most `levels` values is shown as a factor.
+    """
+    weights, groups = copies if weights is None else weights, {ALL: copies > 0}
+    if by is not None:
+        codes, labels = table.coded(by)
+        groups = {name: groups[ALL] & (codes == code) for code, name in enumerate(labels)} | groups
+    rows: list[list[object]] = []
+    for name in names:
+        values = columns.numbers(table, name) if columns.is_numeric(table, name) else None
+        is_factor = values is None or pd.Series(values).nunique() <= levels
+        codes, labels = table.coded(name) if is_factor else (-1 * np.isnan(np.asarray(values)), ())
+        if len(labels) > _MOST_LISTED:
+            codes, labels = np.minimum(codes, 0), (counted(len(labels), "level"),)
+        for group, members in groups.items():
+            known = members & (codes >= 0)
+            if values is not None and not is_factor:
+                spread = _weighted_quartiles(values[known], weights[known])
+                rows.append([name, "", group, copies[known].sum(), np.nan, *spread])
+            counts, shares = (
+                np.bincount(codes[known], own[known], len(labels)) for own in (copies, weights)
+            )
+            shares = 100 * shares / (shares.sum() or np.nan)
+            rows += [[name, *own] for own in zip(labels, repeat(group), counts, shares)]
+            if (groups[ALL] & (codes < 0)).any():
+                rows.append([name, MISSING, group, copies[members & ~known].sum()])
+    heads = ["characteristic", "level", "group", "n", "percent"]
+    heads += ["lower quartile", "median", "upper quartile"]
+    return pd.DataFrame(rows).reindex(columns=range(len(heads))).set_axis(heads, axis=1)
+
+
+def _weighted_quartiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Midway between two values where a quarter falls between them, as for repeated rows."""
+    if not weights.any():
+        return np.full(3, np.nan)
+    order = np.argsort(values)
+    shares, points = np.cumsum(weights[order]) / weights.sum(), np.array([0.25, 0.5, 0.75])
+    ends = [values[order][np.searchsorted(shares, points + slack)] for slack in (-1e-12, 1e-12)]
+    return np.asarray(np.mean(ends, axis=0))

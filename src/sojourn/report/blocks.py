@@ -40,11 +40,27 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Concern:
-    """A problem or a failed check, with its remedy. It is shown at the top of the page."""
+class Finding:
+    """Sentences on a result, and a list of more. Whichever section makes it, it opens the page."""
 
     name: str
     text: str
+    items: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Concern:
+    """A problem or a failed check, with its remedy. It is listed after the findings."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A check that did not reject the model."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -61,9 +77,8 @@ class Omitted:
     is_fault: bool = False  # of the program, not a limit of the model or data
 
 
-Block = (
-    Heading | Paragraph | Code | Notes | Facts | Concern | Method | Omitted | TableBlock | Figure
-)
+ForElsewhere = Finding | Concern | Passed | Method
+Block = Heading | Paragraph | Code | Notes | Facts | Omitted | TableBlock | Figure | ForElsewhere
 Blocks = Iterator[Block]
 
 

@@ -1,66 +1,46 @@
 """From a fit to a report."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from sojourn import __version__
+from sojourn.arguments import Label
 from sojourn.errors import ModelError
 from sojourn.estimation.resampling import as_count
-from sojourn.models.bouts.cox_fit import CoxFit
-from sojourn.models.bouts.fit import SemiMarkovFit
-from sojourn.models.bouts.mixture import ExponentialMixtureFit
-from sojourn.models.chains.fit import ChainFit
-from sojourn.models.counts.fit import MoveCountsFit
-from sojourn.models.logistic.fit import LogisticFit
-from sojourn.models.marginal.fit import MarginalFit
-from sojourn.models.mobility.fit import MixtureFit
-from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.notes import as_note, quietly, warn
 from sojourn.processes.process import as_times
 from sojourn.progress import progress
+from sojourn.report.asked import Asked
 from sojourn.report.blocks import (
     Block,
     Blocks,
     Concern,
-    Facts,
+    Finding,
+    ForElsewhere,
     Heading,
     Method,
     Notes,
     Omitted,
     Paragraph,
+    Passed,
     attempted,
     laid_out,
 )
 from sojourn.report.methods import estimation
 from sojourn.report.page import Report, check_page_path
 from sojourn.report.provenance import provenance
-from sojourn.report.studies import bouts, mobility, risks, visits, waves
-from sojourn.report.studies.imputed import ImputedStudy
-from sojourn.report.studies.panels import Panels
+from sojourn.report.studies.kinds import kind_of_study
 from sojourn.report.studies.study import LEVEL, Study
 from sojourn.results.fit import Fit
 from sojourn.results.imputed import PooledFit
-from sojourn.results.states import StateFit
+from sojourn.results.increments import Per
+from sojourn.results.words import joined
 from sojourn.summary import Summary
-from sojourn.wording import counted
+from sojourn.wording import counted, listed
 
-# The checks and figures for each kind of fit. The first that matches is used.
-_STUDIES: dict[type, type[Study]] = {
-    MultiStateFit: visits.VisitsStudy,
-    ChainFit: waves.ChainStudy,
-    MarginalFit: waves.Marginal,
-    SemiMarkovFit: bouts.SemiMarkovStudy,
-    CoxFit: bouts.CoxStudy,
-    ExponentialMixtureFit: bouts.GapsStudy,
-    MixtureFit: mobility.Movers,
-    MoveCountsFit: mobility.CountsStudy,
-    LogisticFit: risks.Risks,
-    StateFit: Panels,
-    Fit: Study,
-}
 _PROBLEMS = {"boundary": "An estimate is at its limit", "not_identified": "Not estimable"}
 
 
@@ -70,14 +50,22 @@ def build_report(
     *,
     title: str | None = None,
     times: ArrayLike | None = None,
+    start: Label | None = None,
+    per: Per = None,
+    scenario: Mapping[str, object] | None = None,
+    reference: Mapping[str, object] | None = None,
+    quantity: str = "time_in_state",
+    ratio: bool = False,
     checks: bool = True,
+    sensitivity: bool | None = None,
+    centre: str | None = None,
     replicates: int | None = None,
     seed: int = 0,
     extras: Iterable[Summary] = (),
     inputs: Sequence[str | os.PathLike[str]] = (),
     command: str | None = None,
 ) -> Report:
-    """One page on any fit: data, estimates, predictions, checks and methods.
+    """One page on any fit: its findings in sentences, whether they survive, and all behind them.
 
     Parameters
     ----------
@@ -88,12 +76,25 @@ def build_report(
     title
         By default, the model's name.
     times
-        Of the predictions. By default they follow the length of the records.
+        Of the predictions. By default they follow the length of the records. The findings are
+        for the last.
+    start
+        The state that the findings start from. By default, each subject's first.
+    per
+        Steps for the ratios, as in `{"age": 5}`. Other numbers get a readable one.
+    scenario, reference, ratio
+        As for `contrast`, to state one among the findings.
+    quantity
+        What that contrast and the sensitivity analysis follow: "time_in_state" or "occupancy".
     checks
         Whether to check the model, which takes longest.
+    sensitivity
+        Whether to refit with each assumption relaxed. By default, as `checks`.
+    centre
+        For that analysis, a column of groups that may differ.
     replicates
-        For each check that simulates: 99, or 39 where refits are slow (with problems, or past
-        20,000 observations or 30 parameters).
+        For each check that simulates. By default a test takes as many as settle its verdict, and
+        a band 99, or 39 past 20,000 observations.
     seed
         For the random numbers.
     extras
@@ -114,28 +115,33 @@ def build_report(
     >>> rows = {"dose": [0, 1, 2] * 2, "old": [0, 0, 0, 1, 1, 1], "ill": [4, 9, 15, 8, 16, 27]}
     >>> risks = sj.Logistic("ill ~ dose + old", trials="n").fit(rows | {"n": [50] * 6})
     >>> list(sj.build_report(risks, checks=False).sections)
-    ['Summary', 'Data', 'Estimates', 'Methods', 'Reproducing this report']
+    ['Summary', 'Data', 'Estimates', 'Predictions', 'Methods', 'Reproducing this report']
     """
     one = fit.first if isinstance(fit, PooledFit) else fit
-    kind = next((study for kind, study in _STUDIES.items() if isinstance(one, kind)), None)
-    if kind is None:
-        raise ModelError(
-            f"A report is of a fit, such as model.fit(data); not {type(fit).__name__}."
-        )
-    files = tuple(map(Path, inputs))
+    kind, files = kind_of_study(one), tuple(map(Path, inputs))
     if path is not None:
         check_page_path(Path(path), files)
-    if replicates is None:
-        replicates = 39 if fit.problems or fit.n_obs > 20_000 or fit.n_params > 30 else 99
-    study = kind(one, None if times is None else as_times(times), as_count(replicates), seed)
-    if one is not fit:
-        study = ImputedStudy(fit, study.times, study.replicates, seed, study)
+    asked = Asked(
+        None if times is None else as_times(times),
+        start,
+        per,
+        quantity,
+        scenario or {},
+        reference or {},
+        ratio,
+        centre,
+        None if replicates is None else as_count(replicates),
+        seed,
+    )
+    study = kind(fit, asked.checked(one))
     parts: dict[str, Callable[[], Iterable[Block]]] = {
         "Data": study.data,
         "Estimates": study.estimates,
     }
     if fit.converged:
         parts["Predictions"] = study.predictions
+        if sensitivity or (sensitivity is None and checks and one.source is not None):
+            parts["Sensitivity"] = lambda: _sensitivity(study, bool(sensitivity))
         if checks:
             parts["Model checks"] = lambda: _checks(study)
     sections = _computed(parts, said=[*fit.notes, *(problem.message for problem in fit.problems)])
@@ -147,7 +153,10 @@ def build_report(
         f"{fit.in_words()} {estimation(fit, study.has_derived)}",
         " ".join([*done, f"The analysis used sojourn {__version__}."]),
     ]
-    asked = {"title": title, "times": times, "checks": checks, "replicates": replicates}
+    given = {"title": title, "times": times, "start": start, "per": per, "scenario": scenario}
+    given |= {"reference": reference, "quantity": None if quantity == Asked.quantity else quantity}
+    given |= {"ratio": ratio or None, "checks": checks, "sensitivity": sensitivity}
+    given |= {"centre": centre, "replicates": replicates, "seed": seed}
     sections = {
         "Summary": list(_summary(fit, found)),
         **{
@@ -156,10 +165,10 @@ def build_report(
             if (shown := [block for block in blocks if _is_in_place(block)])
         },
         "Methods": [Paragraph(text) for text in methods],
-        "Reproducing this report": list(provenance(fit, asked | {"seed": seed}, files, command)),
+        "Reproducing this report": list(provenance(fit, given, files, command)),
     }
     about = ([fit.title] if title else []) + [file.name for file in files[:1]]
-    about.append(f"{counted(fit.n_subjects, 'subject')}, {fit.n_obs:,} {fit.sample.unit}")
+    about.append(f"{counted(fit.n_subjects, study.words.subject)}, {fit.n_obs:,} {fit.sample.unit}")
     report = Report(title or fit.title, " · ".join(about), sections, files)
     for omitted in report.omitted:
         if omitted.is_fault:
@@ -170,12 +179,26 @@ def build_report(
 
 
 def _is_in_place(block: Block) -> bool:
-    return not isinstance(block, Concern | Method) and block != Notes(())
+    return not isinstance(block, ForElsewhere) and block != Notes(())
 
 
 def _checks(study: Study) -> Blocks:
-    study.fit.fitted_from("Checking the model")
-    yield from study.checks()
+    study.first.fit.fitted_from("Checking the model")
+    yield from _of_the_first(study, study.first.checks())
+
+
+def _sensitivity(study: Study, is_asked: bool) -> Blocks:
+    if study.relaxes != ():
+        yield from _of_the_first(study, study.first.sensitivity())
+    elif is_asked:
+        raise ModelError("These data say too little to relax any assumption of this model.")
+
+
+def _of_the_first(study: Study, blocks: Iterable[Block]) -> Blocks:
+    if study.first is not study:
+        yield Paragraph(f"This section is of the first of {len(study.each)} imputations.")
+        yield Method("Checks and sensitivity analyses used the first imputation.")
+    yield from blocks
 
 
 def _computed(
@@ -201,25 +224,32 @@ def _gist(message: str) -> str:
 
 
 def _summary(fit: Fit, found: list[Block]) -> Blocks:
-    yield Facts.of(fit.summary().facts)
+    """The findings first, and then what a reader should hold against them."""
     if not fit.converged:
         text = "These are not the best estimates, so nothing is predicted or checked from them."
         yield Concern("The fit did not converge", text)
+    yield from (block for block in found if isinstance(block, Finding))
+    concerns = [block for block in found if isinstance(block, Concern)]
+    passed = [block.name for block in found if isinstance(block, Passed)]
+    if concerns or passed:
+        names = listed((f"the {name.replace('Test', 'test', 1)}" for name in passed), 12)
+        text = joined(
+            passed and f"The model passes {names}.",
+            concerns
+            and f"The following {'reject' if concerns[1:] else 'rejects'} the model at the "
+            f"{LEVEL:.0%} level. A large study shows up even slight faults, so what matters is whether the "
+            "findings change.",
+        )
+        yield Finding("Checks", text)
+        yield from concerns
+    if fit.problems:
+        yield Finding("Limits of the data", "Some parameters could not be estimated as usual.")
     said: set[str] = set()  # many problems share a remedy
     for problem in fit.problems:
         name = _PROBLEMS.get(problem.kind, problem.kind.replace("_", " ").capitalize())
         note = problem.message
         yield Concern(name, note.finding if note.advice in said else note)
         said.add(note.advice)
-    if fit.converged and not fit.problems:
-        yield Paragraph("The fit converged, and reported no problems.")
-    yield from (concerns := [block for block in found if isinstance(block, Concern)])
-    if concerns:
-        yield Paragraph(
-            f"A check is flagged at the {LEVEL:.0%} level, so a true model sometimes fails one of "
-            "several. In a large study even a slight departure is flagged: judge its size under "
-            "Model checks."
-        )
     if fit.sample.dropped:
         yield Notes(fit.sample.dropped)
     if omitted := [block.name for block in found if isinstance(block, Omitted)]:

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 
 from sojourn.errors import SojournError
-from sojourn.report.blocks import Block, Concern, Omitted
+from sojourn.report.blocks import Block, Concern, Finding, Omitted
 from sojourn.report.figures import FORMATS, Figure
 from sojourn.report.tables import TableBlock
 from sojourn.wording import counted
@@ -60,6 +60,11 @@ class Report:
     def figures(self) -> list[Figure]:
         """In the page's order. Each has `caption`, and `figure` for matplotlib."""
         return self._blocks(Figure)
+
+    @property
+    def findings(self) -> list[str]:
+        """The sentences that open the page, a paragraph or an item of a list each."""
+        return [text for own in self._blocks(Finding) for text in (own.text, *own.items) if text]
 
     @property
     def concerns(self) -> list[Concern]:

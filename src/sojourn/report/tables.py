@@ -5,12 +5,14 @@ import io
 import itertools
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from sojourn.results.increments import per_words
 from sojourn.results.words import one_line
 from sojourn.summary import cell
 
@@ -45,18 +47,26 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TableBlock:
-    """`frame` holds the numbers in full. For reading, each value of `across` gets a column."""
+    """`frame` holds the numbers in full. For reading, each value of `across` gets a column, named
+    by `header`; or the texts of `shown` stand for it. A folded table opens on a click.
+    """
 
     caption: str
     frame: pd.DataFrame
     across: str | None = None
+    header: Callable[[Any], str] = str
+    shown: pd.DataFrame | None = None
+    is_folded: bool = False
 
     @cached_property
     def columns(self) -> list[Column]:
         """Rounded for reading, with each pair of limits in one cell and no empty column."""
-        frame = self.frame
+        frame = self.frame if self.shown is None else self.shown
         if self.across is not None:
-            return _spread(frame, self.across)
+            return _spread(frame, self.across, self.header)
+        if "per" in frame and "term" in frame:
+            terms = list(map(per_words, frame["term"], frame["per"]))
+            frame = frame.assign(term=terms).drop(columns="per")
         if list(frame.columns[1:]) == frame.iloc[:, 0].tolist():
             return _matrix(frame)
         columns = []
@@ -64,7 +74,7 @@ class TableBlock:
             if name == "lower" and "upper" in frame:
                 columns.append(Column("95% CI", _limits(frame), True))
             elif not (name == "upper" and "lower" in frame):
-                columns.append(_column(heading(name), values))
+                columns.append(_column(heading(name) if self.shown is None else str(name), values))
         return [column for column in columns if any(column.cells)]
 
     @property
@@ -167,13 +177,17 @@ def _matrix(frame: pd.DataFrame) -> list[Column]:
     return [Column(str(frame.columns[0]), names, False), *body]
 
 
-def _spread(frame: pd.DataFrame, across: str) -> list[Column]:
+def _spread(frame: pd.DataFrame, across: str, header: Callable[[Any], str]) -> list[Column]:
     """Every value of `across` has the same rows in the same order, as in a prediction."""
     largest = frame["estimate"].abs().max()
     decimals = 3 if largest < 2 else 2 if largest < 20 else 1 if largest < 200 else 0
+    if 0 < frame["estimate"].abs().replace(0, math.nan).median() < 0.01:
+        decimals = 4
 
     def number(value: float) -> str:
-        return f"{value:,.{decimals}f}" if math.isfinite(value) else _number(value)
+        if not math.isfinite(value):
+            return _number(value)
+        return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
     groups = list(frame.groupby(across, sort=False))
     names = groups[0][1].drop(columns=[across, "estimate", "lower", "upper"])
@@ -185,7 +199,7 @@ def _spread(frame: pd.DataFrame, across: str) -> list[Column]:
                 rows["estimate"], _limits(rows, number), rows["lower"] == rows["upper"], strict=True
             )
         ]
-        columns.append(Column(f"{across} {value:g}", cells, True))
+        columns.append(Column(one_line(header(value)), cells, True))
     return columns
 
 

@@ -43,7 +43,7 @@ class PooledFit(Fit):
 
     imputations: tuple[Fit, ...]
 
-    _internal = "of first"
+    _internal = "of first pooled"
 
     @classmethod
     def of(cls, fits: Sequence[Fit]) -> "PooledFit":
@@ -138,6 +138,10 @@ class PooledFit(Fit):
         if not ("covariates" in signature.parameters and matching("level", self.covariate_names)):
             level = options.get("level", level)
         return pooled_table(found, level, self._usual_df)
+
+    def pooled(self, ask: Callable[[int], pd.DataFrame]) -> pd.DataFrame:
+        """From a table with 95% intervals for the imputation at each position."""
+        return pooled_table(self._each(lambda index, _: ask(index)), 0.95, self._usual_df)
 
     def _paired(self, value: object, index: int) -> object:
         if not isinstance(value, Imputations):

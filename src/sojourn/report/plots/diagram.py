@@ -13,7 +13,7 @@ from sojourn.report.plots import style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LABELLED = 30  # arrows; past this, numbers would hide each other
+MOST_LABELLED = 30  # arrows; past this, numbers would hide each other
 NEXT_TO_NOTHING = 1e-300  # an entry that has an arrow, labelled 0
 _BEND = 0.14
 _ALONG = np.linspace(0.25, 0.75, 21)[:, None]  # where on its arrow a number may stand
@@ -66,7 +66,7 @@ def plot_diagram(
         boxes.append(written.get_bbox_patch())
     moves = (values > 0) & ~np.eye(size, dtype=bool)
     largest = values[moves & np.isfinite(values)].max(initial=1e-300)
-    labelled = moves.sum() <= _MOST_LABELLED
+    labelled = moves.sum() <= MOST_LABELLED
     curves = {}
     for r, s in np.argwhere(moves):
         strength, step = min(values[r, s] / largest, 1.0), places[s] - places[r]

@@ -10,6 +10,7 @@ from sojourn.checks.result import TestResult
 from sojourn.errors import ModelError
 from sojourn.report.plots import style
 from sojourn.results.fit import Fit
+from sojourn.results.increments import Per, per_words
 from sojourn.wording import quoted
 
 if TYPE_CHECKING:
@@ -124,7 +125,9 @@ def _size(curves: dict[str, pd.DataFrame]) -> tuple[float, float]:
     return 5.4 + (0.5 + 0.065 * min(max(map(len, curves)), 24)) * -(-rows // 20), 4.2
 
 
-def plot_forest(source: Fit | pd.DataFrame | TestResult, ax: "Axes | None" = None) -> "Axes":
+def plot_forest(
+    source: Fit | pd.DataFrame | TestResult, ax: "Axes | None" = None, *, per: Per = None
+) -> "Axes":
     """Hazard or odds ratios with 95% confidence intervals, on a log scale, grouped by term.
 
     An arrow marks an end that lies off the scale.
@@ -135,6 +138,8 @@ def plot_forest(source: Fit | pd.DataFrame | TestResult, ax: "Axes | None" = Non
         A fit, some rows of its `ratios()`, or the result of `markov_test` or `constant_rates_test`.
     ax
         Where to draw; by default, in a new figure.
+    per
+        For a fit: steps in place of one unit, as in `{"age": 10}`; or "auto" for readable ones.
 
     Returns
     -------
@@ -148,7 +153,11 @@ def plot_forest(source: Fit | pd.DataFrame | TestResult, ax: "Axes | None" = Non
     >>> ax = sj.plot_forest(fit)
     """
     name = getattr(source, "ratio_name", "Ratios").removesuffix("s").lower()
-    table = source.ratios() if hasattr(source, "ratios") else source
+    if per is not None and not isinstance(source, Fit):
+        raise ModelError("per goes with a fit. For some of its rows, give per to ratios().")
+    table: Any = source.ratios(per=per) if isinstance(source, Fit) else source
+    if isinstance(table, pd.DataFrame):
+        name = table.attrs.get("quantity", name)
     if hasattr(table, "pvalue") and not isinstance(table, pd.DataFrame):
         table, name = table.table, "hazard ratio"
     if table is None or (isinstance(table, pd.DataFrame) and table.empty):
@@ -159,6 +168,8 @@ def plot_forest(source: Fit | pd.DataFrame | TestResult, ax: "Axes | None" = Non
             f"There are {len(table):,} effects. Pass {_MOST_EFFECTS} rows of ratios() at most."
         )
     terms = table["term"] if "term" in table else pd.Series("", table.index)
+    if "per" in table:
+        terms = pd.Series(list(map(per_words, terms, table["per"])), table.index)
     owners = next((table[c] for c in ("transition", "equation") if c in table), terms.str[:0])
     labels: list[str] = []
     headings, places = [], np.empty(len(table))

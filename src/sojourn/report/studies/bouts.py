@@ -1,39 +1,77 @@
-"""The report on states watched continuously."""
+"""The report on states watched continuously, as in sleep or behaviour."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sojourn.checks.bouts.procedure import check_bouts
 from sojourn.checks.mixture import mixture_test
-from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.data.bouts import Bouts
-from sojourn.data.columns import missing
-from sojourn.data.terms import population_weights
-from sojourn.report.blocks import Block, Blocks, Concern, Method, attempted, drawn, laid_out
+from sojourn.report.blocks import (
+    Block,
+    Blocks,
+    Concern,
+    Finding,
+    Method,
+    Passed,
+    attempted,
+    drawn,
+    laid_out,
+)
+from sojourn.report.forecasts import Outlook, by_state, usual_starts
+from sojourn.report.phrases import Scale, Words, unit_of
 from sojourn.report.plots.bout_checks import plot_log_survivor, plot_rates, plot_timeline
 from sojourn.report.plots.bout_models import plot_mixture
-from sojourn.report.studies.forecasts import default_times, forecasts, saved_times
+from sojourn.report.studies.latent import typical
 from sojourn.report.studies.panels import against_simulations
+from sojourn.report.studies.stays import Stays
 from sojourn.report.studies.study import LEVEL, Study
-from sojourn.results.words import named
-from sojourn.summary import Summary, cell
-from sojourn.wording import listed
+from sojourn.report.tables import TableBlock
+from sojourn.results.words import joined, named
+from sojourn.summary import Summary
+from sojourn.wording import counted, listed
 
-_MOST_KINDS = 12  # distinct rows of covariates, since each needs renewal equations of its own
+
+def _timeline(bouts: object) -> Blocks:
+    if isinstance(bouts, Bouts):
+        yield from drawn("The records. Unobserved time is blank.", plot_timeline, bouts)
 
 
-class _Records(Study):
-    def description(self) -> Summary | None:
-        return self.observed.describe(()) if isinstance(self.observed, Bouts) else None
+class _Records(Stays):
+    own_words = Words(subject="record")
 
-    def data(self) -> Blocks:
-        yield from super().data()
-        if isinstance(self.observed, Bouts):
-            yield from drawn("The records. Unobserved time is blank.", plot_timeline, self.observed)
+    def overview(self) -> str:
+        if (bouts := self.records) is None:
+            return super().overview()
+        median = "a median of " * (bouts.n_records > 1) + self.median_length()
+        return (
+            f"The study has {counted(bouts.n_records, 'record')} of {median}, with "
+            f"{counted(len(bouts), 'bout')} of {len(bouts.states)} states. Of these, "
+            f"{bouts.complete.sum():,} were seen to end."
+        )
+
+    def plots_of_data(self) -> Iterable[Block]:
+        return _timeline(self.records)
+
+    def own_outlook(self) -> Outlook:
+        """The curves settle within a few bouts, but a time budget is of a whole record."""
+        outlook, bouts = super().own_outlook(), self.records
+        whom = joined("The start is the beginning of a bout.", outlook.whom)
+        if bouts is None:
+            return replace(outlook, whom=whom)
+        starts = usual_starts(self.fit, np.bincount(bouts.codes, minlength=len(self.fit.states)))
+        usual = float(f"{np.median(np.bincount(bouts.record, bouts.length)):.2g}")
+        if self.asked.times is None and usual > 2 * outlook.horizon and self.is_extrapolated:
+            outlook = replace(outlook, times=np.append(outlook.times, usual), reach=outlook.horizon)
+        return replace(outlook, starts=starts, whom=whom)
+
+    @property
+    def is_extrapolated(self) -> bool:
+        """Whether the fit can predict for times far beyond its longest bout."""
+        return True
 
     def assumptions(self, allowed: tuple[str, ...]) -> Blocks:
         """The checks of the records themselves. The fit can describe the `allowed` verdicts."""
@@ -45,42 +83,38 @@ class _Records(Study):
         check = check_bouts(self.observed, alpha=LEVEL, seed=self.seed)
         found = check.summary()
         notes = [note for note in found.notes if note not in self.observed.notes]
-        yield from laid_out(Summary(found.title, found.facts, found.tables, notes=notes))
+        shown = laid_out(Summary(found.title, found.facts, found.tables, notes=notes))
+        for block in shown:
+            is_long = isinstance(block, TableBlock) and len(block.frame) > 2 * len(check.verdicts)
+            yield replace(block, is_folded=True) if is_long else block  # type: ignore[call-arg]
         yield Method(
             "Within each record, bouts were tested for changes over time, lengths that are not "
             "exponential and dependence on earlier bouts, with Holm's adjustment."
         )
-        failed = check.verdicts[~check.verdicts["model"].isin(["Markov", "untested", *allowed])]
-        for verdict, rows in failed.groupby("model", sort=False):
+        verdicts = check.verdicts[check.verdicts["model"] != "untested"]
+        fits = verdicts["model"].isin(["Markov", *allowed])
+        for verdict, rows in verdicts[~fits].groupby("model", sort=False):
             remedy = " ".join(dict.fromkeys(rows["next"]))
             yield Concern(f"The bouts of {named(rows['state'])} look {verdict}", remedy)
+        if fits.any():
+            yield Passed(f"Tests of the bouts of {named(verdicts['state'][fits])}")
 
 
 class SemiMarkovStudy(_Records):
-    def predictions(self) -> Blocks:
-        fit, bouts, size = self.fit, self.observed, len(self.fit.states)
-        whom = "The start is the beginning of a bout."
-        if bouts is None:
-            return forecasts(fit, saved_times(fit, self.times), np.zeros(size), whom)
-        times, seen = self.times, np.bincount(bouts.codes, minlength=size)
-        if times is None:
-            lengths = np.bincount(bouts.record, bouts.length)
-            times = default_times(lengths, int(bouts.complete.sum()), None)
-        if not (columns := list(fit.process_columns)):
-            return forecasts(fit, times, seen, whom)
-        usable = np.flatnonzero(~missing(bouts.table, columns))
-        firsts = bouts.table.take(usable[np.diff(bouts.record[usable], prepend=-1) != 0])
-        people = pd.DataFrame({name: firsts.column(name).array for name in columns})
-        kinds = people.drop_duplicates()
-        if len(kinds) > _MOST_KINDS:
-            typical = {name: _typical(values) for name, values in people.items()}
-            values = listed((f"{name} = {cell(value)}" for name, value in typical.items()), 50)
-            whom += f" Predictions are for a typical record (medians and modes), with {values}."
-            return forecasts(fit, times, seen, whom, newdata=typical)
-        whom += f" Predictions are averages over the first covariates of {len(people):,} records."
-        kind = people.groupby(columns, sort=False, observed=True).ngroup()
-        weights = population_weights(firsts, own) if (own := fit.sample.weights) else None
-        return forecasts(fit, times, seen, whom, newdata=kinds, weights=np.bincount(kind, weights))
+    def findings(self) -> Blocks:
+        one = self.first.fit
+        if not one.is_forward:
+            lengths = by_state(self.fit.mean_sojourn(**typical(one)), Scale(unit_of(one.clock)))
+            whom = one.for_whom(one.equations)
+            yield Finding("Bout lengths", f"The mean length of a bout{whom} is {lengths}.")
+
+    def scale_of_effects(self) -> str:
+        if any(equation.name in self.fit.states for equation in self.fit.equations):
+            return (
+                "A ratio for a state is of its bouts' ending or length, and one for a transition "
+                "is of the odds of that next state."
+            )
+        return ""
 
     def checks(self) -> Blocks:
         is_markov = all(part.family == "exponential" for part in self.fit.parts)
@@ -90,44 +124,52 @@ class SemiMarkovStudy(_Records):
         yield from self.terms()
 
 
-def _typical(values: pd.Series) -> Any:
-    """A value that occurs, since a number may be the code of a level."""
-    if values.dtype.kind in "iuf":
-        return values.quantile(0.5, interpolation="lower")
-    return values.mode().iloc[0]
-
-
 class CoxStudy(_Records):
-    has_derived = False
+    @property
+    def is_extrapolated(self) -> bool:
+        return False
 
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         if self.observed is None:
             return ()
-        caption = "States and moves. Observed rates, whatever the covariates."
+        caption = "States and transitions. Observed rates, whatever the covariates."
         return drawn(caption, plot_rates, self.observed)
 
     def checks(self) -> Blocks:
-        yield from self.tested(
-            "The test of proportional hazards",
-            partial(proportional_hazards_test, self.fit),
-            "Proportional hazards were tested by Grambsch and Therneau's score test.",
-            "Some effects change as a bout goes on, so their hazard ratios are averages. See which "
-            "under Model checks, and compare the groups' curves instead.",
-        )
+        yield from self.proportional_hazards()
         yield from self.assumptions(("semi-Markov",))
 
 
-class GapsStudy(_Records):
+class GapsStudy(Study):
+    relaxes = ()
+    own_words = Words(subject="record")
+
+    def description(self) -> Summary | None:
+        return self.observed.describe(()) if isinstance(self.observed, Bouts) else None
+
+    def plots_of_data(self) -> Iterable[Block]:
+        return _timeline(self.observed)
+
+    def findings(self) -> Blocks:
+        if len(table := self.fit.criterion()):
+            scale = Scale(unit_of(self.fit.clock))
+            parts = [
+                f"{scale.of(row, not place)}, which misassigns {row['misassigned']:.1%} of the gaps"
+                for place, (_, row) in enumerate(table.iterrows())
+            ]
+            text = f"The length that best parts short gaps from long ones is {listed(parts)}."
+            yield Finding("Bout criterion", text)
+
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         if self.observed is None:
             return ()
-        return drawn("The lengths and the fitted components.", plot_mixture, self.fit)
+        return drawn("The lengths and the fitted components.", plot_mixture, self.first.fit)
 
     def checks(self) -> Blocks:
         if self.fit.model.components > 1:
             yield from self.tested(
                 "The test of the number of components",
-                partial(mixture_test, self.fit, replicates=self.replicates, seed=self.seed),
+                partial(mixture_test, self.fit, replicates=self.asked.replicates, seed=self.seed),
                 "The mixture was tested against one with a component fewer by a parametric "
                 "bootstrap.",
                 None,

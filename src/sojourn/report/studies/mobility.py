@@ -1,5 +1,6 @@
 """The report on movers and stayers, and on counts of moves."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,8 +9,13 @@ import pandas as pd
 from sojourn.checks.mobility.counts import count_fit_test, rank_count_families
 from sojourn.checks.mobility.diagonal import diagonal_table
 from sojourn.checks.mobility.stayers import stayers_test
-from sojourn.report.blocks import Blocks, Concern, Heading, Method, attempted, drawn
+from sojourn.formulas.equations import Equation
+from sojourn.models.mobility.results import MoverStayerFit
+from sojourn.report.blocks import Blocks, Concern, Finding, Heading, Method, attempted, drawn
+from sojourn.report.forecasts import by_state
+from sojourn.report.phrases import PERCENT, PLAIN, Words
 from sojourn.report.plots.mobility import plot_counts, plot_diagonal
+from sojourn.report.studies.latent import typical
 from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.report.studies.study import Study
 from sojourn.report.tables import TableBlock
@@ -19,8 +25,31 @@ _CLEARLY_BETTER = 6.0  # in AIC
 
 
 class Movers(Panels):
+    @property
+    def words(self) -> Words:
+        return super().words._replace(visit="wave") if self.step else super().words
+
+    @property
+    def main_equations(self) -> Sequence[Equation]:
+        return tuple(self.fit.equations)
+
+    def measure(self, row: pd.Series) -> str:
+        is_rate = not self.step and row["equation"] in self.fit.transitions
+        return "hazard ratio" if is_rate else "odds ratio"
+
+    def findings(self) -> Blocks:
+        one = self.first.fit
+        if isinstance(one, MoverStayerFit):
+            shares = by_state(self.fit.stayer_shares(**typical(one)), PERCENT)
+            whom = one.for_whom(one.class_equations)
+            yield Finding("Stayers", f"The proportion who never move{whom} is {shares}.")
+        else:
+            variance = next(iter(self.fit.summary().tables.values())).iloc[0]
+            text = f"A factor of mean 1 on each subject's rates has variance {PLAIN.of(variance)}."
+            yield Finding("Frailty", text)
+
     def checks(self) -> Blocks:
-        if self.fit.class_equations:
+        if self.fit.class_equations and self.can_simulate:
             has_terms = any(equation.encoder.columns for equation in self.fit.class_equations)
             replicates = self.replicates if has_terms else None
             null = "a parametric bootstrap" if has_terms else "a mixture of chi-squares"
@@ -31,7 +60,8 @@ class Movers(Panels):
                 "as the null distribution.",
                 None,
             )
-        yield from attempted("The share in their first state", self._diagonal)
+        if self.can_simulate:
+            yield from attempted("The share in their first state", self._diagonal)
         yield from against_simulations(self)
         yield from self.terms()
 
@@ -49,6 +79,17 @@ class Movers(Panels):
 
 
 class CountsStudy(Study):
+    relaxes = ()
+
+    def findings(self) -> Blocks:
+        table = next(own for own in self.fit.summary().tables.values() if "moment" in own)
+        mean, variance = table.iloc[0], table.iloc[1]
+        yield Finding(
+            "Moves",
+            f"In one unit of exposure, the mean number of moves is {PLAIN.of(mean)}, and its "
+            f"variance {PLAIN.of(variance, False)}. The two would be equal if all moved at one rate.",
+        )
+
     def description(self) -> Summary:
         counts = self.observed
         facts = {
@@ -62,12 +103,13 @@ class CountsStudy(Study):
         return Summary("", facts)
 
     def predictions(self) -> Blocks:
-        times = self.times
+        times = self.asked.times
         if times is None:
             usual = 1.0 if self.observed is None else np.median(self.observed.times)
             times = float(f"{usual:.2g}") * np.array([1, 2, 5])
         caption = "Probability of each number of moves in a time at risk, with 95% CI"
-        yield TableBlock(caption, self.fit.predict("counts", times=times), across="time")
+        table = self.fit.predict("counts", times=times)
+        yield TableBlock(caption, table, across="time", header="time {:g}".format)
 
     def checks(self) -> Blocks:
         yield from self.tested(
