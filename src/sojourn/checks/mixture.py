@@ -30,7 +30,8 @@ def mixture_test(
     fit
         A fitted model.
     replicates
-        How many data sets to simulate under the null hypothesis.
+        How many data sets to simulate under the null hypothesis; or None for as many as settle the
+        verdict at the 5% level.
     seed
         For the random numbers.
 

@@ -63,3 +63,17 @@ def stays(
     if "start" in reading:
         reading = reading | {"start": number_or_column(None, None, reading["start"])}
     return sj.read_events(file, transitions=transitions, **events, **reading)
+
+
+def fitted_data(
+    fit: Any,
+    file: Path,
+    reading: dict[str, Any],
+    fitting: dict[str, Any],
+    events: dict[str, Any],
+    transitions: str | None,
+) -> Any:
+    """The file as the data of a saved fit."""
+    if events or transitions:
+        return stays(file, reading, events, transitions)
+    return read.data_for(fit.model, file, read.as_fitted(fit, reading), fitting.get("cluster"))

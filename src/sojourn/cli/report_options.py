@@ -1,4 +1,4 @@
-"""Where a report goes, for the commands that write one."""
+"""What a report is asked and where it goes, for the commands that share those flags."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +7,36 @@ from typing import Any
 import click
 
 from sojourn.cli import options
+
+ASKED = (
+    options.PER,
+    (
+        "from_state",
+        click.option(
+            "--from",
+            "from_state",
+            metavar="STATE",
+            help="Where predictions start. Default: each subject's first state.",
+        ),
+    ),
+    options.several(
+        "scenario", "NAME=VALUE", "Contrast this setting with --reference.", options.assignments
+    ),
+    options.several(
+        "reference", "NAME=VALUE", "Default: the subjects as they are.", options.assignments
+    ),
+    options.switch("ratio", "Make the contrast a ratio, not a difference."),
+    options.column("centre", "Groups that may differ, for the sensitivity analysis."),
+)
+
+
+def arguments(asked: dict[str, Any]) -> dict[str, Any]:
+    """The flags under the library's names."""
+    found = {"start" if name == "from_state" else name: value for name, value in asked.items()}
+    if "quantity" in found:
+        found["quantity"] = found["quantity"].replace("-", "_")
+    return found
+
 
 export = click.option(
     "--export",
@@ -34,6 +64,7 @@ def written(report: Any, path: Path, folder: Path | None) -> dict[str, Any]:
     return {
         "report": path,
         "exported": files,
+        "findings": report.findings,
         "concerns": [vars(concern) for concern in report.concerns],
         "omitted": [{"name": part.name, "reason": part.reason} for part in report.omitted],
     }

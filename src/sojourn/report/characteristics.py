@@ -33,6 +33,11 @@ class Subjects(NamedTuple):
             return cls(table, names, weights, None)
         return cls(table, names, 1.0 * (weights > 0), weights if kind.column else None)
 
+    def arms(self, compared: Sequence[str]) -> str | None:
+        """The first of the covariates that are `compared` that has few values."""
+        known = (name for name in compared if name in self.names)
+        return next((n for n in known if 1 < len(self.table.coded(n)[1]) <= _MOST_ARMS), None)
+
     def median(self, name: str) -> float:
         found = characteristics(self.table, [name], self.copies, self.weights, levels=0)
         return float(found["median"].iloc[0])
@@ -40,11 +45,8 @@ class Subjects(NamedTuple):
 
 def described(subjects: Subjects, noun: str, compared: Sequence[str]) -> Blocks:
     """With a column for each value of the first covariate that is `compared`, if it has few."""
-    table, names = subjects.table, subjects.names
-    by = next(
-        (n for n in compared if n in names and 1 < len(table.coded(n)[1]) <= _MOST_ARMS), None
-    )
-    names = [name for name in names if name != by]
+    table, by = subjects.table, subjects.arms(compared)
+    names = [name for name in subjects.names if name != by]
     if not names:
         return
     frame = characteristics(table, names, subjects.copies, subjects.weights, by=by)

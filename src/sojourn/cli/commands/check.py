@@ -6,6 +6,7 @@ import click
 import sojourn as sj
 from sojourn.cli import cluster, options
 from sojourn.cli import reading as read
+from sojourn.cli.event_reading import GRAPH, event_flags, fitted_data
 from sojourn.cli.fitting import refit_flags, refitted
 from sojourn.cli.output import plain, show
 from sojourn.cli.paths import save_plot
@@ -44,6 +45,8 @@ _PLOTS = {
 @cluster.scheduler
 @options.seed
 @read.panel_or_bouts
+@event_flags
+@GRAPH
 @refit_flags
 @options.as_json
 def command(
@@ -56,12 +59,15 @@ def command(
     scheduler: str | None,
     seed: int,
     reading: dict[str, Any],
+    events: dict[str, Any],
+    transitions: str | None,
     fitting: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Check a saved fit against its data, or other fits.
 
-    A saved fit holds no data, so give the file and flags that it was fitted with.
+    A saved fit holds no data, so give the file and flags that it was fitted with. To see whether a
+    failed check changes the answer, use `sojourn sensitivity`.
 
     \b
     Examples:
@@ -73,8 +79,7 @@ def command(
     names = [name.replace("-", "_") for name in only if name != "comparison"]
     if len(names) < len(only) and not against:
         raise click.UsageError("A comparison needs --against.")
-    first = sj.load(saved)
-    data = read.data_for(first.model, file, read.as_fitted(first, reading), fitting.get("cluster"))
+    data = fitted_data(sj.load(saved), file, reading, fitting, events, transitions)
     fits = {str(path): refitted(path, data, fitting) for path in (saved, *against)}
     results, summaries = {}, []
     with sj.on_cluster(scheduler):

@@ -52,7 +52,8 @@ def command(output: Path, export: Path | None, data: Path | None, as_json: bool)
     report = sj.build_report(
         fit,
         title="Illness and death in a simulated cohort",
-        replicates=39,
+        scenario={"treated": 1},
+        reference={"treated": 0},
         extras=[prediction],
         command="sojourn demo",
     )

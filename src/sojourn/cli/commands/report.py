@@ -60,7 +60,11 @@ class _WithAFitter(click.Command):
 
         def unknown(fitter: click.Command) -> int:
             """Its unknown flags, and those of which it has not the choice typed."""
-            known = {flag: p.type for p in (*fitter.params, *self.params) for flag in p.opts}
+            known = {
+                flag: p.type
+                for p in (*fitter.params, *self.params)
+                for flag in (*p.opts, *p.secondary_opts)
+            }
             choices = {
                 f: kind.choices for f, kind in known.items() if isinstance(kind, click.Choice)
             }
@@ -89,11 +93,25 @@ class _WithAFitter(click.Command):
     callback=options.number_list,
     help="When to predict, as in '1,5,10'. Default: from the length of the records.",
 )
+@options.gathered(
+    "asked",
+    *report_options.ASKED,
+    options.flag(
+        "quantity",
+        type=click.Choice(["time-in-state", "occupancy"]),
+        help="What the contrast and the sensitivity analysis follow. Default: time-in-state.",
+    ),
+)
+@click.option(
+    "--sensitivity/--no-sensitivity",
+    default=None,
+    help="Refit with each assumption relaxed. Default: if there are checks.",
+)
 @click.option("--no-checks", is_flag=True, help="Leave out the model checks, which take longest.")
 @click.option(
     "--replicates",
     type=click.IntRange(19),
-    help="Simulations for each check. Default: 99, or 39 where refits are slow.",
+    help="Simulations for each check. Default: as many as its verdict needs.",
 )
 @options.seed
 @options.as_json
@@ -107,6 +125,8 @@ def command(
     export: Path | None,
     title: str | None,
     times: list[float],
+    asked: dict[str, Any],
+    sensitivity: bool | None,
     no_checks: bool,
     replicates: int | None,
     seed: int,
@@ -122,6 +142,8 @@ def command(
     Examples:
       sojourn report visits.csv --transitions "well<->ill,well->dead,ill->dead" \\
         --formula "~ age + sex" --exact-entry dead -o report.html
+      sojourn report trial.csv --formula "~ arm + age" --per age=10 \\
+        --scenario arm=new --reference arm=usual --times 5 --centre hospital
       sojourn report survey.xlsx --study waves --wide y1..y4 --formula "~ sex"
       sojourn report sleep.csv --study bouts --export figures
       sojourn report jobs.csv --study mobility --time year --state union
@@ -151,7 +173,9 @@ def command(
         fit,
         title=title,
         times=times or None,
+        **report_options.arguments(asked),
         checks=not no_checks,
+        sensitivity=sensitivity,
         replicates=replicates,
         seed=seed,
         extras=summaries,

@@ -12,6 +12,7 @@ from sojourn.models.chains.ordinal import OrdinalTransitionFit
 from sojourn.models.counts.fit import MoveCountsFit
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.marginal.fit import MarginalFit
+from sojourn.models.mixture.fit import LatentClassFit
 from sojourn.models.mobility.fit import MixtureFit
 from sojourn.models.multistate.fit import MultiStateFit
 from sojourn.report.studies import bouts, counted, events, latent, mobility, risks, visits, waves
@@ -25,6 +26,7 @@ _STUDIES: dict[type, type[Study]] = {
     MultiStateFit: visits.VisitsStudy,
     LatentMarkovFit: latent.LatentStudy,
     OrdinalTransitionFit: waves.OrdinalStudy,
+    LatentClassFit: latent.ClassesStudy,
     ChainFit: waves.ChainStudy,
     MarginalFit: waves.Marginal,
     SemiMarkovFit: bouts.SemiMarkovStudy,

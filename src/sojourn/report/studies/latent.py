@@ -1,16 +1,18 @@
 """The report on states that are not seen directly: misread, or measured by other outcomes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sojourn.data.graph import endpoints
+from sojourn.data.graph import ARROW, endpoints
+from sojourn.formulas.equations import Equation
 from sojourn.models.latent.measured import Hidden
-from sojourn.report.blocks import Block, Blocks, Finding, Heading, Method, attempted
+from sojourn.report.blocks import Block, Blocks, Finding, Heading, Method, attempted, drawn
 from sojourn.report.forecasts import by_state
 from sojourn.report.phrases import PERCENT, Words
+from sojourn.report.plots.sequences import plot_sequences, plot_state_distribution
 from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.report.tables import TableBlock
 from sojourn.results.words import named
@@ -52,20 +54,24 @@ def hidden_findings(study: Panels) -> Blocks:
 
 def how_well_decoded(study: Panels) -> Blocks:
     if study.fit.model.hidden is not None:
-        yield from attempted("The certainty of the hidden states", _certainty, study.fit)
+        yield from attempted("The certainty of the hidden states", _certainty, study.fit, "state")
 
 
-def _certainty(fit: Any) -> Blocks:
-    posterior = fit.posterior().iloc[:, -len(fit.states) :].to_numpy(dtype=float)
-    likeliest, size = posterior.argmax(axis=1), len(fit.states)
+def _certainty(fit: Any, kind: str) -> Blocks:
+    """`kind` is the column of the posterior that holds what is hidden."""
+    posterior = fit.posterior()
+    names = list(dict.fromkeys(posterior[kind]))
+    each = posterior["probability"].to_numpy().reshape(-1, len(names))
+    likeliest, size = each.argmax(axis=1), len(names)
     counts = np.bincount(likeliest, minlength=size)
-    sure = np.bincount(likeliest, posterior.max(axis=1), size) / np.where(counts, counts, np.nan)
-    yield Heading("How well the states can be told apart")
+    sure = np.bincount(likeliest, each.max(axis=1), size) / np.where(counts, counts, np.nan)
+    unit, kinds = ("visits", "hidden states") if kind == "state" else ("subjects", "classes")
+    yield Heading(f"How well the {kinds} can be told apart")
     yield TableBlock(
-        "Visits by their likeliest hidden state, and its mean posterior probability",
-        pd.DataFrame({"state": fit.states, "visits": counts, "mean probability": sure}),
+        f"{unit.capitalize()} by their likeliest {kind}, and its mean posterior probability",
+        pd.DataFrame({kind: names, unit: counts, "mean probability": sure}),
     )
-    yield Method("The separation of the hidden states was judged by their posterior probabilities.")
+    yield Method(f"The separation of the {kinds} was judged by their posterior probabilities.")
 
 
 class LatentStudy(Panels):
@@ -85,4 +91,48 @@ class LatentStudy(Panels):
         if self.fit.dynamics.records_states:
             yield from against_simulations(self)
         yield from how_well_decoded(self)
-        yield from self.influence()
+        yield from self.terms()
+
+    def estimates(self) -> Blocks:
+        yield from super().estimates()
+        if self.observed is not None:
+            caption = (
+                f"The proportion in each {self.words.state}, by each subject's likeliest path."
+            )
+            yield from drawn(caption, plot_state_distribution, self.first.fit)
+
+
+class ClassesStudy(Panels):
+    """A mixture of latent classes, each with a model of its own."""
+
+    relaxes = ()
+
+    @property
+    def words(self) -> Words:
+        return super().words._replace(visit="wave") if self.step else super().words
+
+    @property
+    def main_equations(self) -> Sequence[Equation]:
+        return tuple(self.fit.equations)
+
+    def event_counts(self) -> Mapping[str, int]:
+        return {}
+
+    def measure(self, row: pd.Series) -> str:
+        is_rate = not self.step and ARROW in row["equation"]
+        return "hazard ratio" if is_rate else "odds ratio"
+
+    def findings(self) -> Blocks:
+        one = self.first.fit
+        parts = [f"class {name} holds {share:.0%}" for name, share in one.shares.items()]
+        yield Finding("Classes", f"Of the subjects, {listed(parts, 12)}.")
+
+    def diagram(self, tables: dict[str, pd.DataFrame]) -> Blocks:
+        if self.observed is not None:
+            caption = "The proportion in each state over time, by each subject's likeliest class."
+            yield from drawn(caption, plot_state_distribution, self.first.fit)
+            yield from drawn("The sequences of each class.", plot_sequences, self.first.fit)
+
+    def checks(self) -> Blocks:
+        yield from against_simulations(self, self.fit.dynamics.records_states)
+        yield from attempted("The certainty of the classes", _certainty, self.fit, "class")

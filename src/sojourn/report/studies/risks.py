@@ -120,17 +120,17 @@ class Risks(Study):
         yield TableBlock("The contrast of standardised risks, with 95% CI", table)
         yield Method("The contrast is causal only if the model holds every confounder.")
 
+    def contrast_of(self, fit: Any) -> pd.DataFrame:
+        """The one row that was asked for."""
+        row, name = (3, "ratio of risks") if self.asked.ratio else (2, "risk difference")
+        table = self._contrast(fit).iloc[[row]]
+        table.attrs["quantity"] = name
+        return table
+
     def followed(self, ask: Ask) -> Iterable[Followed]:
         if self.asked.scenario:
-            row, name = (3, "ratio of risks") if self.asked.ratio else (2, "risk difference")
-
-            def answer(fit: Any) -> pd.DataFrame:
-                table = self._contrast(fit).iloc[[row]]
-                table.attrs["quantity"] = name
-                return table
-
             scale = PLAIN if self.asked.ratio else POINTS
-            yield Followed("the contrast", ask(answer), scale, float(self.asked.ratio))
+            yield Followed("the contrast", ask(self.contrast_of), scale, float(self.asked.ratio))
 
     def checks(self) -> Blocks:
         if self.fit.model.firth:

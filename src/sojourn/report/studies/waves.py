@@ -13,9 +13,10 @@ from sojourn.checks.risk.removal import nested_test
 from sojourn.formulas.equations import Equation
 from sojourn.formulas.parsing import parse
 from sojourn.models.chains.chain import MarkovChain
-from sojourn.report.blocks import Blocks, Finding, attempted, laid_out
+from sojourn.report.blocks import Blocks, Finding, attempted, drawn, laid_out
 from sojourn.report.forecasts import AS_FIRST_SEEN, Outlook
 from sojourn.report.phrases import PERCENT, Words
+from sojourn.report.plots.sequences import plot_state_distribution
 from sojourn.report.studies.panels import Panels, against_simulations
 from sojourn.results.refits import refit
 from sojourn.results.words import named
@@ -120,6 +121,12 @@ class OrdinalStudy(ChainStudy):
 
     def findings(self) -> Blocks:
         yield from ()
+
+    def plots_of_data(self) -> Blocks:
+        if self.subjects is not None:
+            by = self.subjects.arms(list(self.asked.scenario))
+            caption = "The observed proportion in each state, with no model."
+            yield from drawn(caption, plot_state_distribution, self.spelled(self.observed), by)
 
     def scale_of_effects(self) -> str:
         return (
