@@ -67,6 +67,16 @@ class CovariatePath:
     def is_constant(self) -> bool:
         return not (self.growth or self.changes.size or self.cuts)
 
+    def moving_terms(self, equation: Equation) -> np.ndarray:
+        """A mask of the columns of the equation's design that can change on the way."""
+        encoder, moving = (
+            equation.encoder,
+            {*self.growth, *self.changes, *[PERIOD] * len(self.cuts)},
+        )
+        moves = [bool(moving.intersection(v.expression.columns)) for v in encoder.variables]
+        terms = [any(moves[i] for product in term for i, _ in product) for term in encoder.products]
+        return np.repeat(terms, [len(names) for names in encoder.terms.values()])
+
     def take(self, rows: np.ndarray) -> "CovariatePath":
         table = None if self.table is None else self.table.take(rows)
         return replace(self, table=table, times=self.times[rows])

@@ -139,6 +139,21 @@ def transition_matrices(
     return matrices[..., :n], integrals[..., :n]
 
 
+def carried(
+    graph: Graph, rates: np.ndarray, gaps: np.ndarray, initial: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Follow `initial` (K, n) through pieces with `rates` (pieces, P, n) and `gaps` (pieces, n).
+
+    This gives the occupancy at the end of each piece and the time in each state until then, both
+    as (pieces, K, n). It forms no matrix, and gives None if a piece is stiff and needs one.
+    """
+    n, rates, gaps = gaps.shape[1], padded(rates), padded(gaps)
+    occupancy, stays = np.empty((2, len(gaps), len(initial), gaps.shape[1]))
+    if _carry(graph, rates, gaps, padded(initial), occupancy, stays):
+        return occupancy[..., :n], stays[..., :n]
+    return None
+
+
 @subroutine
 def _uniformise(graph: Graph, rates: Any, block: int, jump: Any, stay: Any) -> Any:
     """Fill R, as `jump` off the diagonal and `stay` on it, and return L."""
@@ -599,6 +614,50 @@ def _matrices(
                 out[r, s, block] = M[r, s]
                 if len(integrals):
                     out_integral[r, s, block] = integral[r, s]
+
+
+@interpretable
+@kernel
+def _carry(graph: Graph, rates: Any, gaps: Any, initial: Any, occupancy: Any, stays: Any) -> bool:
+    K, P, q, t = len(initial), rates.shape[1], blocks(rates), blocks(gaps)
+    jump, stay, v = zeros((P,)), zeros((K,)), zeros((int(3 * STIFF) + K, K))
+    ends, totals, spent = blocks(occupancy), blocks(stays), zeros((K,))
+    for block in range(t.shape[1]):
+        for r in range(K):
+            v[0, r], spent[r] = blocks(initial)[r, block], full(0.0)
+        for piece in range(len(t)):
+            load = _uniformise(graph, q[piece], block, jump, stay) * t[piece, block]
+            if any_above(load, full(STIFF)):
+                return False
+            _carry_once(graph, jump, stay, load, t[piece, block], v, spent)
+            for r in range(K):
+                ends[piece, r, block], totals[piece, r, block] = v[0, r], spent[r]
+    return True
+
+
+@inlined
+def _carry_once(
+    graph: Graph, jump: Any, stay: Any, load: Any, gap: Any, v: Any, spent: Any
+) -> None:
+    """Move `v[0]` on by one piece, and add the time in each state to `spent`."""
+    weight, total, terms = full(1.0), full(1.0), 0
+    while terms < len(stay) + 2 or any_above(weight, 0.01 * TOLERANCE * total):
+        _advance(graph, jump, stay, v, terms)
+        terms += 1
+        weight *= load * (1.0 / terms)
+        total += weight
+    inverse = 1.0 / total
+    for r in range(len(stay)):
+        # By Horner's rule. Each of k events' k + 1 sojourns takes an equal share of the gap.
+        after, since, held = v[terms, r], full(0.0), full(0.0)
+        for k in range(terms, 0, -1):
+            after = v[k - 1, r] + after * (load * (1.0 / k))
+        weight = inverse * gap
+        for k in range(terms):
+            since += v[k, r]
+            held += weight * since
+            weight *= load * (1.0 / (k + 2))
+        v[0, r], spent[r] = after * inverse, spent[r] + held
 
 
 @subroutine

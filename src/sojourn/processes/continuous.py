@@ -120,6 +120,13 @@ class ContinuousProcess(MarkovProcess):
         rates = nearest_generator(table, allowed) / horizon
         return cls(_by_transition(rates, allowed, table.index), names)
 
+    def _with_rates(self, rates: np.ndarray) -> "ContinuousProcess":
+        """The same transitions with other rates (transitions, rows), which are not checked."""
+        other = object.__new__(ContinuousProcess)
+        other.transitions, other.states, other.rates = self.transitions, self.states, rates
+        other._source, other._target, other._graph = self._source, self._target, self._graph
+        return other
+
     def __repr__(self) -> str:
         if self.n_rows > 1:
             return f"<ContinuousProcess: {len(self.states)} states, {self.n_rows:,} rows>"
@@ -212,8 +219,7 @@ class ContinuousProcess(MarkovProcess):
         return np.tensordot(weights, powers, 1)
 
     def stopped_at(self, targets: np.ndarray) -> "ContinuousProcess":
-        rates = self.rates * ~targets[self._source, None]
-        return ContinuousProcess(dict(zip(self.transitions, rates, strict=True)), self.states)
+        return self._with_rates(self.rates * ~targets[self._source, None])
 
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sojourn.estimation.intervals import STEP
-from sojourn.formulas.path import CovariatePath, Predictors, Unseen
+from sojourn.formulas.path import PERIOD, CovariatePath, Predictors, Unseen
 from sojourn.processes.process import Process
 from sojourn.results.dynamics import Continued
 
@@ -18,6 +18,7 @@ Function = Callable[[Process, np.ndarray], np.ndarray]
 
 
 _PREDICTOR_STEP = 1e-6
+_FEW_ROWS = 256  # on a moving path, fewer are quicker with all directions in one process
 _NODE_ROWS = 1024  # of one process, where each row comes once for each node of a quadrature
 
 
@@ -74,21 +75,34 @@ class Block:
 
         path, centre = self.path, Predictors(self.path, points[:1])
         opened = [summed(self.values(function, replace(centre, opened=own))) for own in unseen]
-        by_predictor = self._stacks and path.is_constant and not self.fit.dynamics.supplied
-        if not by_predictor or self.fit.over_effects or root.shape[1] <= len(path.equations):
+        by_predictor = self._stacks and set(self.fit.dynamics.supplied) <= {PERIOD}
+        by_predictor &= path.is_constant or (len(path) >= _FEW_ROWS and path.table is not None)
+        moving = {e.name: path.moving_terms(e) for e in path.equations} if by_predictor else {}
+        fewer = len(moving) + sum(own.sum() for own in moving.values()) < root.shape[1]
+        if not (by_predictor and fewer) or self.fit.over_effects:
             values = np.concatenate(at(np.vstack([points, points[0] + STEP * root.T])))
             slopes = (values[len(points) :] - values[0]) / STEP
             return Evaluated(np.concatenate([values[: len(points)], *opened]), slopes)
 
-        # There are fewer predictors than coefficients, so differentiate in those.
+        # The terms that hold still only shift their predictor, so one difference serves them all.
         middle = self.values(function, centre)
         values = np.concatenate([summed(middle), *at(points[1:]), *opened])
         covariates = path.encoded(path.equations, np.arange(len(path)), np.zeros(len(path)), {})
         changes, loadings = [], []
+
+        def difference(predictors: Predictors, loading: np.ndarray) -> None:
+            changes.append((self.values(function, predictors) - middle).reshape(len(path), -1))
+            loadings.append(np.broadcast_to(loading, (len(path), root.shape[1])))
+
         for name, design in covariates.designs.items():
-            moved = self.values(function, replace(centre, shifts={name: _PREDICTOR_STEP}))
-            changes.append((moved - middle).reshape(len(path), -1))
-            loadings.append(design.T @ root[covariates.slots[name]] / _PREDICTOR_STEP)
+            slots, means = covariates.slots[name], design.mean(axis=1)
+            level = np.where(moving[name], means, design.T) @ root[slots]
+            difference(replace(centre, shifts={name: _PREDICTOR_STEP}), level / _PREDICTOR_STEP)
+            # The others are taken about their means, or their errors would not cancel the level's.
+            for slot, mean in zip(slots[moving[name]], means[moving[name]], strict=True):
+                if step := STEP * np.linalg.norm(root[slot]):
+                    point = points[:1] + step * (np.arange(len(root)) == slot)
+                    difference(Predictors(path, point, {name: -step * mean}), root[slot] / step)
         if weights is None:
             slopes = np.swapaxes(np.stack(loadings, axis=2) @ np.stack(changes, axis=1), 0, 1)
         else:
