@@ -82,7 +82,7 @@ def _likelihood_ratio(lengths: Lengths, size: int) -> tuple[float, np.ndarray]:
     for components in (size - 1, size):
         likelihood = mixture_likelihood(lengths, np.arange(len(lengths.survived)), components)
         objective = Objective.of(likelihood)
-        best = search(objective, likelihood.start, Control(restarts=0))
+        best = search(objective, likelihood.start, Control(restarts=0)).optimum
         found.append((best.loglik, objective.coordinates.coefficients(best.u)))
     gain = 2 * (found[1][0] - found[0][0])
     return gain * (gain > 1e-4), found[0][1]

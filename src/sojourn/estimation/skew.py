@@ -79,8 +79,9 @@ def _cubic(solution: Solution, steps: np.ndarray) -> np.ndarray:
     for a, b in itertools.combinations_with_replacement(range(width), 2):
         if a % 2 == b % 2:
             both = 4 * alone[a] if a == b else bend(steps[:, a] + steps[:, b])
-            for i, j, k in itertools.permutations((a, b, slice(None))):
-                slices[i, j, k] = (both - alone[a] - alone[b]) / 2
+            mixed = (both - alone[a] - alone[b]) / 2
+            for i, j in ((a, b), (b, a)):
+                slices[i, j, :] = slices[i, :, j] = slices[:, i, j] = mixed
     # The information is the identity unless the errors are robust. A skew is a relative change.
     return np.asarray(np.linalg.solve(steps.T @ base.information @ steps, slices) / 3)
 

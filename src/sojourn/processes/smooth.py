@@ -167,7 +167,7 @@ class SmoothProcess(Process):
     def _pieces(
         self, rows: np.ndarray, grid: np.ndarray, floor: float, change: float = _CHANGE
     ) -> _Pieces:
-        """Pieces that span the `grid` (points, rows). A change in hazard below `floor` is let be."""
+        """Pieces that span the `grid` (points, rows). Changes in hazard below `floor` pass."""
         cuts = self.cuts[rows % len(self.cuts)].T - self.origins[rows]
         if cuts.size:
             grid = np.sort(np.vstack([grid, np.clip(cuts, grid[0], grid[-1])]), axis=0)

@@ -237,8 +237,8 @@ def _summary(fit: Fit, found: list[Block]) -> Blocks:
             passed and f"The model passes {names}.",
             concerns
             and f"The following {'reject' if concerns[1:] else 'rejects'} the model at the "
-            f"{LEVEL:.0%} level. A large study shows up even slight faults, so what matters is whether the "
-            "findings change.",
+            f"{LEVEL:.0%} level. A large study shows up even slight faults, so what matters is "
+            "whether the findings change.",
         )
         yield Finding("Checks", text)
         yield from concerns

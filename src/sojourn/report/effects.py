@@ -45,7 +45,8 @@ class Effects:
         return table.assign(change=[changes[key] for key in table.index])
 
     def _changes(self, equation: Equation) -> dict[str, str]:
-        encoder, found = equation.encoder, {}
+        encoder = equation.encoder
+        found: dict[str, str] = {}
         keys = dict(zip(encoder.names, equation.keys, strict=False))
         parts = [[encoder.variables[i] for i, _ in max(t, key=len)] for t in encoder.products if t]
         reads = [{c for v in term for c in v.expression.columns} for term in parts]

@@ -79,7 +79,7 @@ def as_increments(per: object, equations: Sequence[Equation]) -> dict[str, float
 
 def increments_by_key(equations: Sequence[Equation], steps: Mapping[str, float]) -> pd.Series:
     """The rise in each parameter's column. That of an interaction is the product of its parts'."""
-    found = {}
+    found: dict[str, float] = {}
     for equation in equations:
         encoder = equation.encoder
         own = {index: steps.get(name, 1.0) for index, name in _lines(encoder).items()}

@@ -83,7 +83,8 @@ def command(
     table = (sj.pseudo_values if pseudo else sj.aalen_johansen)(history, **asked)
     tests = [sj.gray_test(history, gray, by=asked["by"]).summary()] if gray else []
     if plot:
-        save_plot(sj.plot_curves(sj.aalen_johansen(history, **asked | {"times": None})), plot)
+        whole = {name: value for name, value in asked.items() if name != "times"}
+        save_plot(sj.plot_curves(sj.aalen_johansen(history, **whole)), plot)
     if output:
         write_table(table, output)
     if as_json:

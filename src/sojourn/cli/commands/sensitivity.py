@@ -69,12 +69,11 @@ def command(
     """
     data = fitted_data(sj.load(saved), file, reading, fitting, events, transitions)
     fit = refitted(saved, data, fitting)
-    how = {"centre": asked.get("centre"), "only": only}
-    if set(asked) <= set(_OF_RATIOS):
-        found = sj.sensitivity(fit, per=asked.get("per"), **how)
-    else:
+    question: dict[str, Any] = {"per": asked.get("per")}
+    if not set(asked) <= set(_OF_RATIOS):
         options.refuse(set(asked) & {"per"}, (), "goes with the ratios, not with a prediction")
-        found = sj.sensitivity(fit, **_prediction(fit, asked), **how)
+        question = _prediction(fit, asked)
+    found = sj.sensitivity(fit, **question, centre=asked.get("centre"), only=only)
     if plot:
         save_plot(sj.plot_sensitivity(found)[0], plot)
     if output:

@@ -381,7 +381,8 @@ class SplineFamily(_Unplaced):
 
     def inverse(self, cumulative: Any, eta: Any, extra: Any) -> Any:
         """From a table, and the straight lines past its ends. A flat one is never left."""
-        u, weights = np.linspace(*np.log(self.knots)[[0, -1]], 2048), np.atleast_1d(extra)
+        u = np.linspace(np.log(self.knots[0]), np.log(self.knots[-1]), 2048)
+        weights = np.atleast_1d(extra)
         table, goal = np.maximum.accumulate(weights @ self.basis(u)), np.log(cumulative) - eta
         early, late = np.maximum(weights @ self.basis(u[[0, -1]], slope=True), 1e-300)
         outside = (

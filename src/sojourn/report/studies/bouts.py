@@ -85,8 +85,9 @@ class _Records(Stays):
         notes = [note for note in found.notes if note not in self.observed.notes]
         shown = laid_out(Summary(found.title, found.facts, found.tables, notes=notes))
         for block in shown:
-            is_long = isinstance(block, TableBlock) and len(block.frame) > 2 * len(check.verdicts)
-            yield replace(block, is_folded=True) if is_long else block  # type: ignore[call-arg]
+            if isinstance(block, TableBlock) and len(block.frame) > 2 * len(check.verdicts):
+                block = replace(block, is_folded=True)
+            yield block
         yield Method(
             "Within each record, bouts were tested for changes over time, lengths that are not "
             "exponential and dependence on earlier bouts, with Holm's adjustment."

@@ -57,13 +57,13 @@ class HistoryStudy(Stays):
         )
 
     def plots_of_data(self) -> Blocks:
-        if self.records is not None:
+        if (history := self.records) is not None:
             caption = joined(
                 "Aalen-Johansen estimates of the probability of each state. They use no model",
                 "and no weights." if self.fit.sample.weights else "",
             )
             caption += "" if caption.endswith(".") else "."
-            yield from drawn(caption, lambda: plot_curves(aalen_johansen(self.records)))
+            yield from drawn(caption, lambda: plot_curves(aalen_johansen(history)))
 
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         counts = {name: n for name, n in self.event_counts().items() if ARROW in name}
@@ -152,21 +152,18 @@ class FineGrayStudy(HistoryStudy):
     is_stacked = False
 
     def plots_of_data(self) -> Blocks:
-        if self.records is not None:
+        if (history := self.records) is not None:
             caption = "Cumulative incidence of each exit, estimated with no model."
             source = self.fit.states[0]
-            yield from drawn(
-                caption, lambda: plot_curves(cumulative_incidence(self.records, source))
-            )
+            yield from drawn(caption, lambda: plot_curves(cumulative_incidence(history, source)))
 
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         return ()
 
     def own_outlook(self) -> Outlook:
         source = self.fit.states[0]
-        return _Incidence(
-            **vars(super().own_outlook()) | {"first": source, "starts": {source: source}}
-        )
+        outlook = _Incidence(**vars(super().own_outlook()))
+        return replace(outlook, first=source, starts={source: source})
 
     def expectation(self) -> Blocks:
         outlook = self.outlook

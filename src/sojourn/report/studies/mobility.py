@@ -87,7 +87,7 @@ class CountsStudy(Study):
         yield Finding(
             "Moves",
             f"In one unit of exposure, the mean number of moves is {PLAIN.of(mean)}, and its "
-            f"variance {PLAIN.of(variance, False)}. The two would be equal if all moved at one rate.",
+            f"variance {PLAIN.of(variance, False)}. They would be equal if all moved at one rate.",
         )
 
     def description(self) -> Summary:

@@ -184,8 +184,8 @@ class Panels(StateStudy):
     def _pearson(self, remedy: str) -> Blocks:
         test = pearson_test(self.fit, replicates=self.asked.replicates, seed=self.seed)
         method = (
-            "Observed and expected transitions were compared by a Pearson-type statistic, with a p-value "
-            f"from a parametric bootstrap of {test.details['replicates']} refits"
+            "Observed and expected transitions were compared by a Pearson-type statistic, with a "
+            f"p-value from a parametric bootstrap of {test.details['replicates']} refits"
             + ("." if self.asked.replicates else ", which stopped once the verdict was plain.")
         )
         for block in judged(test, method, remedy):
@@ -195,7 +195,7 @@ class Panels(StateStudy):
                     "The transitions that are furthest from what the model expects", worst
                 )
             yield block
-        caption = f"Residuals of the transitions between {self.words.visit}s. Most should lie in the grey band."
+        caption = f"Residuals between {self.words.visit}s. Most should lie in the grey band."
         yield from drawn(caption, fit_checks.plot_residuals, test)
 
     def influence(self) -> Blocks:

@@ -258,8 +258,8 @@ class Study:
             """The first question makes the relaxed fits, and the others use them."""
             if made:
                 return made[0].of(*arguments, **options)
-            how = {"centre": self.asked.centre, "only": self.relaxes}
-            made.append(sensitivity(self.fit, *arguments, **options, **how))
+            options |= {"centre": self.asked.centre, "only": self.relaxes}
+            made.append(sensitivity(self.fit, *arguments, **options))
             return made[0]
 
         answers: list[Followed] = []

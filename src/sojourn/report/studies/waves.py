@@ -64,12 +64,12 @@ class ChainStudy(_Waves):
         fit = self.fit
         left = [state for state in fit.states if state not in fit.absorbing_states]
         if self._is_plain and len(left) <= _MOST_NAMED:
-            tables = (fit.predict(times=self.step, start=state) for state in left)
-            parts = [
-                f"{PERCENT.of(table[table['state'] == state].iloc[0], not place)} for {named([state])}"
-                for place, (state, table) in enumerate(zip(left, tables, strict=True))
-            ]
-            text = f"The probability of the same state at the next wave is {listed(parts, _MOST_NAMED)}."
+            parts: list[str] = []
+            for state in left:
+                row = fit.predict(times=self.step, start=state).set_index("state").loc[state]
+                parts.append(f"{PERCENT.of(row, not parts)} for {named([state])}")
+            shares = listed(parts, _MOST_NAMED)
+            text = f"The probability of the same state at the next wave is {shares}."
             yield Finding("Persistence", text)
 
     def predictions(self) -> Blocks:
