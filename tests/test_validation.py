@@ -15,6 +15,7 @@ QUICK = {
     "hidden": "Misclassification, 150 subjects, drop-out, a rare move",
     "mobility": "MoverStayer, 600 subjects, drop-out and gaps",
     "risk": "marginal: 80 subjects, 4 waves, drop-out",
+    "sensitivity": "Visits come sooner once illness is seen, 150 subjects",
     "visits": "MultiState, 500 subjects, drop-out",
     "whole_studies": "Gaps in a covariate: 800 people",
 }

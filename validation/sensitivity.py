@@ -112,7 +112,11 @@ STUDIES = [
     Study("... centres differ, and are treated whole", one_broken("centres"), 60),
     Study("... 12% of states are misread", one_broken("misreading"), 60),
     Study("Visits come sooner once illness is seen, 600 subjects", visit_timing("size"), 1000),
-    Study("... 150 subjects", visit_timing("size", size=150), 1000),
+    Study(
+        "Visits come sooner once illness is seen, 150 subjects",
+        visit_timing("size", size=150),
+        1000,
+    ),
     Study("Half of onsets prompt a visit, 600 subjects", visit_timing("power", prompted=0.5), 200),
     Study("A tenth do", visit_timing("power", prompted=0.1), 200),
 ]

@@ -46,6 +46,8 @@ def simulated_files():
     rng, n = np.random.default_rng(0), 120
     people = pd.DataFrame({"id": range(n), "age": rng.integers(50, 70, n)})
     people = people.assign(sex=rng.choice(["F", "M"], n), treated=rng.integers(2, size=n))
+    people = people.assign(arm=np.where(people["treated"], "new", "usual"))
+    people = people.assign(hospital=people["id"] % 8)
 
     def panel(matrix, labels, first):
         codes = [first]
@@ -71,7 +73,22 @@ def simulated_files():
     moves = rng.negative_binomial(1.2, 0.4, n)
     study = pd.DataFrame({"age": np.repeat([40, 50, 60], 2), "smoker": [0, 1] * 3, "n": 80})
     names = {"id": "animal", "state": "act", "start": "from", "stop": "to"}
+    onset, days = rng.exponential(400, n).round() + 1, rng.uniform(100, 2500, n).round() + 0.5
+    died = rng.integers(2, size=n)
+    events = {"onset": np.minimum(onset, days), "was_ill": 1 * (onset < days), "days": days}
+    patients = people.assign(**events, died=died, status=died * rng.integers(1, 3, n))
+    levels = [[0.6, 0.25, 0.1, 0.05], [0.3, 0.45, 0.15, 0.1], [0.1, 0.3, 0.4, 0.2], [0, 0, 0, 1]]
+    daily = panel(levels, ["home", "ward", "ventilator", "dead"], rng.integers(1, 3, n))
+    mood = np.repeat(rng.integers(2, size=(n, 2)), 3, axis=1).ravel()
+    items = {name: mood ^ (rng.random(6 * n) < 0.15) for name in ("health", "pain")}
     return {
+        "trial.csv": patients,
+        "intervals.csv": people.assign(
+            start=0, stop=days, event=np.where(died, "dead", "censored")
+        ),
+        "daily.csv": daily,
+        "answers.csv": waves.assign(**items),
+        "careers.csv": waves.assign(state=stuck.fillna(waves["state"])),
         "visits.csv": visits.assign(patient=visits["id"], stage=visits["state"]).assign(
             date=np.datetime64("2020-01-01") + visits["time"].to_numpy() * 200
         ),
@@ -222,7 +239,7 @@ def test_limits(tmp_path):
         (option("advancing", ["my age"]), "advancing=['my age']", "--advancing 'my age'"),
         (option("advancing", {"age": 0.5}), "advancing={'age': 0.5}", "--advancing age=0.5"),
         (option("frequency", "n", "sj.Frequency('n')"), "sj.Frequency('n')", "--frequency n"),
-        (option("restarts"), "restarts=", "restarts= (in Python)"),
+        (option("diagnose"), "diagnose=", "diagnose= (in Python)"),
         (in_python("sj.kaplan_meier"), "sj.kaplan_meier", "sj.kaplan_meier (in Python)"),
     ],
 )

@@ -70,8 +70,8 @@ def test_a_risk_is_the_inverse_logit(fitting, asking):
 
 
 def test_a_fit_that_predicts_nothing_says_so():
-    run("cox bouts.csv --formula ~arm --save cox.json")
-    assert "cannot predict" in run("predict cox.json --set arm=1").stderr
+    run("bout-criterion bouts.csv --of a --components 1 --save gaps.json")
+    assert "cannot predict" in run("predict gaps.json --times 1").stderr
 
 
 def test_fits_of_bouts_are_compared_on_their_own_data():

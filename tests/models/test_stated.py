@@ -17,7 +17,7 @@ PERSON = {"x": 0.5, "time": 1}
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_fits_values_stated_again_give_its_predictions(name, tmp_path):
     fit = EXAMPLES[name].fit()
-    if isinstance(fit.model, sj.Cox):
+    if isinstance(fit.model, sj.Cox | sj.FineGray):
         with pytest.raises(sj.ModelError, match="baseline"):
             fit.model.given(fit.params)
         return

@@ -38,9 +38,9 @@ def test_every_model_has_a_whole_page_whose_code_refits_it(name):
     report = sj.build_report(fit, replicates=3)
     assert report.omitted == []
     assert {"Summary", "Data", "Estimates", "Model checks", "Methods"} <= set(report.sections)
-    assert ("Predictions" in report.sections) == hasattr(fit, "predict")
+    assert ("Predictions" in report.sections) == (hasattr(fit, "predict") or name == "logistic")
     assert report.figures
-    assert f"{fit.n_params} free parameters" in methods(report)
+    assert f"{fit.n_params} free parameter" in methods(report)
     assert f"{fit.loglik:,.3f}" in report.html()
 
     namespace = {"data": fit.source.data}

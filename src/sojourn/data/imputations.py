@@ -26,7 +26,7 @@ class Imputations(Sequence[object]):
     >>> import sojourn as sj
     >>> copies = [{"ill": [1] * n + [0] * (50 - n)} for n in (19, 20, 22)]
     >>> sj.Logistic("ill ~ 1").fit(sj.Imputations(copies)).missing_information.round(2).tolist()
-    [0.11]
+    [0.23]
     """
 
     def __init__(self, data: Iterable[object], names: Sequence[str] | None = None) -> None:

@@ -86,7 +86,7 @@ class TransitionTable:
     --------
     >>> import sojourn as sj
     >>> table = sj.TransitionTable([[90, 10], [0, 0]], horizon=2, states=["alive", "dead"])
-    >>> round(float(sj.MultiState().fit(table).rates()["estimate"][0]), 4)
+    >>> round(float(sj.MultiState("alive->dead").fit(table).rates()["estimate"][0]), 4)
     0.0527
     """
 

@@ -100,7 +100,7 @@ class Survey(msgspec.Struct, frozen=True, tag="survey"):
     Examples
     --------
     >>> import sojourn as sj
-    >>> rows = {"ill": [1, 0, 0, 1, 0] * 16, "region": [1, 2] * 40, "town": [*range(8)] * 10}
+    >>> rows = {"ill": [1] * 30 + [0] * 50, "region": [1, 2] * 40, "town": [*range(8)] * 10}
     >>> design = sj.Survey(strata="region", psu="town")
     >>> sj.Logistic("ill ~ 1").fit(rows, weights=design).estimate.variance.df
     6.0
@@ -153,7 +153,7 @@ class ReplicateWeights(msgspec.Struct, frozen=True, tag="replicates"):
     Examples
     --------
     >>> import sojourn as sj
-    >>> rows = {"ill": [1, 0, 0, 1, 0] * 8, "w": [3] * 40}
+    >>> rows = {"ill": [1] * 15 + [0] * 25, "w": [3] * 40}
     >>> rows |= {f"rep{r}": [4 * (i % 4 != r) for i in range(40)] for r in range(4)}
     >>> design = sj.ReplicateWeights("w", "rep*", method="jk1")
     >>> sj.Logistic("ill ~ 1").fit(rows, weights=design).estimate.variance.df

@@ -197,6 +197,6 @@ def gathered(table: Any, rows: Any, block: int, column: int) -> Any:
 def padded(array: np.ndarray) -> np.ndarray:
     """`array` with its last column repeated until whole blocks fill the last axis."""
     spare = -array.shape[-1] % WIDTH
-    if not spare:
-        return np.ascontiguousarray(array)
-    return np.concatenate([array, np.repeat(array[..., -1:], spare, axis=-1)], axis=-1)
+    if spare:
+        array = np.concatenate([array, np.repeat(array[..., -1:], spare, axis=-1)], axis=-1)
+    return np.ascontiguousarray(array)

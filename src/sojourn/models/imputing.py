@@ -63,6 +63,8 @@ def _with_all_moves(model: Any, data: Imputations) -> Any:
     """Where transitions are left to the data, one that any imputation shows is allowed in all."""
     if getattr(model, "transitions", ()) is not None or not isinstance(data[0], Panel):
         return model
+    if getattr(model, "hidden", None):  # whose moves no panel shows
+        return model
     seen = [pairs_seen(panel) for panel in data if isinstance(panel, Panel)]
     if len(set(map(frozenset, seen))) == 1 or getattr(model, "censored", None):
         return model

@@ -79,7 +79,7 @@ class Effects:
             (self.table["change"] != "") & (self.table["lower"] < self.table["upper"])
         ]
         table = table.assign(is_clear=(table["lower"] > 1) | (table["upper"] < 1))
-        return table.sort_values("pvalue", kind="stable")
+        return table.sort_values("pvalue", kind="stable") if "pvalue" in table else table
 
     def label(self, key: str) -> str:
         """A row's name in a sensitivity analysis."""

@@ -80,10 +80,10 @@ def illness_then_death(lengths):
 def test_one_bout_each_is_judged_by_the_weibull_likelihood_ratio():
     rng = np.random.default_rng(0)
     constant = sj.check_bouts(illness_then_death(rng.exponential(size=300)))
-    assert constant.verdicts["model"].tolist() == ["untested", "Markov"]
-    assert "allow no test of homogeneity and sequence" in constant.verdicts["why"][1]
+    assert constant.verdicts["model"].tolist() == ["Markov", "untested"]
+    assert "allow no test of homogeneity and sequence" in constant.verdicts["why"][0]
     falling = sj.check_bouts(illness_then_death(rng.weibull(0.5, 300)))
-    assert "unlike individuals would look the same" in falling.verdicts["why"][1]
+    assert "unlike individuals would look the same" in falling.verdicts["why"][0]
 
 
 def test_an_absorbing_last_exit_is_not_a_change():

@@ -263,6 +263,7 @@ def test_a_constant_zero_can_also_be_a_count():
 
 def test_simulation_reveals_only_the_known_and_the_exactly_timed():
     frame = cohort().assign(truth=lambda f: f["true"].where(f["true"] == "dead"))
+    frame["y"] = frame["y"].replace(999, 20)
     hidden = sj.Hidden(dict.fromkeys(["well", "ill", "dead"], "normal"), known="truth")
     values = {"*->*": -1, "y*:Intercept": 0, "y*:sd": 1, "initial*": 0}
     chosen = sj.MultiState("well->ill,well->dead", exact_entry="dead", hidden=hidden)

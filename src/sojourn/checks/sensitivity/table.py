@@ -296,9 +296,10 @@ def _answer(
 
 
 def _ratios(fit: Fit) -> pd.DataFrame:
-    """Those of the transitions, and not of a model's first states, errors or stayers."""
+    """Those of the transitions; or if they have none, of first states, errors or classes."""
     table = fit.ratios()
-    return table.loc[["[" not in name for name in table.get("equation", ())], _LIMITS]
+    is_main = ["[" not in name for name in table.get("equation", ())]
+    return table.loc[is_main, _LIMITS] if any(is_main) else table[_LIMITS]
 
 
 def _for_relaxed(own: StateFit, fit: StateFit, question: Question) -> Question:

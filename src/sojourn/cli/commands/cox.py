@@ -58,7 +58,7 @@ def command(
     fitting: dict[str, Any],
     questions: dict[str, Any],
 ) -> Fitted:
-    """Fit a Cox model to each transition of an event history or bouts.
+    """Fit a Cox model to each transition of events or bouts.
 
     Also tests whether the hazards are proportional.
 

@@ -55,7 +55,7 @@ def command(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Estimate the probability of each state, or the time in it, with no model.
+    """Estimate state probabilities or times, with no model.
 
     These are Aalen and Johansen's curves: Kaplan-Meier's for one event, and cumulative incidences
     for competing ones.
@@ -64,7 +64,7 @@ def command(
     Examples:
       sojourn curves trial.csv --events dead=days,died --by arm --plot survival.png
       sojourn curves intervals.csv --events event --quantity time-in-state --times 1826 \\
-        --by arm --reference placebo
+        --by arm --reference usual
     """
     from sojourn.summary import Summary
 

@@ -30,7 +30,7 @@ def command(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the likeliest true state at each visit, or class of each subject, as CSV.
+    """Find the likeliest true states or classes, as CSV.
 
     FIT is a saved fit. The columns of FILE are by default those that it was fitted to.
 

@@ -33,7 +33,7 @@ def command(
     ties: str,
     fitting: dict[str, Any],
 ) -> Fitted:
-    """Fit Fine and Gray's model for one of several competing exits.
+    """Fit Fine and Gray's model for one competing risk.
 
     \b
     Example:

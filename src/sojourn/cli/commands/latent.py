@@ -46,11 +46,11 @@ def command(
     search: dict[str, Any],
     fitting: dict[str, Any],
 ) -> Fitted:
-    """Fit a latent Markov model: hidden states that show through some items.
+    """Fit a latent Markov model: hidden states behind items.
 
     \b
     Examples:
-      sojourn latent survey.csv --items health,pain --hidden-states 3 --formula "~ age"
+      sojourn latent answers.csv --items health,pain --hidden-states 2 --formula "~ age"
       sojourn latent lung.csv --items fev=normal --continuous --sizes 1,2,3
     """
     items = [text.partition("=") for text in hidden.pop("items", [""])]

@@ -35,12 +35,12 @@ def command(
     search: dict[str, Any],
     fitting: dict[str, Any],
 ) -> Fitted:
-    """Find latent classes of subjects, each with its own transitions.
+    """Find latent classes, each with its own transitions.
 
     \b
     Examples:
-      sojourn mixture careers.csv --classes 3 --membership "~ sex" --sizes 1,2,3,4
-      sojourn mixture visits.csv --continuous --transitions "a<->b" --save classes.json
+      sojourn mixture careers.csv --classes 2 --membership "~ sex" --sizes 1,2,3
+      sojourn mixture careers.csv --continuous --transitions "0<->1" --save classes.json
     """
     inner = latent_options.process_model(formula, chain | terms)
     initial = not mixture.pop("ignore_first", False)

@@ -39,11 +39,11 @@ def command(
     questions: dict[str, Any],
     fitting: dict[str, Any],
 ) -> Fitted:
-    """Fit proportional odds to the transitions between ordered states.
+    """Fit proportional odds to moves between ordered states.
 
     \b
     Example:
-      sojourn ordinal trial.csv --scale home,ward,ventilator,dead --absorbing dead \\
+      sojourn ordinal daily.csv --scale home,ward,ventilator,dead --absorbing dead \\
         --formula "~ time + treated" --partial "~ time" --save trial.json
     """
     if "scale" not in scale or not isinstance(formula, str):

@@ -142,7 +142,7 @@ def command(
     Examples:
       sojourn report visits.csv --transitions "well<->ill,well->dead,ill->dead" \\
         --formula "~ age + sex" --exact-entry dead -o report.html
-      sojourn report trial.csv --formula "~ arm + age" --per age=10 \\
+      sojourn report visits.csv --formula "~ arm + age" --per age=10 \\
         --scenario arm=new --reference arm=usual --times 5 --centre hospital
       sojourn report survey.xlsx --study waves --wide y1..y4 --formula "~ sex"
       sojourn report sleep.csv --study bouts --export figures

@@ -25,10 +25,11 @@ from sojourn.report.forecasts import Outlook, by_state, usual_starts
 from sojourn.report.phrases import Scale, Words, unit_of
 from sojourn.report.plots.bout_checks import plot_log_survivor, plot_rates, plot_timeline
 from sojourn.report.plots.bout_models import plot_mixture
+from sojourn.report.robustness import Followed
 from sojourn.report.studies.latent import typical
 from sojourn.report.studies.panels import against_simulations
 from sojourn.report.studies.stays import Stays
-from sojourn.report.studies.study import LEVEL, Study
+from sojourn.report.studies.study import LEVEL, Ask, Study
 from sojourn.report.tables import TableBlock
 from sojourn.results.words import joined, named
 from sojourn.summary import Summary
@@ -67,6 +68,10 @@ class _Records(Stays):
         if self.asked.times is None and usual > 2 * outlook.horizon and self.is_extrapolated:
             outlook = replace(outlook, times=np.append(outlook.times, usual), reach=outlook.horizon)
         return replace(outlook, starts=starts, whom=whom)
+
+    def followed(self, ask: Ask) -> Iterable[Followed]:
+        """A time budget is seen in the records, whatever the model. A contrast of them is not."""
+        return super().followed(ask) if self.asked.scenario else ()
 
     @property
     def is_extrapolated(self) -> bool:
