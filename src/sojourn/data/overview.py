@@ -128,7 +128,7 @@ def characteristics(
                 rows.append([name, MISSING, group, copies[members & ~known].sum()])
     heads = ["characteristic", "level", "group", "n", "percent"]
     heads += ["lower quartile", "median", "upper quartile"]
-    return pd.DataFrame(rows).reindex(columns=range(len(heads))).set_axis(heads, axis=1)
+    return pd.DataFrame([dict(zip(heads, row, strict=False)) for row in rows], columns=heads)
 
 
 def _weighted_quartiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

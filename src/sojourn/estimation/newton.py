@@ -13,6 +13,7 @@ WEAK = 0.02  # below this curvature, a direction may be an asymptote or a ridge
 _RADIUS = (2.0, 500.0)  # the first and the largest bound on a step in any one direction
 _STRETCH = 4.0
 _EXTRA_STEPS = 12
+_LARGE = 256  # coordinates, as with a random effect on each of many transitions
 _CRAWL = 6  # steps in a row that gain next to nothing of what they promised
 
 
@@ -110,6 +111,12 @@ def eigen(
     if within is not None:
         curvature, axes = eigen(within.T @ information @ within)
         return curvature, within @ axes
+    if len(groups := unlinked(information)) > 1:
+        curvature, axes = np.empty(len(information)), np.zeros_like(information)
+        for own in groups:
+            curvature[own], axes[np.ix_(own, own)] = eigen(information[np.ix_(own, own)])
+        order = np.argsort(curvature, kind="stable")
+        return curvature[order], axes[:, order]
     try:
         return np.linalg.eigh(information)
     except np.linalg.LinAlgError:  # divide and conquer can fail on many flat directions
@@ -117,6 +124,24 @@ def eigen(
 
         curvature, axes = eigh(information, driver="ev")
         return curvature, axes
+
+
+def unlinked(information: np.ndarray, ties: np.ndarray | None = None) -> list[np.ndarray]:
+    """Groups of coordinates with only rounding between them, where parting them saves time.
+
+    Those with the same label in `ties` stay together.
+    """
+    if len(information) < _LARGE:
+        return [np.arange(len(information))]
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    sizes = np.abs(information)
+    links = ~(sizes <= 1e-14 * sizes.max())
+    if ties is not None:
+        links |= ties == ties[:, None]
+    count, group = connected_components(csr_array(links), directed=False)
+    return [np.flatnonzero(group == own) for own in range(count)]
 
 
 def _first_ascent(objective: Objective, point: Point, moves: list[np.ndarray]) -> Point | None:

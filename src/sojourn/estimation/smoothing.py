@@ -7,12 +7,13 @@ likelihood is not concave.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sojourn.estimation.newton import Optimum, eigen, newton
+from sojourn.estimation.newton import Optimum, eigen, newton, unlinked
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.priors import GaussianPenalty, PenalisedBlock
 
@@ -53,20 +54,33 @@ class WorkingModel:
     def evaluated(self, sds: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """At other sds: the criterion, and each block's sum of squares in z and its edf."""
         ratios = (sds / self.sds)[self.block_of]
-        pull, scaled = ratios * self.pull, ratios * self.information
-        if scaled.ndim == 1:
-            excess = ratios * scaled
+        pull = ratios * self.pull
+        if self.information.ndim == 1:
+            excess = ratios**2 * self.information
             z, log_size, edf = pull / (1 + excess), np.log1p(excess).sum(), excess / (1 + excess)
         else:
-            excess = ratios[:, None] * scaled
-            inverse = np.linalg.inv(whole := excess + np.eye(len(pull)))
-            z, log_size, edf = (
-                inverse @ pull,
-                np.linalg.slogdet(whole)[1],
-                (inverse * excess).sum(axis=1),
-            )
-        sums = (np.bincount(self.block_of, values) for values in (z * z, edf))
+            z, log_size, edf = np.empty(len(pull)), 0.0, np.empty(len(pull))
+            for own, information in self._parts:
+                excess = ratios[own, None] * information * ratios[own]
+                inverse = np.linalg.inv(whole := excess + np.eye(len(own)))
+                z[own], edf[own] = inverse @ pull[own], (inverse * excess).sum(axis=1)
+                log_size += np.linalg.slogdet(whole)[1]
+        sums = (np.bincount(self.block_of, values, len(sds)) for values in (z * z, edf))
         return float(z @ pull - log_size) / 2, next(sums), next(sums)
+
+    @cached_property
+    def _parts(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        groups = unlinked(self.information, self.block_of)
+        return [(own, self.information[np.ix_(own, own)]) for own in groups]
+
+    def _around(self, block: int) -> "WorkingModel":
+        """Only the blocks whose sds bear on this one's."""
+        if self.information.ndim == 1:
+            return self
+        own, information = next(part for part in self._parts if block in self.block_of[part[0]])
+        return replace(
+            self, information=information, pull=self.pull[own], block_of=self.block_of[own]
+        )
 
     def climbed(
         self,
@@ -98,20 +112,22 @@ class WorkingModel:
         """An sd's 95% confidence interval, and the statistic that tests 0."""
         from scipy.optimize import brentq
 
+        drop = self._around(block).drop
+
         def limit(end: float) -> float:
             sd = self.sds[block]
             return float(
                 brentq(
-                    lambda s: np.sqrt(max(self.drop(block, s), 0.0)) - _DROP**0.5,
+                    lambda s: np.sqrt(max(drop(block, s), 0.0)) - _DROP**0.5,
                     sd,
                     end,
                     rtol=1e-3,
                 )
             )
 
-        statistic = max(self.drop(block, 0.0), 0.0)
+        statistic = max(drop(block, 0.0), 0.0)
         lower = limit(0.0) if statistic > _DROP else 0.0
-        return lower, limit(MOST) if self.drop(block, MOST) > _DROP else np.inf, statistic
+        return lower, limit(MOST) if drop(block, MOST) > _DROP else np.inf, statistic
 
 
 def smoothed(

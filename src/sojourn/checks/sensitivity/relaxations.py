@@ -20,6 +20,7 @@ from sojourn.formulas.equations import columns_read, formula_for_each
 from sojourn.formulas.parsing import parse
 from sojourn.formulas.path import PERIOD
 from sojourn.models.bouts.model import SemiMarkov
+from sojourn.models.bouts.stays import StaysFit
 from sojourn.models.chains.logit import TransitionLogit
 from sojourn.models.latent.misclassified import Misclassified
 from sojourn.models.mobility.model import MoverStayer, RateFrailty
@@ -155,11 +156,14 @@ def _centres(fit: Fit, centre: str | None) -> Iterator[Relaxation]:
         yield _random_effect(fit, centre, f"A random effect of {centre}")
 
 
-def _random_effect(fit: Fit, column: str, words: str) -> Relaxation:
+def _random_effect(fit: Any, column: str, words: str) -> Relaxation:
     term, formula = f" + (1 | `{column}`)", fit.model.formula
     if isinstance(fit.model, MultiState | TransitionLogit):
         formula = _formulas(fit)
         formula |= {name: formula[name] + term for name in _firm(fit)}
+    elif isinstance(fit, StaysFit) and (rare := _too_rare(fit, column)):
+        formula = formula_for_each(formula, list(fit.hazard_names))
+        formula |= {name: own + term for name, own in formula.items() if name not in rare}
     else:
         formula = (
             formula + term
@@ -168,6 +172,13 @@ def _random_effect(fit: Fit, column: str, words: str) -> Relaxation:
         )
     options = _constraints(fit) | {"cluster": None}
     return Relaxation(words, replace(fit.model, formula=formula), options=options)
+
+
+def _too_rare(fit: StaysFit, column: str) -> set[str]:
+    """The hazards with fewer events than the column has levels, unless that is all of them."""
+    levels = len(fit.fitted_from("A random effect").prepared.table.coded(column)[1])
+    rare = {name for name in fit.hazard_names if fit.events.get(name, levels) < levels}
+    return rare if len(rare) < len(fit.hazard_names) else set()
 
 
 def _misreading(fit: Any, centre: str | None) -> Iterator[Relaxation]:
