@@ -4,21 +4,20 @@ import numpy as np
 import pandas as pd
 
 import sojourn as sj
-from benchmarks.harness import SHARED, Result, peak_megabytes, run_r, same_optimum, timed
+from benchmarks.harness import SHARED, Result, peak_megabytes, timed
+from benchmarks.visits import fastest_msm, scalings
 
 RATES = {"1->2": 0.1, "1->4": 0.04, "2->3": 0.25, "2->4": 0.06, "3->4": 0.3}
 ERRORS = ["1<->2", "2<->3"]
 READINGS = np.array([[0.95, 0.05, 0, 0], [0.15, 0.77, 0.08, 0], [0, 0.12, 0.88, 0], [0, 0, 0, 1]])
 
-# msm is given starts near the optimum, its analytic gradient and a scaled objective.
+# msm is given starts near the optimum.
 MSM = """
 library(msm)
 Q <- rbind(c(0, .1, 0, .04), c(0, 0, .25, .05), c(0, 0, 0, .3), 0)
 E <- rbind(c(0, .1, 0, 0), c(.1, 0, .1, 0), c(0, .1, 0, 0), 0)
-run <- timed(function() msm(state ~ time, subject = id, data = visits, qmatrix = Q, ematrix = E,
-  deathexact = 4, obstrue = first, covariates = %s,
-  control = list(fnscale = nrow(visits), maxit = 1000)))
-report(seconds = run$seconds, loglik = -run$value$minus2loglik / 2)
+fit <- function() msm(state ~ time, subject = id, data = visits, qmatrix = Q, ematrix = E,
+  deathexact = 4, obstrue = first, covariates = %s, %s)
 """
 
 
@@ -45,9 +44,9 @@ def fit(frame, formula):
 
 def against_msm(work, frame, formula, goal):
     ours, result = timed(lambda: fit(frame, formula))
-    theirs = run_r(MSM % ("NULL" if formula == "~ 1" else formula), visits=frame)
-    same_optimum(result.loglik, theirs["loglik"])
-    return Result(work, "msm", ours, theirs["seconds"], goal)
+    terms, settings = "NULL" if formula == "~ 1" else formula, scalings(1, 100, 300, 1500)
+    peer, theirs = fastest_msm(lambda own: MSM % (terms, own), result.loglik, frame, settings)
+    return Result(work, peer, ours, theirs, goal)
 
 
 def cav():

@@ -29,7 +29,7 @@ def logistic(frame):
 
 
 def cox(frame):
-    history = sj.EventHistory.from_wide(frame, {"dead": ("time", "status")}, "alive->dead")
+    history = sj.EventHistory.from_wide(frame, "alive->dead", {"dead": ("time", "status")})
     return sj.Cox("~ x + z + (1 | centre)").fit(history).variances["sd"].iloc[0]
 
 

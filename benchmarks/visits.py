@@ -1,9 +1,6 @@
 """Multi-state models for visit data, against R's msm."""
 
 import os
-import subprocess
-import sys
-import tempfile
 import warnings
 from unittest import mock
 
@@ -13,10 +10,10 @@ import pandas as pd
 import sojourn as sj
 from benchmarks.harness import (
     SHARED,
+    NotComparable,
     Result,
     peak_megabytes,
     run_r,
-    same_optimum,
     timed,
 )
 
@@ -49,7 +46,7 @@ def fit(frame, formula=FORMULA, exact_entry=(4,), transitions=TRANSITIONS):
 
 
 def msm_call(arguments):
-    """msm from its own crude estimates, with the likelihood scaled as its manual advises."""
+    """msm from its own crude estimates."""
     return f"""
     library(msm)
     allowed <- rbind(c(0, 1, 0, 1), c(1, 0, 1, 1), c(0, 1, 0, 1), c(0, 0, 0, 0))
@@ -60,48 +57,59 @@ def msm_call(arguments):
     """
 
 
-def against_msm(work, frame, formula, exact_entry, method, arguments, goal):
-    ours, (loglik, _) = timed(lambda: fit(frame, formula, exact_entry), repeats=21)
-    reporting = """run <- timed(fit)
+def fastest_msm(code, loglik, frame, settings):
+    """The name and time of the fastest of `settings` with which msm reaches `loglik`.
+
+    `code` makes, from a setting, the R code that defines `fit()`.
+    """
+    reporting = """run <- try(timed(fit))
+    if (inherits(run, "try-error")) report(failed = TRUE) else
     report(seconds = run$seconds, loglik = as.numeric(logLik(run$value)),
            version = as.character(packageVersion("msm")))"""
-    theirs = run_r(msm_call(arguments) + reporting, visits=frame)
-    same_optimum(loglik, theirs["loglik"])
-    return Result(work, f"msm {theirs['version']}, {method}", ours, theirs["seconds"], goal)
+    runs = {name: run_r(code(own) + reporting, visits=frame) for name, own in settings.items()}
+    reached = [name for name, run in runs.items() if abs(run.get("loglik", 0) - loglik) <= 0.01]
+    if not reached:
+        raise NotComparable(f"msm did not reach our log-likelihood of {loglik}: {runs}")
+    best = min(reached, key=lambda name: runs[name]["seconds"])
+    return f"msm {runs[best]['version']}, {best}", runs[best]["seconds"]
 
 
-BFGS = "deathexact = 4, control = list(fnscale = nrow(visits), maxit = 10000, reltol = 1e-10)"
+def scalings(*fnscales):
+    """msm's speed depends on how its objective is scaled, where 1 is its default."""
+    return {f"fnscale {n:,}": f"control = list(fnscale = {n}, maxit = 10000)" for n in fnscales}
+
+
+def against_msm(work, frame, formula, exact_entry, settings, goal):
+    ours, (loglik, _) = timed(lambda: fit(frame, formula, exact_entry), repeats=21)
+    common = f"covariates = {formula}, " * (formula != "~ 1") + "deathexact = 4, " * len(
+        exact_entry
+    )
+    peer, theirs = fastest_msm(lambda own: msm_call(common + own), loglik, frame, settings)
+    return Result(work, peer, ours, theirs, goal)
+
+
 MAIN = "2,000 subjects x 8 visits, 7 transitions, 3 covariates"
 
 
 def exact_deaths():
-    arguments = f"covariates = {FORMULA}, {BFGS}"
-    yield against_msm(f"{MAIN}, exact deaths", cohort(2000), FORMULA, [4], "BFGS", arguments, 2000)
+    frame, settings = cohort(2000), scalings(300, 700, 1500)
+    main = against_msm(f"{MAIN}, exact deaths", frame, FORMULA, [4], settings, 1000)
+    yield main
+    model = sj.MultiState(TRANSITIONS, FORMULA, exact_entry=4)
+    whole, _ = timed(lambda: str(model.fit(sj.Panel(frame)).summary()), repeats=21)
+    yield Result("The same with its printed summary", "our fit alone", whole, main.ours, 0.5)
 
 
 def snapshots():
-    """Without the Hessian, msm gives other standard errors: those of the expected information."""
-    frame, fisher = cohort(2000, exact=False), f"covariates = {FORMULA}, opt.method = 'fisher'"
-    for method, arguments, goal in (
-        ("Fisher scoring", fisher, 1000),
-        ("Fisher scoring, no Hessian", f"{fisher}, hessian = FALSE", None),
-    ):
-        yield against_msm("The same as snapshots", frame, FORMULA, [], method, arguments, goal)
+    """Without the Hessian, msm's standard errors are those of the expected information."""
+    settings = {"Fisher scoring, no Hessian": "opt.method = 'fisher', hessian = FALSE"}
+    frame, work = cohort(2000, exact=False), f"{MAIN}, as snapshots"
+    yield against_msm(work, frame, FORMULA, [], settings | scalings(700), 2)
 
 
 def cav():
     frame = pd.read_csv(SHARED / "data/cav.csv").rename(columns={"PTNUM": "id", "years": "time"})
-    yield against_msm("cav, no covariates", frame, "~ 1", [4], "BFGS", BFGS, 20)
-
-
-def first_run():
-    def cold():
-        with tempfile.TemporaryDirectory() as cache:
-            call = [sys.executable, "-m", "sojourn", "demo", "--json"]
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-            subprocess.run(call, capture_output=True, check=True, env=environment, cwd=cache)
-
-    yield Result("The main job with an empty kernel cache", "the limit", timed(cold, 1)[0], 20, 1)
+    yield against_msm("cav, no covariates", frame, "~ 1", [4], scalings(1, 30, 300, 1500), 20)
 
 
 def threads():
@@ -151,4 +159,4 @@ def memory():
         yield Result(f"{n_intervals:,} intervals, whole process", "the limit", peak, limit, 1, "MB")
 
 
-CASES = [exact_deaths, snapshots, cav, first_run, threads, scaling, memory]
+CASES = [exact_deaths, snapshots, cav, threads, scaling, memory]

@@ -48,7 +48,7 @@ def run_page(page: Path) -> Run:
     wide = pd.option_context("display.width", 100, "display.max_columns", 30)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), wide:
         for example in examples(read(page)):
-            printed = io.StringIO()
+            printed = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="", write_through=True)
             try:
                 with contextlib.redirect_stdout(printed):
                     if example.language == "python":
@@ -59,7 +59,8 @@ def run_page(page: Path) -> Run:
                 pyplot.close("all")
                 run.failure = f"line {example.line}:\n{traceback.format_exc(limit=-3)}"
                 break
-            lines = printed.getvalue().replace(str(Path.cwd()), ".").rstrip().splitlines()
+            text = printed.buffer.getvalue().decode()
+            lines = text.replace(str(Path.cwd()), ".").rstrip().splitlines()
             run.shown.append(Shown("".join(f"{line.rstrip()}\n" for line in lines), _figures()))
     run.seconds = time.process_time() - began
     return run

@@ -59,7 +59,11 @@ def test_the_api_page_lists_the_public_names():
 def test_commands_and_flags_exist(page):
     context, text = click.Context(main), page.read_text().replace("\\\n", "")
     flags = {
-        name: {flag for option in main.get_command(context, name).params for flag in option.opts}
+        name: {
+            flag
+            for option in main.get_command(context, name).params
+            for flag in option.opts + option.secondary_opts
+        }
         for name in main.list_commands(context)
     }
     flags["report"] = everywhere = set().union({"--help"}, *flags.values())

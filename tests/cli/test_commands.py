@@ -308,7 +308,8 @@ def test_a_closed_pipe():
 def test_ctrl_c_in_a_bootstrap(tmp_path):
     # The row with no time draws a warning, which shows that the fit is under way.
     data = tmp_path / "a.csv"
-    data.write_text(Path("visits.csv").read_text() + "1,,well" + "," * 6 + "\n")
+    rows = Path("visits.csv").read_text()
+    data.write_text(rows + "1,,well" + "," * (rows.splitlines()[0].count(",") - 2) + "\n")
     asked = ["simpler.json", "--start", "well", "--times", "1", "--data", str(data)]
     asked += ["--bootstrap", "100000", "-o", str(tmp_path / "out.csv")]
     with process("predict", *asked, env={"SOJOURN_THREADS": "2"}) as predict:

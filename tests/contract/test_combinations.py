@@ -126,9 +126,8 @@ def outcome(name, option, folder):
 @cache
 def stated():
     """The manual's table, whose rows each name their example in a comment."""
-    header, *rows = (
-        line.split("|")[1:-1] for line in PAGE.read_text().splitlines() if line.startswith("| ")
-    )
+    table = next(part for part in PAGE.read_text().split("\n\n") if part.startswith("| Model"))
+    header, _, *rows = (line.split("|")[1:-1] for line in table.splitlines())
     return {
         (re.search(r"<!-- (\w+) -->", row[0])[1], option.strip()): cell.strip()
         for row in rows

@@ -1,5 +1,7 @@
 """Checks count what the fit counts, and pass a true model however it was observed."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +115,14 @@ def test_waves_with_deaths_from_a_register():
     np.testing.assert_allclose(drawn, real, rtol=0.25)
     assert sj.pearson_test(fit, replicates=19).pvalue > 0.05
     assert sj.stationarity_test(sj.Panel(frame)).pvalue > 0.05
+
+
+@pytest.mark.parametrize("seed", [78, 204, 226, 274, 360])
+def test_quick_deaths_are_not_taken_for_a_register(seed):
+    """Few survive a long gap in a lethal state, so the dead's gaps look long beside theirs."""
+    from validation.random_problems import random_problem
+
+    model, frame = random_problem(seed)
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        fit = model.fit(sj.Panel(frame), control=sj.Control(restarts=0, diagnose=False))
+    assert fit.n_obs == len(frame) - frame["id"].nunique()

@@ -425,11 +425,17 @@ class Intervals:
         late, expected, origin = np.zeros(len(dies), dtype=bool), 0.0, self.shown[self.begin]
         for own in (origin == code for code in np.unique(origin[dies])):
             if len(gaps := self.gaps[own & lives]) >= 2 * _MANY:
-                longest = 1.1 * np.quantile(gaps, 0.95, method="higher")
+                longest = _longest_usual(gaps)
+                if (own & dies).sum() > len(gaps) / 2:  # few outlive a long gap, to show it
+                    longest = max(longest, _longest_usual(self.gaps[lives]))
                 late |= own & dies & (self.gaps > longest)
                 # A long gap holds more deaths, and those who die in it never show it.
                 expected += min(2 * gaps[gaps > longest].sum() / gaps.sum(), 1) * (own & dies).sum()
         return late, expected
+
+
+def _longest_usual(gaps: np.ndarray) -> float:
+    return 1.1 * float(np.quantile(gaps, 0.95, method="higher"))
 
 
 def no_outcome(outcome: str, in_waves: bool = False) -> Note:
