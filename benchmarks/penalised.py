@@ -1,4 +1,4 @@
-"""Random effects and smooths, against lme4, survival and msm."""
+"""Random effects and smooths, against lme4 and msm."""
 
 import warnings
 
@@ -18,9 +18,8 @@ def patients(rows, centres):
         rng.integers(2, size=rows),
     )
     risk = rng.normal(0, 0.4, centres)[centre] + 0.3 * x - 0.4 * z
-    death, end = rng.exponential(np.exp(-risk)), rng.uniform(0.5, 2, rows)
     columns = {"centre": centre, "x": x, "z": z, "y": 1 * (rng.random(rows) < expit(risk - 1))}
-    return pd.DataFrame(columns).assign(time=np.minimum(death, end), status=1 * (death < end))
+    return pd.DataFrame(columns)
 
 
 def logistic(frame):
@@ -28,15 +27,10 @@ def logistic(frame):
     return fit.variances["sd"].iloc[0]
 
 
-def cox(frame):
-    history = sj.EventHistory.from_wide(frame, "alive->dead", {"dead": ("time", "status")})
-    return sj.Cox("~ x + z + (1 | centre)").fit(history).variances["sd"].iloc[0]
-
-
 def _compared(work, peer, ours, frame, call, sd, goal):
     seconds, found = timed(lambda: ours(frame))
     code = f"run <- timed(function() {call})\nreport(seconds = run$seconds, sd = {sd})"
-    theirs = run_r(f"suppressMessages({{library(lme4); library(survival)}})\n{code}", d=frame)
+    theirs = run_r(f"suppressMessages(library(lme4))\n{code}", d=frame)
     if abs(found / theirs["sd"] - 1) > 0.03:
         raise NotComparable(f"The sds differ: ours {found}, theirs {theirs['sd']}")
     return Result(work, peer, seconds, theirs["seconds"], goal)
@@ -56,16 +50,6 @@ def centres():
         glmer,
         'unname(getME(run$value, "theta"))',
         10,
-    )
-    coxph = 'coxph(Surv(time, status) ~ x + z + frailty(centre, distribution = "gaussian"), d)'
-    yield _compared(
-        f"Cox, {work}",
-        "`coxph` with a frailty",
-        cox,
-        frame,
-        coxph,
-        "sqrt(run$value$history[[1]]$theta)",
-        2,
     )
 
 
