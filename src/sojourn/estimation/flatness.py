@@ -85,16 +85,21 @@ def _runaway(objective: Objective, travel: np.ndarray, key: int) -> Asymptote | 
 
     A few extreme rows then carry the whole predictor, along a valley too narrow to probe.
     """
+    if (own := step_function(objective, travel, key)) is None:
+        return None
+    move = objective.coordinates.nearest(own)
+    return Asymptote(move / objective.coordinates.reach(move), 0.0)
+
+
+def step_function(objective: Objective, travel: np.ndarray, key: int) -> np.ndarray | None:
+    """The working coefficients of a key's predictor along `travel`, if its effects are steep."""
     coordinates, layout = objective.coordinates, objective.likelihood.layout
     span = next(
         s for s, keys in zip(layout.spans, layout.key_spans, strict=True) if key < keys.stop
     )
     own = np.zeros(layout.size)
     own[span] = coordinates.directions[span] @ travel
-    if np.linalg.norm((own / layout.scale)[span][1:]) < STEEP:
-        return None
-    move = coordinates.nearest(own)
-    return Asymptote(move / coordinates.reach(move), 0.0)
+    return own if np.linalg.norm((own / layout.scale)[span][1:]) >= STEEP else None
 
 
 def _asymptote(objective: Objective, point: Point, move: np.ndarray) -> Asymptote | None:

@@ -20,7 +20,7 @@ _MOST = 24  # restarts when there are several optima
 _PATIENCE = 10  # restarts after the last one that found another optimum
 _RESTART_STEPS = 60  # a restart that is still behind after so many is given up
 _SLIGHT = 3.0  # a gain in log-likelihood that absurd effects do not deserve
-_BUDGET = 2  # for all the climbs after EM, in multiples of the iterations allowed to one
+_BUDGET = 2  # for all the climbs after the first, in multiples of the iterations allowed to one
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _FIRM = 0.3  # a curvature that pins a direction to within a unit or two
 _HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
@@ -87,7 +87,9 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Found:
         is_small = likelihood.bounds[-1] < _SMALL and not _is_firm(objective, climbs.best)
         needed = _PATIENCE if len(climbs.tops) > 1 else 8 if is_small else 3
         for count in range(_MOST):
-            if count >= needed:
+            if count >= needed or (
+                climbs.best.converged and climbs.spent > _BUDGET * control.max_iterations
+            ):
                 break
             if climbs.add(_drawn(objective, rng, count)):
                 needed = count + 1 + _PATIENCE
@@ -107,6 +109,7 @@ class _Climbs:
         self.tops, self.set_aside = [self.best.loglik], list[float]()
         self.unfinished = -np.inf if self.best.converged else self.best.loglik
         self._on_sample: float | None = None
+        self.spent = 0  # iterations in restarts
 
     def add(self, working: np.ndarray) -> bool:
         """Climb from these working coefficients, and say whether that found a new optimum."""
@@ -148,6 +151,7 @@ class _Climbs:
 
         steps = min(_RESTART_STEPS, self.max_iterations)
         other = newton(objective, u, tolerance=_ROUGH, max_iterations=steps, enough=cannot_win)
+        self.spent += other.iterations
         return other, left
 
     def _is_new(self, top: float, doubt: float) -> bool:

@@ -6,7 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from sojourn.estimation.flatness import Asymptote, Higher, Spectrum, asymptotes, retreat
+from sojourn.estimation.flatness import (
+    Asymptote,
+    Higher,
+    Spectrum,
+    asymptotes,
+    retreat,
+    step_function,
+)
 from sojourn.estimation.independence import Blocks
 from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
@@ -67,12 +74,24 @@ class Solution:
     def boundary_limit(self, key: int, loss: float) -> Limit:
         """The one finite profile limit of a coefficient that runs to infinity."""
         asymptote, base = self.asymptotes[key], self._within_feel
-        outward = asymptote.outward
+        outward, basis = asymptote.outward, self.objective.coordinates.basis
+        if self._is_on_a_spike(key):
+            return Limit(float(np.copysign(np.inf, -basis[key] @ outward)), self.optimum.u)
         gone = (self.optimum.u - base) @ outward / (outward @ outward)
         base = base - max(asymptote.distance_to(loss / 20) - gone, 0.0) * outward
         if not self.objective.value(base) > self.optimum.loglik - loss / 2:
             base = self.base
         return self._limit(key, base, -2.0 * outward, loss)
+
+    def _is_on_a_spike(self, key: int) -> bool:
+        """Whether a few extreme rows carry the key's predictor, in a likelihood with other hills.
+
+        A profile would follow this spike alone, and its limit would shut out ordinary values.
+        """
+        likelihood, flat = self.objective.likelihood, self.spectrum.flat
+        travel = self.optimum.u - self.objective.coordinates.nearest(likelihood.start)
+        steep = step_function(self.objective, flat @ (travel @ flat), key)
+        return steep is not None and not likelihood.concave
 
     def profile_limits(self, key: int, loss: float) -> list[Limit]:
         """Both profile limits of a coefficient that has a standard error."""
