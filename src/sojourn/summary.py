@@ -34,7 +34,9 @@ def cell(value: Any, column: object = "") -> str:
 
 def fact(value: Any, name: str = "") -> str:
     """A headline figure as text, with the decimals that a log-likelihood needs."""
-    return f"{value:,.3f}" if isinstance(value, float) and abs(value) >= 1 else cell(value, name)
+    if isinstance(value, float) and abs(value) >= 1:
+        return f"{value:,.3f}".removesuffix(".000")
+    return cell(value, name)
 
 
 class Summary(str):

@@ -38,6 +38,17 @@ def test_a_true_model_survives():
     assert by_assumption[["misreading", "subjects"]].tolist() == pytest.approx([4, 2], abs=1e-3)
 
 
+def test_centres_that_do_not_differ_seldom_seem_to():
+    def delta_aic(seed):
+        fit = MODEL.fit(sj.Panel(cohort(np.random.default_rng(seed))))
+        return sj.sensitivity(fit, centre="centre", only="centres").table["delta_aic"].iloc[-1]
+
+    # An AIC that is given the levels cannot rise, and falls by 6 in about one study of five.
+    changes = np.array([delta_aic(seed) for seed in range(10)])
+    assert changes.min() > -6
+    assert np.median(changes) > 0
+
+
 def test_rows_are_what_a_user_would_get_by_hand():
     fit, asked = fitted("centres"), {"times": 3, "start": "well"}
     arms = {"treated": 1}, {"treated": 0}

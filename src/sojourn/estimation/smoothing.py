@@ -99,9 +99,9 @@ class WorkingModel:
                 break
         return sds
 
-    def drop(self, block: int, sd: float) -> float:
-        """Twice the fall in the criterion with one sd held, and the others estimated again."""
-        is_held = np.arange(len(self.sds)) == block
+    def drop(self, blocks: ArrayLike, sd: float) -> float:
+        """Twice the fall in the criterion with some sds held, and the others estimated again."""
+        is_held = np.isin(np.arange(len(self.sds)), blocks)
         # From next to 0, a step gains only a factor.
         start = np.where(self.is_estimated, np.maximum(self.sds, 0.03), self.sds)
         best = self.climbed(np.where(is_held, sd, start), self.is_estimated & ~is_held, 40)

@@ -14,6 +14,7 @@ from sojourn.checks.summarised import Summarised
 from sojourn.data.labels import is_number
 from sojourn.data.panel import Panel
 from sojourn.data.table import new_rows
+from sojourn.data.weights import Sampled
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.estimate import normal_point
 from sojourn.estimation.replicating import map_replicates
@@ -327,10 +328,21 @@ def _relaxed(fit: Fit, planned: tuple[str, Relaxation]) -> _Relaxed | str:
         return str(error)
     try:
         require_same_responses(own, simpler)
-        delta_aic = own.aic - simpler.aic if plan.has_aic else np.nan
+        delta_aic = _delta_aic(own, simpler) if plan.has_aic else np.nan
     except ModelError:
         delta_aic = np.nan
     return _Relaxed(assumption, plan.words, plan.keys, own, delta_aic)
+
+
+def _delta_aic(own: Fit, simpler: Fit) -> float:
+    """With new random effects integrated out: given their levels, AIC often falls by chance."""
+    added = set(blocks_of(own, True)) - set(blocks_of(simpler, True))
+    smoothing = own.estimate.smoothing
+    has_likelihood = np.isfinite(own.aic) and not isinstance(own.sample.weights, Sampled)
+    if not (added and has_likelihood and smoothing and smoothing.model):
+        return own.aic - simpler.aic
+    blocks = [i for i, block in enumerate(smoothing.blocks) if added & set(block.names)]
+    return 2 * len(blocks) - max(smoothing.model.drop(blocks, 0.0), 0.0)
 
 
 def _labelled(table: pd.DataFrame) -> pd.DataFrame:
