@@ -35,7 +35,7 @@ def cell(value: Any, column: object = "") -> str:
 def fact(value: Any, name: str = "") -> str:
     """A headline figure as text, with the decimals that a log-likelihood needs."""
     if isinstance(value, float) and abs(value) >= 1:
-        return f"{value:,.3f}".removesuffix(".000")
+        return f"{value:,.0f}" if value.is_integer() else f"{value:,.3f}"
     return cell(value, name)
 
 
