@@ -169,13 +169,15 @@ def test_a_code_among_states_or_times():
 
 @pytest.mark.parametrize("year", ["0201", "1903", "2103"])
 def test_a_stray_date(saved, year):
-    days = WHEN.dt.strftime("%Y-%m-%d")
+    days = WHEN.dt.strftime("%Y-%m-%d").tolist()
     days[7] = year + days[7][4:]
     path = saved(
         pd.DataFrame({"id": np.arange(100) // 5, "time": days, "state": "a"}).to_csv(index=False)
     )
     with pytest.raises(sj.DataError, match=rf"'{days[7]}' at line 9"):
         sj.read_panel(path)
+    if year < "1677" and pd.__version__ < "3":
+        pytest.skip("pandas 2 reads no date before 1677")
     assert len(sj.read_panel(path, not_missing=days[7])) == 100
 
 

@@ -173,8 +173,7 @@ def is_code(texts: list[str], codes: frozenset[str], decimal: str | None) -> np.
         found |= np.isin(numerals.readings(texts, decimal)[0], values)
     days = [code for code in codes if re.search(r"\d[-/.]\w+[-/.]\d", code)]
     if days and re.search(r"\d[-/.]\w+[-/.]\d", " ".join(texts[:20])):
-        wanted = next(iter(dates.readings(days, None).values())).dropna()
-        found |= next(iter(dates.readings(texts, None).values())).isin(wanted)
+        found |= _as_days(texts).isin(_as_days(days).dropna())
     return found
 
 
@@ -211,3 +210,9 @@ def stacked(parts: Sequence[pd.Series]) -> pd.Series:
         like = filled[0].iloc[:0].reset_index(drop=True)
         parts = [p if p.notna().any() else like.reindex(range(len(p))) for p in parts]
     return pd.concat(parts, ignore_index=True)
+
+
+def _as_days(texts: Sequence[str]) -> pd.DatetimeIndex:
+    """For comparing only. The year 9999 is a common code, and pandas 2 reads none after 2262."""
+    early = [text.replace("9999", "2261") for text in texts]
+    return next(iter(dates.readings(early, None).values()))

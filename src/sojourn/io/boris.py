@@ -39,8 +39,8 @@ def state_events(frame: pd.DataFrame) -> pd.DataFrame:
     if taken := [name for name in ("id", "start", "stop") if name in table.names]:
         raise DataError(f"Rename the variable {taken[0]!r}: the name is needed for the bouts.")
     subjects = _text(table, SUBJECT).replace("", _NO_SUBJECT)
-    frame[table.resolve(SUBJECT)] = subjects
-    frame["id"] = _text(table, OBSERVATION) + " / " + subjects
+    ids = _text(table, OBSERVATION) + " / " + subjects
+    frame = frame.assign(**{table.resolve(SUBJECT): subjects}, id=ids)
     table = Table(frame, id="id")
     kinds = _text(table, _KIND).str.upper().to_numpy()
     known = ["POINT", *["STATE"] * table.has("Start (s)"), *["START", "STOP"] * table.has("Time")]

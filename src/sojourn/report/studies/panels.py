@@ -244,11 +244,12 @@ def _plot_states(table: pd.DataFrame) -> Any:
 
 def _banded(study: Study, name: str, check: Any) -> Blocks:
     table = check(study.fit, replicates=study.replicates, seed=study.seed)
-    outside = table["observed"].clip(table["lower"], table["upper"]) - table["observed"]
+    observed = table["observed"]
+    outside = (observed < table["lower"] - 1e-9) | (observed > table["upper"] + 1e-9)
     yield Heading(f"Observed {name} against the model")
     yield Paragraph(
         f"Points outside the 95% band of {study.replicates} data sets simulated from the fit: "
-        f"{(outside.abs() > 1e-9).sum()} of {len(table)}. Neighbouring points are correlated, so "
+        f"{outside.sum()} of {len(table)}. Neighbouring points are correlated, so "
         "look for long runs outside it."
     )
     caption = f"Observed {name}. Dots are the data, and lines with bands the model."
