@@ -215,4 +215,4 @@ def stacked(parts: Sequence[pd.Series]) -> pd.Series:
 def _as_days(texts: Sequence[str]) -> pd.DatetimeIndex:
     """For comparing only. The year 9999 is a common code, and pandas 2 reads none after 2262."""
     early = [text.replace("9999", "2261") for text in texts]
-    return next(iter(dates.readings(early, None).values()))
+    return dates.any_order(dates.readings(early, None))

@@ -228,7 +228,7 @@ def _are_packed(table: Table, name: str, texts: list[str], order: str | None) ->
     """A few slips among dates, or 99 for an unknown day, are errors and not a sign of numbers."""
 
     def share(order: str | None) -> float:
-        return float(next(iter(dates.packed(mended, order).values())).notna().mean())
+        return float(dates.any_order(dates.packed(mended, order)).notna().mean())
 
     mended = [re.sub(r"^(\d{6})(99|00)$", r"\g<1>01", text) for text in texts]
     if share(order) >= 0.75:

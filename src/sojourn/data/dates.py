@@ -50,6 +50,11 @@ def readings(texts: Sequence[str], order: str | None) -> Readings:
     return _best(trials)
 
 
+def any_order(found: Readings) -> pd.DatetimeIndex:
+    """One of the readings, for a use in which the order of day and month does not matter."""
+    return next(iter(found.values()))
+
+
 def _spaced(text: str) -> str:
     text = text[:50].lower()
     if quarter := re.fullmatch(r"(\d{4})\W?q([1-4])", text):

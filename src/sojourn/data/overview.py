@@ -75,7 +75,7 @@ def _kind_and_values(table: Table, name: str, faults: list[str]) -> tuple[str, s
             except DataError as error:
                 faults.append(str(error))
             return "text of numbers", counted(len(levels), "value")
-        if next(iter(dates.readings(some, None).values())).notna().mean() > 0.5:
+        if dates.any_order(dates.readings(some, None)).notna().mean() > 0.5:
             try:
                 found = columns.times(table, name, "days")
             except DataError as error:

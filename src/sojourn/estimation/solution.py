@@ -89,9 +89,10 @@ class Solution:
         A profile would follow this spike alone, and its limit would shut out ordinary values.
         """
         likelihood, flat = self.objective.likelihood, self.spectrum.flat
+        if likelihood.concave:
+            return False
         travel = self.optimum.u - self.objective.coordinates.nearest(likelihood.start)
-        steep = step_function(self.objective, flat @ (travel @ flat), key)
-        return steep is not None and not likelihood.concave
+        return step_function(self.objective, flat @ (travel @ flat), key) is not None
 
     def profile_limits(self, key: int, loss: float) -> list[Limit]:
         """Both profile limits of a coefficient that has a standard error."""

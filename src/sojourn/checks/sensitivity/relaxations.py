@@ -156,7 +156,7 @@ def _centres(fit: Fit, centre: str | None) -> Iterator[Relaxation]:
         yield _random_effect(fit, centre, f"A random effect of {centre}")
 
 
-def _random_effect(fit: Any, column: str, words: str) -> Relaxation:
+def _random_effect(fit: Fit, column: str, words: str) -> Relaxation:
     term, formula = f" + (1 | `{column}`)", fit.model.formula
     if isinstance(fit.model, MultiState | TransitionLogit):
         formula = _formulas(fit)

@@ -14,7 +14,6 @@ from sojourn.checks.summarised import Summarised
 from sojourn.data.labels import is_number
 from sojourn.data.panel import Panel
 from sojourn.data.table import new_rows
-from sojourn.data.weights import Sampled
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.estimate import normal_point
 from sojourn.estimation.replicating import map_replicates
@@ -338,7 +337,7 @@ def _delta_aic(own: Fit, simpler: Fit) -> float:
     """With new random effects integrated out: given their levels, AIC often falls by chance."""
     added = set(blocks_of(own, True)) - set(blocks_of(simpler, True))
     smoothing = own.estimate.smoothing
-    has_likelihood = np.isfinite(own.aic) and not isinstance(own.sample.weights, Sampled)
+    has_likelihood = np.isfinite(own.bic)  # which sampling weights make NaN
     if not (added and has_likelihood and smoothing and smoothing.model):
         return own.aic - simpler.aic
     blocks = [i for i, block in enumerate(smoothing.blocks) if added & set(block.names)]
