@@ -71,19 +71,37 @@ single_threaded_blas = _SingleThreadedBlas()
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order. The caller works too, so calls can nest."""
+    """`function` of each item, in order."""
+    results: list[Result] = []
+    parallel_feed(function, items, results.append)
+    return results
+
+
+def parallel_feed(
+    function: Callable[[Item], Result], items: Sequence[Item], take: Callable[[Result], object]
+) -> None:
+    """Hand `function` of each item to `take`, in order, so that few results are held at once.
+
+    The caller works too, so calls can nest.
+    """
     spare = thread_count() - 1 if len(items) > 1 else 0
     if not spare:
-        return [function(item) for item in items]
-    results: list[Any] = [None] * len(items)
-    tickets = itertools.count()
-    failed = False
+        for item in items:
+            take(function(item))
+        return
+    waiting: dict[int, Result] = {}
+    tickets, lock = itertools.count(), threading.Lock()
+    failed, due = False, 0
 
     def work() -> None:
-        nonlocal failed
+        nonlocal failed, due
         try:
             while not failed and (index := next(tickets)) < len(items):
-                results[index] = function(items[index])
+                waiting[index] = function(items[index])
+                with lock:
+                    while due in waiting:
+                        take(waiting.pop(due))
+                        due += 1
         except BaseException:
             failed = True
             raise
@@ -97,4 +115,3 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         started = [future for future in futures if not future.cancel()]
     for future in started:
         future.result()
-    return results

@@ -145,7 +145,7 @@ class Coordinates:
             loadings = np.hstack([block.loadings(len(leader)) for block in blocks])
             self.basis, q = np.hstack([self.basis, loadings]), np.hstack([q, scaled @ loadings])
         self.members, self.size = slice(self.size, None), q.shape[1]
-        self.directions = layout.scale[:, None] * q
+        self.directions = q if (layout.scale == 1).all() else layout.scale[:, None] * q
         self._q = q
 
     def only(self, free: np.ndarray, u: np.ndarray) -> "Coordinates":

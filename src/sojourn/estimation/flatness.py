@@ -18,10 +18,14 @@ class Spectrum:
     def __init__(self, coordinates: Coordinates, point: Point) -> None:
         curvature, axes = eigen(point.information)
         is_flat = curvature < np.maximum(1e-5, 1e-7 * coordinates.reach(axes) ** 2)
-        self.flat, self.curved = axes[:, is_flat], axes[:, ~is_flat]
+        self.flat, self.root = axes[:, is_flat], axes[:, ~is_flat]
         self.curvature = curvature[~is_flat]
-        self.root = self.curved / np.sqrt(self.curvature)  # covariance = root @ root.T
+        self.root /= np.sqrt(self.curvature)  # covariance = root @ root.T
         self._loose = self.flat / np.sqrt(np.maximum(np.abs(curvature[is_flat]), 1e-10))
+
+    @property
+    def curved(self) -> np.ndarray:
+        return np.asarray(self.root * np.sqrt(self.curvature))
 
     def undetermined(self, combinations: np.ndarray) -> np.ndarray:
         """Which rows, as linear functions of u, get their variance from the flat directions."""

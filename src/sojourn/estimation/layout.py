@@ -46,9 +46,14 @@ class Layout:
         self.scale = np.repeat(
             [p.scale for p in predictors], [len(p.basis.reach) for p in predictors]
         )
-        self.to_working = np.zeros((self.size, len(self.keys)))
-        for predictor, rows, columns in zip(predictors, self.spans, self.key_spans, strict=True):
-            self.to_working[rows, columns] = predictor.basis.loadings
+
+    @property
+    def to_working(self) -> np.ndarray:
+        """The matrix that takes coefficients to working coefficients."""
+        matrix = np.zeros((self.size, len(self.keys)))
+        for own, rows, columns in zip(self.predictors, self.spans, self.key_spans, strict=True):
+            matrix[rows, columns] = own.basis.loadings
+        return matrix
 
     def flat_start(self, levels: Sequence[float] | np.ndarray) -> np.ndarray:
         """Working coefficients that hold each predictor as near as can be to one value."""

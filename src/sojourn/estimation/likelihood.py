@@ -1,16 +1,18 @@
 """What a model hands to the estimation core: a log-likelihood that is a sum over parts."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol
+from itertools import groupby
+from typing import ClassVar, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
 from sojourn.estimation.layout import Layout
-from sojourn.threads import parallel_map
+from sojourn.threads import parallel_feed
 
-_BATCHES = 32  # parts are summed in this many runs, whatever the number of threads
+_BATCHES = 32  # parts are summed in at most this many runs, whatever the number of threads
 
 
 class Derivatives(NamedTuple):
@@ -37,6 +39,25 @@ class Part(Protocol):
 
     def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each record's log-likelihood (size) and gradient (size, all working coefficients)."""
+
+
+class Stackable(ABC):
+    """A part that is evaluated together with its neighbours of the same `stack`."""
+
+    @property
+    @abstractmethod
+    def stack(self) -> object: ...
+
+    @property
+    @abstractmethod
+    def overhead(self) -> float:
+        """What a stack costs apart from its records, as a number of records."""
+
+    @abstractmethod
+    def evaluate_stack(
+        self, parts: Sequence[tuple[Self, np.ndarray]], working: np.ndarray, order: int
+    ) -> Derivatives:
+        """The sum over parts, each with its weights."""
 
 
 # From the working coefficients, each part's weights and the order of derivatives wanted.
@@ -123,21 +144,39 @@ class Likelihood:
             return [ones[: part.size] for part in self.parts]
         return np.split(shares, self.bounds[1:-1])
 
+    @cached_property
+    def _batches(self) -> list[list[list[int]]]:
+        """The parts that one thread sums, by stack."""
+        stackable = {i: part for i, part in enumerate(self.parts) if isinstance(part, Stackable)}
+        overhead = max((part.overhead for part in stackable.values()), default=0.0)
+        count = int(np.clip(self.bounds[-1] / max(overhead, 1.0), 2, _BATCHES))
+        numbers, step = range(len(self.parts)), -(-len(self.parts) // count)
+
+        def stack(number: int) -> object:
+            return stackable[number].stack if number in stackable else number
+
+        batches = (numbers[begin : begin + step] for begin in numbers[::step])
+        return [[list(run) for _, run in groupby(batch, stack)] for batch in batches]
+
     def evaluate(
         self, working: np.ndarray, weights: Sequence[np.ndarray], order: int
     ) -> Derivatives:
-        size = self.layout.size
+        def stacked(run: list[int]) -> Derivatives:
+            if isinstance(first := self.parts[run[0]], Stackable):
+                parts = [(cast(Stackable, self.parts[i]), weights[i]) for i in run]
+                return first.evaluate_stack(parts, working, order)
+            return first.evaluate(working, weights[run[0]], order)
 
-        def total(batch: range) -> Derivatives:
+        def total(batch: list[list[int]]) -> Derivatives:
             with np.errstate(all="ignore"):  # a trial step may overflow, and is then rejected
-                terms = (self.parts[i].evaluate(working, weights[i], order) for i in batch)
-                return summed(terms, size, order)
+                if len(batch) == 1:
+                    return stacked(batch[0])
+                return summed(map(stacked, batch), self.layout.size, order)
 
-        step = -(-len(self.parts) // _BATCHES)
-        numbers = range(len(self.parts))
-        batches = [numbers[begin : begin + step] for begin in numbers[::step]]
+        whole = _Sum(self.layout.size, order)
         with np.errstate(all="ignore"):
-            return summed(parallel_map(total, batches), size, order)
+            parallel_feed(total, self._batches, whole.add)
+        return whole.derivatives
 
     def grouped_scores(
         self, working: np.ndarray, group: np.ndarray, unit_weights: np.ndarray | None = None
@@ -169,13 +208,26 @@ class Likelihood:
         )
 
 
-def summed(terms: Any, size: int, order: int) -> Derivatives:
-    loglik = 0.0
-    gradient, hessian = np.zeros(size * (order > 0)), np.zeros((size * (order > 1),) * 2)
+class _Sum:
+    def __init__(self, size: int, order: int) -> None:
+        self.order, self.loglik = order, 0.0
+        self.gradient = np.zeros(size * (order > 0))
+        self.hessian = np.zeros((size * (order > 1),) * 2)
+
+    def add(self, term: Derivatives) -> None:
+        self.loglik += term.loglik
+        if self.order > 0:
+            self.gradient[term.span] += term.gradient
+        if self.order > 1:
+            self.hessian[term.span, term.span] += term.hessian
+
+    @property
+    def derivatives(self) -> Derivatives:
+        return Derivatives(self.loglik, self.gradient, self.hessian)
+
+
+def summed(terms: Iterable[Derivatives], size: int, order: int) -> Derivatives:
+    whole = _Sum(size, order)
     for term in terms:
-        loglik += term.loglik
-        if order > 0:
-            gradient[term.span] += term.gradient
-        if order > 1:
-            hessian[term.span, term.span] += term.hessian
-    return Derivatives(loglik, gradient, hessian)
+        whole.add(term)
+    return whole.derivatives

@@ -50,6 +50,13 @@ def newton(
     for iteration in range(max_iterations):
         if point.loglik == -np.inf:
             break
+        if within is None and (move := _firm_step(objective, point, radius)) is not None:
+            gain = float(point.gradient @ move)
+            if gain >= tolerance and not (enough and enough(point, gain)):
+                found = objective.point(point.u + move)
+                if found.loglik - point.loglik > 0.1 * gain - noise(point.loglik):
+                    point = found
+                    continue
         curvature, axes = eigen(point.information, within)
         slope = point.gradient @ axes
         floor = max(1e-10, 1e-14 * curvature.max(initial=0.0))
@@ -97,6 +104,23 @@ def newton(
     return Optimum(point, point.u, point.loglik, False, iteration + 1, concave)
 
 
+def _firm_step(objective: Objective, point: Point, radius: float) -> np.ndarray | None:
+    """In a large model, the plain step where no safeguard is needed, as that takes no axes."""
+    if len(point.u) < _LARGE:
+        return None
+    from scipy.linalg import LinAlgError, cho_factor
+
+    lowered = point.information.copy(order="F")
+    lowered[np.diag_indices(len(lowered))] -= WEAK
+    try:
+        cho_factor(lowered, overwrite_a=True, check_finite=False)
+    except LinAlgError:
+        return None
+    del lowered
+    move = np.linalg.solve(point.information, point.gradient)
+    return move if objective.coordinates.largest_change(move) <= radius else None
+
+
 def _drift(curvature: np.ndarray, step: np.ndarray) -> float:
     """A generous bound on how far a step changes the standard errors of the predictors."""
     if not len(step):
@@ -133,13 +157,15 @@ def unlinked(information: np.ndarray, ties: np.ndarray | None = None) -> list[np
     """
     if len(information) < _LARGE:
         return [np.arange(len(information))]
+    rounding = 1e-14 * max(information.max(), -information.min())
+    links = ~((information <= rounding) & (information >= -rounding))
+    if ties is not None:
+        links |= ties == ties[:, None]
+    if links.all(axis=1).any():
+        return [np.arange(len(information))]
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
 
-    sizes = np.abs(information)
-    links = ~(sizes <= 1e-14 * sizes.max())
-    if ties is not None:
-        links |= ties == ties[:, None]
     count, group = connected_components(csr_array(links), directed=False)
     return [np.flatnonzero(group == own) for own in range(count)]
 

@@ -56,8 +56,10 @@ class Objective:
         if not (np.isfinite(loglik) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return Point(u, -np.inf, np.zeros(len(u)), np.zeros((len(u), len(u))))
         directions = self.coordinates.directions
-        plain = Point(u, loglik, gradient @ directions, -directions.T @ hessian @ directions)
-        return self.with_prior(plain)
+        hessian = directions.T @ hessian  # in steps, so that few large matrices are held at once
+        hessian = hessian @ directions
+        hessian *= -1
+        return self.with_prior(Point(u, loglik, gradient @ directions, hessian))
 
     @cached_property
     def _quadratic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -73,7 +75,9 @@ class Objective:
     def precision(self) -> np.ndarray:
         """Of the Gaussian penalty."""
         root, _, diagonal = self._quadratic
-        return np.asarray(root.T @ root + np.diag(diagonal))
+        precision = root.T @ root
+        precision[np.diag_indices(len(diagonal))] += diagonal
+        return np.asarray(precision)
 
     def _prior(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         root, offset, diagonal = self._quadratic
@@ -86,7 +90,10 @@ class Objective:
             return point
         loss, pull = self._prior(point.u)
         loglik, gradient = point.loglik - sign * loss, point.gradient - sign * pull
-        return Point(point.u, loglik, gradient, point.information + sign * self.precision)
+        information = self.precision
+        information *= sign
+        information += point.information
+        return Point(point.u, loglik, gradient, information)
 
     def _evaluated(self, u: np.ndarray, order: int) -> Derivatives:
         working, penalty = self.coordinates.working(u), self.likelihood.penalty

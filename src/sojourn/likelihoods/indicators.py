@@ -12,6 +12,7 @@ from sojourn.estimation.basis import Basis, whitening_within
 from sojourn.kernels.linear import add_by_level, weighted_products
 
 _NO_CODES = np.empty((0, 0), dtype=np.int32)
+_STRIP = 128  # rows of a large matrix that are changed at a time, to spare a copy of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,20 +62,48 @@ def columns_of_design(design: Design) -> list[np.ndarray]:
     return [*design] if isinstance(design, np.ndarray) else [*design.dense, *design.codes]
 
 
+class Products:
+    """`weighted_products` of two designs of either kind, summed over runs of their rows."""
+
+    def __init__(self, which: np.ndarray, left: Design, right: Design) -> None:
+        self._which, self._designs = which, (left, right)
+        self._sums = np.zeros((len(which), len(left), len(right)))
+
+    def add(self, values: np.ndarray, weights: np.ndarray, left: Design, right: Design) -> None:
+        which, sums = self._which, self._sums
+        if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+            sums += weighted_products(values, which, weights, left, right, left is right)
+            return
+        a, b = _with_blocks(left), _with_blocks(right)
+        mirrored = np.zeros((len(which), len(b), len(a.dense)))
+        add_by_level(values, which, weights, b.codes, a.dense, _NO_CODES, mirrored)
+        sums[:, : len(a.dense)] += mirrored.mT
+        sums[:, : len(a.dense), : len(b.dense)] += weighted_products(
+            values, which, weights, a.dense, b.dense, a.dense is b.dense
+        )
+        add_by_level(values, which, weights, a.codes, b.dense, b.codes, sums)
+
+    def total(self) -> np.ndarray:
+        """Once only, as it works in place."""
+        for design, sums in zip(self._designs, (self._sums.mT, self._sums), strict=True):
+            if isinstance(design, IndicatorDesign):
+                sums *= design.scale
+                along = 2 * sums @ design.mirror
+                for begin in range(0, sums.shape[1], _STRIP):
+                    strip = slice(begin, begin + _STRIP)
+                    sums[:, strip] -= along[:, strip, None] * design.mirror
+        return self._sums
+
+
 def products(
     values: np.ndarray, which: np.ndarray, weights: np.ndarray, left: Design, right: Design
 ) -> np.ndarray:
-    """`weighted_products`, for designs of either kind."""
+    """The `Products` of one run of rows."""
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return np.asarray(weighted_products(values, which, weights, left, right, left is right))
-    a, b = _with_blocks(left), _with_blocks(right)
-    out = np.zeros((len(which), len(a), len(b)))
-    mirrored = np.zeros((len(which), len(b), len(a.dense)))
-    add_by_level(values, which, weights, b.codes, a.dense, _NO_CODES, mirrored)
-    out[:, : len(a.dense)] = mirrored.mT
-    out[:, : len(a.dense), : len(b.dense)] = products(values, which, weights, a.dense, b.dense)
-    add_by_level(values, which, weights, a.codes, b.dense, b.codes, out)
-    return b.reflected(a.reflected(out.mT * a.scale).mT * b.scale)
+    sums = Products(which, left, right)
+    sums.add(values, weights, left, right)
+    return sums.total()
 
 
 def _with_blocks(design: Design) -> IndicatorDesign:

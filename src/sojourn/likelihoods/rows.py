@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from sojourn.estimation.basis import Basis
 from sojourn.estimation.layout import Layout
-from sojourn.estimation.likelihood import Derivatives, Likelihood
+from sojourn.estimation.likelihood import Derivatives, Likelihood, Stackable
 from sojourn.kernels.linear import fill_predictors
-from sojourn.likelihoods.indicators import Design, products
+from sojourn.likelihoods.indicators import Design, Products, products
 
 # kernel(predictors (P, n), order) gives each row's log-likelihood (n), its gradient (P, n) and
 # its Hessian (P(P+1)/2, n), packed as the lower triangle, row by row. It may overwrite its input.
@@ -44,8 +45,7 @@ class Wiring:
             i, j = np.nonzero((left[:, None] >= right) | (g != h))
             high, low = np.maximum(left[i], right[j]), np.minimum(left[i], right[j])
             rows, columns = self._slots[g][i, :, None], self._slots[h][j, None, :]
-            cells = rows * self.size + columns, columns * self.size + rows
-            self._blocks.append((g, h, high * (high + 1) // 2 + low, *cells))
+            self._blocks.append((g, h, high * (high + 1) // 2 + low, rows, columns))
 
     def predictors(self, working: np.ndarray, designs: Sequence[Design]) -> np.ndarray:
         values = np.empty((self.n_predictors, designs[0].shape[1]))
@@ -68,11 +68,9 @@ class Wiring:
     def hessian(
         self, curvatures: np.ndarray, weights: np.ndarray, designs: Sequence[Design]
     ) -> np.ndarray:
-        hessian = np.empty(self.size**2)
-        for g, h, pairs, cells, mirrored in self._blocks:
-            block = products(curvatures, pairs, weights, designs[g], designs[h])
-            hessian[cells] = hessian[mirrored] = block
-        return hessian.reshape(self.size, self.size)
+        sums = _HessianSum(self, designs)
+        sums.add(curvatures, weights, designs)
+        return sums.total()
 
     def row_gradients(self, slopes: np.ndarray, designs: Sequence[Design]) -> np.ndarray:
         """Each row's gradient in all the layout's working coefficients, as (n, size)."""
@@ -83,8 +81,29 @@ class Wiring:
         return gradients.T
 
 
+class _HessianSum:
+    """A wiring's Hessian over runs of rows, which is written out once for them all."""
+
+    def __init__(self, wiring: Wiring, designs: Sequence[Design]) -> None:
+        self._size, self._blocks = wiring.size, wiring._blocks
+        self._sums = [Products(pairs, designs[g], designs[h]) for g, h, pairs, *_ in self._blocks]
+
+    def add(self, curvatures: np.ndarray, weights: np.ndarray, designs: Sequence[Design]) -> None:
+        for (g, h, *_), sums in zip(self._blocks, self._sums, strict=True):
+            sums.add(curvatures, weights, designs[g], designs[h])
+
+    def total(self) -> np.ndarray:
+        blocks = [sums.total() for sums in self._sums]
+        if blocks[0].shape[1] == self._size:
+            return np.asarray(blocks[0][0])
+        hessian = np.empty((self._size, self._size))
+        for (*_, rows, columns), block in zip(self._blocks, blocks, strict=True):
+            hessian[rows, columns] = hessian[columns, rows] = block
+        return hessian
+
+
 @dataclass(frozen=True, eq=False)
-class RowPart:
+class RowPart(Stackable):
     """A `Part` made of a kernel that is bound to some rows, and those rows of the designs."""
 
     wiring: Wiring
@@ -95,22 +114,39 @@ class RowPart:
     def size(self) -> int:
         return int(self.designs[0].shape[1])
 
+    @property
+    def stack(self) -> object:
+        return self.wiring
+
+    @property
+    def overhead(self) -> float:
+        by_level = not all(isinstance(design, np.ndarray) for design in self.designs)
+        return (self.wiring.size / self.wiring.n_predictors) ** 2 / 2 if by_level else 0.0
+
     def evaluate(self, working: np.ndarray, weights: np.ndarray, order: int) -> Derivatives:
-        wiring, designs = self.wiring, self.designs
-        loglik, slopes, curvatures = self.kernel(wiring.predictors(working, designs), order)
-        total = float((loglik * weights).sum())
-        if (
-            np.isnan(total) and not weights.all()
-        ):  # an impossible row of weight 0 counts for nothing
-            for values in (loglik, slopes, curvatures)[: order + 1]:
-                values[..., weights == 0] = 0.0
-            total = float((loglik * weights).sum())
-        gradient = hessian = np.empty(0)
-        if order > 0:
-            gradient = wiring.gradient(np.ascontiguousarray(slopes), weights, designs)
-        if order > 1:
-            hessian = wiring.hessian(np.ascontiguousarray(curvatures), weights, designs)
-        return Derivatives(total, gradient, hessian, wiring.span)
+        return self.evaluate_stack([(self, weights)], working, order)
+
+    def evaluate_stack(
+        self, parts: Sequence[tuple[Self, np.ndarray]], working: np.ndarray, order: int
+    ) -> Derivatives:
+        wiring, loglik = self.wiring, 0.0
+        gradient = np.zeros(wiring.size * (order > 0))
+        hessian = _HessianSum(wiring, self.designs) if order > 1 else None
+        for part, weights in parts:
+            rows = part.kernel(wiring.predictors(working, part.designs), order)
+            own = float((rows[0] * weights).sum())
+            if np.isnan(own) and not weights.all():  # an impossible row of weight 0 is no loss
+                for values in rows[: order + 1]:
+                    values[..., weights == 0] = 0.0
+                own = float((rows[0] * weights).sum())
+            loglik += own
+            if order > 0:
+                gradient += wiring.gradient(np.ascontiguousarray(rows[1]), weights, part.designs)
+            if hessian is not None:
+                hessian.add(np.ascontiguousarray(rows[2]), weights, part.designs)
+        return Derivatives(
+            loglik, gradient, np.empty(0) if hessian is None else hessian.total(), wiring.span
+        )
 
     def scores(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         loglik, slopes, _ = self.kernel(self.wiring.predictors(working, self.designs), 1)
