@@ -67,10 +67,10 @@ def two_hills(runaway):
 def test_only_a_climb_that_converges_displaces_a_maximum():
     control = sj.Control(restarts=0, max_iterations=8)
     higher, endless = (search(two_hills(r), np.ones(1), control) for r in (False, True))
-    assert (higher.optimum.loglik, higher.passed_over) == pytest.approx((9, 0))
+    assert (higher.optimum.loglik, higher.remarks.passed_over) == pytest.approx((9, 0))
     assert endless.optimum.converged
     assert endless.optimum.loglik == pytest.approx(0, abs=1e-9)
-    assert endless.passed_over > 10
+    assert endless.remarks.passed_over > 10
 
 
 def test_limits_within_one_origin_are_those_of_the_whole_likelihood():

@@ -246,3 +246,21 @@ def test_flags(tmp_path, monkeypatch):
     assert np.allclose(found["upper"], table["upper"])
     assert len(run(*asked, "--set", "centre=3", "--draws", "10", "--by-replicate")) == 30
     assert "normal(MEAN,SD)" in run("fit", "visits.csv", "--prior", "normal(1)")
+
+
+@pytest.mark.parametrize("column", ["x", "u"])
+def test_a_smooths_band_allows_for_every_sd_that_the_data_do(column):
+    """Against refits at stated sds, each weighted by its Laplace marginal likelihood."""
+    model, data, block = sj.Logistic(f"y ~ s({column})"), rows().head(400), f"s({column})"
+    found = model.fit(data).smooth(block, [-0.5, 0.4], 0)
+    sds, heights, errors = np.geomspace(0.01, 10, 25), [], []
+    for sd in sds:
+        own = model.fit(data, prior={block: sj.Normal(0, sd)})
+        members = own.params.to_numpy()[2:]
+        size = np.linalg.slogdet(own.cov)[1] / 2 - len(members) * np.log(sd)
+        heights.append(own.loglik - members @ members / sd**2 / 2 + size + np.log(sd))
+        curve = own.smooth(block, [-0.5, 0.4], 0)
+        errors.append(curve["se"] ** 2 + (curve["estimate"] - found["estimate"]) ** 2)
+    half = 1.96 * np.sqrt(np.average(errors, 0, np.exp(heights - np.max(heights))))
+    # The fit holds the information still as the sd moves, and refits do not.
+    assert (found["upper"] - found["estimate"]).to_numpy() == pytest.approx(half, rel=0.06)

@@ -182,15 +182,17 @@ def maximise(
 def _summarised(solution: Solution, n_params: int) -> Estimate:
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     weighting, optimum = solution.weighting, solution.optimum
+    penalty, smoothing = coordinates.constraints.penalty, None
+    if penalty is not None:
+        smoothing = Smoothing.of(solution.objective, optimum, solution.spectrum.root)
     root, variance, excess = coordinates.basis @ solution.spectrum.root, None, 0.0
     notes, problems = cautions(solution) if optimum.converged else (), diagnose(solution)
     if weighting.robust:
         root, variance, excess, more, lone = sandwich(solution)
         notes, problems = notes + more, lone + problems
 
-    smoothing, size = None, n_params + excess * weighting.sampling
-    if (penalty := coordinates.constraints.penalty) is not None:
-        smoothing = Smoothing.of(solution.objective, optimum, solution.spectrum.root)
+    size = n_params + excess * weighting.sampling
+    if penalty is not None and smoothing is not None:
         smoothing = replace(smoothing, edf=smoothing.edf + n_params - coordinates.size)
         size, notes = smoothing.edf, penalty.notes + notes
         if variance is not None:

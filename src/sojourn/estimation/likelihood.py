@@ -162,10 +162,10 @@ class Likelihood:
         self, working: np.ndarray, weights: Sequence[np.ndarray], order: int
     ) -> Derivatives:
         def stacked(run: list[int]) -> Derivatives:
-            if isinstance(first := self.parts[run[0]], Stackable):
-                parts = [(cast(Stackable, self.parts[i]), weights[i]) for i in run]
-                return first.evaluate_stack(parts, working, order)
-            return first.evaluate(working, weights[run[0]], order)
+            if not isinstance(self.parts[run[0]], Stackable):
+                return self.parts[run[0]].evaluate(working, weights[run[0]], order)
+            parts = [(cast(Stackable, self.parts[i]), weights[i]) for i in run]
+            return parts[0][0].evaluate_stack(parts, working, order)
 
         def total(batch: list[list[int]]) -> Derivatives:
             with np.errstate(all="ignore"):  # a trial step may overflow, and is then rejected

@@ -52,11 +52,14 @@ def newton(
             break
         if within is None and (move := _firm_step(objective, point, radius)) is not None:
             gain = float(point.gradient @ move)
-            if gain >= tolerance and not (enough and enough(point, gain)):
-                found = objective.point(point.u + move)
-                if found.loglik - point.loglik > 0.1 * gain - noise(point.loglik):
-                    point = found
-                    continue
+            is_done = gain < tolerance or bool(enough and enough(point, gain))
+            if is_done and polished:
+                top = point.loglik + gain / 2
+                return Optimum(point, point.u + move, top, True, iteration, concave)
+            moved = objective.point(point.u + move)
+            if moved.loglik - point.loglik > 0.1 * gain - noise(point.loglik):
+                point, polished = moved, polished or is_done
+                continue
         curvature, axes = eigen(point.information, within)
         slope = point.gradient @ axes
         floor = max(1e-10, 1e-14 * curvature.max(initial=0.0))

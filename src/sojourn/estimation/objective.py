@@ -79,6 +79,11 @@ class Objective:
         precision[np.diag_indices(len(diagonal))] += diagonal
         return np.asarray(precision)
 
+    def precision_trace(self, root: np.ndarray) -> float:
+        """The trace of `precision` times the covariance `root @ root.T`."""
+        own, _, diagonal = self._quadratic
+        return float(((own @ root) ** 2).sum() + diagonal @ np.vecdot(root, root))
+
     def _prior(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         root, offset, diagonal = self._quadratic
         misses = root @ u + offset

@@ -37,8 +37,8 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
     problems = list(_collinear(solution))
     if not solution.optimum.converged:
         return (*problems, _not_converged(solution))
-    if solution.found and solution.found.passed_over:
-        problems.append(higher_elsewhere(solution.found.passed_over))
+    if solution.remarks.passed_over:
+        problems.append(higher_elsewhere(solution.remarks.passed_over))
     ridge: list[str] = []
     unprofiled: list[str] = []
     at_edge = sum(any(s.start <= k < s.stop for k in solution.asymptotes) for s in layout.key_spans)
@@ -230,7 +230,7 @@ def cautions(solution: Solution) -> tuple[str, ...]:
             sparse.append(predictor.name)
         if errors[span].max() > _WIDE:
             vague.append(predictor.name)
-    notes = list(solution.found.notes if solution.found else ())
+    notes = list(solution.remarks.notes)
     if sparse:
         text = (
             f"Too few events for the number of terms on {listed(sparse)}: effects there may be "

@@ -62,12 +62,16 @@ class Control:
             raise ModelError("max_iterations must be positive, and restarts not negative.")
 
 
-class Found(NamedTuple):
-    """The best optimum, and what else the search has to tell."""
+class Remarks(NamedTuple):
+    """What a search has to tell, beside its optimum."""
 
-    optimum: Optimum
     notes: tuple[Note, ...] = ()
     passed_over: float = 0.0  # how much higher a climb got that did not converge, if by much
+
+
+class Found(NamedTuple):
+    optimum: Optimum
+    remarks: Remarks = Remarks()
 
 
 def search(objective: Objective, start: np.ndarray, control: Control) -> Found:
@@ -94,7 +98,8 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Found:
             if climbs.add(_drawn(objective, rng, count)):
                 needed = count + 1 + _PATIENCE
     gap = max(climbs.unfinished - _if_possible(climbs.best).loglik, 0.0)
-    return Found(climbs.best, passed_over=gap if gap > _SLIGHT and climbs.best.converged else 0.0)
+    passed_over = gap if gap > _SLIGHT and climbs.best.converged else 0.0
+    return Found(climbs.best, Remarks(passed_over=passed_over))
 
 
 class _Climbs:
@@ -197,13 +202,13 @@ def _among_labels(
     return Found(climb(reached) if len(starts) > 1 and best.converged else best, _agreement(found))
 
 
-def _agreement(found: Explored) -> tuple[Note, ...]:
+def _agreement(found: Explored) -> Remarks:
     if found.runs < 2:
-        return ()
+        return Remarks()
     text = f"The best optimum was reached by {found.agreeing} of {found.runs} runs."
     more = option("restarts", 5 * found.runs, f"control=sj.Control(restarts={5 * found.runs})")
     remedy = "A better one may exist: try ", more, "."
-    return (Note(text, remedy=remedy if found.agreeing == 1 else ()),)
+    return Remarks((Note(text, remedy=remedy if found.agreeing == 1 else ()),))
 
 
 def _displaces(objective: Objective, other: Optimum, best: Optimum) -> bool:

@@ -40,9 +40,9 @@ class WorkingModel:
         curvature, axes = eigen(whole[others, others])
         firm = curvature > 1e-5  # the others run to a boundary, and are held still
         shared = whole[members, others] @ axes[:, firm] / np.sqrt(curvature[firm])
-        given = (whole[members, members] - np.diag(each**-2.0) - shared @ shared.T) * np.outer(
-            each, each
-        )
+        given = whole[members, members] - shared @ shared.T
+        given[np.diag_indices(len(each))] -= each**-2.0
+        given *= np.outer(each, each)
         values, turns = eigen(given)
         values, z = np.maximum(values, 0.0), optimum.u[members] / each
         is_estimated = np.array([block.stated is None for block in penalty.blocks])
@@ -183,15 +183,16 @@ class Smoothing:
     def of(cls, objective: Objective, optimum: Optimum, root: np.ndarray) -> "Smoothing":
         """`root @ root.T` is the covariance of the free coordinates."""
         penalty = cast(GaussianPenalty, objective.coordinates.constraints.penalty)
-        edf = root.shape[1] - float(((objective.precision @ root) * root).sum())
+        edf = root.shape[1] - objective.precision_trace(root)
         edf += len(root) - root.shape[1]  # a parameter on a boundary counts, as in any fit
         if not penalty.blocks:
             return cls(edf)
         model, block_of = WorkingModel.at(objective, optimum), penalty.block_of
         z_root = root[objective.coordinates.members] / model.sds[block_of, None]
-        shrunk = np.eye(len(z_root)) - z_root @ z_root.T
+        shrunk = z_root @ z_root.T
+        shrunk[np.diag_indices(len(shrunk))] -= 1
         sums = 1.0 * (block_of == np.flatnonzero(model.is_estimated)[:, None])
-        information = 2 * sums @ shrunk**2 @ sums.T
+        information = 2 * sums @ np.square(shrunk, out=shrunk) @ sums.T
         scale = np.sqrt(np.maximum(information.diagonal(), 1e-300))
         values, axes = np.linalg.eigh(information / np.outer(scale, scale))
         sd_root = np.zeros((len(model.sds), len(values)))
@@ -208,3 +209,23 @@ class Smoothing:
         with np.errstate(all="ignore"):
             df = 2 * (slopes**2).sum(axis=0) ** 2 / ((self.sd_root.T @ rises) ** 2).sum(axis=0)
         return np.where(np.isnan(df), np.inf, np.maximum(df, 2.0))
+
+    def error_over_sds(self, block: int, members: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """For slopes (r, n): the root mean squared error over a block's sd, in standard errors.
+
+        Each sd counts by its restricted likelihood. Where a bend has been smoothed to a line, the
+        standard error knows nothing of it, but the sds that the data still allow do.
+        """
+        sd = cast(WorkingModel, self.model).sds[block]
+        slopes = slopes if self.to_model is None else self.to_model @ slopes
+        turns, spread, axes = np.linalg.svd(self.z_root[self.block_of == block], False)
+        spread, z, along = np.minimum(spread, 1.0), members / sd @ turns, axes @ slopes
+        trials = np.geomspace(1e-3, MOST, 80)
+        ratios = (sd / trials[:, None]) ** 2  # of the prior's precision to that at the estimate
+        precisions = 1 - spread**2 + ratios * spread**2
+        heights = (np.log(ratios / precisions) - (ratios - 1) * z**2 / precisions).sum(axis=1) / 2
+        weights = trials * np.exp(heights - heights.max())  # every sd is as likely beforehand
+        shifts = ((ratios - 1) * spread * z / precisions) @ along
+        excess = weights @ (shifts**2 + (1 / precisions - 1) @ along**2) / weights.sum()
+        with np.errstate(all="ignore"):
+            return np.sqrt(np.nan_to_num(1 + excess / (slopes**2).sum(axis=0), nan=1.0))

@@ -18,7 +18,7 @@ from sojourn.estimation.independence import Blocks
 from sojourn.estimation.newton import Optimum, newton
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.profile import Limit, Way, profile_limit
-from sojourn.estimation.search import Control, Found, is_degenerate, search
+from sojourn.estimation.search import Control, Remarks, is_degenerate, search
 from sojourn.estimation.smoothing import smoothed
 from sojourn.estimation.weights import Weighting
 
@@ -38,7 +38,7 @@ class Solution:
     asymptotes: dict[int, Asymptote] = field(default_factory=dict)
     limits: dict[int, Limit] = field(default_factory=dict)  # one-sided, 95%
     idle: tuple[int, ...] = ()  # effects held at 0 as their whole predictor is undetermined
-    found: Found | None = None  # by the search, before any smoothing or further climb
+    remarks: Remarks = field(default_factory=Remarks)
 
     @property
     def is_profiled(self) -> bool:
@@ -111,28 +111,36 @@ def solve(
     objective: Objective, weighting: Weighting, start: np.ndarray, control: Control
 ) -> Solution:
     """Maximise, then examine any flat direction. If that finds higher ground, climb again."""
-    found = search(objective, start, control)
-    objective, optimum = smoothed(objective, found.optimum, control.max_iterations)
+    optimum, remarks = search(objective, start, control)
+    objective, optimum = smoothed(objective, optimum, control.max_iterations)
     for _ in range(_CLIMBS if control.diagnose else 0):
         if not optimum.converged:
             break
-        reduced, nearer, idle = _without_idle_effects(objective, optimum)
+        spectrum = Spectrum(objective.coordinates, optimum.point)
+        reduced, nearer, idle = _without_idle_effects(objective, optimum, spectrum)
+        spectrum = Spectrum(reduced.coordinates, nearer.point) if idle else spectrum
         try:
-            return replace(_examined(reduced, weighting, nearer, start), idle=idle, found=found)
+            solution = _examined(reduced, weighting, nearer, spectrum, start)
+            return replace(solution, idle=idle, remarks=remarks)
         except Higher as higher:
             u = objective.coordinates.nearest(reduced.coordinates.working(higher.u))
             optimum = newton(objective, u, max_iterations=control.max_iterations)
     spectrum = Spectrum(objective.coordinates, optimum.point)
     undetermined = spectrum.undetermined(objective.coordinates.basis)
     optimum = optimum._replace(converged=optimum.converged and not control.diagnose)
-    return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined, found=found)
+    return Solution(
+        objective, weighting, optimum, spectrum, optimum.u, undetermined, remarks=remarks
+    )
 
 
 def _examined(
-    objective: Objective, weighting: Weighting, optimum: Optimum, start: np.ndarray
+    objective: Objective,
+    weighting: Weighting,
+    optimum: Optimum,
+    spectrum: Spectrum,
+    start: np.ndarray,
 ) -> Solution:
     coordinates = objective.coordinates
-    spectrum = Spectrum(coordinates, optimum.point)
     undetermined = spectrum.undetermined(coordinates.basis)
     if not undetermined.any():
         return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
@@ -153,17 +161,14 @@ def _examined(
 
 
 def _without_idle_effects(
-    objective: Objective, optimum: Optimum
+    objective: Objective, optimum: Optimum, spectrum: Spectrum
 ) -> tuple[Objective, Optimum, tuple[int, ...]]:
     """Hold at 0 the effects on a predictor whose level is undetermined, if that costs nothing.
 
     A rate of 0 is 0 whatever its effects are, and they would only drift.
     """
     coordinates, layout = objective.coordinates, objective.likelihood.layout
-    if not coordinates.size or len(layout.keys) == len(layout.predictors):
-        return objective, optimum, ()
-    spectrum = Spectrum(coordinates, optimum.point)
-    if not spectrum.flat.size:
+    if not spectrum.flat.size or len(layout.keys) == len(layout.predictors):
         return objective, optimum, ()
     undetermined = spectrum.undetermined(coordinates.basis)
     share_flat = np.linalg.norm(coordinates.directions @ spectrum.flat, axis=1) / layout.scale

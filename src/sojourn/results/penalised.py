@@ -14,7 +14,7 @@ from sojourn.arguments import check_choice
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.constraints import find_keys
-from sojourn.estimation.estimate import Estimate
+from sojourn.estimation.estimate import Estimate, normal_point
 from sojourn.estimation.intervals import Probes, interval_from_slopes
 from sojourn.estimation.priors import LEVELS
 from sojourn.estimation.region import Region
@@ -86,9 +86,22 @@ def smooth(
     design = interpolated(knots, np.array(variable.state["columns"][curve]), values)
     design = design[:, :-1] - (0.0 if reference is None else design[:, -1:])
     table = _linear(fit, slots, design, level)
+    half = normal_point(level) * table["se"] * _widening(fit.estimate, name, slots, design)
+    table["lower"] = table["lower"].clip(upper=table["estimate"] - half)
+    table["upper"] = table["upper"].clip(lower=table["estimate"] + half)
     table.insert(0, "x", x)
     table.attrs["block"] = name
     return table
+
+
+def _widening(estimate: Estimate, name: str, slots: list[int], design: np.ndarray) -> np.ndarray:
+    """What the doubt about a smooth's sd multiplies its standard errors by."""
+    smoothing = estimate.smoothing
+    for number, block in enumerate(smoothing.blocks if smoothing else ()):
+        if smoothing is not None and name in block.names and block.stated is None:
+            members = estimate.coefficients[block.keys[0]]
+            return smoothing.error_over_sds(number, members, estimate.root[slots].T @ design)
+    return np.zeros(design.shape[1])
 
 
 def random_effects(fit: "Fit", name: str, level: float) -> pd.DataFrame:

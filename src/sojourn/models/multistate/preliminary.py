@@ -47,7 +47,7 @@ def after_preliminary_fit(
 
     first = prepared.likelihood.start
     first = first if options.start is None else prepared.working(options.start, first)
-    best, said, passed_over = search(objective(prepared), first, options.control)
+    best, (said, passed_over) = search(objective(prepared), first, options.control)
     working = objective(prepared).coordinates.working(best.u)
     notes: list[str] = list(said)
     problems = [higher_elsewhere(passed_over)] if passed_over else []
