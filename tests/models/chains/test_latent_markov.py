@@ -120,6 +120,16 @@ def test_a_register_is_found_and_interviews_are_not_taken_for_one():
     assert fit.model.exact_entry is None
 
 
+@pytest.mark.parametrize("last", [2, 3, 5])
+def test_survivors_who_missed_the_last_waves_are_told_from_dropouts(last):
+    frame = registered(np.random.default_rng(last), 20_000).query("time <= @last")
+    fit = sj.MarkovChain().fit(sj.Panel(frame))
+    assert fit.model.followed_until == last
+    np.testing.assert_allclose(fit.params[["0->2", "1->2"]], [0.05, 0.2], rtol=0.06)
+    stays = frame["time"] <= np.random.default_rng(0).geometric(0.3, 20_000)[frame["id"]]
+    assert sj.MarkovChain().fit(sj.Panel(frame[stays])).model.followed_until is None
+
+
 def test_dates_of_death_between_waves_need_no_option():
     rng = np.random.default_rng(5)
     frame = registered(rng, 500)

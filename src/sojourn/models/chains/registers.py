@@ -87,8 +87,12 @@ def _to_last_wave(panel: Panel, kept: Intervals, why: str) -> Intervals:
         end = float(kept.panel.times[~kept.absorbed].max())
         left = np.floor((end - kept.panel.times[lasts]) / kept.waves.step + 0.02)
         missed = np.maximum(kept.gaps[lives] - np.quantile(kept.gaps[lives], 0.1), 0.0)
+        # The odds of missing an inner wave are the mean number missed in a row at the end.
+        inner = int((np.diff(kept.begin[lives]) == 1).sum())
+        has_odds = inner >= _FEW and not scheme.rounds
+        usual = 1.2 * missed.sum() / inner if has_odds else 1.5 * missed.mean()
         # Records that end sooner than missed waves explain have dropped out, or began apart.
-        usual = 1.5 * missed.mean() + 3 * missed.std() / np.sqrt(len(lasts))
+        usual += 3 * missed.std() / np.sqrt(len(lasts))
         if 0 < left.mean() <= usual and kept.after_the_living.sum() < _FEW:
             kept = Intervals.of(panel, replace(scheme, followed_until=end))
             notes.append(Note(f"Deaths are taken to be known until the last wave, at {end:g}."))
