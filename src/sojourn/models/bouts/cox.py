@@ -47,7 +47,10 @@ class WithBaselines(Model[Result]):
         params, like
             As for other models.
         """
-        raise ModelError("Cox's model has no baseline to state. Use SemiMarkov with a family.")
+        raise ModelError(
+            "Cox's model has no baseline to state. State a SemiMarkov model with a family; "
+            "sj.power can still fit each trial by Cox, as its model."
+        )
 
 
 @dataclass(frozen=True)
