@@ -154,8 +154,8 @@ def mixture(rng):
 
 
 STUDIES = [
-    Study("Ordinal trial, blank days: 200 patients x 28 days", ordinal, 300),
-    Study("Deaths from a register, 30% of waves missed, defaults: 1,500 people", register, 400),
+    Study("Ordinal trial, blank days: 200 patients x 28 days", ordinal, 1000),
+    Study("Deaths from a register, 30% of waves missed, defaults: 1,500 people", register, 2000),
     Study("Quarterly steps, uneven interviews, dates of death: 800 people", interpolated, 300),
     Study("Latent Markov, 3 items with gaps: 500 people x 5 waves", latent, 300),
     Study("Two classes with covariates of membership: 600 people x 10 waves", mixture, 300),

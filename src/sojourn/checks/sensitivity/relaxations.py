@@ -47,6 +47,7 @@ class Relaxation:
     # Options that take this model back to the fitted one, if their likelihoods differ in kind.
     baseline: Mapping[str, Any] | None = None
     has_aic: bool = True
+    adds_variance: bool = False  # and nothing else, so the fit's own search has covered the ground
     keys: Mapping[str, str] = field(default_factory=dict)  # the fit's, where this names them anew
 
 
@@ -85,6 +86,7 @@ def _smooth_in_time(fit: Fit, centre: str | None) -> Iterator[Relaxation]:
                 f"Rates smooth in {column}",
                 model,
                 options=_constraints(fit, dict.fromkeys(replaced)),
+                adds_variance=True,
             )
 
 
@@ -133,7 +135,8 @@ def _subjects(fit: Any, centre: str | None) -> Iterator[Relaxation]:
     if isinstance(data, Bouts) and data.recurring:
         yield _random_effect(fit, data.id, "Subjects differ in their rates")
     elif isinstance(model, MultiState) and not (model.hidden or model.phases):
-        yield Relaxation("Subjects differ by a gamma frailty", _as(RateFrailty, settled_model(fit)))
+        frail = _as(RateFrailty, settled_model(fit))
+        yield Relaxation("Subjects differ by a gamma frailty", frail, adds_variance=True)
     elif isinstance(model, TransitionLogit) and model.order == 1:
         yield Relaxation("Some subjects never move", _as(MoverStayer, settled_model(fit)))
 
@@ -171,7 +174,8 @@ def _random_effect(fit: Fit, column: str, words: str) -> Relaxation:
             else {n: f + term for n, f in formula.items()}
         )
     options = _constraints(fit) | {"cluster": None}
-    return Relaxation(words, replace(fit.model, formula=formula), options=options)
+    model = replace(fit.model, formula=formula)
+    return Relaxation(words, model, options=options, adds_variance=True)
 
 
 def _too_rare(fit: StaysFit, column: str) -> set[str]:

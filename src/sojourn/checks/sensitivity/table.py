@@ -17,6 +17,7 @@ from sojourn.data.table import new_rows
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.estimate import normal_point
 from sojourn.estimation.replicating import map_replicates
+from sojourn.estimation.search import Control
 from sojourn.notes import option
 from sojourn.results.fit import Fit
 from sojourn.results.increments import Per, per_increment, per_words
@@ -31,6 +32,7 @@ from sojourn.wording import choices, listed
 AS_FITTED = "As fitted"
 SUPPORTED = -6.0  # a change in AIC that a true model seldom shows by chance
 _SHIFTED, _WIDENED = 1.0, 1.5  # in standard errors; and the ratio of two intervals' widths
+_ROUNDING = 0.02  # in a log-likelihood whose rates advance in steps
 _LIMITS = ["estimate", "lower", "upper"]
 
 Answer = Callable[[Any], pd.DataFrame]
@@ -319,7 +321,7 @@ def _relaxed(fit: Fit, planned: tuple[str, Relaxation]) -> _Relaxed | str:
     """The relaxed fit, or why there is none."""
     assumption, plan = planned
     try:
-        own = refit(fit, plan.model, plan.data, **plan.options)
+        own = _refitted(fit, plan)
         if not own.converged:
             return "The fit did not converge: the data cannot tell so much."
         simpler = fit if plan.baseline is None else refit(own, **plan.baseline)
@@ -331,6 +333,16 @@ def _relaxed(fit: Fit, planned: tuple[str, Relaxation]) -> _Relaxed | str:
     except ModelError:
         delta_aic = np.nan
     return _Relaxed(assumption, plan.words, plan.keys, own, delta_aic)
+
+
+def _refitted(fit: Fit, plan: Relaxation) -> Fit:
+    again = partial(refit, fit, plan.model, plan.data, **plan.options)
+    if plan.adds_variance:
+        # One climb will do if it gets as high as the fit, which this model contains.
+        own = again(control=Control(restarts=0))
+        if own.converged and own.loglik > fit.loglik - _ROUNDING:
+            return own
+    return again()
 
 
 def _delta_aic(own: Fit, simpler: Fit) -> float:
