@@ -38,13 +38,14 @@ def test_the_panel_kernel(monkeypatch, speed):
     )
 
 
-def test_the_products(monkeypatch):
+@pytest.mark.parametrize("width", [0, 3])  # a lone random effect leaves no dense column
+def test_the_products(monkeypatch, width):
     rng, which = np.random.default_rng(0), np.array([4, 0, 1, 2, 5])
-    values, left, right = (rng.normal(size=(rows, 50)) for rows in (6, 3, 2))
+    values, left, right = (rng.normal(size=(rows, 50)) for rows in (6, width, 2))
 
     def results():
         out = np.zeros((6, 50))
-        linear.fill_predictors(values[0], np.arange(15).reshape(5, 3), left, which, out)
+        linear.fill_predictors(values[0], np.arange(5 * width).reshape(5, width), left, which, out)
         return out, linear.weighted_products(values, which, right[0], left, right, False)
 
     both_ways(monkeypatch, results)

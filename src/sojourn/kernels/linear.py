@@ -29,7 +29,10 @@ def fill_predictors(coefs: Any, index: Any, design: Any, which: Any, out: Any) -
 
 
 def _products(values: Any, which: Any, weights: Any, left: Any, right: Any, same: bool) -> Any:
-    return np.stack([(values[which] * (weights * row)) @ right.T for row in left], axis=1)
+    out = np.empty((len(which), len(left), len(right)))
+    for i, row in enumerate(left):
+        out[:, i] = (values[which] * (weights * row)) @ right.T
+    return out
 
 
 @until_compiled(_products)
