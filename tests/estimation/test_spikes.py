@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import shared
 
 import sojourn as sj
 from sojourn.estimation.newton import eigen, unlinked
@@ -34,3 +35,18 @@ def test_unlinked_blocks_have_the_eigenvalues_of_the_whole():
     curvature, axes = eigen(information)
     np.testing.assert_allclose(curvature, np.linalg.eigvalsh(information))
     np.testing.assert_allclose(axes * curvature @ axes.T, information, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sojourn.errors.SojournWarning")
+def test_a_probability_covers_its_peak_on_a_profile_that_never_falls():
+    panel = sj.read_panel(shared("data/bos.csv"), id="ptnum")
+    hidden = sj.Misclassified("1<->2,2<->3,3<->4", first_known=True)
+    model = sj.MultiState("1->2->3->4,1->5,2->5,3->5,4->5", exact_entry=5, hidden=hidden)
+    fit = model.fit(panel)
+    held = model.fit(panel, fixed={"error[2->1]:Intercept": -1.0})
+    assert held.loglik > fit.loglik - 1.92
+    ours, inside = (
+        own.summary().tables["Probability of each reading"].set_index(["true", "observed"])
+        for own in (fit, held)
+    )
+    assert 0.1 < inside["estimate"]["2", "1"] < 1.05 * ours["upper"]["2", "1"]

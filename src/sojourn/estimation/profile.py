@@ -16,6 +16,7 @@ class Limit(NamedTuple):
     coefficient: float  # infinite if the profile never falls far enough, NaN if a refit failed
     u: np.ndarray  # the best point at the limit
     higher: np.ndarray | None = None  # a point met on the way that beats the maximum
+    passed: tuple[np.ndarray, ...] = ()  # the points on the way, if it has no end
 
 
 class Way(NamedTuple):
@@ -41,14 +42,15 @@ def profile_limit(blocks: Blocks, way: Way, top: float, loss: float) -> Limit:
     """Where the profile falls `loss` below `top`."""
     objective, own, rest = blocks.holding(way.row)
     way = way._replace(row=way.row[own], base=way.base[own], step=way.step[own])
-    value, part, higher = _limit(objective, way, top - rest, loss)
+    value, part, higher, passed = _limit(objective, way, top - rest, loss)
 
     def whole(part: np.ndarray) -> np.ndarray:
         u = blocks.u.copy()
         u[own] = part
         return u
 
-    return Limit(value, whole(part), None if higher is None else whole(higher))
+    higher = None if higher is None else whole(higher)
+    return Limit(value, whole(part), higher, tuple(map(whole, passed)))
 
 
 def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
@@ -59,7 +61,7 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
     others = np.linalg.svd(row[None])[2][1:].T
     unit = 1.0 / float(objective.coordinates.reach(step))
     inside, outside, inner, higher = 0.0, np.inf, base, None
-    u = base + distance * step
+    u, passed = base + distance * step, []
 
     def is_plain(point: Point, gain: float) -> bool:
         return gain < 0.1 * min(abs(top - loss - point.loglik), 3.0)
@@ -76,6 +78,7 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
             higher = refit.u
         if fallen < loss:
             inside, inner = distance, refit.u
+            passed.append(inner)
         else:
             outside = distance
         stride = max(2 * unit, distance)
@@ -89,7 +92,7 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
             is_found = refit.converged and abs(fallen - loss) < 0.1
             return Limit(float(row @ u) if is_found else np.nan, u, higher)
         if inside >= farthest:
-            return Limit(float(np.copysign(np.inf, row @ step)), inner, higher)
+            return Limit(float(np.copysign(np.inf, row @ step)), inner, higher, tuple(passed[:-1]))
         target = min(distance + min(move, stride), farthest)
         if inside < target < outside:
             distance, u = target, refit.u + (target - distance) * tangent

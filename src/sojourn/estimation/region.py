@@ -51,7 +51,7 @@ def explore(solution: Solution, designs: Iterable[DesignRows]) -> Region:
         if solution.is_profiled and not is_told:
             gone = rows @ travel
             for i in _spread(gone):
-                extremes.append(_extreme(solution, rows[i], gone[i], [*known, *extremes]))
+                extremes += _extreme(solution, rows[i], gone[i], [*known, *extremes])
     rows = np.vstack(running)
     gone, inverse = rows @ travel, flat @ np.linalg.pinv(rows @ flat, 1e-6)
     outward, falling = inverse @ gone, inverse @ np.minimum(gone, 0.0)
@@ -89,10 +89,12 @@ def _spread(gone: np.ndarray) -> list[int]:
 
 def _extreme(
     solution: Solution, row: np.ndarray, gone: float, known: list[np.ndarray]
-) -> np.ndarray:
+) -> list[np.ndarray]:
     """The point of the region at which `row @ u` is furthest back from where it has `gone`.
 
-    The search sets out from the best of the points that are `known` to lie in the region.
+    The search sets out from the best of the points that are `known` to lie in the region. If
+    nothing stops it, the points on the way count too: a probability may peak before its rival's
+    odds run off as well.
     """
     row, flat = -np.copysign(1.0, gone) * row, solution.spectrum.flat
     step = flat @ (row @ flat)
@@ -100,6 +102,7 @@ def _extreme(
     base = max([solution.base, *known], key=lambda u: row @ u)
     farthest = (row @ (solution.optimum.u - base) + abs(gone) + _FARTHEST) / (row @ step)
     if farthest < 1e-6:
-        return base
+        return [base]
     way = Way(row, base, step, min(1.0 if base is solution.base else 0.0, farthest), farthest)
-    return profile_limit(solution.blocks, way, solution.optimum.loglik, LOSS_95).u
+    limit = profile_limit(solution.blocks, way, solution.optimum.loglik, LOSS_95)
+    return [*limit.passed, limit.u]
