@@ -248,6 +248,10 @@ def test_remedies_are_in_flags(given, python, command):
     assert (f"{given}", as_flag(flags, given)) == (python, command)
 
 
+def test_a_flag_of_another_command_is_named_with_it():
+    assert as_flag({}, option("ageing", False)) == "`sojourn predict --ageing none`"
+
+
 def test_a_remedy_is_given_once():
     summary = Summary(
         "Fit",

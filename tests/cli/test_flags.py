@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import sojourn as sj
 from sojourn.cli import main
+from sojourn.cli.fitting import fit_options
 
 
 def run(line):
@@ -140,3 +141,11 @@ def test_a_column_that_is_not_there():
     waves().rename(columns={"id": "who"}).to_csv("other.csv", index=False)
     assert "Name the right one with --id." in run("describe other.csv").stderr
     assert "may be bouts" in run("describe bouts.csv").stderr
+
+
+def test_equal_keys_are_parted_by_spaces_or_commas():
+    groups = ["a->b:x b->c:x", "a->b:x,b->c:x", "a->b:x, b->c:x", "a,a->b:x b,a->b:x"]
+    assert fit_options({"equal": groups})["equal"] == [
+        *[["a->b:x", "b->c:x"]] * 3,
+        ["a,a->b:x", "b,a->b:x"],
+    ]

@@ -121,3 +121,13 @@ def test_the_command_says_what_advances_and_takes_age_in_any_case(frame, tmp_pat
 def test_new_subjects_age_between_their_visits(fit):
     drawn = fit.simulate(4000, times=[0, 20], start="well", newdata={"age": 65}, seed=0).table.frame
     assert (drawn["state"] == "dead").sum() / 4000 == pytest.approx(risk(fit).item(), abs=0.025)
+
+
+def test_time_in_a_formula_starts_at_0_only_where_the_data_do():
+    rows = sj.DiscreteProcess({"a->b": 0.2, "b->a": 0.3}).simulate(200, range(6), start="a", seed=1)
+    fit = sj.TransitionLogit("~ time").fit(sj.Panel(rows))
+    first = fit.predict(times=1, start="a")["estimate"][1]
+    assert first == pytest.approx(1 / (1 + np.exp(-fit.params["a->b:Intercept"])))
+    later = sj.TransitionLogit("~ time").fit(sj.Panel(rows.assign(time=rows["time"] + 2000)))
+    with pytest.raises(sj.DataError, match="start_time="):
+        later.predict(times=1, start="a")

@@ -182,3 +182,24 @@ def test_a_free_rate_can_have_a_lower_limit_of_0(lopsided):
     rates = next(t for t in report.tables if "transition" in t.frame)
     assert next(row for row in rates.rows if row[0] == "a → c")[-1].startswith("0 to 0.")
     assert not re.search(r"\b(nan|inf)\b|\?", " ".join(t.markdown() for t in report.tables))
+
+
+def test_an_ordinal_page_has_no_problem_of_the_chain_behind_its_diagram():
+    scale = ["home", "ward", "ventilator"]
+    moves = {"home->ward": 0.1, "ward->home": 0.2, "ward->ventilator": 0.1, "ventilator->ward": 0.3}
+    rows = sj.DiscreteProcess(moves).simulate(60, range(8), start="ward", seed=1)
+    fit = sj.OrdinalTransition(states=scale).fit(sj.Panel(rows))
+    assert not fit.problems
+    assert "On the boundary" not in sj.build_report(fit, checks=False).html()
+
+
+def test_a_state_with_constant_hazards_does_not_pass_on_anothers_shape():
+    rng, n = np.random.default_rng(2), 1200
+    stop = rng.weibull(3, (6, n // 6)).cumsum(axis=1)
+    start = np.pad(stop, ((0, 0), (1, 0)))[:, :-1]
+    rows = {"id": np.arange(n) // (n // 6), "state": ["a", "b"] * (n // 2)}
+    records = sj.Bouts(rows | {"start": start.ravel(), "stop": stop.ravel()})
+    fit = sj.SemiMarkov({"a": "weibull", "b": "exponential"}).fit(records)
+    page = sj.build_report(fit, replicates=3, sensitivity=False).html()
+    assert "The bouts of “b” look semi-Markov" in page
+    assert "passes the tests of the bouts of “a”" in page

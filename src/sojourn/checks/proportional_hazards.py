@@ -14,6 +14,7 @@ from sojourn.models.bouts.cox_fit import BaselineFit
 from sojourn.models.bouts.stacks import Stack
 from sojourn.models.bouts.windows import random_keys
 from sojourn.notes import in_python
+from sojourn.results.imputed import PooledFit
 
 _PURPOSE = "A test of proportional hazards"
 
@@ -107,6 +108,8 @@ def proportional_hazards_test(fit: BaselineFit, transform: str = "km") -> TestRe
     >>> len(sj.proportional_hazards_test(sj.Cox("~ arm").fit(bouts)).table)
     4
     """
+    if isinstance(fit, PooledFit):
+        fit.fitted_from(_PURPOSE)
     if not isinstance(fit, BaselineFit):
         raise ModelError(
             f"Give a fit of {in_python('sj.Cox')}. For a Weibull model, compare shapes with "

@@ -128,10 +128,19 @@ def fit_flags(command: Command) -> Command:
 refit_flags = gathered("fitting", *_OF_THE_FIT)  # for a fit that is saved already
 
 
+def _keys(text: str) -> list[str]:
+    """Parted by spaces or commas. A comma can also lie within a key, as in `a,b->c:x`."""
+    keys = []
+    for word in shlex.split(text):
+        parts = word.rstrip(",").split(",")
+        keys += parts if all(":" in part for part in parts) else [",".join(parts)]
+    return keys
+
+
 def fit_options(fitting: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as arguments of `fit`."""
     try:
-        equal = [[k.rstrip(",") for k in shlex.split(group)] for group in fitting.get("equal", ())]
+        equal = [_keys(group) for group in fitting.get("equal", ())]
     except ValueError as error:
         raise click.UsageError(f"Cannot read --equal: {error}.") from None
     prior = {key: as_prior(str(text)) for key, text in fitting.get("prior", {}).items()} or None

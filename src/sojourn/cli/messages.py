@@ -15,14 +15,23 @@ from sojourn import wording
 from sojourn.errors import SojournWarning
 from sojourn.notes import SPELLING, Note, Option, as_note
 
+# A fit's notes speak of predictions from it, and a prediction's errors of the fit.
+_OF_OTHER_COMMANDS = {
+    "ageing": "predict",
+    "scenario": "predict",
+    "partial": "ordinal",
+    "clock": "semi-markov",
+}
+
 
 def as_flag(flags: Mapping[str, str], option: Option) -> str:
     """An option as it is typed, given the command's flags by the names of their arguments."""
-    if option.name not in flags:
-        return f"{option.python} (in Python)"
-    return (
-        f"{flags[option.name]} {shlex.quote(option.typed)}" if option.typed else flags[option.name]
-    )
+    typed = f" {shlex.quote(option.typed)}" if option.typed else ""
+    if option.name in flags:
+        return flags[option.name] + typed
+    if option.name in _OF_OTHER_COMMANDS:
+        return f"`sojourn {_OF_OTHER_COMMANDS[option.name]} --{option.name}{typed}`"
+    return f"{option.python} (in Python)"
 
 
 @contextmanager

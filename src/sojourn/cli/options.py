@@ -96,6 +96,12 @@ def assignments(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[s
     return {name.strip(): value.strip() for name, _, value in (v.rpartition("=") for v in values)}
 
 
+def settings(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, str]:
+    """Like `assignments`, for a column and a level, which may itself hold an `=`."""
+    assignments(context, parameter, values)
+    return {name.strip(): value.strip() for name, _, value in (v.partition("=") for v in values)}
+
+
 def groups(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, list[str]]:
     """A callback for a repeated `NAME=A,B`."""
     if bad := [text for text in values if "=" not in text]:

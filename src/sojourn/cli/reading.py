@@ -1,5 +1,7 @@
 """The flags that say how to read a file, and the reading of it for each kind of model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -138,10 +140,29 @@ table = gathered("reading", *FILE_FORMAT)
 panel = gathered("reading", *_PANEL, *FILE_FORMAT)
 bouts = gathered("reading", *_BOUTS, *FILE_FORMAT)
 panel_or_bouts = gathered("reading", *_PANEL, *ONLY_FOR_BOUTS.items(), *FILE_FORMAT)
+# Where --start is the state that a prediction starts in.
+beside_a_start = gathered(
+    "reading",
+    *_PANEL,
+    *(item for item in ONLY_FOR_BOUTS.items() if item[0] != "start"),
+    column("start_column", "When each bout or interval starts.  [default: start]"),
+    *FILE_FORMAT,
+)
 
 counts = click.option(
     "--counts", is_flag=True, help="FILE is a table of counts: a row for each state moved from."
 )
+
+
+@contextmanager
+def with_start_column(reading: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The flags of `beside_a_start` under the library's names, while messages keep to the flags."""
+    flags = click.get_current_context().meta["flags"]
+    flags["start"], usual = flags["start_column"], flags["start"]
+    try:
+        yield {name.removesuffix("_column"): value for name, value in reading.items()}
+    finally:
+        flags["start"] = usual
 
 
 def file_format(reading: dict[str, Any]) -> dict[str, Any]:

@@ -20,10 +20,10 @@ ASKED = (
         ),
     ),
     options.several(
-        "scenario", "NAME=VALUE", "Contrast this setting with --reference.", options.assignments
+        "scenario", "NAME=VALUE", "Contrast this setting with --reference.", options.settings
     ),
     options.several(
-        "reference", "NAME=VALUE", "Default: the subjects as they are.", options.assignments
+        "reference", "NAME=VALUE", "Default: the subjects as they are.", options.settings
     ),
     options.switch("ratio", "Make the contrast a ratio, not a difference."),
     options.column("centre", "Groups that may differ, for the sensitivity analysis."),

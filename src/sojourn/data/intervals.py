@@ -119,7 +119,10 @@ class Intervals:
             panel, scheme.covariates, ~_is_in(shown, scheme.absorbing), scheme.advancing
         )
         kept = cls(scheme, own, panel, panel, np.arange(len(panel)), shown, notes)
-        kept = kept.without(shown == ABSENT, reading.if_absent)._possible()._with_covariates()
+        absent = reading.if_absent
+        if scheme.in_waves and own.varying and not scheme.skips:
+            absent = absent.replace_parts(remedy=("Their covariates still serve the steps there.",))
+        kept = kept.without(shown == ABSENT, absent)._possible()._with_covariates()
         if scheme.in_waves:
             kept = kept._in_waves(own.step or scheme.step)
         kept = kept._followed()
@@ -220,7 +223,7 @@ class Intervals:
         self._refuse_late_deaths()
         notes = [*self.notes, *self.clock.notes]
         if not lone and (idle := self.source.n_subjects - self.n_followed):
-            text = "{count} with only one usable row can add nothing to the fit."
+            text = "{count} with fewer than two usable rows can add nothing to the fit."
             notes.append(Note(text, count=idle, unit="subject"))
         undated = self.scheme.in_waves and not self.scheme.exact_entry
         if undated and (count := int((self.absorbed[self.begin + 1] & (self.gaps > 1)).sum())):
@@ -295,7 +298,7 @@ class Intervals:
         if not lacking:
             return kept
         unusable = np.any(list(lacking.values()), axis=0)
-        text = f"Left out {{count}} with a missing value of {listed(lacking)}, and none before."
+        text = f"Left out {{count}} with a missing value of {listed(lacking)} and no earlier one."
         kept = replace(kept, late=np.unique(self.panel.subject[unusable]))
         return kept.without(unusable, Note(text, LEFT_OUT))
 

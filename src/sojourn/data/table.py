@@ -276,10 +276,12 @@ class Table:
         text = f"{noun} {listed(numbers + [f'{hidden:,} more'] * (hidden > 0), most + 1)}"
         if self.id is None:
             return text
-        subjects = dict.fromkeys(map(label, self._whole(self.id).take(shown).dropna()))
-        return text + (
-            f" (subject{'s' if len(subjects) > 1 else ''} {listed(subjects)})" if subjects else ""
-        )
+        ids = self._whole(self.id)
+        subjects = list(dict.fromkeys(map(label, ids.take(shown).dropna())))
+        if subjects and (others := ids.take(positions).nunique() - len(subjects)) > 0:
+            subjects.append(f"{others:,} more")
+        noun = "subjects" if len(subjects) > 1 else "subject"
+        return f"{text} ({noun} {listed(subjects, most + 1)})" if subjects else text
 
 
 def new_rows(newdata: object) -> Table:

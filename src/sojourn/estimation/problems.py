@@ -57,7 +57,8 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
     if unprofiled:
         text = (
             f"On the boundary: {counted(len(unprofiled), 'parameter')} ({listed(unprofiled)}), "
-            "as is usual with many hidden states or classes."
+            "as is usual with many hidden states or classes. Each is a log odds against a "
+            "reference, so the probability at 0 may be the reference's."
         )
         message = Note(text, remedy=("Each has a one-sided limit. The other estimates stand.",))
         unasked = Note(
@@ -179,7 +180,8 @@ def _boundary(
     text = f"On the boundary: {'; '.join(findings)}."
     if idle:
         text += f" Its effects ({listed(idle)}) cannot be estimated and are held at 0."
-    if ARROW in predictor.name or not level_only:
+    is_transition = ARROW in predictor.name and "[" not in predictor.name
+    if is_transition or not level_only:
         cause += (". A weak prior keeps such estimates finite: ", option("prior", "weak"))
     message = Note(text, remedy=(*cause, ". The other estimates stand."))
     return Problem("boundary", (*keys, *idle), message)

@@ -70,6 +70,8 @@ def read_events(
     """
     how: dict[str, Any] = dict(options)
     own = {name: how.pop(name) for name in list(how) if name not in TableOptions.__annotations__}
+    if "event" in own:
+        raise ModelError(f"For a file, give that column as {option('events', own['event'])}.")
     make: Any = EventHistory.from_long if long else EventHistory
     arguments: tuple[object, ...] = ()
     wanted: list[str | tuple[str, ...]]

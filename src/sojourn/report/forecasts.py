@@ -69,6 +69,7 @@ class Outlook:
     whom: str = ""  # sentences that say who they are
     reach: float | None = None  # of the curves, if they settle long before the last time
     imputed: Sequence["Outlook"] = ()  # of each imputation, if `fit` is pooled
+    since: float = 0.0  # the start, on the data's clock
 
     @classmethod
     def without_data(cls, fit: Any, asked: Asked) -> "Outlook":
@@ -164,9 +165,10 @@ def by_state(table: pd.DataFrame, scale: Scale, preposition: str = "in") -> str:
 
 
 def starting(outlook: Outlook, words: Words) -> str:
+    when = f" at time {outlook.since:g}" if outlook.since else ""
     if outlook.origin is None:
-        return f"the average {words.subject}, starting as first seen,"
-    return f"{a(words.subject)} who starts in {named([outlook.origin])}"
+        return f"the average {words.subject}, starting{when} as first seen,"
+    return f"{a(words.subject)} who starts in {named([outlook.origin])}{when}"
 
 
 def expectation(outlook: Outlook, words: Words) -> Blocks:

@@ -54,6 +54,7 @@ class SurveySample:
         from scipy.sparse import csr_array
 
         flat = np.where(self.shares[:, None] > 0, values.reshape(len(values), -1), 0.0)
+        flat = np.where(np.isfinite(flat), flat, np.nan)  # an endless time has no error
         flat = flat - self.shares @ flat
         if isinstance(self.design, Replication):
             weights = self.design.weights

@@ -45,6 +45,7 @@ class Dynamics(NamedTuple):
     at_visits: bool  # whether only entries to `exact` states mark the time of a transition
     row_wise: bool  # whether a row's process depends on the coefficients only by its predictors
     remembers_stay: bool  # whether it matters how long the first sojourn has lasted
+    from_origin: tuple[str, ...]  # the states where it does, and that no transition enters
 
 
 class Simulated(NamedTuple):

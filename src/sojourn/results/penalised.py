@@ -63,8 +63,9 @@ def _block(fit: "Fit", name: str, random: bool) -> tuple[str, Variable, list[int
         (index,) = find_keys(name, list(known))
     except (ModelError, ValueError):
         what = "random effect" if random else "smooth"
+        instead = "" if name == "*" else f", not {name!r}"
         raise ModelError(
-            f"Name one {what} of the model, not {name!r}. {choices(str(name), list(known))}"
+            f"Name one {what} of the model{instead}. {choices(str(name), list(known))}"
         ) from None
     name, (variable, keys) = list(known.items())[index]
     return name, variable, [fit.estimate.keys.index(key) for key in keys]

@@ -210,7 +210,7 @@ def test_missing_covariates_cost_only_the_transitions_that_read_them(waves):
     origin = frame["state"][0]
     model = sj.TransitionLogit({f"{origin}->{'b' if origin == 'a' else 'a'}": "~ x"})
     with pytest.warns(
-        sj.SojournWarning, match=r"missing value of x, and none before: those from row.*subject 0"
+        sj.SojournWarning, match=r"missing value of x and no earlier one: those from row.*subject 0"
     ):
         assert model.fit(sj.Panel(frame)).n_obs == 1250 - reading
 

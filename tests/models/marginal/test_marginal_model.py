@@ -156,7 +156,7 @@ def test_covariates_of_absent_waves():
 def test_a_missing_covariate_costs_only_the_outcomes_before_its_first_value():
     frame, model = waves(missing=0), sj.MarginalLogit("~ g")
     lacking = frame.assign(g=frame["g"].mask(frame.index.isin([0, 2])))
-    with pytest.warns(sj.SojournWarning, match="missing value of g, and none before: row 0"):
+    with pytest.warns(sj.SojournWarning, match="missing value of g and no earlier one: row 0"):
         fit = model.fit(sj.Panel(lacking))
     assert fit.loglik == pytest.approx(model.fit(sj.Panel(frame.drop(index=0))).loglik)
 

@@ -64,7 +64,7 @@ def test_each_subject_counts_once(n, step, stray, unseen):
 
 def test_subjects_without_a_covariate_of_staying_are_left_out():
     frame = untidy(1, 300, 0)
-    with pytest.warns(sj.SojournWarning, match="missing value of z, and none before"):
+    with pytest.warns(sj.SojournWarning, match="missing value of z and no earlier one"):
         loglik = sj.MoverStayer(stayers="~ z", step=1).loglik(
             sj.Panel(frame), PARAMS | {"stayers:z": 0.8}
         )

@@ -212,7 +212,7 @@ def test_with_everyone_alike_the_model_is_multistate():
 
 def test_the_bootstrap_and_subjects_who_lack_a_covariate():
     frame = waves(120).assign(z=lambda f: f["z"].where((f["id"] > 4) & (f["time"] == 0)))
-    with pytest.warns(sj.SojournWarning, match="missing value of z, and none before"):
+    with pytest.warns(sj.SojournWarning, match="missing value of z and no earlier one"):
         fit = sj.MoverStayer(stayers="~ z").fit(sj.Panel(frame))
     kept = sj.Panel(frame.query("id > 4"))
     plain, booted = sj.stayers_test(sj.MoverStayer().fit(kept)), sj.stayers_test(fit, replicates=9)

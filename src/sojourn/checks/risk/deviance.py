@@ -23,6 +23,7 @@ from sojourn.checks.risk.terms import (
     without,
 )
 from sojourn.errors import ModelError
+from sojourn.notes import warn
 from sojourn.results.fit import Fit
 from sojourn.results.imputed import PooledFit
 from sojourn.wording import listed
@@ -111,6 +112,7 @@ def term_tests(fit: Fit, *, by_equation: bool = False) -> pd.DataFrame:
     labels = [
         {"equation": e, "term": name} if by_equation else {"term": name} for e, name in groups
     ]
+    warn(*(f"{t.name}: {note}" for t in tests if t.method == "none" for note in t.notes))
     return rows_of(labels, tests).assign(aic=aics)
 
 

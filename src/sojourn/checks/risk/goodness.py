@@ -88,7 +88,8 @@ def deviance_test(
     elif np.median(trials) < 2:
         notes.append(
             "Most groups are single outcomes, whose deviance depends only on the fitted values. "
-            f"Use {option('merge', True)} if covariates repeat, or test an interaction or a spline."
+            + f"Use {option('merge', True)} if covariates repeat. " * (not merge)
+            + "Test an interaction or a spline instead."
         )
     if len(notes) > merge:
         return TestResult(_NAME, deviance, df, np.nan, "none", details, notes=tuple(notes))

@@ -34,6 +34,7 @@ _SHOWN = 6  # times that are printed, where none are asked for
     options.switch("ratio", "Divide instead."),
     options.flag("since", type=float, metavar="TIME", help="A landmark time."),
     options.flag("among", metavar="STATE", help="Only those in this state at --since."),
+    options.switch("markov", "With --among: let all records count, as the past does not matter."),
     options.flag("level", type=float, help="Of the intervals.  [default: 0.95]"),
 )
 @click.option(

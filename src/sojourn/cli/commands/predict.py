@@ -7,6 +7,7 @@ import click
 import sojourn as sj
 from sojourn.cli import cluster, options
 from sojourn.cli import reading as read
+from sojourn.cli.event_reading import GRAPH, event_flags, fitted_data
 from sojourn.cli.fitting import IMPUTATION, refit_flags, refitted
 from sojourn.cli.output import show
 from sojourn.cli.paths import plot_option, save_plot, write_table
@@ -18,8 +19,8 @@ _NOT_WITH_AGES = {"quantity", "times", "history", "start_time", "scenario", "ref
 _MOST_SHOWN = 10_000
 
 
-def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, Any]:
-    return options.several(name, metavar, help, options.assignments)
+def _settings(name: str, help: str) -> tuple[str, Any]:
+    return options.several(name, "NAME=VALUE", help, options.settings)
 
 
 @click.command("predict")
@@ -46,7 +47,7 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     options.flag("bout_age", type=float, help="On the reset clock: the time spent in --start."),
     _settings("set", "A covariate's value in every row."),
     options.flag("history", is_flag=True, help="FILE holds visits: go on from each last one."),
-    options.flag("baseline", is_flag=True, help="FILE holds visits: start at each first one."),
+    options.flag("baseline", is_flag=True, help="FILE holds records: each subject at entry."),
     options.flag("average", is_flag=True, help="Average over the rows."),
     options.switch(
         "design_average", "With a survey's fitted FILE: add its sampling to an average."
@@ -54,12 +55,15 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
     IMPUTATION,
     options.flag("average_by", metavar="COLUMN", help="Average with these weights."),
     options.several("to", "STATES", "States to reach."),
-    _settings("value", "Sum over states with these values.", "STATE=NUMBER"),
+    options.several(
+        "value", "STATE=NUMBER", "Sum over states with these values.", options.assignments
+    ),
     options.flag("discount", type=float, help="A continuous discount rate."),
     options.flag(
         "ageing",
         metavar="COLUMN",
-        help="Another covariate that rises with time; or none, to hold all still.",
+        help="Another covariate that rises with time; or none, to hold all still, or with --ages "
+        "if age is the clock.",
     ),
     options.flag("per_time", type=float, help="Its rise in one unit of time. Default: as fitted."),
     options.flag(
@@ -88,9 +92,13 @@ def _settings(name: str, help: str, metavar: str = "NAME=VALUE") -> tuple[str, A
 @click.option(
     "--bootstrap", type=click.IntRange(2), help="Intervals from so many refits to --data."
 )
-@click.option("--data", type=options.FILE, help="The fitted file; give the fit's flags too.")
+@click.option(
+    "--data", type=options.FILE, help="The fitted file, to refit to; give the fit's flags too."
+)
 @cluster.scheduler
-@read.panel
+@read.beside_a_start
+@event_flags
+@GRAPH
 @refit_flags
 @options.seed
 @options.csv_output
@@ -104,6 +112,8 @@ def command(
     data: Path | None,
     scheduler: str | None,
     reading: dict[str, Any],
+    events: dict[str, Any],
+    transitions: str | None,
     fitting: dict[str, Any],
     seed: int,
     output: Path | None,
@@ -134,15 +144,17 @@ def command(
     from sojourn.summary import Summary
 
     fit = sj.load(saved)
-    if "limits" in asked:
-        fit = fit.with_limits(asked.pop("limits"))
-    reading, level = read.as_fitted(fit, reading), asked.get("level", 0.95)
-    refitting = [f for f, v in {"data": data, "scheduler": scheduler, **fitting}.items() if v]
-    if refitting and not bootstrap:
-        hint = " To weight an average, use --average-by." if "weights" in refitting else ""
-        raise click.UsageError(f"--{refitting[0]} goes with --bootstrap.{hint}")
+    if limits := {"limits": asked.pop("limits")} if "limits" in asked else {}:
+        fit = fit.with_limits(limits["limits"])
+    level = asked.get("level", 0.95)
+    if not bootstrap and (scheduler or (fitting and data is None)):
+        hint = " To weight an average, use --average-by." if "weights" in fitting else ""
+        what = "--scheduler goes with --bootstrap"
+        raise click.UsageError(
+            f"{what if scheduler else f'--{next(iter(fitting))} goes with --data'}.{hint}"
+        )
     if asked.pop("design_average", False):
-        asked["average"] = "design"
+        asked |= {"average": "design"} | ({} if "history" in asked else {"baseline": True})
     one = fit.first if isinstance(fit, PooledFit) else fit
     copies = asked.pop("imputation", None)
     if copies and (one is fit or file is None):
@@ -151,12 +163,17 @@ def command(
     def for_each(read_one: Callable[[], Any]) -> Any:
         return each_copy(read_one, copies, then=lambda data: data) if copies else read_one()
 
+    def records(path: Path) -> Any:
+        with read.with_start_column(reading) as own:
+            return fitted_data(fit, path, own, fitting, events, transitions)
+
     is_risk = asked.get("quantity") == "risk" or not isinstance(one, StateFit)
     if is_risk and not isinstance(one, RiskFit):
         raise sj.ModelError(f"{saved} holds a fit that cannot predict this: {fit.title}.")
     if is_risk:
         asked = {flag: v for flag, v in asked.items() if (flag, v) != ("quantity", "risk")}
-        others = [*asked, *(["bootstrap"] if bootstrap else []), *(["plot"] if plot else [])]
+        more = {"bootstrap": bootstrap, "data": data, "plot": plot}
+        others = [*asked, *(name for name, value in more.items() if value)]
         options.refuse(others, ("set", "average", "random", "level"), "does not apply to a risk")
         read_by = for_level(one, asked.get("random", "known")).equations[:1]
         people = for_each(
@@ -166,19 +183,16 @@ def command(
         table, name = fit.risk(people, **asked), "risk"
     else:
         whose = for_level(one, asked.get("random", "known"))
-        people = for_each(lambda: _people(whose, file, asked.copy(), reading))
+        people = for_each(lambda: _people(whose, file, asked.copy(), reading, records))
         asked["history" if "history" in asked else "newdata"] = people
         asked = {k: v for k, v in asked.items() if k not in ("baseline", "set")}
+        if bootstrap and (data is None or "draws" in asked):
+            raise click.UsageError("--bootstrap needs --data with the fitted file, and no --draws.")
+        if data is not None:
+            fit = refitted(saved, records(data), fitting | limits)
         if bootstrap:
-            if data is None or "draws" in asked:
-                raise click.UsageError(
-                    "--bootstrap needs --data with the fitted file, and no --draws."
-                )
-            fitted_to = read.data_for(fit.model, data, reading)
-            fit = refitted(saved, fitted_to, fitting)
-            _answer(
-                fit, asked | {"interval": None, "by_replicate": False}
-            )  # a faulty question need not wait for refits
+            # A faulty question need not wait for refits.
+            _answer(fit, asked | {"interval": None, "by_replicate": False})
             with sj.on_cluster(scheduler):
                 asked["interval"] = fit.bootstrap(bootstrap, seed=seed)
         elif "draws" in asked:
@@ -205,14 +219,20 @@ def command(
         show(Summary("Prediction", tables={title: shown}, notes=notes), False)
 
 
-def _people(fit: Any, file: Path | None, asked: dict[str, Any], reading: dict[str, Any]) -> Any:
+def _people(
+    fit: Any,
+    file: Path | None,
+    asked: dict[str, Any],
+    reading: dict[str, Any],
+    records: Callable[[Path], Any],
+) -> Any:
     """The `newdata` or `history` that the flags describe."""
     kinds = [name for name in ("history", "baseline") if asked.pop(name, False)]
     if not kinds:
         return _rows(fit.dynamics.equations, fit.process_columns, file, asked, reading)
     if file is None or "set" in asked or len(kinds) > 1:
         raise click.UsageError("--history or --baseline takes a FILE of visits, and no --set.")
-    return sj.read_panel(file, **reading)
+    return records(file)
 
 
 def _rows(
@@ -251,9 +271,7 @@ def _answer(fit: Any, asked: dict[str, Any]) -> Any:
     if "bout_age" in asked and not isinstance(fit.model, sj.SemiMarkov | sj.Cox):
         raise click.UsageError("--bout-age goes with a fit from `sojourn semi-markov` or `cox`.")
     if asked.get("ageing") == "none":
-        if "ages" in asked:
-            raise click.UsageError("--ageing none does not go with --ages.")
-        asked["ageing"] = False
+        asked["ageing"] = None if "ages" in asked else False
     if "ages" in asked:
         options.refuse(_NOT_WITH_AGES & set(asked), (), "does not go with --ages")
         return fit.life_expectancy(asked.pop("ages"), age=asked.pop("ageing", "age"), **asked)

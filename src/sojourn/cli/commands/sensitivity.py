@@ -34,7 +34,7 @@ _OF_RATIOS = ("per", "centre")
     ),
     options.several("times", "TIMES", "When to predict, as in '5,10'.", options.number_list),
     options.several("to", "STATES", "For a passage: the states to reach."),
-    options.several("set", "NAME=VALUE", "Predict for one subject.", options.assignments),
+    options.several("set", "NAME=VALUE", "Predict for one subject.", options.settings),
 )
 @read.panel_or_bouts
 @event_flags

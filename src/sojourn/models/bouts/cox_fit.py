@@ -293,6 +293,7 @@ class CoxFit(BaselineFit):
 
     def in_words(self) -> str:
         model, is_forward = self.model, self.is_forward or self.model.clock == "forward"
+        moves = self.modelled or self.transitions
         how = (
             f"the log of time for {term}"
             if own == "log"
@@ -300,7 +301,7 @@ class CoxFit(BaselineFit):
             for term, own in (model.varying or {}).items()
         )
         return joined(
-            f"We fitted a Cox model for each of {named(self.modelled or self.transitions)}, with a "
+            f"We fitted a Cox model for {'each of ' * (len(moves) > 1)}{named(moves)}, with a "
             f"baseline hazard of any shape in {clock_in_words(is_forward, self.stay_word)}.",
             self.strata and f"Baselines were stratified by {listed(self.strata)}.",
             *(

@@ -25,6 +25,7 @@ VARIANCES = ("larger", "jackknife", "greenwood")
 QUANTITIES = ("occupancy", "time_in_state")
 AT_RISK = "at_risk"  # the key in a table's `attrs` of the rows that its plot prints
 _POINTS = 100  # times in a curve by default
+_FEW = 30  # records at a landmark that the user chose
 _DESIGN_POINTS = 25  # ages at which the effect of clustering on a Kaplan-Meier curve is found
 
 
@@ -37,7 +38,7 @@ def _for_each(data: Any, by: str | None, curve: Callable[[Bouts], pd.DataFrame])
     }
     rows = tuple((name, *row) for name, own in tables.items() for row in own.attrs.pop(AT_RISK, ()))
     table = pd.concat(tables, names=["group", None]).reset_index("group", drop=by is None)
-    table.attrs = {AT_RISK: rows, "stay": stay_word(bouts), "unit": bouts.time_unit}
+    table.attrs = {AT_RISK: rows, "stay": stay_word(bouts), "unit": bouts.time_unit, "by": by}
     return table.reset_index(drop=True)
 
 
@@ -285,6 +286,12 @@ def aalen_johansen(
     def curve(group: Bouts) -> pd.DataFrame:
         product = _product(group, measure, origin, since is not None, start, markov)
         table = _tabled(product, group, asked, measure, variance, level)
+        if times is not None and table["estimate"].isna().any():
+            more = f" With {option('markov', True)}, later entries count too."
+            warn(
+                f"Follow-up ends at {product.stays.stop.max():g}, so later estimates are NaN."
+                + more * (len(product.stays.stop) < len(group))
+            )
         return _with_numbers(table, product.stays, group, origin, asked[-1])
 
     table = _for_each(bouts, by, curve)
@@ -347,17 +354,19 @@ def _product(
     group: Bouts, measure: Measure, origin: float, is_landmark: bool, start: Start, markov: bool
 ) -> Product:
     stays, size, record = _on_clock(group), len(group.states), record_word(group)
+    when = origin
     if is_landmark:
         present = (stays.start <= origin + group.noise) & (origin + group.noise < stays.stop)
     else:  # all who arrive before the first move
-        first_move = stays.stop[group.complete].min(initial=stays.stop.max())
-        present = (stays.start < first_move) & (first_move <= stays.stop)
+        when = stays.stop[group.complete].min(initial=stays.stop.max())
+        present = (stays.start < when) & (when <= stays.stop)
         if isinstance(group, EventHistory) and np.ptp(stays.start[~group.follows]) == 0:
             present = ~group.follows  # with any who are censored by then
-    if start is None and 2 * present.sum() < group.n_records:
+    is_few = 2 * present.sum() < group.n_records and (present.sum() < _FEW or not is_landmark)
+    if start is None and is_few:
         warn(
             f"Only {present.sum():,} of {group.n_records:,} {record}s are under observation at "
-            f"the time {origin:g}, and the curves start from their states. Give a later "
+            f"the time {when:g}, and the curves start from their states. Give a later "
             f"{option('since')}, or count each {record}'s time from its own beginning."
         )
     if start is not None:

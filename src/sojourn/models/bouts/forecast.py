@@ -676,8 +676,9 @@ class BaselineRequest(Request):
         if self.fitted.estimate.variance is None:
             variance = (further**2).sum(axis=0) + window.sds**2 @ own**2
         elif (clustered := self.fitted.clustered) is None:
+            again = option("data", python="the fit as it was before saving")
             warn(
-                "A clustered fit needs its data for the baseline's error. Fit again for intervals."
+                f"A clustered fit needs its data for the baseline's error. For limits, use {again}."
             )
             variance = np.full(flat.shape[1], np.nan)
         else:

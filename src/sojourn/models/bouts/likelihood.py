@@ -67,6 +67,11 @@ class StateModel:
         """The hazard that each shape or the like belongs to, by key."""
         return {f"{name}:{own}": name for name, law in self.laws.items() for own in law.extras}
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether the hazards change with the time in the state."""
+        return bool(self.minimum or self.extras)
+
 
 @dataclass(frozen=True, eq=False)
 class _Block:

@@ -48,7 +48,9 @@ class StaysFit(StateFit):
             return CENSORING
         return "Subjects were at risk from their entry until the end of their follow-up."
 
-    def _dynamics(self, equations: tuple[Equation, ...], left: set[str]) -> Dynamics:
+    def _dynamics(
+        self, equations: tuple[Equation, ...], left: set[str], from_origin: tuple[str, ...] = ()
+    ) -> Dynamics:
         return Dynamics(
             equations=equations,
             absorbing=tuple(state for state in self.states if state not in left),
@@ -64,6 +66,7 @@ class StaysFit(StateFit):
             at_visits=False,
             row_wise=False,  # a shape or a baseline is the same for all the rows
             remembers_stay=not self.is_forward,
+            from_origin=() if self.is_forward else from_origin,
         )
 
     def _refuse_entry_times(self) -> None:

@@ -160,6 +160,7 @@ class ChainFit(StateFit):
             at_visits=True,
             row_wise=bool(self.equations),
             remembers_stay=False,
+            from_origin=(),
         )
 
     @property

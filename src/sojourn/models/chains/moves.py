@@ -314,7 +314,7 @@ class Moves:
                 gaps[name] = np.where(self.is_direct, direct, lacking[first_step])
         if not (names := [name for name, gap in gaps.items() if gap.any()]):
             return self
-        reason = f"with a missing value of {listed(names)}, and none before"
+        reason = f"with a missing value of {listed(names)} and no earlier one"
         return self.without(np.any(list(gaps.values()), axis=0), reason)
 
     @property

@@ -33,7 +33,7 @@ from sojourn.models.chains.ordinal_likelihood import (
     ordinal_likelihood,
 )
 from sojourn.models.model import Model
-from sojourn.notes import Note, in_python, option
+from sojourn.notes import Note, option
 from sojourn.results.dynamics import Dynamics
 from sojourn.results.fit import Fit
 from sojourn.results.source import Options, Prepared
@@ -235,7 +235,8 @@ class OrdinalTransition(Model[OrdinalTransitionFit]):
         keys = tuple(key for equation in equations for key in equation.keys)
         thresholds = Thresholds.of(keys, own_design, design)
         if len(common.terms) > (PREVIOUS in common.terms) or len(own.terms) > 1:
-            call = in_python("contrast('time_in_state', ..., newdata=panel, average=True)")
+            code = "contrast('time_in_state', ..., newdata=panel, average=True)"
+            call = option("scenario", python=code)
             text = "Each odds ratio holds for one step, given the state before it."
             notes.append(Note(text, remedy=("For the effect over a whole period, use ", call, ".")))
         result = partial(_result, own_design if len(own_design) > 1 else None, rows, **fields)

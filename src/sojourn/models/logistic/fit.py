@@ -86,7 +86,7 @@ class LogisticFit(RiskFit):
             "event": self.event,
             **base.facts,
             "deviance": self.deviance,
-            "residual df": self.df_residual,
+            **({"residual df": self.df_residual} if self.estimate.smoothing is None else {}),
             "null deviance": self.null_deviance,
         }
         return Summary(base.title, facts, base.tables, base.problems, base.notes)

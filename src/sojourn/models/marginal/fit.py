@@ -91,6 +91,7 @@ class MarginalFit(StateFit, RiskFit):
             at_visits=True,
             row_wise=not self.model.random_intercept,
             remembers_stay=False,
+            from_origin=(),
         )
 
     def intervals(self, panel: Panel) -> Intervals:

@@ -86,6 +86,7 @@ class MixtureFit(StateFit):
             at_visits=True,
             row_wise=True,
             remembers_stay=False,
+            from_origin=(),
         )
 
     def intervals(self, panel: Panel) -> Intervals:

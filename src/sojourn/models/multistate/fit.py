@@ -82,6 +82,7 @@ class MultiStateFit(DecodingFit):
             at_visits=not model.exact_times and model.observation_type is None,
             row_wise=True,
             remembers_stay=False,
+            from_origin=(),
         )
 
     @property

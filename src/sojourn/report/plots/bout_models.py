@@ -144,7 +144,7 @@ def plot_curves(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         at, value, lower, upper = points.T
         step = None if "time in state" in quantity else "post"
         lines += ax.plot(at, value, drawstyle="steps-post" if step else "default", **look)
-        labels.append(", group ".join(names))
+        labels.append(f", {table.attrs.get('by') or 'group'} ".join(names))
         if curves.ngroups <= _MOST_BANDS:
             ax.fill_between(at, lower, upper, step=step, color=look["color"], alpha=0.15, lw=0)
     if is_share:

@@ -60,7 +60,7 @@ def plot_smooth(
     ax.set_yscale("log")
     ratio_ticks(ax.yaxis, *ax.get_ylim())
     against = "the mean" if reference is None else f"{reference:g}"
-    title = f"{name}, {fit.variances.loc[name, 'edf'] + 1:.1f} effective df"
+    title = f"{name}, {fit.variances.loc[name, 'edf']:.1f} effective df beyond a line"
     along = variable.expression.curve.removeprefix("s(").removesuffix(")")
     return style.finish(ax, title, along, f"{_ratio(fit)} against {against}")
 

@@ -1,6 +1,6 @@
 """The report on states watched continuously, as in sleep or behaviour."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +10,7 @@ import pandas as pd
 from sojourn.checks.bouts.procedure import check_bouts
 from sojourn.checks.mixture import mixture_test
 from sojourn.data.bouts import Bouts
+from sojourn.models.bouts.cox_fit import BaselineFit
 from sojourn.report.blocks import (
     Block,
     Blocks,
@@ -78,13 +79,13 @@ class _Records(Stays):
         """Whether the fit can predict for times far beyond its longest bout."""
         return True
 
-    def assumptions(self, allowed: tuple[str, ...]) -> Blocks:
-        """The checks of the records themselves. The fit can describe the `allowed` verdicts."""
+    def assumptions(self, ageing: Collection[str]) -> Blocks:
+        """The checks of the records themselves. In `ageing` states, the fit's hazards can vary."""
         caption = "Lengths of bouts. Exponential lengths would follow the thin straight lines."
-        yield from attempted("Which model fits these bouts", self._verdicts, allowed)
+        yield from attempted("Which model fits these bouts", self._verdicts, ageing)
         yield from drawn(caption, plot_log_survivor, self.observed)
 
-    def _verdicts(self, allowed: tuple[str, ...]) -> Blocks:
+    def _verdicts(self, ageing: Collection[str]) -> Blocks:
         check = check_bouts(self.observed, alpha=LEVEL, seed=self.seed)
         found = check.summary()
         notes = [note for note in found.notes if note not in self.observed.notes]
@@ -98,7 +99,13 @@ class _Records(Stays):
             "exponential and dependence on earlier bouts, with Holm's adjustment."
         )
         verdicts = check.verdicts[check.verdicts["model"] != "untested"]
-        fits = verdicts["model"].isin(["Markov", *allowed])
+        has_law = (verdicts["law"] != "unknown") | isinstance(self.first.fit, BaselineFit)
+        is_allowed = (verdicts["model"] == "semi-Markov") & verdicts["state"].isin(list(ageing))
+        if len(lawless := verdicts[is_allowed & ~has_law]):
+            name = f"No usual law fits the bouts of {named(lawless['state'])}"
+            yield Concern(name, " ".join(dict.fromkeys(lawless["next"])))
+        verdicts = verdicts.drop(lawless.index)
+        fits = (verdicts["model"] == "Markov") | is_allowed[verdicts.index]
         for verdict, rows in verdicts[~fits].groupby("model", sort=False):
             remedy = " ".join(dict.fromkeys(rows["next"]))
             yield Concern(f"The bouts of {named(rows['state'])} look {verdict}", remedy)
@@ -123,8 +130,7 @@ class SemiMarkovStudy(_Records):
         return ""
 
     def checks(self) -> Blocks:
-        is_markov = all(part.family == "exponential" for part in self.fit.parts)
-        yield from self.assumptions(() if is_markov else ("semi-Markov",))
+        yield from self.assumptions([part.state for part in self.fit.parts if part.has_memory])
         if self.observed.n_records > 1:
             yield from against_simulations(self)
         yield from self.terms()
@@ -143,7 +149,7 @@ class CoxStudy(_Records):
 
     def checks(self) -> Blocks:
         yield from self.proportional_hazards()
-        yield from self.assumptions(("semi-Markov",))
+        yield from self.assumptions(self.fit.states)
 
 
 class GapsStudy(Study):

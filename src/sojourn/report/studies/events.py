@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,10 @@ class HistoryStudy(Stays):
             return super().overview()
         entries = np.bincount(history.destination[history.complete], minlength=len(history.states))
         each = [f"{n:,} of {named([s])}" for s, n in zip(history.states, entries, strict=True) if n]
+        kinds = f": {listed(each, 8)}" if len(each) > 1 else ""
         return (
             f"The study followed {counted(history.n_records, self.words.subject)} for a median of "
-            f"{self.median_length()}. There were {counted(entries.sum(), 'event')}: "
-            f"{listed(each, 8)}."
+            f"{self.median_length()}. There were {counted(entries.sum(), 'event')}{kinds}."
         )
 
     def plots_of_data(self) -> Blocks:
@@ -63,7 +64,8 @@ class HistoryStudy(Stays):
                 "and no weights." if self.fit.sample.weights else "",
             )
             caption += "" if caption.endswith(".") else "."
-            yield from drawn(caption, lambda: plot_curves(aalen_johansen(history)))
+            since = self._landmark or None
+            yield from drawn(caption, lambda: plot_curves(aalen_johansen(history, since=since)))
 
     def diagram(self, tables: dict[str, pd.DataFrame]) -> Iterable[Block]:
         counts = {name: n for name, n in self.event_counts().items() if ARROW in name}
@@ -74,7 +76,37 @@ class HistoryStudy(Stays):
 
     def default_times(self, records: Bouts) -> np.ndarray:
         """Up to when a tenth are still followed, however soon the first events come."""
-        return default_times(records.stop[np.diff(records.record, append=-1) != 0], 0, None)
+        ends = records.stop[np.diff(records.record, append=-1) != 0]
+        return default_times(ends - self._landmark, 0, None)
+
+    @cached_property
+    def _entries(self) -> np.ndarray:
+        if (history := self.records) is None:
+            return np.zeros(1)
+        return np.asarray(history.start[np.diff(history.record, prepend=-1) != 0])
+
+    @property
+    def _landmark(self) -> float:
+        """Where predictions start. With late entry, as on an age scale, few are at risk at 0."""
+        middle = float(np.quantile(self._entries, 0.5, method="lower"))
+        if (spread := np.ptp(self._entries)) == 0 or middle == self._entries.min():
+            return middle
+        return round(middle, 1 - int(np.floor(np.log10(spread))))
+
+    def own_outlook(self) -> Outlook:
+        outlook, since = super().own_outlook(), self._landmark
+        if not since:
+            return outlook
+        people, is_staggered = dict(outlook.people), np.ptp(self._entries) > 0
+        entered = {endpoints(name)[1] for name in self.fit.transitions}
+        if self.fit.is_forward:
+            people["start_time"] = since
+        elif is_staggered and outlook.origin not in (None, *entered):
+            people["bout_age"] = since
+        else:
+            return outlook
+        whom = f"The start is at time {since:g}{', about the median at entry' * int(is_staggered)}."
+        return replace(outlook, people=people, since=since, whom=joined(whom, outlook.whom))
 
     def checks(self) -> Blocks:
         fit = self.fit
@@ -120,7 +152,9 @@ class HistoryStudy(Stays):
 
     def _against_curves(self) -> Blocks:
         outlook = self.outlook
-        observed = aalen_johansen(self.observed, outlook.grid[1:])
+        since = self._landmark
+        observed = aalen_johansen(self.observed, since + outlook.grid[1:], since=since or None)
+        observed["time"] -= since
         fitted = outlook.predicted("occupancy", outlook.grid, outlook.first)
         if self.asked.start is None:
             yield Heading("The model against the data")

@@ -150,14 +150,13 @@ class Panels(StateStudy):
         people: dict[str, Any] = {"newdata": rebuilt(panel, firsts[chosen])}
         if self.is_survey and len(chosen) == len(firsts):
             people = {"newdata": panel.take(firsts), "average": "design"}
-        moving = [name for name in advancing if name != fit.clock.time]
         whom = joined(
             (fit.process_columns or fit.dynamics.cuts or len(chosen) < len(firsts))
             and f"Predictions are {'weighted ' * bool(fit.sample.weights)}averages over {how_many} "
             f"{words.subject}s seen more than once, from their first {words.visit}s.",
             set(fit.process_columns) - {fit.clock.time}
             and "Covariates keep their values from then"
-            + (f", except {listed(moving)}, advancing with time." if moving else "."),
+            + (f", except {listed(advancing)}, advancing with time." if advancing else "."),
         )
         first: Start = self.asked.start
         if first is None and fit.dynamics.sees_states and (codes[firsts] >= 0).all():

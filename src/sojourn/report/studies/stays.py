@@ -117,7 +117,7 @@ class Stays(StateStudy):
         )
 
     def proportional_hazards(self) -> Blocks:
-        if self.can_simulate and any(equation.encoder.columns for equation in self.fit.equations):
+        if any(equation.encoder.columns for equation in self.fit.equations):
             yield from self.tested(
                 "The test of proportional hazards",
                 partial(proportional_hazards_test, self.fit),

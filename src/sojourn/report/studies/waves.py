@@ -18,7 +18,7 @@ from sojourn.report.forecasts import AS_FIRST_SEEN, Outlook
 from sojourn.report.phrases import PERCENT, Words
 from sojourn.report.plots.sequences import plot_state_distribution
 from sojourn.report.studies.panels import Panels, against_simulations
-from sojourn.results.refits import refit
+from sojourn.results.refits import quiet_fit, refit
 from sojourn.results.words import named
 from sojourn.wording import listed
 
@@ -43,7 +43,8 @@ class _Waves(Panels):
         elif self.observed is not None:
             caption = "Observed shares for one step, whatever the covariates and earlier states."
             weights = fit.source.options["weights"]
-            fit = MarkovChain(**self._options).fit(self.spelled(self.observed), weights=weights)
+            chain = MarkovChain(**self._options)
+            fit = quiet_fit(chain, self.spelled(self.observed), weights=weights)
         else:
             return
         matrix = fit.process().transition_matrix(self.step)

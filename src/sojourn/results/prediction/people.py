@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.arguments import Start
+from sojourn.data.bouts import Bouts
 from sojourn.data.clock import Clock
 from sojourn.data.columns import numbers
 from sojourn.data.intervals import Intervals
@@ -23,7 +24,7 @@ from sojourn.formulas.path import PERIOD, CovariatePath
 from sojourn.notes import left_out, option, warn
 from sojourn.processes.process import as_distribution
 from sojourn.results.prediction.blocks import Block
-from sojourn.wording import choices, quoted
+from sojourn.wording import choices, counted, quoted
 
 if TYPE_CHECKING:
     from sojourn.results.states import StateFit
@@ -40,7 +41,7 @@ class People:
     path: CovariatePath
     initial: np.ndarray | None = None  # (rows, K)
     history: Intervals | None = None
-    from_panel: bool = False
+    are_subjects: bool = False  # of a panel or of bouts
 
     @classmethod
     def of(
@@ -57,6 +58,8 @@ class People:
                 return cls._at_last_visits(fit, kept)
             table = kept.panel.table
             start_time = kept.panel.times if start_time is None else start_time
+        elif isinstance(newdata, Bouts):  # each record, as it begins
+            table = newdata.table.take(np.diff(newdata.record, prepend=-1) != 0)
         else:
             table = new_rows(newdata)
             if fit.dynamics.cuts and table.has(PERIOD):
@@ -66,7 +69,8 @@ class People:
                     f"{fit.clock.time!r}."
                 )
         initial = starting_probabilities(table, start, fit.states)
-        return cls(fit, _placed(fit, table, start_time), initial, None, isinstance(newdata, Panel))
+        are_subjects = isinstance(newdata, Panel | Bouts)
+        return cls(fit, _placed(fit, table, start_time), initial, None, are_subjects)
 
     @classmethod
     def _at_last_visits(cls, fit: "StateFit", history: Intervals) -> "People":
@@ -85,7 +89,7 @@ class People:
     @property
     def names(self) -> tuple[str, np.ndarray]:
         """The column that identifies each person in the results."""
-        if not self.from_panel or self.table.id is None:
+        if not self.are_subjects or self.table.id is None:
             return "row", np.arange(len(self))
         return "id", self.table.column(self.table.id).to_numpy()
 
@@ -93,13 +97,23 @@ class People:
         """Each person's share of an average. A panel's subjects keep the weights of the fit."""
         if weights is None:
             own = self.fit.sample.weights
-            weights = population_weights(self.table, own) if own and self.from_panel else 1.0
+            weights = population_weights(self.table, own) if own and self.are_subjects else 1.0
+            self._warn_of_repeats()
         elif isinstance(weights, Weighted):
             weights = term_weights(self.table, weights)
         values = _by_row(self.table, weights, "weights")
         if (values < 0).any() or not values.any():
             raise DataError("weights should not be negative, nor all 0.")
         return np.asarray(values / values.sum())
+
+    def _warn_of_repeats(self) -> None:
+        name = getattr(self.fit, "subject", None) or "id"
+        if self.table.has(name) and (count := self.table.column(name).nunique()) < len(self):
+            subjects = option("baseline", True, "the Panel or Bouts itself as newdata")
+            warn(
+                f"The average is over {len(self):,} rows, which {name!r} shows to be of "
+                f"{counted(count, 'subject')}. To count each once, give {subjects}."
+            )
 
     def under(self, scenario: object) -> "People":
         """The same people with some covariates set, from the start of the prediction on."""
@@ -123,7 +137,8 @@ class People:
         growth = {} if ageing is False else usual | given
         growth = {name: rate for name, rate in growth.items() if rate and name not in changes}
         if absent := [c for c in fit.process_columns if not (self.table.has(c) or c in changes)]:
-            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.")
+            when = f" Give the time as {option('start_time')}." * bool(matching(clock.time, absent))
+            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.{when}")
         lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
         moving = replace(
             self.path, growth=growth, lag=lag, changes=changes, time_in_state=time_in_state
@@ -187,6 +202,8 @@ def _placed(fit: "StateFit", table: Table, start_time: Any) -> CovariatePath:
         )
     if start_time is None and table.has(clock.time):
         start_time = clock.time
+    elif start_time is None and clock.span[0] == 0:
+        start_time = 0.0
     if start_time is None:
         if not time and clock.span[0] > (clock.span[1] - clock.span[0]) / 2:
             raise ModelError(

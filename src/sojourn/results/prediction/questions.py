@@ -83,11 +83,7 @@ def answer(
     newdata, is_sampled = get("newdata"), follows_design(get("average"))
     if is_sampled and newdata is None and get("history") is None and fit.source is not None:
         newdata = fit.source.data
-    weights = get("weights")
-    if is_sampled and isinstance(newdata, Bouts):  # each record, as it begins
-        firsts = np.diff(newdata.record, prepend=-1) != 0
-        newdata, weights = newdata.table.take(firsts), fit.sample.weights
-    elif is_sampled and not any(isinstance(own, Panel) for own in (newdata, get("history"))):
+    if is_sampled and not any(isinstance(own, Panel | Bouts) for own in (newdata, get("history"))):
         raise ModelError(f"{BY_DESIGN} is over the fitted subjects. Give their panel or bouts.")
     people = People.of(fit, newdata, get("history"), start, get("start_time"))
     if get("weights") is not None and not get("average"):
@@ -101,9 +97,11 @@ def answer(
             f"{option('average', True)}, or fewer rows or times in each call."
         )
     each = [people.under(s).following(get("ageing"), get("path"), time_in_state) for s in scenarios]
+    if get("bout_age") is None:
+        _refuse_restarted_clock(each[0], quantity in HAZARDS)
     if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].path.changes]:
         raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
-    shares = people.shares(weights) if get("average") else None
+    shares = people.shares(get("weights")) if get("average") else None
     if get("by_replicate") and not isinstance(interval, Replicates):
         raise ModelError(f"by_replicate needs replicates. Give {option('interval', 'draws')}.")
     survey = None
@@ -117,6 +115,18 @@ def answer(
     table.attrs["quantity"] = contrast + quantity.replace("_", " ")
     table.attrs["advancing"] = dict(each[0].path.growth)
     return table
+
+
+def _refuse_restarted_clock(people: People, of_every_state: bool) -> None:
+    """A stay that can only have begun at the origin does not begin again at a later start."""
+    fit, is_late, initial = people.fit, people.path.times != 0, np.asarray(people.initial)
+    for state in fit.dynamics.from_origin:
+        if (is_late & (of_every_state | (initial[:, fit.states.index(state)] > 0))).any():
+            raise ModelError(
+                f"On the reset clock, hazards follow the time spent in {state!r}, which nobody "
+                f"enters later. Give that time as {option('bout_age')}, or fit again with "
+                f"{option('clock', 'forward')}, as is usual when the time is age."
+            )
 
 
 def life_expectancy(
@@ -148,6 +158,12 @@ def life_expectancy(
         question["correction"] = 0.5
     name = None
     if age is not None and not matching(age, [fit.clock.time]):
+        if not matching(age, fit.process_columns):
+            on_clock = option("ageing", None, "age=None")
+            raise ModelError(
+                f"The model has no covariate {age!r}. {choices(age, fit.process_columns)} If age "
+                f"is the data's clock, or the rates are the same at all ages, give {on_clock}."
+            )
         name = covariate(age, fit)
         per_time = _growth_of_age(fit, name, per_time)
         if (ageing := question.get("ageing")) is not False:
