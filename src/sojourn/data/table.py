@@ -47,8 +47,16 @@ def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
     return with_origin(frame, notes=(*origin_of(frame).notes, *notes))
 
 
+class ReadAlready(NamedTuple):
+    """A frame of our own making, such as a simulated panel's, whose cells need no reading."""
+
+    frame: pd.DataFrame
+
+
 def as_frame(data: Any, **options: Unpack[CellOptions]) -> pd.DataFrame:
     """A pandas frame from pandas, polars, Arrow or a dict, with cells read as a file's are."""
+    if isinstance(data, ReadAlready):
+        return data.frame
     frame, rules = in_pandas(data), CellRules.of(**options)
     rules.check_columns(names := list(map(str, frame.columns.tolist())))
     origin = origin_of(frame)

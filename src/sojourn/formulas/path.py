@@ -96,7 +96,7 @@ class CovariatePath:
         derived: Mapping[str, np.ndarray],
     ) -> Covariates:
         """Some rows, each so much later, with any columns that the process itself supplies."""
-        arrays = rows, elapsed, *derived.values()
+        arrays = rows, elapsed, *(getattr(own, "codes", own) for own in derived.values())
         name = b"".join(
             [repr([e.name for e in equations]).encode(), *(a.tobytes() for a in arrays)]
         )

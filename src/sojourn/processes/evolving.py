@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sojourn.errors import ModelError
 from sojourn.kernels.chain import walk_chain
@@ -20,7 +21,7 @@ from sojourn.processes.steps import steps_between, whole_steps
 Probabilities = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 _MOST_WAVES = 100_000
-_AT_ONCE = 5000  # rows times waves, which cost less together than a wave at a time
+_AT_ONCE = 2_000_000  # probabilities, which cost less together than a wave at a time
 _MOST_LIFE = 2_000  # waves to wait for everyone to be absorbed
 _MOST_HISTORIES = 3_000  # of a dense matrix between histories
 _GONE = 1e-11
@@ -256,21 +257,14 @@ class EvolvingProcess(Process):
         history, wave = histories[visit], reached[visit]
         lasted = np.ones(self.rows) if self.durations is None else self.durations
         lasted = lasted[schedule.row[visit]]
-        longest, by_wave = int((reached - anchor).max()), None
-        if (
-            self.durations is None
-            and 0 < self.rows * longest <= _AT_ONCE
-            and (fresh == opens).all()
-        ):
-            rows, waves = np.divmod(np.arange(self.rows * longest), longest)
-            by_wave = self._chances(rows, waves, np.ones(len(rows)))
+        ahead = self._for_every_wave(row, steps, anchor)
         while len(visit):
-            since = wave - anchor[visit + self.reads_ahead]
-            if by_wave is None:
-                probabilities = self._chances(row[visit], since, lasted)
+            if ahead is None:
+                since = wave - anchor[visit + self.reads_ahead]
+                chances, own = self._chances(row[visit], since, lasted), np.arange(len(visit))
             else:
-                probabilities = by_wave[row[visit] * longest + since]
-            state = draw_states(probabilities[np.arange(len(visit)), history], rng)
+                chances, own = ahead[0], ahead[1][wave]
+            state = draw_states(chances[own, history], rng)
             lasted = np.where(state == last[history], lasted + 1, 1)
             history, wave = self.memory.after[history, state], wave + 1
             arrived = wave >= reached[visit + 1]
@@ -278,3 +272,17 @@ class EvolvingProcess(Process):
             histories[visit[arrived]] = history[arrived]
             going = ~arrived | continues[visit] & ~self.absorbing[state]
             visit, history, wave, lasted = (x[going] for x in (visit, history, wave, lasted))
+
+    def _for_every_wave(
+        self, row: np.ndarray, steps: np.ndarray, anchor: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The distinct probabilities that a walk may need, and which of them each wave takes."""
+        if self.durations is not None or not 0 < steps.sum() <= _AT_ONCE:
+            return None
+        visit = np.repeat(np.arange(len(steps)) - 1, steps)
+        since = np.arange(len(visit)) - anchor[visit + self.reads_ahead]
+        kind, kinds = pd.factorize((since - since.min()) * self.rows + row[visit])
+        if len(kinds) * self.memory.after.size > _AT_ONCE:
+            return None
+        waves, rows = np.divmod(kinds, self.rows)
+        return self._chances(rows, waves + since.min(), np.ones(len(rows))), kind

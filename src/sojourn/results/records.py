@@ -1,7 +1,7 @@
 """The panel behind a fit, and new panels made from its rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sojourn.data.graph import state_index
 from sojourn.data.labels import matching
 from sojourn.data.panel import Panel
 from sojourn.data.spans import spread
-from sojourn.data.table import Table
+from sojourn.data.table import ReadAlready, Rows, Table
 from sojourn.data.weights import Frequency
 from sojourn.errors import ModelError
 from sojourn.results.fit import Fit
@@ -35,7 +35,7 @@ def panel_from(table: Table, names: tuple[str, str, str], columns: Mapping[str, 
     frame.columns, frame.attrs = labels, table.frame.attrs
     if not columns:  # the rows are as they were, so messages can still name their lines
         frame.index = table.frame.index[rows]
-    return Panel(frame, id=names[0], time=names[1], state=names[2])
+    return Panel(cast(Rows, ReadAlready(frame)), id=names[0], time=names[1], state=names[2])
 
 
 def rebuilt(panel: Panel, visits: np.ndarray, columns: Mapping[str, Any] | None = None) -> Panel:

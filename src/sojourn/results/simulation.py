@@ -78,7 +78,7 @@ def new_subjects(
         else:  # subjects who share a row share its whole path
             firsts = firsts[: len(table)]
         path = fit.path(given.take(firsts), entry[firsts], growth=growth, lag=lag)
-    when, states = _sampled(fit, path, schedule, rng)
+    when, states = _sampled(fit, _process(fit, path), schedule, rng)
     seen = np.flatnonzero(states >= 0)
     table = at(seen, when[seen]).with_columns(
         {"id": schedule.subject[seen] + 1, "time": when[seen]}
@@ -94,11 +94,14 @@ def new_subjects(
     return panel_from(table, ("id", "time", next(iter(recorded))), recorded)
 
 
+def _process(fit: "StateFit", path: CovariatePath) -> Process:
+    return fit.process_from(fit.at_estimate(path)).starting_at(-path.times)
+
+
 def _sampled(
-    fit: "StateFit", path: CovariatePath, schedule: Schedule, rng: np.random.Generator
+    fit: "StateFit", process: Process, schedule: Schedule, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A state with no exits that is read with error does not end a record: that would reveal it."""
-    process = fit.process_from(fit.at_estimate(path)).starting_at(-path.times)
     exact = process.mask(fit.dynamics.exact)
     if fit.clock.step and exact.any():
         return _wave_by_wave(process, schedule, rng, exact)
@@ -154,13 +157,16 @@ class Simulator:
 
     def __call__(self, rng: np.random.Generator) -> Panel:
         like, panel = self.like, self.like.panel
-        plan = self._grid() if self._adapts else self._to_the_end(self._donors.continued(rng))
+        plan, process = (
+            self._on_grid
+            if self._adapts
+            else self._along(self._to_the_end(self._donors.continued(rng)))
+        )
         subject = panel.subject[plan.row]
         opens, states = np.diff(subject, prepend=-1) != 0, np.zeros(len(subject), dtype=np.int64)
         states[opens] = like.codes[like.firsts] if self._first is None else self._first(rng)
-        path = self.fit.path(self._table(plan.row, plan.times), plan.times)
         schedule = Schedule(subject, plan.times, np.arange(len(subject)), states)
-        when, states = _sampled(self.fit, path, schedule, rng)
+        when, states = _sampled(self.fit, process, schedule, rng)
         seen, shown = np.flatnonzero(states >= 0), like.shown[plan.like]
 
         def simulated(visits: np.ndarray) -> Simulated:
@@ -178,6 +184,10 @@ class Simulator:
             visits.table, (panel.id, panel.time, panel.state), self.fit.recorded(visits, rng)
         )
         return on_same_clock(drawn, panel)
+
+    def _along(self, plan: Planned) -> tuple[Planned, Process]:
+        path = self.fit.path(self._table(plan.row, plan.times), plan.times)
+        return plan, _process(self.fit, path)
 
     def _table(self, rows: np.ndarray, times: np.ndarray, clipped: bool = True) -> Table:
         """The covariates of these real visits, with any that run with time moved on to `times`."""
@@ -225,7 +235,8 @@ class Simulator:
         spacing = like.clock.step or max(usual / _GRID, span * len(like.firsts) / _MOST_POINTS)
         return spacing * np.arange(np.ceil((span + np.quantile(gaps, 0.99)) / spacing) + 1)
 
-    def _grid(self) -> Planned:
+    @cached_property
+    def _on_grid(self) -> tuple[Planned, Process]:
         like, panel = self.like, self.like.panel
         firsts = np.repeat(like.firsts, len(self._offsets))
         times = panel.times[firsts] + np.tile(self._offsets, len(like.firsts))
@@ -234,7 +245,7 @@ class Simulator:
         visits = (panel.subject + 1j * panel.times)[living]
         nudged = times + 1e-6 * self._offsets[1]
         row = living[np.searchsorted(visits, panel.subject[firsts] + 1j * nudged, "right") - 1]
-        return Planned(row, times, firsts)
+        return self._along(Planned(row, times, firsts))
 
     def _visited(
         self,

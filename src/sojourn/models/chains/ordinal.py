@@ -80,11 +80,16 @@ class OrdinalTransitionFit(RegressionFit):
             f"only the smaller lets {named(own - other)} vary by threshold" if own - other else None
         )
 
+    @cached_property
+    def _labels(self) -> pd.Index:
+        return pd.Index(self.states)
+
     def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         (rows, waves, _), last, size = where, self.memory.last, len(self.states)
         live = np.flatnonzero(~self.absorbing[last])
         elapsed = (waves + self.reads_ahead) * self.step
-        previous = {PREVIOUS: np.tile(np.take(self.states, last[live]), len(rows))}
+        codes = np.tile(last[live], len(rows))
+        previous: dict[str, Any] = {PREVIOUS: pd.Categorical.from_codes(codes, self._labels)}
         values = predictors.at(rows.repeat(len(live)), elapsed.repeat(len(live)), None, previous)
         logits = np.array(list(values.values())).reshape(len(values), len(rows), len(live))
         logits = logits[: size - 1] + logits[size - 1 :].sum(axis=0)
