@@ -89,10 +89,10 @@ def ordinal():
 def simulated_trial():
     people = {"trt": [0, 1, 0, 1], "first": ["ward", "ward", "ventilator", "ventilator"]}
     design = {"newdata": people, "start": "first", "times": range(29), "test": "trt"}
-    ours, _ = timed(lambda: sj.power(MODEL.given(TRIAL), 200, replicates=100, **design))
+    ours, _ = timed(lambda: sj.power(MODEL.given(TRIAL), 200, **design))  # of 1,000 trials
     theirs = run_r(POLR, moves=_moves(trial(np.random.default_rng(4), 200)))
     work = "One ordinal trial of 200, simulated and fitted"
-    yield Result(work, "polr, the fit alone", ours / 100, theirs["seconds"], 20)
+    yield Result(work, "polr, the fit alone", ours / 1000, theirs["seconds"], 20)
 
 
 CASES = [categorical, gaussian, ordinal, simulated_trial]

@@ -6,6 +6,12 @@ import pytest
 os.environ.setdefault("SOJOURN_COMPILE", "1")
 
 
+@pytest.fixture(autouse=True)
+def _in_this_process(monkeypatch):
+    """Whether simulations go to other processes would depend on the tests that came before."""
+    monkeypatch.setattr("sojourn.estimation.replicating._PATIENCE", float("inf"))
+
+
 @pytest.fixture
 def saved(tmp_path):
     def save(content, name="visits.csv"):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,9 +18,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+# Set in a worker that has one processor's share of some replicates.
+ALONE: ContextVar[bool] = ContextVar("alone", default=False)
+
+
 def thread_count() -> int:
     """`SOJOURN_THREADS`, or else the processors that this process may use."""
-    setting = os.environ.get("SOJOURN_THREADS")
+    setting = "1" if ALONE.get() else os.environ.get("SOJOURN_THREADS")
     if not setting:
         return (
             len(os.sched_getaffinity(0))

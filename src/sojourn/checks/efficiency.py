@@ -14,6 +14,7 @@ from sojourn.checks.summarised import Summarised
 from sojourn.data.binary import as_binary
 from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.data.waves import Waves
@@ -197,7 +198,7 @@ def _panel_of(
 ) -> Panel:
     frame = panel.table.frame.take(panel.table.positions()[visits])
     frame[panel.time] = panel.times[visits]
-    frame[panel.state] = pd.Categorical.from_codes(codes, pd.Index(states))
+    frame[panel.state] = categorical(codes, states)
     if waves is not None:
         return Panel(frame.assign(**{_WAVE: waves}), id=panel.id, time=_WAVE, state=panel.state)
     made = Panel(frame, id=panel.id, time=panel.time, state=panel.state)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from sojourn.estimation.proportions import wilson_interval
 from sojourn.estimation.replicating import map_replicates
 from sojourn.estimation.resampling import seeds
 from sojourn.estimation.search import Control
+from sojourn.models.bouts.cox_fit import BaselineFit
 from sojourn.models.bouts.fit import SemiMarkovFit
 from sojourn.models.logistic.fit import LogisticFit
 from sojourn.models.model import Model, Result
@@ -25,6 +27,7 @@ from sojourn.models.stand_in import arguments_of
 from sojourn.notes import warn
 from sojourn.results.fit import Fit
 from sojourn.results.refits import quiet_fit
+from sojourn.results.simulation import NewSubjects
 from sojourn.results.source import Data
 from sojourn.results.states import StateFit
 
@@ -91,7 +94,11 @@ def power(
     sizes = np.atleast_1d(n).tolist()
     if not (sizes and all(is_count(size, 2, 10**7) for size in sizes)):
         raise ModelError(f"n should be whole numbers of subjects, 2 or more; not {n!r}.")
-    if not isinstance(truth, StateFit | LogisticFit) or not isinstance(model, Model | None):
+    if (
+        not isinstance(truth, StateFit | LogisticFit)
+        or isinstance(truth, BaselineFit)
+        or not isinstance(model, Model | None)
+    ):
         raise ModelError(
             "The truth should be a fit or model.given(params) that can simulate subjects: a model "
             "of states other than Cox, or Logistic. model, if given, is a model and not a fit."
@@ -153,15 +160,21 @@ class _Trial:
             return truth.simulate(
                 self.n, newdata=rows, start=self.start, duration=duration, seed=seed
             )
-        return truth.simulate(self.n, times=self.times, start=self.start, newdata=rows, seed=seed)
+        return self._subjects(np.random.default_rng(seed))
+
+    @cached_property
+    def _subjects(self) -> NewSubjects:
+        return NewSubjects(cast(StateFit, self.truth), self.n, self.times, self.start, self.newdata)
 
 
 def _outcomes(trial: _Trial, seeds: list[int]) -> list[float]:
     """Each trial's p-value, or NaN."""
-    results = map_replicates(trial, seeds[:_TRIED_FIRST], "trials")
+    # A user's function stays in this process, where it may be keeping results of its own.
+    run = partial(map_replicates, trial, label="trials", simulates=not callable(trial.test))
+    results = run(seeds[:_TRIED_FIRST])
     if isinstance(results[0], SojournError) and all(isinstance(r, SojournError) for r in results):
         raise results[0]
-    results += map_replicates(trial, seeds[_TRIED_FIRST:], "trials")
+    results += run(seeds[_TRIED_FIRST:])
     errors = [result for result in results if isinstance(result, SojournError)]
     if len(errors) > 0.05 * len(results):
         warn(f"With {trial.n:,} subjects, {len(errors):,} trials were refused, as in: {errors[0]}")

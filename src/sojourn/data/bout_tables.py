@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data import overview
+from sojourn.data.labels import categorical
 from sojourn.data.matrices import printable
 from sojourn.data.panel import Panel
 from sojourn.data.spans import counting
@@ -29,7 +30,7 @@ def with_covariates(bouts: "Bouts", which: np.ndarray, labels: Any, **times: Any
 
 
 def _labels(bouts: "Bouts", codes: np.ndarray) -> Any:
-    return pd.Categorical.from_codes(codes, pd.Index(bouts.states))
+    return categorical(codes, bouts.states)
 
 
 def bout_frame(bouts: "Bouts") -> pd.DataFrame:

@@ -70,6 +70,8 @@ class _Cells(NamedTuple):
 
 def numbers(table: Table, name: str) -> np.ndarray:
     """Floats, with NaN for missing cells. A cell that is not a finite number is an error."""
+    if (plain := table.plain(name)) is not None and not np.isinf(plain).any():
+        return plain.astype(float, copy=False)
     column = table.column(name)
     if column.dtype == object and types.infer_dtype(column) in _NUMERIC_OBJECTS:
         column = column.where(column.notna(), np.nan).astype(float)
@@ -384,7 +386,8 @@ def missing(table: Table, columns: Iterable[str]) -> np.ndarray:
         if dtype.kind not in "fiubmM":
             gaps |= table.coded(name)[0] < 0
         elif dtype.kind not in "iub" or not isinstance(dtype, np.dtype):
-            gaps |= np.asarray(table.column(name).array.isna())
+            plain = table.plain(name)
+            gaps |= pd.isna(table.column(name).array if plain is None else plain)
     return gaps
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -68,6 +69,8 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         is_used = (
             np.bincount(cells.codes.astype(np.intp) + 1, None, len(cells.categories) + 1)[1:] > 0
         )
+        if is_used.all():
+            return cells.codes.astype(np.intp), cells.categories
         return np.append(np.cumsum(is_used) - 1, -1)[cells.codes], cells.categories[is_used]
     codes, values = pd.factorize(column)
     return codes, pd.Index(values)
@@ -90,6 +93,16 @@ def recoded(codes: np.ndarray, old: Sequence[str | None], new: Sequence[str]) ->
     position = {name: code for code, name in enumerate(new)}
     lookup = [-1 if name is None else position.get(name, -1) for name in old]
     return np.array([*lookup, -1], dtype=np.int32)[codes]
+
+
+def categorical(codes: ArrayLike, labels: Iterable[str]) -> pd.Categorical:
+    """A column from its codes (-1 if missing), with the labels in this order."""
+    return pd.Categorical.from_codes(codes, dtype=_dtype(tuple(labels)))
+
+
+@lru_cache(64)
+def _dtype(labels: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(labels))
 
 
 def matching(name: str, known: Sequence[str]) -> str | None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sojourn.arguments import ByLabel, Label
 from sojourn.data.graph import check_state_names
-from sojourn.data.labels import folded, is_number, label, matching, recoded
+from sojourn.data.labels import categorical, folded, is_number, label, matching, recoded
 from sojourn.data.table import Table, noted
 from sojourn.errors import DataError, ModelError
 from sojourn.wording import quoted
@@ -36,7 +36,7 @@ def with_names(table: Table, column: str, names: StateNames) -> Table:
             f"No row of {column!r} has {quoted(given)}. Its states are {quoted(labels, 12)}."
         )
     levels = list(dict.fromkeys([*given.values(), *others]))
-    cells = pd.Categorical.from_codes(recoded(codes, new, levels), pd.Index(levels))
+    cells = categorical(recoded(codes, new, levels), levels)
     table.frame.isetitem(table.names.index(column), cells)
     notes = [f"No name is given for {quoted(others)} in {column!r}."] if others else []
     return replace(table, frame=noted(table.frame, *notes), _columns={}, _codings={})

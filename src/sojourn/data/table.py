@@ -162,7 +162,7 @@ class Table:
 
     @cached_property
     def names(self) -> list[str]:
-        return [str(name) for name in self.frame.columns.tolist()]
+        return list(map(str, self.frame.columns.tolist()))
 
     def has(self, name: str) -> bool:
         return name in self.derived or matching(name, self.names) is not None
@@ -185,6 +185,16 @@ class Table:
         if self.twins is not None:
             self._check_twins(own, whole, self.twins)
         return whole if self.rows is None else pd.Series(whole.array.take(self.rows), copy=False)
+
+    def plain(self, name: str) -> np.ndarray | None:
+        """The cells of a column of NumPy's own numbers, which need no Series; else None."""
+        dtype = self.dtype(name)
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "iufb") or self.twins is not None:
+            return None
+        if (own := name if name in self.derived else self.resolve(name)) in self.derived:
+            return np.asarray(self.derived[own])
+        cells: np.ndarray = self._whole(own).to_numpy()
+        return cells if self.rows is None else cells[self.rows]
 
     def dtype(self, name: str) -> Any:
         own = name if name in self.derived else self.resolve(name)

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sojourn.distributed.panel import connected
 from sojourn.distributed.shards import Shards
-from sojourn.estimation.resampling import ELSEWHERE
-from sojourn.notes import quietly
-from sojourn.threads import single_threaded_blas
+from sojourn.estimation.replicating import ELSEWHERE, run_batch
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,14 +58,8 @@ def map_on_cluster(
     batches = [items[begin : begin + step] for begin in range(0, len(items), step)]
     # A task, unlike scattered data, can be run again if its worker is lost.
     sent = client.submit(cloudpickle.loads, cloudpickle.dumps(function), pure=False)
-    for future in Shards(client, [sent] * len(batches)).map(_batch, batches).futures:
+    for future in Shards(client, [sent] * len(batches)).map(run_batch, batches).futures:
         for result in Shards(client, [future]).gather(list)[0]:
             results.append(result)
             advance()
     return results
-
-
-@single_threaded_blas()
-def _batch(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    with quietly():
-        return [function(item) for item in items]

@@ -7,6 +7,7 @@ There are two vectors. *Coefficients* are the user's: one for each key, for raw 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
@@ -62,5 +63,5 @@ class Layout:
 
 
 def _spans(sizes: list[int]) -> list[slice]:
-    stops = np.cumsum(sizes).tolist()
+    stops = accumulate(sizes)
     return [slice(stop - size, stop) for size, stop in zip(sizes, stops, strict=True)]

@@ -99,7 +99,7 @@ class MonteCarlo:
         each = seeds(max(self.draws, 2), self.rng)[: self.draws]
         size, is_settled = _REFITS if self.settles else max(_REFITS, self.enough), not self.settles
         for begin in range(0, self.draws, size):
-            found += map_replicates(replicate, each[begin : begin + size], label)
+            found += map_replicates(replicate, each[begin : begin + size], label, simulates=True)
             beyond = np.cumsum([value is not None and value >= least for value in found])
             if beyond[-1] >= self.enough:
                 found = found[: int(np.searchsorted(beyond, self.enough)) + 1]

@@ -12,7 +12,6 @@ import pandas as pd
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.estimate import FREE, Estimate
 from sojourn.estimation.intervals import Probes, interval_from_replicates
-from sojourn.estimation.replicating import ELSEWHERE as ELSEWHERE
 from sojourn.estimation.replicating import map_replicates as map_replicates
 from sojourn.estimation.replicating import reweighted_maximum
 from sojourn.estimation.solution import Solution

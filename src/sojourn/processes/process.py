@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sojourn.arguments import Labels, Seed, Start
 from sojourn.attributes import HidesInternals
 from sojourn.data.graph import as_labels, state_index
+from sojourn.data.labels import categorical
 from sojourn.errors import ModelError
 
 
@@ -205,7 +206,7 @@ class Process(HidesInternals, ABC):
         schedule = Schedule.of(n_subjects, times, self.distribution(start), self.n_rows, rng)
         times, states = self.sample(schedule, rng, self.mask(exact_entry))
         seen = states >= 0
-        labels = pd.Categorical.from_codes(states[seen], pd.Index(self.states))
+        labels = categorical(states[seen], self.states)
         return pd.DataFrame(
             {"id": schedule.subject[seen] + 1, "time": times[seen], "state": labels}
         )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sojourn.data.graph import ARROW, edges, reachable
 from sojourn.data.intervals import Intervals, Scheme
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError
@@ -59,13 +60,13 @@ class Simulated(NamedTuple):
     shown: np.ndarray  # by the real visit that each stands for, as in `Intervals`
 
     def as_seen(self, states: tuple[str, ...]) -> dict[str, Any]:
-        return {self.outcome: pd.Categorical.from_codes(self.states, pd.Index(states))}
+        return {self.outcome: categorical(self.states, states)}
 
     def as_labels(self, seen: np.ndarray, scheme: Scheme) -> pd.Categorical:
         """A visit keeps its censoring code wherever the state `seen` is one that it covers."""
         is_code = (self.shown >= len(scheme.states)) & (self.shown < len(scheme.labels))
         codes = np.where(is_code & scheme.sets[self.shown, seen], self.shown, seen)
-        return pd.Categorical.from_codes(codes, pd.Index(scheme.labels))
+        return categorical(codes, scheme.labels)
 
 
 def last_states(history: Intervals) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -34,64 +34,76 @@ _MOST_POINTS = 5_000_000
 FirstStates = Callable[[np.random.Generator], np.ndarray]
 
 
-def new_subjects(
-    fit: "StateFit",
-    count: object,
-    times: Any,
-    start: Start,
-    newdata: object,
-    rng: np.random.Generator,
-) -> Panel:
-    """Subjects who take the rows of `newdata` in turn, seen at `times`."""
-    if start is None or not (
-        isinstance(count, Integral) or (count is None and newdata is not None)
-    ):
-        raise ModelError(
-            f"With {option('times')}, give {option('start')} and either a number of subjects or "
-            f"{option('newdata')}."
+class _Course(NamedTuple):
+    """The process of some new subjects; and by visit, its row, their covariates and entry time."""
+
+    process: Process
+    row: np.ndarray
+    given: Table
+    entry: np.ndarray
+
+
+class NewSubjects:
+    """Subjects who take the rows of `newdata` in turn, seen at `times`. Each call draws a panel."""
+
+    def __init__(
+        self, fit: "StateFit", count: object, times: Any, start: Start, newdata: object
+    ) -> None:
+        if start is None or not (
+            isinstance(count, Integral) or (count is None and newdata is not None)
+        ):
+            raise ModelError(
+                f"With {option('times')}, give {option('start')} and either a number of subjects "
+                f"or {option('newdata')}."
+            )
+        self.fit, self.times, self.table = fit, times, new_rows(newdata)
+        self.count = int(count) if isinstance(count, Integral) else len(self.table)
+        if self.count * np.shape(np.atleast_1d(times))[-1] > MOST_VISITS:
+            raise ModelError(f"At most {MOST_VISITS:,} visits can be simulated at once.")
+        self._first = starting_probabilities(self.table, start, fit.states)
+        self._growth = {c: g for c, g in fit.clock.advancing.items() if c in fit.process_columns}
+        self._course: _Course | None = None
+
+    def __call__(self, rng: np.random.Generator) -> Panel:
+        turns = np.arange(max(self.count, 0)) % len(self.table)
+        fit, effects = with_drawn_effects(self.fit, self.table.take(turns), rng)
+        table, first = self.table, self._first
+        if effects:
+            table, first = table.take(turns).with_columns(effects), first[turns]
+        schedule = Schedule.of(self.count, self.times, first, len(table), rng)
+        if (course := self._course) is None:
+            course = self._followed(fit, table, schedule)
+            self._course = None if effects else course
+        when, states = _sampled(fit, course.process, schedule._replace(row=course.row), rng)
+        seen = np.flatnonzero(states >= 0)
+        table = advanced(course.given.take(seen), self._growth, (when - course.entry)[seen])
+        table = table.with_columns({"id": schedule.subject[seen] + 1, "time": when[seen]})
+        entered, shown = (when != schedule.times)[seen], np.full(len(seen), ABSENT)
+        recorded = fit.recorded(
+            Simulated(table, states[seen], schedule.opens[seen], entered, "state", shown), rng
         )
-    table, clock = new_rows(newdata), fit.clock
-    n_subjects = int(count) if isinstance(count, Integral) else len(table)
-    if n_subjects * np.shape(np.atleast_1d(times))[-1] > MOST_VISITS:
-        raise ModelError(f"At most {MOST_VISITS:,} visits can be simulated at once.")
-    in_turn = table.take(np.arange(max(n_subjects, 0)) % len(table))
-    fit, effects = with_drawn_effects(fit, in_turn, rng)
-    table = in_turn.with_columns(effects) if effects else table
-    first = starting_probabilities(table, start, fit.states)
-    schedule = Schedule.of(n_subjects, times, first, len(table), rng)
-    growth = {
-        name: clock.advancing[name] for name in fit.process_columns if name in clock.advancing
-    }
-    given, entry = table.take(schedule.row), schedule.times[schedule.opens][schedule.subject]
-    if name := matching(clock.time, list(growth)):
-        given = given.with_columns({name: entry})
+        # A starting duration is not that of later visits.
+        supplied = [name for name in fit.dynamics.supplied if name in table.names]
+        frame = table.frame.drop(columns=supplied) if supplied else table.frame
+        derived = {name: values for name, values in table.derived.items() if name not in effects}
+        table = replace(table, frame=frame, derived=derived)
+        return panel_from(table, ("id", "time", next(iter(recorded))), recorded)
 
-    def at(visits: np.ndarray, when: np.ndarray) -> Table:
-        return advanced(given.take(visits), growth, when - entry[visits])
-
-    path = fit.path(table)
-    if growth:
-        lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
-        firsts = np.flatnonzero(schedule.opens)
-        if np.ptp(entry):
-            schedule = schedule._replace(row=schedule.subject)
-        else:  # subjects who share a row share its whole path
-            firsts = firsts[: len(table)]
-        path = fit.path(given.take(firsts), entry[firsts], growth=growth, lag=lag)
-    when, states = _sampled(fit, _process(fit, path), schedule, rng)
-    seen = np.flatnonzero(states >= 0)
-    table = at(seen, when[seen]).with_columns(
-        {"id": schedule.subject[seen] + 1, "time": when[seen]}
-    )
-    entered, shown = (when != schedule.times)[seen], np.full(len(seen), ABSENT)
-    recorded = fit.recorded(
-        Simulated(table, states[seen], schedule.opens[seen], entered, "state", shown), rng
-    )
-    # A starting duration is not that of later visits.
-    frame = table.frame.drop(columns=list(fit.dynamics.supplied), errors="ignore")
-    derived = {name: values for name, values in table.derived.items() if name not in effects}
-    table = replace(table, frame=frame, derived=derived)
-    return panel_from(table, ("id", "time", next(iter(recorded))), recorded)
+    def _followed(self, fit: "StateFit", table: Table, schedule: Schedule) -> _Course:
+        clock, growth, row = fit.clock, self._growth, schedule.row
+        given, entry = table.take(row), schedule.times[schedule.opens][schedule.subject]
+        if name := matching(clock.time, list(growth)):
+            given = given.with_columns({name: entry})
+        path = fit.path(table)
+        if growth:
+            lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
+            firsts = np.flatnonzero(schedule.opens)
+            if np.ptp(entry):
+                row = schedule.subject
+            else:  # subjects who share a row share its whole path
+                firsts = firsts[: len(table)]
+            path = fit.path(given.take(firsts), entry[firsts], growth=growth, lag=lag)
+        return _Course(_process(fit, path), row, given, entry)
 
 
 def _process(fit: "StateFit", path: CovariatePath) -> Process:

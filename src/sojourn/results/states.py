@@ -26,7 +26,7 @@ from sojourn.results.prediction.people import Ageing
 from sojourn.results.prediction.questions import Question, answer, life_expectancy
 from sojourn.results.prediction.results import Request
 from sojourn.results.records import fitted_panel
-from sojourn.results.simulation import new_subjects
+from sojourn.results.simulation import NewSubjects
 from sojourn.wording import quoted
 
 
@@ -330,7 +330,7 @@ class StateFit(Fit):
         """
         rng = np.random.default_rng(seed)
         if times is not None:
-            return new_subjects(self, like, times, start, newdata, rng)
+            return NewSubjects(self, like, times, start, newdata)(rng)
         if not isinstance(like, Panel | None) or start is not None or newdata is not None:
             raise ModelError(
                 f"To simulate new subjects, give {option('times')} and {option('start')}."

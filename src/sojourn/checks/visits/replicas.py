@@ -79,7 +79,7 @@ def bands(
     """The mean and pointwise intervals of a summary over the replicas in which it is defined."""
     replicas.fit.estimate.critical(level)
     each = partial(_summarised, replicas, summary)
-    values = np.array(map_replicates(each, seeds(replicates, seed), "simulating"))
+    values = np.array(map_replicates(each, seeds(replicates, seed), "simulating", simulates=True))
     is_known = ~np.isnan(values).all(axis=0)  # elsewhere nobody is followed
     band = np.full((3, *is_known.shape), np.nan)
     tails = [(1 - level) / 2, (1 + level) / 2]

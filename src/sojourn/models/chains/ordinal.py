@@ -13,6 +13,7 @@ import pandas as pd
 from sojourn import limits
 from sojourn.arguments import Advancing, Censored, Labels, Normalised, default
 from sojourn.data.graph import ARROW, as_labels, check_state_names, state_index
+from sojourn.data.labels import categorical
 from sojourn.data.panel import as_panel
 from sojourn.data.table import Table
 from sojourn.errors import DataError, ModelError
@@ -80,16 +81,12 @@ class OrdinalTransitionFit(RegressionFit):
             f"only the smaller lets {named(own - other)} vary by threshold" if own - other else None
         )
 
-    @cached_property
-    def _labels(self) -> pd.Index:
-        return pd.Index(self.states)
-
     def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         (rows, waves, _), last, size = where, self.memory.last, len(self.states)
         live = np.flatnonzero(~self.absorbing[last])
         elapsed = (waves + self.reads_ahead) * self.step
         codes = np.tile(last[live], len(rows))
-        previous: dict[str, Any] = {PREVIOUS: pd.Categorical.from_codes(codes, self._labels)}
+        previous: dict[str, Any] = {PREVIOUS: categorical(codes, self.states)}
         values = predictors.at(rows.repeat(len(live)), elapsed.repeat(len(live)), None, previous)
         logits = np.array(list(values.values())).reshape(len(values), len(rows), len(live))
         logits = logits[: size - 1] + logits[size - 1 :].sum(axis=0)
@@ -262,7 +259,7 @@ class OrdinalTransition(Model[OrdinalTransitionFit]):
         direct, visits = moves.is_direct, moves.ends - (self.covariates_at == "origin")
 
         def after(table: Table, codes: np.ndarray) -> Table:
-            previous = pd.Categorical.from_codes(codes, pd.Index(self.states), validate=False)
+            previous = categorical(codes, self.states)
             return table.with_columns({PREVIOUS: previous})
 
         table = after(moves.panel.table.take(visits), moves.lagged(1))

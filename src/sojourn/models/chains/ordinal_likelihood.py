@@ -12,7 +12,7 @@ from sojourn.estimation.layout import Layout, Predictor
 from sojourn.estimation.likelihood import Likelihood, Part
 from sojourn.kernels.logit import LogitRows
 from sojourn.likelihoods.mapped import MappedPart, bare_layout, unwhitened
-from sojourn.likelihoods.rows import RowDerivatives, RowPart, Wiring, runs
+from sojourn.likelihoods.rows import RowDerivatives, RowPart, Wiring, pool, runs
 from sojourn.likelihoods.steps import TransferStep
 from sojourn.models.chains.gaps import Chains
 from sojourn.models.chains.moves import Moves
@@ -68,14 +68,15 @@ def ordinal_likelihood(
     `own_by_origin` says that the thresholds' own columns depend on the previous state.
     """
     direct, size = moves.is_direct, len(moves.states)
-    outcomes, positions = moves.lagged(0)[direct], np.flatnonzero(direct)
+    outcomes = moves.lagged(0)[direct]
+    columns = [outcomes, *thresholds.design[:, : len(outcomes)]]
+    alike, kind = (len(outcomes) and pool(columns)) or (np.arange(len(outcomes)),) * 2
     one, two = (Wiring(bare_layout([thresholds.basis] * count)) for count in (1, 2))
-    parts, terms = list[Part](), []
-    for state in np.unique(outcomes).tolist():
-        rows, maps = (
-            np.flatnonzero(outcomes == state),
-            thresholds.maps[max(state - 1, 0) : state + 1],
-        )
+    parts, terms = list[Part](), [np.flatnonzero(direct)]
+    order = np.argsort(outcomes[alike], kind="stable")
+    held, records = alike[order], np.argsort(order)[kind]
+    for state in np.unique(outcomes[held]).tolist():
+        rows, maps = held[outcomes[held] == state], thresholds.maps[max(state - 1, 0) : state + 1]
         for run in runs(len(rows), _PART_ROWS):
             design = [thresholds.design.take(rows[run], axis=1)]
             if len(maps) == 2:
@@ -85,15 +86,13 @@ def ordinal_likelihood(
                     one, design, LogitRows(np.full((1, len(rows[run])), 1.0 * (state > 0)))
                 )
             parts.append(MappedPart(part, np.concatenate(maps)))
-        terms.append(positions[rows])
-    records = None
     if not direct.all():
         chains = Chains.across(moves, ~direct)
         designs = np.split(thresholds.design[:, len(outcomes) :], len(origins), axis=1)
         examples, kinds = chains.distinct(designs)
         parts += _unseen_parts(chains, examples, thresholds, designs, origins, own_by_origin)
         terms.append(np.flatnonzero(~direct & moves.begins_known))
-        records = np.append(np.arange(len(outcomes)), len(outcomes) + kinds)
+        records = np.append(records, len(held) + kinds)
     beyond = np.cumsum(np.bincount(moves.lagged(0), minlength=size)[::-1] + 0.5)[::-1]
     levels = np.log(beyond[1:] / (beyond[0] - beyond[1:]))
     return Likelihood(
@@ -102,7 +101,7 @@ def ordinal_likelihood(
         moves.subject[np.concatenate(terms)],
         levels @ thresholds.maps[:, 0] / len(levels),
         records,
-        concave=records is None,
+        concave=bool(direct.all()),
         can_sample=False,
         rows=moves.terms(*terms),
     )

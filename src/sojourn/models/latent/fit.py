@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.intervals import Intervals, Scheme
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel, as_panel
 from sojourn.errors import ModelError
 from sojourn.formulas.equations import Covariates, Equation
@@ -204,7 +205,7 @@ class DecodingFit(StateFit):
         observed = kept.panel.table.column(kept.panel.state)
         return decoder.labels().assign(
             observed=(observed.mask(kept.added) if kept.added.any() else observed).array,
-            state=pd.Categorical.from_codes(path, pd.Index(self.states)),
+            state=categorical(path, self.states),
             probability=probabilities[np.arange(len(path)), path],
         )
 

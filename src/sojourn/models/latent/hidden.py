@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 
 from sojourn.arguments import InitialArgument, Normalised, check_choice, default, is_real
 from sojourn.attributes import HidesInternals
 from sojourn.data.clock import Clock
 from sojourn.data.intervals import Intervals, Reading, Scheme, last_known
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.models.latent.evidence import Evidence
@@ -97,7 +97,7 @@ class HiddenStates(HidesInternals, ABC):
         if table.has(self.known):
             stated = stated | (positions(table, self.known, space.states) >= 0)
         states = np.where(stated, visits.states, -1)
-        return rows, {self.known: pd.Categorical.from_codes(states, pd.Index(space.states))}
+        return rows, {self.known: categorical(states, space.states)}
 
     def intervals(
         self, panel: Panel, space: Space, scheme: Scheme, clock: Clock | None

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from sojourn.arguments import Formulas, Normalised, Transitions, default, is_flag
 from sojourn.data.graph import ARROW, endpoints, parse_transitions, state_index
 from sojourn.data.intervals import Intervals, Scheme
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel
 from sojourn.errors import DataError, ModelError
 from sojourn.formulas.equations import as_formulas, formula_for_each
@@ -205,7 +205,7 @@ class Misclassified(HiddenStates):
                 names = self.equations_of(space.states[true], visits.outcome, space)
                 probabilities = logit_probabilities(at(names, rows))
                 seen[rows] = np.array([true, *errors])[draw_states(probabilities.T, rng)]
-        columns = {visits.outcome: pd.Categorical.from_codes(seen, pd.Index(space.states))}
+        columns = {visits.outcome: categorical(seen, space.states)}
         return columns | stated
 
 

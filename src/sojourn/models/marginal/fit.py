@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.intervals import Intervals, Reading
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
 from sojourn.estimation.links import LINKS
@@ -145,7 +146,7 @@ class MarginalFit(StateFit, RiskFit):
             stacked[0] += np.repeat(rng.normal(0.0, sd, len(lengths)), lengths)
         codes = np.full(len(panel), -1)
         codes[records.visits] = draw_outcomes(stacked, position, rng)[records.outcomes >= 0]
-        states = pd.Categorical.from_codes(codes, pd.Index(self.states))
+        states = categorical(codes, self.states)
         return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
 
     def in_words(self) -> str:

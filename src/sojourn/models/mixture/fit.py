@@ -13,7 +13,7 @@ import pandas as pd
 
 from sojourn.arguments import Label
 from sojourn.data.intervals import Intervals
-from sojourn.data.labels import label
+from sojourn.data.labels import categorical, label
 from sojourn.data.panel import Panel, as_panel
 from sojourn.data.table import Table
 from sojourn.errors import ModelError
@@ -404,7 +404,7 @@ class LatentClassFit(StateFit):
         return pd.DataFrame(
             {
                 "id": table.column(str(table.id)).array.take(subject),
-                "class": pd.Categorical.from_codes(number, pd.Index(self._names)),
+                "class": categorical(number, self._names),
                 "probability": posterior(logs)[1].ravel(),
             }
         )

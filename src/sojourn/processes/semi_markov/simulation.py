@@ -11,6 +11,7 @@ from sojourn.data.bouts import Bouts
 from sojourn.data.columns import numbers
 from sojourn.data.event_history import ENTERED, EventHistory
 from sojourn.data.graph import state_index
+from sojourn.data.labels import categorical
 from sojourn.data.table import Table
 from sojourn.processes.semi_markov.paths import Paths
 
@@ -89,6 +90,6 @@ def path_rows(paths: Paths, ends: np.ndarray, states: tuple[str, ...], resolutio
     last = np.append(np.diff(record) != 0, True)
     stop = np.where(last, ends[record], np.roll(start, -1))
     seen = (stop > start) | (last & closed)
-    labels = pd.Categorical.from_codes(state[seen], pd.Index(states))
+    labels = categorical(state[seen], states)
     columns = {"id": record[seen], "state": labels, "start": start[seen], "stop": stop[seen]}
     return pd.DataFrame(columns, copy=False)

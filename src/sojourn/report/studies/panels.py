@@ -13,6 +13,7 @@ from sojourn.checks.visits.pearson import pearson_test
 from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.data.graph import ARROW
 from sojourn.data.intervals import ABSENT, Intervals
+from sojourn.data.labels import categorical
 from sojourn.data.panel import Panel
 from sojourn.data.terms import subpopulation_of
 from sojourn.data.weights import Frequency
@@ -42,7 +43,7 @@ class Panels(StateStudy):
     def spelled(self, panel: Panel) -> Panel:
         """The panel with the model's order and spelling of states."""
         names = (*self.fit.states, *self.fit.dynamics.censoring_codes)
-        states = pd.Categorical.from_codes(panel.codes_in(names)[0], pd.Index(names))
+        states = categorical(panel.codes_in(names)[0], names)
         return rebuilt(panel, np.arange(len(panel)), {panel.state: states})
 
     def description(self) -> Summary | None:

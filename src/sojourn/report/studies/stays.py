@@ -12,6 +12,7 @@ from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.data.bouts import Bouts
 from sojourn.data.columns import missing
 from sojourn.data.graph import ARROW, endpoints
+from sojourn.data.labels import categorical
 from sojourn.data.terms import subpopulation_of
 from sojourn.formulas.equations import Equation
 from sojourn.models.bouts.cox_fit import BaselineFit
@@ -53,7 +54,7 @@ class Stays(StateStudy):
         if (records := self.records) is None:
             return None
         fit, firsts = self.fit, np.flatnonzero(np.diff(records.record, prepend=-1))
-        states = pd.Categorical.from_codes(records.codes[firsts], pd.Index(records.states))
+        states = categorical(records.codes[firsts], records.states)
         more: dict[str, Any] = {
             "first state": states.remove_unused_categories(),
             self._follow_up: np.add.reduceat(records.stop - records.start, firsts),
