@@ -1,6 +1,6 @@
 """Centred, orthonormal coordinates for a design, so that units and offsets never matter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,11 +42,16 @@ class Basis:
     """
 
     centre: np.ndarray
-    whitening: np.ndarray
+    # Or what makes it, where it is large and seldom read.
+    _whitening: np.ndarray | Callable[[], np.ndarray]
     loadings: np.ndarray
     reach: np.ndarray  # the largest |Z| in each row
     mean: np.ndarray  # of each row of Z
     has_intercept: bool
+
+    @property
+    def whitening(self) -> np.ndarray:
+        return self._whitening() if callable(self._whitening) else self._whitening
 
     @classmethod
     def constant(cls) -> "Basis":
@@ -86,9 +91,10 @@ class Basis:
 
     def apply(self, design: np.ndarray) -> np.ndarray:
         """Z for other rows."""
-        whitened = np.empty((len(self.whitening), design.shape[1]))
+        whitening = self.whitening
+        whitened = np.empty((len(whitening), design.shape[1]))
         for run in _runs(design):
-            whitened[:, run] = self.whitening @ (design[:, run] - self.centre[:, None])
+            whitened[:, run] = whitening @ (design[:, run] - self.centre[:, None])
         return whitened
 
 

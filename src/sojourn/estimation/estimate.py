@@ -183,10 +183,10 @@ def _summarised(solution: Solution, n_params: int) -> Estimate:
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     weighting, optimum = solution.weighting, solution.optimum
     penalty, smoothing = coordinates.constraints.penalty, None
+    notes, problems = cautions(solution) if optimum.converged else (), diagnose(solution)
     if penalty is not None:
         smoothing = Smoothing.of(solution.objective, optimum, solution.spectrum.root)
     root, variance, excess = coordinates.basis @ solution.spectrum.root, None, 0.0
-    notes, problems = cautions(solution) if optimum.converged else (), diagnose(solution)
     if weighting.robust:
         root, variance, excess, more, lone = sandwich(solution)
         notes, problems = notes + more, lone + problems

@@ -13,6 +13,7 @@ from sojourn.estimation.layout import Layout
 from sojourn.threads import parallel_feed
 
 _BATCHES = 32  # parts are summed in at most this many runs, whatever the number of threads
+_HUGE = 100_000  # an overhead that a second thread does not repay, unless there are more records
 
 
 class Derivatives(NamedTuple):
@@ -149,7 +150,8 @@ class Likelihood:
         """The parts that one thread sums, by stack."""
         stackable = {i: part for i, part in enumerate(self.parts) if isinstance(part, Stackable)}
         overhead = max((part.overhead for part in stackable.values()), default=0.0)
-        count = int(np.clip(self.bounds[-1] / max(overhead, 1.0), 2, _BATCHES))
+        fewest = 1 if overhead > _HUGE else 2
+        count = int(np.clip(self.bounds[-1] / max(overhead, 1.0), fewest, _BATCHES))
         numbers, step = range(len(self.parts)), -(-len(self.parts) // count)
 
         def stack(number: int) -> object:

@@ -145,12 +145,18 @@ def eigen(
         order = np.argsort(curvature, kind="stable")
         return curvature[order], axes[:, order]
     try:
-        return np.linalg.eigh(information)
-    except np.linalg.LinAlgError:  # divide and conquer can fail on many flat directions
-        from scipy.linalg import eigh
+        if len(information) < _LARGE:
+            return np.linalg.eigh(information)
+        return _eigh(information, "evr")  # which needs no workspace of the matrix's size
+    except np.linalg.LinAlgError:  # the quick methods can fail on many flat directions
+        return _eigh(information, "ev")
 
-        curvature, axes = eigh(information, driver="ev")
-        return curvature, axes
+
+def _eigh(information: np.ndarray, driver: str) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.linalg import eigh
+
+    curvature, axes = eigh(information, driver=driver, check_finite=False)
+    return curvature, axes
 
 
 def unlinked(information: np.ndarray, ties: np.ndarray | None = None) -> list[np.ndarray]:

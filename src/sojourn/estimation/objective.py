@@ -59,7 +59,11 @@ class Objective:
         hessian = directions.T @ hessian  # in steps, so that few large matrices are held at once
         hessian = hessian @ directions
         hessian *= -1
-        return self.with_prior(Point(u, loglik, gradient @ directions, hessian))
+        (root, _, diagonal), (loss, pull) = self._quadratic, self._prior(u)
+        if len(root):
+            hessian += root.T @ root
+        hessian[np.diag_indices(len(u))] += diagonal
+        return Point(u, loglik - loss, gradient @ directions - pull, hessian)
 
     @cached_property
     def _quadratic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -89,16 +93,17 @@ class Objective:
         misses = root @ u + offset
         return float(misses @ misses + diagonal @ u**2) / 2, misses @ root + diagonal * u
 
-    def with_prior(self, point: Point, sign: int = 1) -> Point:
-        """The point with the Gaussian penalty put in, or with `sign` -1 taken out again."""
-        if self.sds is None:
-            return point
-        loss, pull = self._prior(point.u)
-        loglik, gradient = point.loglik - sign * loss, point.gradient - sign * pull
-        information = self.precision
-        information *= sign
-        information += point.information
-        return Point(point.u, loglik, gradient, information)
+    def plain_gradient(self, point: Point) -> np.ndarray:
+        """Without the Gaussian penalty."""
+        return np.asarray(point.gradient + self._prior(point.u)[1])
+
+    def at_sds(self, sds: np.ndarray, point: Point) -> tuple["Objective", Point]:
+        """The objective with other sds, and its `point`, whose information is changed in place."""
+        other, u = replace(self, sds=sds), point.u
+        rise = other._quadratic[2] - self._quadratic[2]
+        point.information[np.diag_indices(len(u))] += rise
+        loglik, gradient = point.loglik - float(rise @ u**2) / 2, point.gradient - rise * u
+        return other, Point(u, loglik, gradient, point.information)
 
     def _evaluated(self, u: np.ndarray, order: int) -> Derivatives:
         working, penalty = self.coordinates.working(u), self.likelihood.penalty

@@ -220,8 +220,8 @@ def _collinear(solution: Solution) -> Iterator[Problem]:
 def cautions(solution: Solution) -> tuple[str, ...]:
     """Notes on predictors that are estimable, but only just."""
     layout, spectrum = solution.objective.likelihood.layout, solution.spectrum
-    axes = solution.objective.coordinates.directions @ spectrum.curved / layout.scale[:, None]
-    errors = np.sqrt(axes**2 @ (1 / spectrum.curvature))
+    spread = solution.objective.coordinates.directions @ spectrum.root
+    errors = np.sqrt(np.vecdot(spread, spread)) / layout.scale
     sparse, vague = [], []
     for predictor, span, events in zip(
         layout.predictors, layout.spans, solution.events, strict=True

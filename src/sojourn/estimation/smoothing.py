@@ -40,9 +40,11 @@ class WorkingModel:
         curvature, axes = eigen(whole[others, others])
         firm = curvature > 1e-5  # the others run to a boundary, and are held still
         shared = whole[members, others] @ axes[:, firm] / np.sqrt(curvature[firm])
-        given = whole[members, members] - shared @ shared.T
+        given = -shared @ shared.T
+        given += whole[members, members]
         given[np.diag_indices(len(each))] -= each**-2.0
-        given *= np.outer(each, each)
+        given *= each
+        given *= each[:, None]
         values, turns = eigen(given)
         values, z = np.maximum(values, 0.0), optimum.u[members] / each
         is_estimated = np.array([block.stated is None for block in penalty.blocks])
@@ -133,7 +135,10 @@ class WorkingModel:
 def smoothed(
     objective: Objective, optimum: Optimum, max_iterations: int = 200
 ) -> tuple[Objective, Optimum]:
-    """From the maximum at some sds, to that at the fixed point `sd^2 = u'u / edf`."""
+    """From the maximum at some sds, to that at the fixed point `sd^2 = u'u / edf`.
+
+    The information of the `optimum` given is overwritten.
+    """
     penalty = objective.coordinates.constraints.penalty
     if penalty is None or all(block.stated for block in penalty.blocks):
         return objective, optimum
@@ -150,16 +155,18 @@ def smoothed(
             return objective, newton(objective, optimum.point, max_iterations=max_iterations)
         reverses = (step * last < 0) & (np.abs(step) > np.abs(last) / 2)
         damping, last = np.where(reverses, damping / 2, np.minimum(1.2 * damping, 1.0)), step
-        plain = objective.with_prior(optimum.point, -1)
+        point = optimum.point
         for shrink in 0.5 ** np.arange(4):
-            trial = replace(objective, sds=sds * np.exp(shrink * damping * step))
+            objective, point = objective.at_sds(sds * np.exp(shrink * damping * step), point)
             # A rough climb serves until the sds have settled.
-            found = newton(
-                trial, trial.with_prior(plain), tolerance=1e-4, max_iterations=max_iterations
-            )
+            found = newton(objective, point, tolerance=1e-4, max_iterations=max_iterations)
             if found.converged:
                 break
-        objective, optimum = trial, found._replace(iterations=optimum.iterations + found.iterations)
+        point.information[...] = found.point.information  # one large matrix serves every round
+        found = optimum = found._replace(
+            point=found.point._replace(information=point.information),
+            iterations=optimum.iterations + found.iterations,
+        )
     return objective, optimum._replace(converged=False)
 
 

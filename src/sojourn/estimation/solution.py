@@ -54,13 +54,13 @@ class Solution:
         """The information on each predictor's level: for a log rate or odds, about its events."""
         layout = self.objective.likelihood.layout
         levels = [span.start for span in layout.spans]
-        axes = self.objective.coordinates.directions[levels] @ self.spectrum.curved
-        return np.asarray((axes / layout.scale[levels, None]) ** 2 @ self.spectrum.curvature)
+        axes = self.objective.coordinates.directions[levels] @ self.spectrum.root
+        return np.asarray((axes / layout.scale[levels, None]) ** 2 @ self.spectrum.curvature**2)
 
     @property
     def pull(self) -> np.ndarray:
         """What the scores sum to under a Gaussian penalty, on the axes of the spectrum's root."""
-        return self.objective.with_prior(self.optimum.point, -1).gradient @ self.spectrum.root
+        return self.objective.plain_gradient(self.optimum.point) @ self.spectrum.root
 
     @cached_property
     def blocks(self) -> Blocks:

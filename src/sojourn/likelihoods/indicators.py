@@ -4,6 +4,7 @@ A pass then costs the same for a factor of 500 levels as for one of 5.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -129,24 +130,30 @@ def whitened_by_level(
     rank = len(to_white)
 
     rest = np.delete(np.arange(1, width), np.arange(factor.start, factor.stop) - 1)
-    levels = np.eye(width)[factor]  # each level's indicator, from the design's columns
-    levels = np.vstack([np.eye(width)[0] - levels.sum(axis=0), levels])[-len(counts) :]
-    whitening = np.vstack(
-        [to_white @ (np.eye(width)[rest] - means @ levels), levels / roots[:, None]]
-    )
-    loadings = np.zeros(whitening.shape)
+    loadings = np.zeros((rank + len(counts), width))
     loadings[:rank, rest], loadings[rank:, rest] = from_white, (means * roots).T
     loadings[rank:, 0], loadings[rank:, factor] = (
         roots,
         np.diag(roots)[:, factor.start - factor.stop :],
     )
 
-    mirror = np.eye(len(loadings))[0] - loadings[:, 0]
+    mirror = np.eye(1, len(loadings))[0] - loadings[:, 0]
     length, dense = np.linalg.norm(mirror), to_white @ within
     scale = np.append(np.ones(rank), 1 / roots)
     design = IndicatorDesign(dense, (rank + codes[None]).astype(np.int32), scale, mirror / length)
     reach = np.append(np.abs(dense).max(axis=1), 1 / roots)
     reach += 2 * np.abs(design.mirror) * (reach[0] + 1) / length  # the most that R can add
     reach[0] = 1.0
-    whitening, loadings = (design.reflected(matrix.T).T for matrix in (whitening, loadings))
-    return Basis(np.zeros(width), whitening, loadings, reach, np.eye(len(reach))[0], True), design
+    whitening = partial(_whitening, design.take(np.arange(0), 1), to_white, means, rest, factor)
+    loadings, mean = design.reflected(loadings.T).T, np.eye(1, len(reach))[0]
+    return Basis(np.zeros(width), whitening, loadings, reach, mean, True), design
+
+
+def _whitening(
+    design: IndicatorDesign, within: np.ndarray, means: np.ndarray, rest: np.ndarray, factor: slice
+) -> np.ndarray:
+    columns = np.eye(1 + len(rest) + factor.stop - factor.start)
+    levels = columns[factor]  # each level's indicator, from the design's columns
+    levels = np.vstack([columns[0] - levels.sum(axis=0), levels])[-means.shape[1] :]
+    unscaled = np.vstack([within @ (columns[rest] - means @ levels), levels])
+    return design.reflected(unscaled.T * design.scale).T

@@ -86,7 +86,7 @@ def _with_intercepts(basis: Basis, count: int) -> Basis:
     return replace(
         basis,
         centre=np.zeros(len(columns)),
-        whitening=np.linalg.pinv(loadings.T),
+        _whitening=np.linalg.pinv(loadings.T),
         loadings=loadings,
         reach=basis.reach[rows],
         mean=basis.mean[rows],
