@@ -203,3 +203,10 @@ def test_a_state_with_constant_hazards_does_not_pass_on_anothers_shape():
     page = sj.build_report(fit, replicates=3, sensitivity=False).html()
     assert "The bouts of “b” look semi-Markov" in page
     assert "passes the tests of the bouts of “a”" in page
+
+
+def test_a_table_with_a_rate_for_each_change_is_not_said_to_pass():
+    counts = pd.DataFrame([[80, 15, 5], [10, 70, 20], [0, 0, 0]], list("abc"), list("abc"))
+    page = sj.build_report(sj.MultiState("a<->b,a->c,b->c").fit(counts)).html()
+    assert "a close fit is no evidence" in page
+    assert "The model passes" not in page

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -160,7 +160,7 @@ class Encoder:
     def matrix(self, table: Table) -> np.ndarray:
         """The design for new rows. A missing value or an unseen level is an error."""
         if absent := [name for name in self.columns if not table.has(name)]:
-            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.")
+            raise DataError(not_given(absent, [self]))
         for name in self.columns:
             if (gaps := missing(table, [name])).any():
                 raise DataError(
@@ -191,6 +191,15 @@ class Encoder:
                 for part in parts[1:]:
                     row *= part
         return design
+
+
+def not_given(absent: Sequence[str], encoders: Iterable[Encoder]) -> str:
+    """The message for columns that new rows lack."""
+    text = f"The model needs a value for {quoted(absent)}; none is assumed."
+    if any(v.is_random and v.expression.column in absent for e in encoders for v in e.variables):
+        new, marginal = (option("random", how) for how in ("new", "marginal"))
+        text += f" For a level that was not fitted, give {new}; for all of them, {marginal}."
+    return text
 
 
 class ByLevel(NamedTuple):

@@ -147,6 +147,7 @@ class Effects:
             row, names = own.iloc[0], [name for name in own["equation"] if name]
             count = sum(self.events.get(name, 0) for name in own["equation"])
             events = counted(count, self.event) if own["equation"].isin(self.events).all() else ""
+            events += " in all" if events and len(self.equations) == 1 else ""
             measure = self.measure(row)
             where = f" for {named(names)}" if names and len(self.equations) > 1 else ""
             lead = f"the {measure} is " if measure != last else ""

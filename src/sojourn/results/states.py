@@ -16,6 +16,7 @@ from sojourn.data.table import Rows, Table, new_rows
 from sojourn.data.weights import Weights
 from sojourn.errors import DataError, ModelError
 from sojourn.estimation.resampling import Replicates
+from sojourn.formulas.design import not_given
 from sojourn.formulas.equations import columns_read
 from sojourn.formulas.path import PERIOD, CovariatePath, Predictors
 from sojourn.notes import option
@@ -27,7 +28,6 @@ from sojourn.results.prediction.questions import Question, answer, life_expectan
 from sojourn.results.prediction.results import Request
 from sojourn.results.records import fitted_panel
 from sojourn.results.simulation import NewSubjects
-from sojourn.wording import quoted
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -156,7 +156,7 @@ class StateFit(Fit):
             covariates[PREVIOUS] = ",".join(map(str, np.ravel(earlier)))  # type: ignore[call-overload]
         table, time = self.stated(covariates)[0], self.clock.time
         if absent := [name for name in self.process_columns if not table.has(name)]:
-            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.")
+            raise DataError(not_given(absent, (e.encoder for e in self.equations)))
         start = self.clock.times_in(table, time) if table.has(time) else 0.0
         return self.process_from(self.at_estimate(self.path(table, start)))
 

@@ -59,7 +59,8 @@ def command(
     if isinstance(getattr(fit.model, "hidden", None), sj.Hidden) and not posterior:
         written = Table(with_origin(table, decimal=origin_of(panel.table.frame).decimal))
         with suppress(sj.DataError):  # measurements are numbers, but categories need not be
-            table["observed"] = numbers(written, "observed")
+            values = numbers(written, "observed")
+            table["observed"] = values.astype(int) if (values % 1 == 0).all() else values
     if plot is not None and subject is not None:
         save_plot(sj.plot_subject(fit, subject, panel), plot)
     if output is not None:

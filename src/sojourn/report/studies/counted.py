@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.report.blocks import Block, Blocks, Finding, Method, Paragraph, drawn
+from sojourn.report.blocks import Block, Blocks, Finding, Method, Paragraph, Passed, drawn
 from sojourn.report.characteristics import Subjects
 from sojourn.report.forecasts import Outlook, in_time
 from sojourn.report.phrases import PERCENT, Words, span, unit_of
@@ -139,11 +139,25 @@ class TablesStudy(Panels):
         yield Method("Probabilities at each horizon were the exponential of the fitted generator.")
 
     def checks(self) -> Iterable[Block]:
-        yield from self.pearson(
+        is_saturated = self._has_a_rate_for_each_change
+        if is_saturated:
+            yield Paragraph(
+                "Each change that was counted has a rate of its own, so a close fit is no evidence "
+                "for constant rates. The test can only show that no rates give these counts."
+            )
+        blocks = self.pearson(
             "No constant rates for these transitions give these counts. More direct transitions, "
             "or a chain in discrete time, may."
         )
+        yield from (block for block in blocks if not (is_saturated and isinstance(block, Passed)))
         yield from self.terms()
+
+    @property
+    def _has_a_rate_for_each_change(self) -> bool:
+        counts = self.pair_counts
+        if counts is None or len(np.unique(self.kept.panel.times)) > 2:
+            return False
+        return bool(self.fit.n_params >= np.count_nonzero(counts - np.diag(counts.diagonal())))
 
 
 def _plot(curves: pd.DataFrame, unit: str) -> Any:

@@ -20,6 +20,7 @@ from sojourn.data.table import Table, as_frame, new_rows
 from sojourn.data.terms import population_weights, term_weights
 from sojourn.data.weights import Weighted
 from sojourn.errors import DataError, ModelError
+from sojourn.formulas.design import not_given
 from sojourn.formulas.path import PERIOD, CovariatePath
 from sojourn.notes import left_out, option, warn
 from sojourn.processes.process import as_distribution
@@ -138,7 +139,7 @@ class People:
         growth = {name: rate for name, rate in growth.items() if rate and name not in changes}
         if absent := [c for c in fit.process_columns if not (self.table.has(c) or c in changes)]:
             when = f" Give the time as {option('start_time')}." * bool(matching(clock.time, absent))
-            raise DataError(f"The model needs a value for {quoted(absent)}; none is assumed.{when}")
+            raise DataError(not_given(absent, (e.encoder for e in fit.equations)) + when)
         lag = {name: clock.lag for name in growth if name not in fit.dynamics.advancing}
         moving = replace(
             self.path, growth=growth, lag=lag, changes=changes, time_in_state=time_in_state
