@@ -39,8 +39,7 @@ class DesignRows(NamedTuple):
 def explore(solution: Solution, designs: Iterable[DesignRows]) -> Region:
     """For the predictors that have a coefficient on a boundary."""
     coordinates, flat = solution.objective.coordinates, solution.spectrum.flat
-    centre = solution.optimum.u
-    travel = centre - coordinates.nearest(solution.objective.likelihood.start)
+    centre, travel = solution.optimum.u, solution.travel
     running, extremes = [], list[np.ndarray]()
     known = [limit.u for limit in solution.limits.values() if np.isfinite(limit.coefficient)]
     for slots, design in designs:

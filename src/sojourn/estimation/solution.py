@@ -63,6 +63,12 @@ class Solution:
         return self.objective.plain_gradient(self.optimum.point) @ self.spectrum.root
 
     @cached_property
+    def travel(self) -> np.ndarray:
+        """From the default start to the optimum."""
+        start = self.objective.coordinates.nearest(self.objective.likelihood.start)
+        return np.asarray(self.optimum.u - start)
+
+    @cached_property
     def blocks(self) -> Blocks:
         return Blocks(self.objective, self.optimum.u)
 
@@ -91,8 +97,7 @@ class Solution:
         likelihood, flat = self.objective.likelihood, self.spectrum.flat
         if likelihood.concave:
             return False
-        travel = self.optimum.u - self.objective.coordinates.nearest(likelihood.start)
-        return step_function(self.objective, flat @ (travel @ flat), key) is not None
+        return step_function(self.objective, flat @ (self.travel @ flat), key) is not None
 
     def profile_limits(self, key: int, loss: float) -> list[Limit]:
         """Both profile limits of a coefficient that has a standard error."""
