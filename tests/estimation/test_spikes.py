@@ -50,3 +50,13 @@ def test_a_probability_covers_its_peak_on_a_profile_that_never_falls():
         for own in (fit, held)
     )
     assert 0.1 < inside["estimate"]["2", "1"] < 1.05 * ours["upper"]["2", "1"]
+
+
+@pytest.mark.filterwarnings("ignore::sojourn.errors.SojournWarning")
+def test_a_boundary_is_exact_after_a_preliminary_fit():
+    rng, (who, time) = np.random.default_rng(0), np.indices((200, 5)).reshape(2, -1)
+    marks = rng.normal(10.0 * (time > rng.exponential(3, 200)[who]))
+    hidden = sj.Hidden("normal", states=2)
+    fit = sj.MultiState(hidden=hidden).fit(sj.Panel({"id": who, "time": time, "state": marks}))
+    assert fit.rates()["estimate"][1] == 0
+    assert fit.mean_sojourn().loc[1, ["estimate", "upper"]].tolist() == [np.inf, np.inf]

@@ -114,6 +114,7 @@ class Likelihood:
     suspect: Callable[[np.ndarray], bool] | None = None  # whether an optimum may be only local
     draw_start: Callable[[np.random.Generator], np.ndarray] | None = None
     labels: Labelling | None = None  # of classes or hidden states that can trade places
+    crude_start: np.ndarray | None = None  # the first, if `start` is from a preliminary fit
     searched: bool = False  # `start` is the best of an earlier search, so none is restarted
     sparse: bool = False  # cells at 0 are routine: they make one problem, and no profile unasked
     penalty: Penalty | None = None  # added to what is maximised, though it belongs to no record
@@ -121,6 +122,11 @@ class Likelihood:
     rows: np.ndarray | None = None
 
     is_local: ClassVar[bool] = True  # whether the parts are in this process
+
+    @property
+    def origin(self) -> np.ndarray:
+        """Ordinary values, from which to tell how far a coefficient has run."""
+        return self.start if self.crude_start is None else self.crude_start
 
     @cached_property
     def n_units(self) -> int:

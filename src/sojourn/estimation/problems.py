@@ -105,7 +105,7 @@ def higher_elsewhere(gain: float) -> Problem:
 
 def _not_converged(solution: Solution) -> Problem:
     layout = solution.objective.likelihood.layout
-    moved = np.abs(solution.working - solution.objective.likelihood.start) / layout.scale
+    moved = np.abs(solution.working - solution.objective.likelihood.origin) / layout.scale
     spans = zip(layout.predictors, layout.spans, strict=True)
     control = in_python("control=sj.Control(...)")
     remedy = "Simplify the model, or pass ", control, " with more iterations or restarts."

@@ -33,7 +33,7 @@ class Way(NamedTuple):
         """`step` is a guess at the whole way."""
         coordinates = objective.coordinates
         unit = 1.0 / float(coordinates.reach(step))
-        to_start = row @ (coordinates.nearest(objective.likelihood.start) - base) / (row @ step)
+        to_start = row @ (coordinates.nearest(objective.likelihood.origin) - base) / (row @ step)
         farthest = max(max(to_start, 0.0) + _FARTHEST * unit, 8.0)
         return cls(row, base, step, min(1.0, 4 * unit), farthest)
 

@@ -65,7 +65,7 @@ class Solution:
     @cached_property
     def travel(self) -> np.ndarray:
         """From the default start to the optimum."""
-        start = self.objective.coordinates.nearest(self.objective.likelihood.start)
+        start = self.objective.coordinates.nearest(self.objective.likelihood.origin)
         return np.asarray(self.optimum.u - start)
 
     @cached_property
@@ -125,7 +125,7 @@ def solve(
         reduced, nearer, idle = _without_idle_effects(objective, optimum, spectrum)
         spectrum = Spectrum(reduced.coordinates, nearer.point) if idle else spectrum
         try:
-            solution = _examined(reduced, weighting, nearer, spectrum, start)
+            solution = _examined(reduced, weighting, nearer, spectrum)
             return replace(solution, idle=idle, remarks=remarks)
         except Higher as higher:
             u = objective.coordinates.nearest(reduced.coordinates.working(higher.u))
@@ -139,18 +139,15 @@ def solve(
 
 
 def _examined(
-    objective: Objective,
-    weighting: Weighting,
-    optimum: Optimum,
-    spectrum: Spectrum,
-    start: np.ndarray,
+    objective: Objective, weighting: Weighting, optimum: Optimum, spectrum: Spectrum
 ) -> Solution:
     coordinates = objective.coordinates
     undetermined = spectrum.undetermined(coordinates.basis)
     if not undetermined.any():
         return Solution(objective, weighting, optimum, spectrum, optimum.u, undetermined)
     keys = np.flatnonzero(undetermined)
-    found = asymptotes(objective, optimum.point, spectrum, keys, coordinates.nearest(start))
+    origin = coordinates.nearest(objective.likelihood.origin)
+    found = asymptotes(objective, optimum.point, spectrum, keys, origin)
     base = retreat(objective, optimum.point, found, 0.005)
     solution = Solution(objective, weighting, optimum, spectrum, base, undetermined, found)
     if not solution.is_profiled:

@@ -85,6 +85,7 @@ def after_preliminary_fit(
     likelihood = replace(
         prepared.likelihood,
         start=working,
+        crude_start=prepared.likelihood.start,
         other_starts=(),
         suspect=None,
         labels=None,
