@@ -109,3 +109,35 @@ def test_a_file_takes_its_column_of_events_by_one_name(rows, tmp_path):
     rows.to_csv(tmp_path / "cohort.csv", index=False)
     with pytest.raises(sj.ModelError, match="events='status'"):
         sj.read_events(tmp_path / "cohort.csv", event="status", start="age", stop="exit")
+
+
+@pytest.mark.parametrize("model", [sj.SemiMarkov("gompertz", clock="forward"), sj.Cox("~ dose")])
+def test_a_history_starts_each_subject_at_entry(history, rows, model):
+    fit, some = model.fit(history), np.arange(len(rows)) < 200
+    asked = {"times": 10, "start": "alive", "newdata": history.take(some), "average": True}
+    alive = fit.predict(**asked).iloc[0]
+    assert alive["lower"] < survival(rows["age"][some], 10).mean() < alive["upper"]
+    found = sj.sensitivity(fit, "occupancy", only="prior", **asked)
+    assert found.table["estimate"][0] == pytest.approx(alive["estimate"])
+    with pytest.raises(sj.ModelError, match=r"times begin at 40.*start_time="):
+        fit.predict(times=10, start="alive", newdata={"dose": ">20"})
+
+
+@pytest.mark.parametrize("model", [sj.SemiMarkov("weibull"), sj.Cox("~ dose", clock="reset")])
+def test_stays_under_way_at_entry_do_not_begin_again(history, model):
+    with pytest.raises(sj.ModelError, match="bout_age="):
+        model.fit(history).predict(times=10, start="alive", newdata=history, average=True)
+
+
+def test_new_subjects_keep_their_age_where_it_is_the_clock():
+    rates = {"alive->dead:Intercept": np.log(LEVEL), "alive->dead:time": SLOPE}
+    truth = sj.MultiState("alive->dead", "~ time").given(rates)
+    with pytest.raises(sj.ModelError, match="'time' is the clock, and is 70"):
+        truth.simulate(10, times=[0, 10], start="alive", newdata={"time": 70})
+
+
+def test_a_stated_model_ages_from_the_age_given():
+    rates = {"alive->dead:Intercept": np.log(LEVEL), "alive->dead:age": SLOPE}
+    truth = sj.MultiState("alive->dead", "~ age").given(rates)
+    found = truth.predict(times=10, start="alive", newdata={"age": 70}, ageing="age")
+    assert found["estimate"][0] == pytest.approx(survival(70, 10), rel=1e-5)

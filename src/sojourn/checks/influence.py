@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.estimation.estimate import FREE
+from sojourn.models.bouts.cox_fit import BaselineFit
 from sojourn.results.fit import Fit
 from sojourn.results.records import held_in_memory
 
@@ -68,4 +69,6 @@ def influence(fit: Fit) -> pd.DataFrame:
             "shift": shifts[np.arange(len(most)), most],
         }
     )
+    if isinstance(fit, BaselineFit):  # a partial likelihood is no sum over subjects
+        result = result.drop(columns="loglik")
     return result.sort_values("influence", ascending=False, kind="stable", ignore_index=True)

@@ -76,4 +76,9 @@ def fitted_data(
     """The file as the data of a saved fit."""
     if events or transitions:
         return stays(file, reading, events, transitions)
+    if getattr(fit, "stay_word", None) == "stay":
+        raise click.UsageError(
+            "This fit is of an event history. Give --events or --long, and the other flags that "
+            "its file was read with."
+        )
     return read.data_for(fit.model, file, read.as_fitted(fit, reading), fitting.get("cluster"))

@@ -17,10 +17,11 @@ from sojourn.notes import SPELLING, Note, Option, as_note
 
 # A fit's notes speak of predictions from it, and a prediction's errors of the fit.
 _OF_OTHER_COMMANDS = {
-    "ageing": "predict",
-    "scenario": "predict",
-    "partial": "ordinal",
-    "clock": "semi-markov",
+    "ageing": "predict --ageing",
+    "scenario": "predict --scenario",
+    "partial": "ordinal --partial",
+    "clock": "semi-markov --clock",
+    "curves": "curves",
 }
 
 
@@ -30,7 +31,7 @@ def as_flag(flags: Mapping[str, str], option: Option) -> str:
     if option.name in flags:
         return flags[option.name] + typed
     if option.name in _OF_OTHER_COMMANDS:
-        return f"`sojourn {_OF_OTHER_COMMANDS[option.name]} --{option.name}{typed}`"
+        return f"`sojourn {_OF_OTHER_COMMANDS[option.name]}{typed}`"
     return f"{option.python} (in Python)"
 
 

@@ -127,6 +127,11 @@ class Clock:
             notes.append(Note(text))
         return notes
 
+    @property
+    def begins_late(self) -> bool:
+        """Whether 0 lies too far before the data to be a default start, as with age or year."""
+        return self.span[0] > (self.span[1] - self.span[0]) / 2
+
     def _gain(self, name: str) -> float:
         return self.advancing[name] * (self.step or 1.0)
 

@@ -127,7 +127,7 @@ def interval_from_slopes(
                 variance = rule.errors(flat).reshape(value.shape) ** 2 + 0 * variance
             if sampling is not None:
                 variance = np.maximum(variance + sampling.added_variance(stacked), 0.0)
-            df = estimate.least_df(flat, rule.df(flat) if rule else None)
+            df = estimate.least_df(flat, rule.df(flat, estimate.root) if rule else None)
             df = None if df is None else df.reshape(value.shape)
         if beyond is not None:
             variance = np.maximum(variance + beyond, 0.0)

@@ -10,7 +10,7 @@ import numpy as np
 
 _MOSTLY_LONE = 0.1  # of a result's variance in lone directions, past which it has no error
 _MOST_KEPT = 1e5  # cells of the clusters' matrices
-_MOST_WORK = 2e9
+_MOST_WORK, _MOST_PAIRS = 2e9, 2e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +57,26 @@ class Rule:
     def least_df(self) -> float:
         return float(np.fmin.reduce(self.key_df, initial=self.copies.sum() - 1))
 
-    def df(self, slopes: np.ndarray) -> np.ndarray:
-        """For each column of (r, n)."""
+    def df(self, slopes: np.ndarray, root: np.ndarray | None = None) -> np.ndarray:
+        """For each column of (r, n). `root` is the estimate's."""
         if not 0 < self.gains.size * slopes.shape[1] <= _MOST_WORK:
-            return np.full(slopes.shape[1], self.least_df)
+            return self._by_keys(slopes, root)
         a = self.axes @ slopes
         with np.errstate(all="ignore"):
             a = (a / np.sqrt(((self.expected @ a) * a).sum(axis=0))).T[..., None]
         size = max(int(4e6 * len(self.axes) / self.gains.size), 1)
         found = [self._satterthwaite(a[i : i + size]) for i in range(0, len(a), size)]
         return np.nan_to_num(np.concatenate(found), nan=self.least_df)
+
+    def _by_keys(self, slopes: np.ndarray, root: np.ndarray | None) -> np.ndarray:
+        """The fewest df of the keys, each raised as far as a result is less correlated with it."""
+        known, least = np.isfinite(self.key_df), np.full(slopes.shape[1], self.least_df)
+        if root is None or not 0 < known.sum() * slopes.shape[1] <= _MOST_PAIRS:
+            return least
+        keys = self.axes @ root[known].T
+        shares = ((keys / np.linalg.norm(keys, axis=0)).T @ self.axes @ slopes) ** 2
+        with np.errstate(all="ignore"):
+            return np.fmax(shares.max(axis=0) / (shares.T / self.key_df[known]).max(axis=1), least)
 
     def joint(self, slopes: np.ndarray) -> tuple[np.ndarray, float]:
         """The covariance of several results, and its df; NaN if some blend rests on one cluster."""

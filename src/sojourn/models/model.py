@@ -197,7 +197,7 @@ class Model(HidesInternals, ABC, Generic[Result]):
                 estimate=estimate,
                 equations=prepared.equations,
                 sample=prepared.sample,
-                clock=prepared.clock,
+                clock=prepared.clock if like is not None else replace(prepared.clock, lag=0.0),
                 source=Source(data, {}, prepared, maximum),
             )
         return fit.as_stated()

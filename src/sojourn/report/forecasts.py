@@ -69,6 +69,7 @@ class Outlook:
     whom: str = ""  # sentences that say who they are
     reach: float | None = None  # of the curves, if they settle long before the last time
     imputed: Sequence["Outlook"] = ()  # of each imputation, if `fit` is pooled
+    is_typical: bool = False  # one typical subject stands for them all
     since: float = 0.0  # the start, on the data's clock
 
     @classmethod
@@ -166,9 +167,16 @@ def by_state(table: pd.DataFrame, scale: Scale, preposition: str = "in") -> str:
 
 def starting(outlook: Outlook, words: Words) -> str:
     when = f" at time {outlook.since:g}" if outlook.since else ""
+    who = a("typical " * outlook.is_typical + words.subject)
     if outlook.origin is None:
-        return f"the average {words.subject}, starting{when} as first seen,"
-    return f"{a(words.subject)} who starts in {named([outlook.origin])}{when}"
+        who = who if outlook.is_typical else f"the average {words.subject}"
+        return f"{who}, starting{when} as first seen,"
+    return f"{who} who starts in {named([outlook.origin])}{when}"
+
+
+def _counting(fit: Any, words: Words) -> str:
+    which = "since the one before" if fit.usual_correction == 1 else "until the next"
+    return f"The {words.state} at each {words.visit} counts {which}"
 
 
 def expectation(outlook: Outlook, words: Words) -> Blocks:
@@ -183,6 +191,8 @@ def expectation(outlook: Outlook, words: Words) -> Blocks:
             f"Over {span(horizon, outlook.unit)}, {starting(outlook, words)} can expect to spend "
             f"{by_state(spent, Scale(outlook.unit))}.",
             len(ends) and f"By then, the probability is {by_state(ends, PERCENT, 'of')}.",
+            outlook.is_typical and outlook.whom,
+            outlook.fit.clock.step and _counting(outlook.fit, words) + ".",
         ),
     )
 
@@ -210,8 +220,7 @@ def forecasts(outlook: Outlook, words: Words, is_stacked: bool = False) -> Block
     yield in_time(caption, curves[curves["time"].isin(times)], outlook.unit)
     caption = f"Expected time spent in each {state} so far, in {outlook.unit}, with 95% CI"
     if fit.clock.step:
-        which = "since the one before" if fit.usual_correction == 1 else "until the next"
-        caption += f". The {state} at each {words.visit} counts {which}"
+        caption += f". {_counting(fit, words)}"
     yield from attempted(
         f"Time in each {state}",
         lambda: [in_time(caption, outlook.from_each("time_in_state", times), outlook.unit)],

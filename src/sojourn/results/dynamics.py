@@ -47,6 +47,7 @@ class Dynamics(NamedTuple):
     row_wise: bool  # whether a row's process depends on the coefficients only by its predictors
     remembers_stay: bool  # whether it matters how long the first sojourn has lasted
     from_origin: tuple[str, ...]  # the states where it does, and that no transition enters
+    follows_clock: bool  # whether the hazards change with time, other than by covariates or cuts
 
 
 class Simulated(NamedTuple):

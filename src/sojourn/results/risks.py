@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from sojourn.data.columns import numbers
 from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table, new_rows
 from sojourn.data.terms import population_weights
@@ -21,7 +22,7 @@ from sojourn.results.penalised import for_level
 class RiskFit(Fit, ABC):
     """The first equation is the log odds of the event."""
 
-    _internal = "risks_from gives_risks population"
+    _internal = "risks_from gives_risks population group_sizes"
 
     @abstractmethod
     def risks_from(self, log_odds: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -36,7 +37,13 @@ class RiskFit(Fit, ABC):
         """The fitted rows, and how many outcomes each stands for."""
         source = self.fitted_from("Averaging over the fitted rows")
         given, units = source.solution.weighting.given, source.prepared.units
-        return source.prepared.table, np.ones(len(units)) if given is None else given[units]
+        table = source.prepared.table
+        return table, self.group_sizes(table) * (1.0 if given is None else given[units])
+
+    def group_sizes(self, table: Table) -> np.ndarray:
+        """How many outcomes each row holds, as far as it says."""
+        name = getattr(self.model, "trials", None)
+        return numbers(table, name) if name and table.has(name) else np.ones(len(table))
 
     def odds_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies the odds.
@@ -68,7 +75,8 @@ class RiskFit(Fit, ABC):
         newdata
             Rows with every covariate.
         average
-            One result for all the rows. "design" adds the error from sampling a survey's own rows.
+            One result for all the rows, weighted by any of the fit's columns of weights and trials
+            that they have. "design" adds the error from sampling a survey's own rows.
         random
             With a random effect: for each row's "known" level, a "new" one, or "marginal" over all.
         level
@@ -80,9 +88,9 @@ class RiskFit(Fit, ABC):
             table = new_rows(
                 self.clock.aligned(newdata).table if isinstance(newdata, Panel) else newdata
             )
-            weights = np.ones(len(table))
-            if follows_design(average) and self.sample.weights is not None:
-                weights = population_weights(table, self.sample.weights)
+            weights = self.group_sizes(table) if average else np.ones(len(table))
+            if average and self.sample.weights is not None:
+                weights = weights * population_weights(table, self.sample.weights)
 
         fit = for_level(self, random)
         at = Covariates(fit.equations[:1], self.estimate.keys, table)

@@ -93,6 +93,12 @@ class NewSubjects:
         clock, growth, row = fit.clock, self._growth, schedule.row
         given, entry = table.take(row), schedule.times[schedule.opens][schedule.subject]
         if name := matching(clock.time, list(growth)):
+            if given.has(name) and not np.allclose(stated := clock.times_in(given, name), entry):
+                at = np.abs(stated - entry).argmax()
+                raise ModelError(
+                    f"{name!r} is the clock, and is {stated[at]:g} in a row of {option('newdata')} "
+                    f"whose {option('times')} begin at {entry[at]:g}. Give the times on that clock."
+                )
             given = given.with_columns({name: entry})
         path = fit.path(table)
         if growth:

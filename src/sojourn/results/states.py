@@ -214,7 +214,7 @@ class StateFit(Fit):
             A continuous rate, for time in state and for expected visits (costs on entry).
         correction
             For time in state in waves: the proportion of each step that goes to the state at its
-            end.
+            end. By default 0, but 1 for an ordinal trial; 0.5 suits a process in continuous time.
         ageing
             Covariates that ran with the clock in the fitted data advance. Name others that
             should, give their growth as in `{"age": 1 / 12}`, or hold all still with False.

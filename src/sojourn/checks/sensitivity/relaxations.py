@@ -209,8 +209,9 @@ def _prior(fit: Any, centre: str | None) -> Iterator[Relaxation]:
 
 
 def _influential(fit: Any, centre: str | None) -> Iterator[Relaxation]:
-    data, count = fit.source.data, int(np.clip(fit.n_subjects // 100, 1, _MOST_LEFT_OUT))
-    most = influence(fit).iloc[:count, 0]
+    data, ranked = fit.source.data, influence(fit)
+    count = int(np.clip(len(ranked) // 100, 1, _MOST_LEFT_OUT))
+    most = ranked.iloc[:count, 0]
     if isinstance(data, Panel | Bouts):
         kept = ~pd.Series(data.table.column(data.id)).isin(most).to_numpy()
         rest = rebuilt(data, np.flatnonzero(kept)) if isinstance(data, Panel) else data.take(kept)

@@ -11,6 +11,7 @@ import pandas as pd
 from sojourn.checks.likelihood_ratio import require_same_responses
 from sojourn.checks.sensitivity.relaxations import RELAXERS, Relaxation
 from sojourn.checks.summarised import Summarised
+from sojourn.data.bouts import Bouts
 from sojourn.data.labels import is_number
 from sojourn.data.panel import Panel
 from sojourn.data.table import new_rows
@@ -90,7 +91,8 @@ class Sensitivity(Summarised):
         aics = relaxed.groupby("model", sort=False)["delta_aic"].first().sort_values(kind="stable")
         found = []
         if len(aics) and not relaxed["changed"].any():
-            found.append(f"The answer survives all {len(aics)} relaxed models.")
+            models = f"all {len(aics)} relaxed models" if len(aics) > 1 else "the one relaxed model"
+            found.append(f"The answer survives {models}.")
         if len(better := aics[aics < SUPPORTED]):
             named = [f"“{model}” (AIC {aic:+.0f})" for model, aic in better.items()]
             less = f", and less strongly to {listed(named[1:], 12)}" if named[1:] else ""
@@ -307,7 +309,7 @@ def _ratios(fit: Fit) -> pd.DataFrame:
 def _for_relaxed(own: StateFit, fit: StateFit, question: Question) -> Question:
     """With what only the relaxed model needs to know: where time starts, and for which level."""
     asked, given = question.copy(), question.get("history") or question.get("newdata")
-    table = given.table if isinstance(given, Panel) else new_rows(given)
+    table = given.table if isinstance(given, Panel | Bouts) else new_rows(given)
     added = [name for name in own.process_columns if name not in fit.process_columns]
     if (time := fit.clock.time) in added and not table.has(time):
         asked.setdefault("start_time", fit.clock.span[0])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sojourn.arguments import Seed
 from sojourn.checks.influence import influence
+from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.checks.result import TestResult
 from sojourn.checks.visits.assumptions import constant_rates_test, markov_test
 from sojourn.checks.visits.pearson import pearson_test
@@ -15,6 +16,7 @@ from sojourn.checks.visits.prevalence import prevalence_check, survival_check
 from sojourn.checks.visits.timing import visit_timing_test
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import as_count
+from sojourn.models.bouts.cox_fit import BaselineFit
 from sojourn.results.fit import Fit
 from sojourn.results.records import held_in_memory
 from sojourn.summary import Summary
@@ -33,12 +35,13 @@ class FitChecks:
     markov: TestResult | None = None
     constant_rates: TestResult | None = None
     visit_timing: TestResult | None = None
+    proportional_hazards: TestResult | None = None
     influence: pd.DataFrame | None = None
     skipped: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
         every = self.pearson, self.markov, self.constant_rates, self.visit_timing
-        tests = [test for test in every if test is not None]
+        tests = [test for test in (*every, self.proportional_hazards) if test is not None]
         rows = [
             (t.name, t.statistic, (f"{t.df:g}" if t.df > 0 else ""), t.pvalue, t.method)
             for t in tests
@@ -52,6 +55,8 @@ class FitChecks:
                 tables["Moves furthest from what the model expects"] = worst.head(_SHOWN)
             elif test is self.visit_timing and test.table is not None:
                 tables["Changes of state at the visits that came early"] = test.table
+            elif test is self.proportional_hazards and test.table is not None:
+                tables["Proportional hazards, by term"] = test.table
             elif test.table is not None:
                 tables[f"{test.name}: hazard ratios"] = test.table
         notes = [f"{test.name}. {note}" for test in tests for note in test.notes]
@@ -95,8 +100,15 @@ _CHECKS: dict[str, Callable[..., Any]] = _SIMULATING | {
     "markov": markov_test,
     "constant_rates": constant_rates_test,
     "visit_timing": visit_timing_test,
+    "proportional_hazards": proportional_hazards_test,
     "influence": influence,
 }
+
+
+def _usual(fit: Fit) -> list[str]:
+    if isinstance(fit, BaselineFit):
+        return ["proportional_hazards", "influence"]
+    return [name for name in _CHECKS if name != "proportional_hazards"]
 
 
 def check_fit(
@@ -132,7 +144,7 @@ def check_fit(
     >>> sj.check_fit(fit, only="markov").markov.name
     'Test of the Markov property'
     """
-    names = [only] if isinstance(only, str) else list(only or _CHECKS)
+    names = [only] if isinstance(only, str) else list(only or _usual(fit))
     if unknown := [name for name in names if name not in _CHECKS]:
         raise ModelError(f"There is no check {unknown[0]!r}. {choices(unknown[0], list(_CHECKS))}")
     held_in_memory(fit, "Checking a fit")

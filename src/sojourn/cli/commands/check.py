@@ -30,8 +30,8 @@ _PLOTS = {
     multiple=True,
     metavar="CHECKS",
     callback=options.comma_list,
-    help="Some of prevalence, survival, pearson, markov, constant-rates, visit-timing, influence "
-    "and comparison.",
+    help="Some of prevalence, survival, pearson, markov, constant-rates, visit-timing, "
+    "proportional-hazards, influence and comparison.",
 )
 @click.option("--against", multiple=True, type=options.FILE, help="Another fit to compare with.")
 @click.option(

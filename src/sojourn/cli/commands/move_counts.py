@@ -50,7 +50,10 @@ def command(
 
     given = set(fitting) - {"frequency"}
     if family is None and (stayers or components or moments or given - {"weights", "cluster"}):
-        raise click.UsageError("These options are for one family. Choose it with --family.")
+        raise click.UsageError(
+            "--save, --stayers and the other options of a fit are for one family. Choose it with "
+            "--family."
+        )
     if moments and (given or plot):
         raise click.UsageError("--moments takes neither --plot nor the options of a fit.")
     counts = sj.read_counts(file, frequency=fitting.get("frequency"), **reading)

@@ -137,6 +137,7 @@ def command(
         --bootstrap 1000 --data visits.csv
     """
     from sojourn.io.copies import each_copy
+    from sojourn.notes import in_python
     from sojourn.results.imputed import PooledFit
     from sojourn.results.penalised import for_level
     from sojourn.results.risks import RiskFit
@@ -154,7 +155,7 @@ def command(
             f"{what if scheduler else f'--{next(iter(fitting))} goes with --data'}.{hint}"
         )
     if asked.pop("design_average", False):
-        asked |= {"average": "design"} | ({} if "history" in asked else {"baseline": True})
+        asked["average"] = "design"
     one = fit.first if isinstance(fit, PooledFit) else fit
     copies = asked.pop("imputation", None)
     if copies and (one is fit or file is None):
@@ -169,7 +170,9 @@ def command(
 
     is_risk = asked.get("quantity") == "risk" or not isinstance(one, StateFit)
     if is_risk and not isinstance(one, RiskFit):
-        raise sj.ModelError(f"{saved} holds a fit that cannot predict this: {fit.title}.")
+        has_own = hasattr(one, "predict") and not isinstance(one, StateFit)
+        other = f" Use {in_python('sj.load(path).predict')}." * has_own
+        raise sj.ModelError(f"{saved} holds a fit that cannot predict this: {fit.title}.{other}")
     if is_risk:
         asked = {flag: v for flag, v in asked.items() if (flag, v) != ("quantity", "risk")}
         more = {"bootstrap": bootstrap, "data": data, "plot": plot}
@@ -182,6 +185,8 @@ def command(
         asked.pop("set", None)
         table, name = fit.risk(people, **asked), "risk"
     else:
+        if asked.get("average") == "design" and "history" not in asked:
+            asked["baseline"] = True
         whose = for_level(one, asked.get("random", "known"))
         people = for_each(lambda: _people(whose, file, asked.copy(), reading, records))
         asked["history" if "history" in asked else "newdata"] = people

@@ -28,7 +28,7 @@ from sojourn.models.bouts.rows import usable
 from sojourn.models.bouts.stacks import AtRisk, Varying, stacked_likelihood
 from sojourn.models.bouts.stays import CLOCKS, clock_in_words
 from sojourn.models.model import Model, Result
-from sojourn.notes import in_python
+from sojourn.notes import option
 from sojourn.results.source import Data, Options, Prepared
 from sojourn.results.weighting import scaled_by_row
 from sojourn.wording import choices, quoted
@@ -107,8 +107,8 @@ class Cox(WithBaselines[CoxFit]):
         object.__setattr__(self, "varying", _as_varying(self.varying))
         if not (columns_of(self.formula) or self.shared_baseline):
             raise ModelError(
-                f"A Cox model needs a covariate. Without one, use {in_python('sj.aalen_johansen')} "
-                f"or {in_python('sj.kaplan_meier')}."
+                f"A Cox model needs a covariate. Without one, use "
+                f"{option('curves', python='sj.aalen_johansen or sj.kaplan_meier')}."
             )
         check_choice("ties", self.ties, TIES)
         check_choice("clock", self.clock or "reset", CLOCKS)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from sojourn.data.bouts import Bouts
 from sojourn.data.columns import missing
-from sojourn.data.graph import edges, endpoints
+from sojourn.data.graph import edges
 from sojourn.data.table import Rows, Table, new_rows
 from sojourn.errors import ModelError
 from sojourn.formulas.equations import Equation
@@ -83,9 +83,8 @@ class SemiMarkovFit(StaysFit):
     @property
     def dynamics(self) -> Dynamics:
         equations = (*self.equations, *(Equation(key, (key,)) for key in self._extras))
-        entered = {endpoints(name)[1] for name in self.transitions}
-        from_origin = tuple(p.state for p in self.parts if p.has_memory and p.state not in entered)
-        return self._dynamics(equations, {part.state for part in self.parts}, from_origin)
+        constant = {part.state for part in self.parts if not part.has_memory}
+        return self._dynamics(equations, {part.state for part in self.parts}, constant)
 
     def process_from(self, along: Predictors) -> Process:
         self._refuse_entry_times()

@@ -114,9 +114,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
         **options
             As for `Model.fit`.
         """
-        if hidden := self._hidden_shapes(
-            as_bouts(data), options.get("equal"), options.get("fixed")
-        ):
+        asked = options.get("fixed")
+        if hidden := self._hidden_shapes(as_bouts(data), options.get("equal"), asked):
             given = dict(getattr(options.get("fixed"), "items", tuple)())
             options["fixed"] = dict.fromkeys(hidden, 1.0) | given
         with quietly() as heard:
@@ -128,6 +127,8 @@ class SemiMarkov(Model[SemiMarkovFit]):
             fit = super().fit(data, **options)
         else:
             warn(*heard)
+        if (hidden or runaways) and fit.source is not None:  # a refit finds its own
+            fit.source.options["fixed"] = asked
         problems = [*(problem for _, problem in runaways.values()), *_falling_hazards(fit)]
         if hidden:
             message = (

@@ -1,5 +1,6 @@
 """What the fits of models for stays share: they have no visits, and count their events."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sojourn.data.event_history import ENTERED
+from sojourn.data.graph import endpoints
 from sojourn.data.intervals import Intervals
 from sojourn.data.panel import Panel
 from sojourn.errors import ModelError
@@ -49,8 +51,12 @@ class StaysFit(StateFit):
         return "Subjects were at risk from their entry until the end of their follow-up."
 
     def _dynamics(
-        self, equations: tuple[Equation, ...], left: set[str], from_origin: tuple[str, ...] = ()
+        self, equations: tuple[Equation, ...], left: set[str], constant: Collection[str] = ()
     ) -> Dynamics:
+        """The hazards out of the `constant` states do not change with time."""
+        ageing = [state for state in self.states if state in left and state not in constant]
+        entered = {endpoints(name)[1] for name in self.hazard_names}
+        from_origin = tuple(state for state in ageing if state not in entered)
         return Dynamics(
             equations=equations,
             absorbing=tuple(state for state in self.states if state not in left),
@@ -67,6 +73,7 @@ class StaysFit(StateFit):
             row_wise=False,  # a shape or a baseline is the same for all the rows
             remembers_stay=not self.is_forward,
             from_origin=() if self.is_forward else from_origin,
+            follows_clock=self.is_forward and bool(ageing),
         )
 
     def _refuse_entry_times(self) -> None:

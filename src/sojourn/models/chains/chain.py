@@ -80,7 +80,7 @@ class MarkovChainFit(ShareFit):
 
     def step_probabilities(self, predictors: Predictors, *where: np.ndarray) -> np.ndarray:
         matrix = np.zeros((len(self.memory.last), len(self.states)))
-        matrix.flat[self.cells] = self.probabilities(predictors.coefficients)
+        matrix.flat[self.cells] = self._values_at(predictors.coefficients)
         return matrix
 
     def table(self, level: float = 0.95) -> pd.DataFrame:

@@ -161,6 +161,7 @@ class ChainFit(StateFit):
             row_wise=bool(self.equations),
             remembers_stay=False,
             from_origin=(),
+            follows_clock=False,
         )
 
     @property

@@ -34,7 +34,7 @@ class MixtureTransitionFit(ShareFit):
     title = "Mixture transition distribution"
 
     def _split(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights, entries = np.split(self.probabilities(coefficients), [self.memory.order])
+        weights, entries = np.split(self._values_at(coefficients), [self.memory.order])
         matrix = np.diag(1.0 * self.absorbing)
         matrix.flat[self.cells] = entries
         return weights, matrix

@@ -30,14 +30,8 @@ class ShareFit(ChainFit):
 
     limit_methods = ("wilson", "wald", "profile")
 
-    def probabilities(self, coefficients: np.ndarray) -> np.ndarray:
-        """The values of `params` at these coefficients, with exact zeros on a boundary.
-
-        Parameters
-        ----------
-        coefficients
-            Log odds, in the order of the estimate's keys.
-        """
+    def _values_at(self, coefficients: np.ndarray) -> np.ndarray:
+        """The values of `params` at these log odds, with exact zeros on a boundary."""
         values, group = np.maximum(self.shares.values(coefficients), 0.0), self.shares.group
         values[(self._status == LOW) & (values < _NIL)] = 0.0
         return np.asarray(values / np.bincount(group, values)[group])
@@ -69,9 +63,7 @@ class ShareFit(ChainFit):
 
     @property
     def params(self) -> pd.Series:
-        return pd.Series(
-            self.probabilities(self.estimate.coefficients), self._keys, name="estimate"
-        )
+        return pd.Series(self._values_at(self.estimate.coefficients), self._keys, name="estimate")
 
     @property
     def se(self) -> pd.Series:
@@ -143,7 +135,7 @@ class ShareFit(ChainFit):
         for point, key in zip(self.estimate.limit_points.copy(), on_edge, strict=True):
             point[key] = self._boundary_limit(key, level)
             if np.isfinite(point[key]):
-                points.append(self.probabilities(point))
+                points.append(self._values_at(point))
             else:  # the data set no limit, so nothing in its group is ruled out
                 own = shares.group == shares.group[shares.free[key]]
                 points += [np.where(own, end, self.params) for end in (0.0, 1.0)]

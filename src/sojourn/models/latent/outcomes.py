@@ -19,6 +19,7 @@ from sojourn.formulas.parsing import parse
 from sojourn.kernels.logit import logit_probabilities
 from sojourn.likelihoods.rows import RowKernel
 from sojourn.models.latent.evidence import Emission, Parameter, category_rows
+from sojourn.notes import in_python
 from sojourn.processes.process import draw_states
 from sojourn.wording import choices
 
@@ -76,7 +77,8 @@ class Outcome(HidesInternals):
         for setting in ("value", "trials", "bounds", "categories"):
             given, wanted = getattr(self, setting) is not None, setting in settings[name]
             if given != wanted and (given or name != CATEGORICAL):
-                raise ModelError(f"A {name} outcome {'takes no' if given else 'needs'} {setting}=.")
+                verb, argument = "takes no" if given else "needs", in_python(f"{setting}=")
+                raise ModelError(f"A {name} outcome {verb} {argument}.")
         checked = {"family": name, "formula": parse(self.formula).text}
         if name == CONSTANT and (parse(self.formula).columns or not label(self.value)):
             raise ModelError("A constant outcome has a value that is not blank, and no covariates.")

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.links import LINKS
@@ -66,10 +65,6 @@ class LogisticFit(RiskFit):
                 "design, so risks, their ratios and their differences cannot be estimated."
             )
         return np.asarray(LINKS["logit"].natural(log_odds))
-
-    def population(self) -> tuple[Table, np.ndarray]:
-        table, weights = super().population()
-        return table, weights * self.model.outcomes(table).trials
 
     @property
     def optional_parts(self) -> tuple[str, ...]:

@@ -93,6 +93,7 @@ class MarginalFit(StateFit, RiskFit):
             row_wise=not self.model.random_intercept,
             remembers_stay=False,
             from_origin=(),
+            follows_clock=False,
         )
 
     def intervals(self, panel: Panel) -> Intervals:

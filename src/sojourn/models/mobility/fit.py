@@ -87,6 +87,7 @@ class MixtureFit(StateFit):
             row_wise=True,
             remembers_stay=False,
             from_origin=(),
+            follows_clock=False,
         )
 
     def intervals(self, panel: Panel) -> Intervals:

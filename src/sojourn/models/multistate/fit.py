@@ -83,6 +83,7 @@ class MultiStateFit(DecodingFit):
             row_wise=True,
             remembers_stay=False,
             from_origin=(),
+            follows_clock=False,
         )
 
     @property

@@ -101,7 +101,9 @@ class HistoryStudy(Stays):
         entered = {endpoints(name)[1] for name in self.fit.transitions}
         if self.fit.is_forward:
             people["start_time"] = since
-        elif is_staggered and outlook.origin not in (None, *entered):
+        elif not is_staggered:
+            return replace(outlook, people=people | {"bout_age": 0.0})
+        elif outlook.origin not in (None, *entered):
             people["bout_age"] = since
         else:
             return outlook
@@ -156,7 +158,7 @@ class HistoryStudy(Stays):
         observed = aalen_johansen(self.observed, since + outlook.grid[1:], since=since or None)
         observed["time"] -= since
         fitted = outlook.predicted("occupancy", outlook.grid, outlook.first)
-        if self.asked.start is None:
+        if self.asked.start is None and not outlook.is_typical:  # or they are of different people
             yield Heading("The model against the data")
             caption = joined(
                 "The fitted probabilities (lines and bands) and the Aalen-Johansen estimates "

@@ -97,25 +97,30 @@ class Stays(StateStudy):
         whom = f"Predictions are averages over the first covariates of {{}} {noun}s." * bool(
             columns
         )
-        how_many = f"the {len(people):,}"
+        how_many, is_typical = f"the {len(people):,}", False
+        levels = {v.expression.column for v, _ in blocks_of(fit, True).values()}
         if len(people.drop_duplicates(columns or None)) > _MOST_KINDS:
-            if isinstance(fit, BaselineFit):
+            if isinstance(fit, BaselineFit) or fit.is_forward:
                 if len(people.drop_duplicates()) > _MOST_PEOPLE:
                     chosen, how_many = sampled(len(people), _MOST_PEOPLE, self.seed)
                     people, weights = people.iloc[chosen], weights[chosen]
             elif columns:
-                typical = {name: _typical(people[name]) for name in columns}
-                people = people.assign(**typical)
+                typical = {name: _typical(people[name]) for name in columns if name not in levels}
+                people, is_typical = people.drop(columns=columns).assign(**typical), True
                 values = listed((f"{name} = {cell(own)}" for name, own in typical.items()), 50)
                 whom = f"Predictions are for a typical {noun} (medians and modes), with {values}."
+                whom *= bool(typical)
         kind = people.groupby(list(people), sort=False, observed=True).ngroup()
         asked = {"newdata": people.drop_duplicates(), "weights": np.bincount(kind, weights)}
-        if blocks_of(fit, True):
+        if levels and is_typical:
+            asked["random"] = "marginal"
+            whom = joined(whom, "Random effects are averaged over.")
+        elif levels:
             whom = joined(whom, "Each keeps its own random effects.")
         name = first if first != _FIRST_STATE else AS_FIRST_SEEN
-        return Outlook(
-            fit, times, first, {str(name): first}, asked, whom.replace("{}", how_many, 1)
-        )
+        whom = whom.replace("{}", how_many, 1)
+        is_typical &= bool(set(columns) - levels)
+        return Outlook(fit, times, first, {str(name): first}, asked, whom, is_typical=is_typical)
 
     def proportional_hazards(self) -> Blocks:
         if any(equation.encoder.columns for equation in self.fit.equations):

@@ -60,7 +60,10 @@ class People:
             table = kept.panel.table
             start_time = kept.panel.times if start_time is None else start_time
         elif isinstance(newdata, Bouts):  # each record, as it begins
-            table = newdata.table.take(np.diff(newdata.record, prepend=-1) != 0)
+            firsts = np.diff(newdata.record, prepend=-1) != 0
+            table = newdata.table.take(firsts)
+            if start_time is None and not fit.dynamics.remembers_stay:
+                start_time = newdata.start[firsts]
         else:
             table = new_rows(newdata)
             if fit.dynamics.cuts and table.has(PERIOD):
@@ -206,7 +209,7 @@ def _placed(fit: "StateFit", table: Table, start_time: Any) -> CovariatePath:
     elif start_time is None and clock.span[0] == 0:
         start_time = 0.0
     if start_time is None:
-        if not time and clock.span[0] > (clock.span[1] - clock.span[0]) / 2:
+        if not time and clock.begins_late:
             raise ModelError(
                 f"The rates change at cuts, and the data's times begin at {clock.span[0]:g}. Say "
                 f"where each prediction starts with {option('start_time')} or a column "

@@ -98,7 +98,9 @@ def answer(
         )
     each = [people.under(s).following(get("ageing"), get("path"), time_in_state) for s in scenarios]
     if get("bout_age") is None:
-        _refuse_restarted_clock(each[0], quantity in HAZARDS)
+        _refuse_restarted_clock(each[0], newdata, quantity in HAZARDS)
+    if fit.dynamics.follows_clock and get("start_time") is None and quantity not in HAZARDS:
+        _refuse_unstated_start(each[0])
     if both := [n for s in scenarios for n in s if covariate(n, fit) in each[0].path.changes]:
         raise ModelError(f"{both[0]!r} is in both a scenario and the path. Choose one.")
     shares = people.shares(get("weights")) if get("average") else None
@@ -117,15 +119,27 @@ def answer(
     return table
 
 
-def _refuse_restarted_clock(people: People, of_every_state: bool) -> None:
+def _refuse_unstated_start(people: People) -> None:
+    clock = people.fit.clock
+    if clock.begins_late and not people.path.times.any():
+        raise ModelError(
+            f"The hazards change with time, and the data's times begin at {clock.span[0]:g}. Say "
+            f"where each prediction starts with {option('start_time')}: a time or a column."
+        )
+
+
+def _refuse_restarted_clock(people: People, newdata: object, of_every_state: bool) -> None:
     """A stay that can only have begun at the origin does not begin again at a later start."""
     fit, is_late, initial = people.fit, people.path.times != 0, np.asarray(people.initial)
+    is_late |= fit.sample.unit == "stays" and fit.clock.begins_late
+    if isinstance(newdata, Bouts):  # whose first stays may be under way at entry
+        is_late |= newdata.by_age() is not newdata
     for state in fit.dynamics.from_origin:
         if (is_late & (of_every_state | (initial[:, fit.states.index(state)] > 0))).any():
             raise ModelError(
                 f"On the reset clock, hazards follow the time spent in {state!r}, which nobody "
-                f"enters later. Give that time as {option('bout_age')}, or fit again with "
-                f"{option('clock', 'forward')}, as is usual when the time is age."
+                f"enters later. Give that time at the start as {option('bout_age')}, or fit again "
+                f"with {option('clock', 'forward')}, as is usual when the time is age."
             )
 
 
