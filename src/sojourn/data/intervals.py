@@ -455,7 +455,8 @@ def last_known(blank: np.ndarray, subject: np.ndarray) -> np.ndarray:
 
 def _is_in(shown: np.ndarray, states: np.ndarray) -> np.ndarray:
     """Which rows show one of a mask of states."""
-    return np.isin(shown, np.flatnonzero(states), kind="table")
+    padded = np.concatenate([[False], states, [False]])  # for the codes either side
+    return padded.take(shown + 1, mode="clip")
 
 
 def as_followed_until(value: object) -> float | str | None:

@@ -20,7 +20,7 @@ from sojourn.data.graph import check_state_names
 from sojourn.data.labels import case_variants, coded, folded, matching, recoded
 from sojourn.data.matrices import printable
 from sojourn.data.states import StateNames, absorbing_last, count_matrix, pair_counts, with_names
-from sojourn.data.table import Rows, Table, as_frame, noted, origin_of
+from sojourn.data.table import ReadAlready, Rows, Table, as_frame, noted, origin_of
 from sojourn.errors import DataError, ModelError
 from sojourn.notes import Note, left_out, option, warn
 from sojourn.summary import Summary
@@ -103,7 +103,11 @@ class Panel(HidesInternals):
         if self.id in (self.time, self.state) or self.time == self.state:
             raise ModelError("id, time and state must name three different columns.")
         table = with_names(replace(table, id=self.id), self.state, state_names)
-        times, self.time_unit, self.origin = columns.times(table, self.time, time_unit)
+        times, self.time_unit, self.origin = (
+            columns.Times(columns.numbers(table, self.time), None, None)
+            if isinstance(frame, ReadAlready) and columns.is_numeric(table, self.time)
+            else columns.times(table, self.time, time_unit)
+        )
         columns.require_dates(cells.get("dates"), self.origin, self.time)
         self.dropped: list[str] = []
         self.has_ties = False

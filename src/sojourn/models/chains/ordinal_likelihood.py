@@ -67,7 +67,7 @@ def ordinal_likelihood(
 
     `own_by_origin` says that the thresholds' own columns depend on the previous state.
     """
-    direct, size = moves.is_direct, len(moves.states)
+    direct = moves.is_direct
     outcomes = moves.lagged(0)[direct]
     columns = [outcomes, *thresholds.design[:, : len(outcomes)]]
     alike, kind = (len(outcomes) and pool(columns)) or (np.arange(len(outcomes)),) * 2
@@ -93,18 +93,38 @@ def ordinal_likelihood(
         parts += _unseen_parts(chains, examples, thresholds, designs, origins, own_by_origin)
         terms.append(np.flatnonzero(~direct & moves.begins_known))
         records = np.append(records, len(held) + kinds)
-    beyond = np.cumsum(np.bincount(moves.lagged(0), minlength=size)[::-1] + 0.5)[::-1]
-    levels = np.log(beyond[1:] / (beyond[0] - beyond[1:]))
     return Likelihood(
         Layout([thresholds.predictor]),
         parts,
         moves.subject[np.concatenate(terms)],
-        levels @ thresholds.maps[:, 0] / len(levels),
+        _start(moves, thresholds),
         records,
         concave=bool(direct.all()),
         can_sample=False,
         rows=moves.terms(*terms),
     )
+
+
+def _start(moves: Moves, thresholds: Thresholds) -> np.ndarray:
+    """Near the observed logits after each state; or if those would cross, after all together."""
+    size, maps = len(moves.states), thresholds.maps
+
+    def logits(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        beyond = np.cumsum(counts[..., ::-1] + 0.5, axis=-1)[..., ::-1]
+        upper, lower = beyond[..., 1:], beyond[..., :1] - beyond[..., 1:]
+        return np.log(upper / lower), np.sqrt(upper * lower / beyond[..., :1])
+
+    flat = logits(np.bincount(moves.lagged(0), minlength=size))[0] @ maps[:, 0] / len(maps)
+    if thresholds.n_own > 1 or not moves.is_direct.all():
+        return np.asarray(flat)
+    origin = moves.lagged(1)
+    counts = np.bincount(origin * size + moves.lagged(0), minlength=size**2).reshape(size, size)
+    seen = np.flatnonzero(counts.any(axis=1))
+    means = (origin == seen[:, None]) @ thresholds.design.T / counts[seen].sum(axis=1)[:, None]
+    rows, (observed, weights) = np.einsum("oc,tcw->otw", means, maps), logits(counts[seen])
+    misses = (weights * (observed - rows @ flat)).ravel()
+    start = flat + np.linalg.lstsq((rows * weights[..., None]).reshape(len(misses), -1), misses)[0]
+    return np.asarray(start if (np.diff(maps[:, 0] @ start) < 0).all() else flat)
 
 
 def _between(logits: np.ndarray, order: int) -> RowDerivatives:
