@@ -57,9 +57,14 @@ def diagnose(solution: Solution) -> tuple[Problem, ...]:
     if unprofiled:
         text = (
             f"On the boundary: {counted(len(unprofiled), 'parameter')} ({listed(unprofiled)}), "
-            "as is usual with many hidden states or classes. Each is a log odds against a "
-            "reference, so the probability at 0 may be the reference's."
+            "as is usual with many hidden states or classes."
         )
+        basis = solution.objective.coordinates.basis
+        if any(
+            basis[k] @ own.outward > 0 and layout.keys[k].endswith("]:Intercept")
+            for k, own in solution.asymptotes.items()
+        ):
+            text += " Where odds are infinite, it is their reference that has probability 0."
         message = Note(text, remedy=("Each has a one-sided limit. The other estimates stand.",))
         unasked = Note(
             f"{text} Intervals take them as known.",

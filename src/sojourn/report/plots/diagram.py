@@ -87,7 +87,8 @@ def plot_diagram(
     if labelled:
         backing = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
         for move, at in _label_places(curves).items():
-            number = f"{values[move]:.3g}" if values[move] > NEXT_TO_NOTHING else "0"
+            digits = ",.0f" if 100 <= values[move] < 1e9 else ".3g"  # a count stays whole
+            number = format(values[move], digits) if values[move] > NEXT_TO_NOTHING else "0"
             ax.text(*at, number, ha="center", va="center", size="small", bbox=backing, zorder=4)
     low, high = places.min(axis=0) - [0.42, 0.28], places.max(axis=0) + np.array([0.42, 0.28])
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
