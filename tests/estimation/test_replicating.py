@@ -64,3 +64,9 @@ def test_a_users_function_sees_every_trial(impatient):
     fits = []
     sj.power(MODEL.given(TRUTH), 100, test=lambda fit: fits.append(fit) or 0.5, **PLAN)
     assert len(fits) == PLAN["replicates"]
+
+
+def test_a_worker_of_another_pool_starts_none_of_its_own(impatient, monkeypatch):
+    impatient()
+    monkeypatch.setattr("multiprocessing.parent_process", object)
+    assert places(5) == [(item, os.getpid()) for item in range(5)]

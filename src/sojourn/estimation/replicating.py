@@ -1,6 +1,7 @@
 """Running many replicates, on threads, processes or a cluster, and a refit under other weights."""
 
 import math
+import multiprocessing
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -78,7 +79,9 @@ class _Simulations:
     ) -> list[Result]:
         """The first results. Those of large studies are left for threads, which share the data."""
         results: list[Result] = []
-        workers, took = min(thread_count(), _MOST_WORKERS), 0.0
+        # A worker of the user's own pool could not end until its idle workers had.
+        workers = 1 if multiprocessing.parent_process() else min(thread_count(), _MOST_WORKERS)
+        took = 0.0
         while len(results) < len(items) and not (results and self.waited > _PATIENCE):
             began = time.perf_counter()
             results += run_batch(function, [items[len(results)]])
