@@ -145,15 +145,14 @@ def command(
     from sojourn.summary import Summary
 
     fit = sj.load(saved)
-    if limits := {"limits": asked.pop("limits")} if "limits" in asked else {}:
+    limits = {"limits": asked.pop("limits")} if "limits" in asked else {}
+    if limits:
         fit = fit.with_limits(limits["limits"])
     level = asked.get("level", 0.95)
     if not bootstrap and (scheduler or (fitting and data is None)):
         hint = " To weight an average, use --average-by." if "weights" in fitting else ""
-        what = "--scheduler goes with --bootstrap"
-        raise click.UsageError(
-            f"{what if scheduler else f'--{next(iter(fitting))} goes with --data'}.{hint}"
-        )
+        flag, needed = ("scheduler", "bootstrap") if scheduler else (next(iter(fitting)), "data")
+        raise click.UsageError(f"--{flag} goes with --{needed}.{hint}")
     if asked.pop("design_average", False):
         asked["average"] = "design"
     one = fit.first if isinstance(fit, PooledFit) else fit

@@ -97,7 +97,7 @@ def answer(
             f"{option('average', True)}, or fewer rows or times in each call."
         )
     each = [people.under(s).following(get("ageing"), get("path"), time_in_state) for s in scenarios]
-    if get("bout_age") is None:
+    if fit.dynamics.from_origin and get("bout_age") is None:
         _refuse_restarted_clock(each[0], newdata, quantity in HAZARDS)
     if fit.dynamics.follows_clock and get("start_time") is None and quantity not in HAZARDS:
         _refuse_unstated_start(each[0])
