@@ -14,6 +14,8 @@ def test_the_average_risk_of_groups_is_the_share_of_events():
     rows = pd.DataFrame({"x": [0, 1, 2], "ill": [10, 8, 6], "n": [500, 100, 20]})
     fit = sj.Logistic("ill ~ x", trials="n").fit(rows)
     assert fit.risk(rows, average=True)["estimate"][0] == pytest.approx(24 / 620)
+    with pytest.raises(sj.DataError, match="'n' should hold counts"):
+        fit.risk(rows.assign(n=[500, -100, 20]), average=True)
 
 
 def test_the_average_risk_of_a_survey_is_weighted():

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from sojourn.data.columns import numbers
 from sojourn.data.panel import Panel
 from sojourn.data.table import Rows, Table, new_rows
 from sojourn.data.terms import population_weights
@@ -42,8 +41,7 @@ class RiskFit(Fit, ABC):
 
     def group_sizes(self, table: Table) -> np.ndarray:
         """How many outcomes each row holds, as far as it says."""
-        name = getattr(self.model, "trials", None)
-        return numbers(table, name) if name and table.has(name) else np.ones(len(table))
+        return np.ones(len(table))
 
     def odds_ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies the odds.

@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from sojourn.data.table import Table
 from sojourn.errors import ModelError
 from sojourn.estimation.estimate import Estimate
 from sojourn.estimation.links import LINKS
 from sojourn.estimation.problems import Problem
+from sojourn.models.logistic.outcomes import whole_counts
 from sojourn.notes import Note, option
 from sojourn.results.fit import Fit
 from sojourn.results.risks import RiskFit
@@ -65,6 +67,10 @@ class LogisticFit(RiskFit):
                 "design, so risks, their ratios and their differences cannot be estimated."
             )
         return np.asarray(LINKS["logit"].natural(log_odds))
+
+    def group_sizes(self, table: Table) -> np.ndarray:
+        name = self.model.trials
+        return whole_counts(table, name) if name and table.has(name) else np.ones(len(table))
 
     @property
     def optional_parts(self) -> tuple[str, ...]:
