@@ -37,7 +37,7 @@ def numerical_jacobian(function, x, step=1e-5):
 def assert_exact_derivatives(likelihood, seed=0):
     """A likelihood's gradient, Hessian and scores agree with differences of its value."""
     layout, weights = likelihood.layout, likelihood.record_weights()
-    at = likelihood.start + 0.1 * layout.scale * np.random.default_rng(seed).normal(
+    at = likelihood.origin + 0.1 * layout.scale * np.random.default_rng(seed).normal(
         size=layout.size
     )
 

@@ -123,7 +123,9 @@ def _rows_of(names: list[str], share: float, own: Prepared[Any]) -> pd.DataFrame
 
 def _outline(own: Prepared[Any]) -> tuple[Prepared[Any], int, int]:
     """A prepared model without its rows, with its numbers of records and of units."""
-    likelihood = replace(own.likelihood, parts=(), units=_NOTHING, records=None, rows=None)
+    likelihood = replace(
+        own.likelihood, parts=(), units=_NOTHING, records=None, rows=None, rough=None
+    )
     outline = replace(
         own,
         likelihood=likelihood,

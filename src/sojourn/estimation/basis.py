@@ -48,6 +48,7 @@ class Basis:
     reach: np.ndarray  # the largest |Z| in each row
     mean: np.ndarray  # of each row of Z
     has_intercept: bool
+    tail: float = np.inf  # the largest mean of |Z|^3 in any row, if that was measured
 
     @property
     def whitening(self) -> np.ndarray:
@@ -63,7 +64,9 @@ class Basis:
         """The basis of `design`, and Z."""
         if len(design) == 1 and (design == 1).all():
             return cls.constant(), design
-        return cls.spanning(Spread.of(design)).measured_on(design)
+        basis, whitened = cls.spanning(Spread.of(design)).measured_on(design)
+        tail = max((np.abs(row) * row @ row / len(row) for row in whitened), default=np.inf)
+        return replace(basis, tail=float(tail)), whitened
 
     @classmethod
     def spanning(cls, spread: Spread) -> "Basis":

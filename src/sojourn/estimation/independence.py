@@ -38,11 +38,6 @@ class Blocks:
         own = np.isin(labels, labels[np.abs(row) > 1e-12 * np.abs(row).max()])
         if own.all() or not (is_read := self._reads[:, own].any(axis=1)).any():
             return whole, np.ones(len(own), dtype=bool), 0.0
-        parts = np.flatnonzero(is_read).tolist()
-        block = replace(
-            whole,
-            likelihood=replace(whole.likelihood, parts=[whole.likelihood.parts[i] for i in parts]),
-            coordinates=whole.coordinates.only(own, self.u),
-            weights=[whole.weights[i] for i in parts],
-        )
+        block = whole.of_parts(np.flatnonzero(is_read).tolist())
+        block = replace(block, coordinates=whole.coordinates.only(own, self.u))
         return block, own, float(self._logliks[~is_read].sum())

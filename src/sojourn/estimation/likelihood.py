@@ -120,6 +120,8 @@ class Likelihood:
     penalty: Penalty | None = None  # added to what is maximised, though it belongs to no record
     # Beside `units`, the row of data that each term comes from; None if a record is one term.
     rows: np.ndarray | None = None
+    # Makes parts with the same records and far cheaper numerical integrals, to steer a search.
+    rough: Callable[[], Sequence[Part]] | None = None
 
     is_local: ClassVar[bool] = True  # whether the parts are in this process
 

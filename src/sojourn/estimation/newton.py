@@ -1,6 +1,6 @@
 """Newton's method on the exact Hessian, safeguarded one eigen-direction at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +91,7 @@ def newton(
             # On an asymptote each plain step gains only a factor of e.
             running = weak & (np.abs(step) * objective.coordinates.reach(axes) > 0.5)
             trials[:0] = [np.where(running, _STRETCH, 1.0) * step] if running.any() else []
-        found = _first_ascent(objective, point, [axes @ trial for trial in trials])
+        found = _first_ascent(objective, point, (axes @ trial for trial in trials))
         crawls = found is not None and gain > 1e-4 and found.loglik - point.loglik < 1e-4 * gain
         crawled = crawled + 1 if crawls else 0
         if found is None or crawled == _CRAWL:
@@ -179,7 +179,7 @@ def unlinked(information: np.ndarray, ties: np.ndarray | None = None) -> list[np
     return [np.flatnonzero(group == own) for own in range(count)]
 
 
-def _first_ascent(objective: Objective, point: Point, moves: list[np.ndarray]) -> Point | None:
+def _first_ascent(objective: Objective, point: Point, moves: Iterable[np.ndarray]) -> Point | None:
     least = point.loglik - noise(point.loglik)
     for attempt, move in enumerate(moves):
         # The first move nearly always succeeds, so only later ones are screened by value.

@@ -120,5 +120,17 @@ class Objective:
         """The same model with other weights on the subjects, as resampling needs."""
         return replace(self, weights=self.likelihood.record_weights(unit_weights))
 
+    def of_parts(self, parts: Sequence[int]) -> "Objective":
+        own = replace(self.likelihood, parts=[self.likelihood.parts[i] for i in parts], rough=None)
+        return replace(self, likelihood=own, weights=[self.weights[i] for i in parts])
+
+    def roughened(self) -> "Objective | None":
+        """A cheap approximation, if the likelihood has one."""
+        if self.likelihood.rough is None:
+            return None
+        rough = replace(self.likelihood, parts=self.likelihood.rough(), rough=None)
+        weights = np.split(np.concatenate(self.weights), rough.bounds[1:-1])
+        return replace(self, likelihood=rough, weights=weights)
+
     def constrained(self, constraints: Constraints) -> "Objective":
         return replace(self, coordinates=Coordinates(self.likelihood.layout, constraints))

@@ -23,7 +23,8 @@ _SLIGHT = 3.0  # a gain in log-likelihood that absurd effects do not deserve
 _BUDGET = 2  # for all the climbs after the first, in multiples of the iterations allowed to one
 _SMALL = 2000  # records; local optima are commonest in small data, where restarts are cheapest
 _FIRM = 0.3  # a curvature that pins a direction to within a unit or two
-_HOPELESS = 10.0  # a sample's optimum this far behind will not win on the whole
+_HOPELESS = 10.0  # an optimum this far behind is no rival, and on a sample will not win the whole
+_AGREEING = 4  # climbs that reach an optimum with no rival, after which none is sought
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +92,8 @@ def search(objective: Objective, start: np.ndarray, control: Control) -> Found:
         is_small = likelihood.bounds[-1] < _SMALL and not _is_firm(objective, climbs.best)
         needed = _PATIENCE if len(climbs.tops) > 1 else 8 if is_small else 3
         for count in range(_MOST):
-            if count >= needed or (
-                climbs.best.converged and climbs.spent > _BUDGET * control.max_iterations
-            ):
+            is_spent = climbs.best.converged and climbs.spent > _BUDGET * control.max_iterations
+            if count >= needed or is_spent or climbs.has_plain_winner:
                 break
             if climbs.add(_drawn(objective, rng, count)):
                 needed = count + 1 + _PATIENCE
@@ -107,14 +107,41 @@ class _Climbs:
 
     def __init__(self, objective: Objective, first: np.ndarray, max_iterations: int) -> None:
         self.objective, self.max_iterations = objective, max_iterations
-        self.sample = sampled(objective)
-        if self.sample:
-            first = head_start(objective, self.sample, first, max_iterations)
-        self.best = newton(objective, first, max_iterations=max_iterations)
+        self.sample: Objective | None = None  # a cheaper stand-in, on which restarts are tried
+        concave = True
+        if not objective.likelihood.searched:
+            first, concave = self._head_start(first)
+        best = newton(objective, first, max_iterations=max_iterations)
+        self.best = best._replace(concave=best.concave and concave)
         self.tops, self.set_aside = [self.best.loglik], list[float]()
+        self._ends = [self.best.loglik]  # of every climb
         self.unfinished = -np.inf if self.best.converged else self.best.loglik
         self._on_sample: float | None = None
         self.spent = 0  # iterations in restarts
+
+    @property
+    def has_plain_winner(self) -> bool:
+        """Whether several climbs agree, and all the others, as when labels are mixed up, end far
+        below them. Optima that are close together come in numbers, and are each seldom reached.
+        """
+        behind = self.best.loglik - np.array(self._ends)
+        agree, hopeless = np.abs(behind) < 3 * _NEAR, behind > _HOPELESS
+        is_split = hopeless.any() and (agree | hopeless).all()
+        return bool(self.best.converged and is_split and agree.sum() >= _AGREEING)
+
+    def _head_start(self, first: np.ndarray) -> tuple[np.ndarray, bool]:
+        """A point near the top, and whether the way there was concave."""
+        objective, rough = self.objective, self.objective.roughened()
+        if sample := sampled(rough or objective):
+            self.sample = sample
+            return head_start(objective, sample, first, self.max_iterations), True
+        if rough:
+            steps = min(_RESTART_STEPS, self.max_iterations)
+            ahead = newton(rough, first, tolerance=_ROUGH, max_iterations=steps)
+            if ahead.converged and objective.value(ahead.u) > ahead.loglik - _HOPELESS:
+                self.sample = rough
+                return ahead.u, ahead.concave
+        return first, True
 
     def add(self, working: np.ndarray) -> bool:
         """Climb from these working coefficients, and say whether that found a new optimum."""
@@ -150,6 +177,8 @@ class _Climbs:
         def cannot_win(point: Point, gain: float) -> bool:
             nonlocal left
             left, most = gain, point.loglik + 2 * gain
+            if to_beat - point.loglik > 20 * max(gain, 1.0):
+                return True
             if gain < 1.0 and is_tame and (_effects(objective, point.u) > STEEP).any():
                 return most < to_beat + _SLIGHT
             return gain < 0.3 and most < to_beat + _NEAR
@@ -160,6 +189,7 @@ class _Climbs:
         return other, left
 
     def _is_new(self, top: float, doubt: float) -> bool:
+        self._ends.append(top + min(doubt, 0.3) / 2)
         is_new = all(abs(top - known) > _NEAR + min(doubt, 0.3) for known in self.tops)
         if is_new:
             self.tops.append(top)

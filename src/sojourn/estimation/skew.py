@@ -10,13 +10,17 @@ profile they cost no refit, and a saved fit can give them for any result and lev
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from sojourn.estimation.objective import Objective, Point
 from sojourn.estimation.solution import Solution
 
 _LEAST = 0.1  # a smaller skew costs about a point of coverage at most, and is ignored
 _WIDEST = 12  # terms; of a wider predictor only the level is examined, as passes are then slow
+_NORMAL_TAIL = 1.6  # the mean of |z|^3
+_ALIKE = 0.1  # a relative difference in curvature, which changes a skew by about as much
 _STEP = 1e-3  # of a second difference, in the predictor
 
 
@@ -39,7 +43,7 @@ def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
     coordinates, layout = solution.objective.coordinates, solution.objective.likelihood.layout
     spread = layout.to_working @ root / layout.scale[:, None]
     moves = (coordinates.directions / layout.scale[:, None]).T @ spread
-    found = []
+    found, near = [], _Near(solution)
     for predictor, span in zip(layout.predictors, layout.spans, strict=True):
         own, reach = spread[span], layout.reach[span, None]
         if len(own) > _WIDEST:
@@ -48,8 +52,12 @@ def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
         if np.linalg.norm(reach * own) < _LEAST:
             continue
         _, errors, axes = np.linalg.svd(own, full_matrices=False)
+        # It is also a third moment of that error over the rows, times a third for a rate that is
+        # seen directly and seldom more than twice that for any other.
+        if errors[0] * max(predictor.basis.tail, _NORMAL_TAIL) * 2 / 3 < _LEAST:
+            continue
         axes = axes[errors > 1e-8]
-        if np.linalg.norm(cubic := _cubic(solution, moves @ axes.T)) > _LEAST:
+        if np.linalg.norm(cubic := _cubic(*near.along(moves @ axes.T))) > _LEAST:
             rise = np.zeros(layout.size)
             rise[span] = predictor.basis.mean
             level = np.linalg.lstsq(spread, rise, 1e-10)[0]
@@ -60,13 +68,33 @@ def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
     return tuple(found)
 
 
-def _cubic(solution: Solution, steps: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class _Near:
+    """The objective about its maximum. A rough one serves where it has much the same curvature."""
+
+    solution: Solution
+
+    @cached_property
+    def _rough(self) -> tuple[Objective, Point] | None:
+        rough = self.solution.objective.roughened()
+        return rough and (rough, rough.point(self.solution.optimum.point.u))
+
+    def along(self, steps: np.ndarray) -> tuple[Objective, Point, np.ndarray]:
+        exact = self.solution.optimum.point
+        if self._rough is not None:
+            own, other = (steps.T @ at.information @ steps for at in (exact, self._rough[1]))
+            if np.linalg.norm(other - own, 2) < _ALIKE * np.linalg.eigvalsh(own)[0]:
+                return *self._rough, steps
+        return self.solution.objective, exact, steps
+
+
+def _cubic(objective: Objective, base: Point, steps: np.ndarray) -> np.ndarray:
     """A third of the information's derivative in `steps`, which are one standard error long.
 
     How the gradient bends along a pair of steps gives all the entries that have that pair. Of any
     three steps, two are both even or both odd, so only such pairs are needed.
     """
-    objective, base, width = solution.objective, solution.optimum.point, steps.shape[1]
+    width = steps.shape[1]
 
     def bend(step: np.ndarray) -> np.ndarray:
         size = _STEP / objective.coordinates.reach(step)

@@ -1,7 +1,5 @@
 """Climbing on a sample of large data, which spares most passes over the whole."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sojourn.estimation.newton import TOLERANCE, Optimum, eigen, newton
@@ -20,9 +18,7 @@ def sampled(objective: Objective) -> Objective | None:
     if len(likelihood.parts) < _SAMPLED_FROM or not likelihood.can_sample:
         return None
     stride = min(len(likelihood.parts) // 24, likelihood.bounds[-1] // 100_000)
-    every = slice(None, None, max(8, stride))
-    parts = replace(likelihood, parts=likelihood.parts[every])
-    return replace(objective, likelihood=parts, weights=objective.weights[every])
+    return objective.of_parts(range(0, len(likelihood.parts), max(8, stride)))
 
 
 def head_start(

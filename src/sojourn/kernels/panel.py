@@ -15,6 +15,7 @@ import numpy as np
 from sojourn.kernels.compile import allocating_subroutine, inlined, kernel, subroutine
 from sojourn.kernels.interpreted import interpretable
 from sojourn.kernels.lanes import (
+    WIDTH,
     any_above,
     blocks,
     clear,
@@ -30,6 +31,7 @@ from sojourn.kernels.lanes import (
 
 TOLERANCE = 1e-12  # bound on the omitted tail, relative to the result
 STIFF = 100.0  # past this L t, squaring is cheaper than the series
+_UNEVEN = 4.0  # below this L t, no series is long enough to hold up its block
 STEP_TERMS = 15  # enough for a step with L h <= 1/2
 MAX_SQUARINGS = 200
 INSTANT = 1e25  # a rate this many times faster than its interval is infinite to working precision
@@ -70,6 +72,9 @@ class Ends(NamedTuple):
     last: np.ndarray  # (n,) int32: b = table[last]
     entered: np.ndarray  # (n,) 1.0 where `last` was entered at that instant, else 0.0
 
+    def take(self, rows: np.ndarray) -> "Ends":
+        return Ends(self.table, *(column[rows] for column in self[1:]))
+
 
 def interval_logliks(
     graph: Graph, rates: np.ndarray, gaps: np.ndarray, ends: Ends, order: int
@@ -98,6 +103,22 @@ def interval_tangents(
 def _evaluate(
     graph: Graph, rates: np.ndarray, gaps: np.ndarray, ends: Ends, order: int, tangents: bool
 ) -> list[np.ndarray]:
+    """A block runs to its longest series, so a few fast rows among slow ones are put together."""
+    if order and (loads := rates.max(axis=0, initial=0.0) * gaps).max(initial=0.0) > _UNEVEN:
+        loads[~(loads <= STIFF)] = 0.0
+        if padded(loads).reshape(-1, WIDTH).max(axis=1).mean() > 1.5 * loads.mean() + 1:
+            rows = np.argsort(loads)
+            sorted_rows = rates.take(rows, axis=1), gaps[rows], ends.take(rows)
+            back = np.empty_like(rows)
+            back[rows] = np.arange(len(rows))
+            found = _in_blocks(graph, *sorted_rows, order, tangents)
+            return [result.take(back, axis=-1) for result in found]
+    return _in_blocks(graph, rates, gaps, ends, order, tangents)
+
+
+def _in_blocks(
+    graph: Graph, rates: np.ndarray, gaps: np.ndarray, ends: Ends, order: int, tangents: bool
+) -> list[np.ndarray]:
     def outputs(n: int) -> list[Any]:
         P, K = len(rates), len(graph.incoming_end)
         return [
@@ -119,9 +140,8 @@ def _evaluate(
         if len(stiff):
             rows = padded(stiff[np.argsort(loads[stiff], kind="stable")])
             squared = outputs(len(rows))
-            chosen = Ends(ends.table, *(column[rows] for column in ends[1:]))
             capped = np.minimum(rates.take(rows, axis=1), INSTANT / gaps[rows])
-            _by_squaring(graph, capped, gaps[rows], chosen, order, *squared)
+            _by_squaring(graph, capped, gaps[rows], ends.take(rows), order, *squared)
             for result, part in zip(results[: 3 + tangents], squared, strict=False):
                 result[..., rows] = part
     return [result[..., :n] for result in results[: 3 + tangents]]

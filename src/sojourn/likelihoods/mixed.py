@@ -19,6 +19,7 @@ class InClasses(NamedTuple):
     logs: np.ndarray  # (n, C)
     gradients: Callable[[], np.ndarray]  # (n, C, working coefficients); it may be overwritten
     hessian: Callable[[np.ndarray], np.ndarray]  # the sum of the H_c under weights (n, C)
+    gradient: Callable[[np.ndarray], np.ndarray] | None = None  # that of the g_c, where quicker
 
 
 def posterior(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,11 +43,13 @@ class MixedPart:
         loglik = float(np.where(weights > 0, logliks, 0.0) @ weights)
         if order == 0:
             return Derivatives(loglik, np.empty(0), np.empty(0))
+        shares = probabilities * weights[:, None]
+        if order == 1 and terms.gradient is not None:
+            return Derivatives(loglik, terms.gradient(shares), np.empty(0))
         by_class = terms.gradients()
         scores = (probabilities[:, None] @ by_class)[:, 0]
         if order == 1:
             return Derivatives(loglik, weights @ scores, np.empty(0))
-        shares = probabilities * weights[:, None]
         by_class -= scores[:, None]
         by_class *= np.sqrt(shares)[..., None]
         spread = by_class.reshape(-1, len(working))

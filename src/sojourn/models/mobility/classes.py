@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from sojourn.data.graph import reachable
 from sojourn.kernels.panel import Graph
-from sojourn.models.mobility.frailties import FrailtyLaw, nodes
+from sojourn.models.mobility.frailties import EXACT, ROUGH, FrailtyLaw, nodes
 
 HORIZON = 1000.0  # the expected moves up to which a frailty's nodes serve a prediction
 
@@ -37,6 +37,11 @@ class Mixing(ABC):
     @abstractmethod
     def typical_size(self) -> int:
         """About how many classes there are."""
+
+    @property
+    def rough(self) -> "Mixing | None":
+        """An approximation with fewer classes."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +83,18 @@ class Frailty(Mixing):
     """Each class is a node of the law of a factor on all rates. The predictor is a log variance."""
 
     law: FrailtyLaw
+    depth: float = EXACT
+
+    @property
+    def rough(self) -> "Frailty":
+        return replace(self, depth=ROUGH)
 
     @property
     def typical_size(self) -> int:
         return 80
 
     def classes(self, predictors: np.ndarray, load: float, moves: float) -> Classes:
-        log_z, log_weights = nodes(self.law, float(predictors[0, 0]), load, moves)
+        log_z, log_weights = nodes(self.law, float(predictors[0, 0]), load, moves, self.depth)
         value, slope, curve = log_weights.parts
         allowed = self.graph.allowed
         reach = np.where(

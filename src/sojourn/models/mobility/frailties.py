@@ -8,7 +8,8 @@ import numpy as np
 from sojourn.estimation import jets
 from sojourn.estimation.jets import Jet
 
-_DEPTH = 34.0  # nodes are kept down to this far below the peak of a log integrand
+EXACT = 34.0  # minus the log of a quadrature's relative error
+ROUGH = 7.0
 _LOG_VARIANCES = (-32.0, 16.0)  # past these the law is taken not to change
 _LOWEST = -200.0  # log z; nobody slower can be told from this
 
@@ -61,7 +62,7 @@ FRAILTIES = {
 
 
 def nodes(
-    law: FrailtyLaw, log_variance: float, load: float, moves: float
+    law: FrailtyLaw, log_variance: float, load: float, moves: float, depth: float = EXACT
 ) -> tuple[np.ndarray, Jet]:
     """`log z` at each node, and the log weights with their derivatives in the log variance.
 
@@ -74,7 +75,8 @@ def nodes(
     log_precision = -Jet.variables([held])[0] if held == log_variance else Jet.constant(-held, 1)
     precision = np.exp(-held)
     sharpness = 1 + moves + precision + np.sqrt(2 * precision * min(load, 100.0))
-    step = 2 ** (np.floor(4 * np.log2(np.pi / (6 + 3 * np.sqrt(sharpness)))) / 4)
+    density = (6 * depth / EXACT + 3 * np.sqrt(sharpness * depth / EXACT)) / np.pi
+    step = 2 ** (np.floor(-4 * np.log2(density)) / 4)
     bend = np.floor(-np.log1p(load) - abs(held)) - 2
     reach = int(min(50 / step, 400 + 20 * np.sqrt(load + moves)))
     x = step * np.arange(-reach, reach + 1)
@@ -83,7 +85,7 @@ def nodes(
         u, log_widths = x - stretch, np.log(step) + np.log1p(stretch)
         heights = law.log_density(Jet.constant(-held), u).value + log_widths
         tilted = np.fmax(heights + np.array([0 * u, moves * u, -load * np.exp(u)]), -np.inf)
-        needed = np.flatnonzero((tilted > tilted.max(axis=1, keepdims=True) - _DEPTH).any(axis=0))
+        needed = np.flatnonzero((tilted > tilted.max(axis=1, keepdims=True) - depth).any(axis=0))
     kept = slice(needed[0], needed[-1] + 1)
     log_z = np.maximum(u[kept], _LOWEST)
     log_weights = law.log_density(log_precision, u[kept]) + log_widths[kept]

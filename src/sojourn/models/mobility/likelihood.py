@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -98,7 +98,7 @@ class PooledRecords:
                     derivatives[:, lost] = 0.0
         logs = classes.log_weights + self.counts @ logliks.T
         logs[np.flatnonzero(self.known), 1:] = -np.inf
-        return logs, cells, slopes, curvatures
+        return logs, cells, np.ascontiguousarray(slopes), np.ascontiguousarray(curvatures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,15 +127,22 @@ class _Terms:
             by_class[..., moves:] = classes.slopes @ self.class_design
             return np.asarray(by_class)
 
+        def uses(shares: np.ndarray) -> np.ndarray:
+            return np.asarray(records.counts.T @ shares)[kinds, own]
+
+        def gradient(shares: np.ndarray) -> np.ndarray:
+            of_class = np.tensordot((shares[..., None] * classes.slopes).sum(1), self.class_design)
+            return np.append(wiring.gradient(slopes, uses(shares), designs), of_class)
+
         def hessian(shares: np.ndarray) -> np.ndarray:
-            total, uses = np.zeros((len(working),) * 2), (records.counts.T @ shares)[kinds, own]
-            total[:moves, :moves] = wiring.hessian(np.ascontiguousarray(curvatures), uses, designs)
+            total = np.zeros((len(working),) * 2)
+            total[:moves, :moves] = wiring.hessian(curvatures, uses(shares), designs)
             bends = (shares[..., None] * classes.curves).sum(axis=1).reshape(-1, 1)
             design = self.class_design.reshape(len(bends), -1)
             total[moves:, moves:] = (design * bends).T @ design
             return total
 
-        return InClasses(logs, gradients, hessian)
+        return InClasses(logs, gradients, hessian, gradient)
 
 
 def mixture_likelihood(
@@ -151,19 +158,20 @@ def mixture_likelihood(
     if terms is None:
         return interval_likelihood(step, graph, observed, designs, layout)
     alone = known[histories.owner]
-    mixed, records = _mixed_parts(histories, designs, layout, terms, known)
+    mixed, records = _mixed_terms(histories, designs, layout, terms, known)
     units = histories.kept.panel.subject[histories.kept.firsts]
     if not alone.any():
         levels = step(graph, observed.gaps).start(observed.first, observed.seen)
         start = np.append(Layout(designs.predictors).flat_start(levels), terms.start)
-        return Likelihood(layout, mixed, units, start, records)
+        rough = terms.mixing.rough and partial(_parts, mixed, terms.mixing.rough)
+        return Likelihood(layout, _parts(mixed, terms.mixing), units, start, records, rough=rough)
     rows = np.flatnonzero(alone)
     own = replace(designs, matrices=tuple(designs.take(rows)))
     movers = interval_likelihood(step, graph, observed.take(rows), own, layout)
     shares = np.arange(len(rows)) if movers.records is None else movers.records
     return Likelihood(
         layout,
-        [*movers.parts, *mixed],
+        [*movers.parts, *_parts(mixed, terms.mixing)],
         np.append(movers.units, units),
         np.append(movers.start, terms.start),
         np.append(shares, movers.bounds[-1] + records),
@@ -171,10 +179,14 @@ def mixture_likelihood(
     )
 
 
-def _mixed_parts(
+def _parts(mixed: Sequence[_Terms], mixing: Mixing) -> list[Part]:
+    return [MixedPart(own.records.counts.shape[0], replace(own, mixing=mixing)) for own in mixed]
+
+
+def _mixed_terms(
     histories: Histories, designs: Designs, layout: Layout, terms: ClassTerms, known: np.ndarray
-) -> tuple[list[Part], np.ndarray]:
-    """Parts that hold one subject of each kind, and each subject's record in them."""
+) -> tuple[list[_Terms], np.ndarray]:
+    """The terms of parts that hold one subject of each kind, and each subject's record in them."""
     everyone, examples = PooledRecords.of(histories, ~known[histories.owner], designs.columns)
     # Two sums of random tags tell apart subjects' sets of intervals, all but for certain.
     tags = 1.0 * np.random.default_rng(0).integers(2**38, size=(len(examples), 2))
@@ -187,11 +199,9 @@ def _mixed_parts(
     widest, most = max(layout.size, wiring.n_predictors**2 // 2), room / layout.size
     if len(examples) * widest > room:
         most = min(most, room / widest * len(known) / everyone.counts.nnz)
-    parts: list[Part] = []
+    parts = []
     for own in (subjects[run] for run in runs(len(subjects), int(np.clip(most, 8, 8192)))):
         held, kinds = everyone.take(own)
         held, rows = replace(held, known=known[own]), designs.take(examples[kinds])
-        parts.append(
-            MixedPart(len(own), _Terms(wiring, rows, terms.mixing, held, terms.design(own)))
-        )
+        parts.append(_Terms(wiring, rows, terms.mixing, held, terms.design(own)))
     return parts, records

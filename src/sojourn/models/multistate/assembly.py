@@ -36,16 +36,18 @@ class Assembly:
     """The layout of all the predictors, rates first, and the chains in runs of whole subjects."""
 
     def __init__(self, records: VisitRecords, make_designs: DesignMaker = Designs.of) -> None:
-        self.records, self.steps = records, 1
-        if records.timing.advancing:
-            self.steps = records.model.steps or DEFAULT_STEPS
+        self.records = records
+        self.steps = (records.model.steps or DEFAULT_STEPS) if records.timing.advancing else 1
         self._rates = make_designs(records.formulas, records.rate_covariates())
         emissions = records.evidence.emissions, records.initial_emissions
         self.emitting = Emitting(self._rates, *emissions, records.panel.table, make_designs)
         self.equations, self.layout = self.emitting.equations, self.emitting.layout
+        self.parts = self.in_steps(self.steps)
+
+    def in_steps(self, steps: int) -> list[ChainPart]:
         rates = self._rates.predictors
         wired = Wiring(self.layout, slice(len(rates))), coefficient_slots(rates)
-        self.parts = [self._part(run, wired) for run in self._runs()]
+        return [self._part(run, steps, wired) for run in self._runs(steps)]
 
     def refuse_impossible(self, working: np.ndarray) -> None:
         records = self.records
@@ -58,11 +60,11 @@ class Assembly:
         is_hidden = records.model.hidden is not None
         refuse_impossible(self.parts, working, records.panel.table, is_hidden, timed)
 
-    def _runs(self) -> list[slice]:
+    def _runs(self, steps: int) -> list[slice]:
         """Runs of marks with a few thousand nodes; fewer for more rates, to bound the Hessians."""
         records, marks = self.records, self.records.marks
         most = rows_in_a_part(len(records.space.moves))
-        nodes = 1 + np.bincount(records.stretches.mark, minlength=len(marks.row)) * self.steps
+        nodes = 1 + np.bincount(records.stretches.mark, minlength=len(marks.row)) * steps
         nodes = np.maximum(nodes - 1, 1)
         starts = np.flatnonzero(np.diff(records.panel.subject[marks.row], prepend=-1))
         size = nodes.sum() / -(-nodes.sum() // most)
@@ -70,20 +72,20 @@ class Assembly:
         bounds = [*starts[np.diff(batch, prepend=-1) != 0].tolist(), len(nodes)]
         return [slice(begin, end) for begin, end in itertools.pairwise(bounds)]
 
-    def _nodes(self, run: slice) -> _Nodes:
+    def _nodes(self, run: slice, steps: int) -> _Nodes:
         """Each interval is its stretches, each in `steps` pieces, and then any timed jump."""
         records, marks = self.records, self.records.marks
         own = np.arange(*np.searchsorted(records.stretches.mark, [run.start, run.stop]))
         ends = records.stretches.mark[own]
         shares, lengths = np.zeros(len(own)), np.ones((len(own), 1))
         if records.timing.advancing:
-            shares, lengths = gauss_pieces(self.steps, records.evenness[own])
+            shares, lengths = gauss_pieces(steps, records.evenness[own])
         closing = np.flatnonzero((np.diff(ends, append=-1) != 0) & (marks.types[ends] != SNAPSHOT))
         opening = run.start + np.flatnonzero(marks.opens[run])
         kinds = np.where(marks.watched[ends], _UNTIMED, _MOVES)
         kinds[marks.types[ends] == TRANSITION] = _STAYS
         pieces = [
-            *(np.repeat(values, self.steps) for values in (ends, kinds, own)),
+            *(np.repeat(values, steps) for values in (ends, kinds, own)),
             shares.ravel(),
             (lengths * records.stretches.gap[own, None]).ravel(),
         ]
@@ -95,9 +97,9 @@ class Assembly:
         is_mark = np.diff(mark, append=-1) != 0
         return _Nodes(np.where(is_mark, mark, -1), kind, stretch, share, gap, marks.types[mark])
 
-    def _part(self, run: slice, wired: tuple[Wiring, np.ndarray]) -> ChainPart:
+    def _part(self, run: slice, steps: int, wired: tuple[Wiring, np.ndarray]) -> ChainPart:
         records, space, marks = self.records, self.records.space, self.records.marks
-        nodes = self._nodes(run)
+        nodes = self._nodes(run, steps)
         # Steps of a kind sit together, in order of length, as the panel kernel likes them.
         order = np.argsort(nodes.gap)
         order = order[np.argsort(nodes.kind[order].astype(np.int8), kind="stable")]

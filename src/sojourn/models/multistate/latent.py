@@ -1,6 +1,7 @@
 """Models whose state is not known at every point where it matters, prepared for fitting."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def prepare_chains(
         labels=starts.labels([first, *others]),
         sparse=bool(records.evidence.measurements),
         rows=np.arange(len(kept.begin)) if records.by_interval else None,
+        rough=partial(assembly.in_steps, 1 + assembly.steps // 12) if assembly.steps > 1 else None,
     )
     # A hidden model explains first visits too.
     rows = np.arange(len(panel)) if is_hidden else kept.begin

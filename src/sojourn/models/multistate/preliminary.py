@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 ACCURACY = 0.01  # in standard errors, and in log-likelihood
 _FIRST_STEPS = 3
+_NEAR = 0.3  # standard errors
 _ASTRAY = 10.0  # an error this large is no small correction
 
 
@@ -52,16 +53,18 @@ def after_preliminary_fit(
     notes: list[str] = list(said)
     problems = [higher_elsewhere(passed_over)] if passed_over else []
     searched = True
+    root: np.ndarray | None = Spectrum(objective(prepared).coordinates, best.point).root
     while steps is not None:
         doubled = 2 * steps if 2 * steps <= MOST_STEPS else steps // 2
         compared = objective(prepare(doubled))
-        working, error = _error(objective(prepared), compared, working, steps / doubled)
+        working, root, error = _error(objective(prepared), compared, working, root)
+        error /= abs(1 - (steps / doubled) ** 2)  # as errors go as 1 / steps^2
         if error <= ACCURACY or not refines or steps == MOST_STEPS:
             break
         steps = int(min(np.ceil(1.2 * steps * np.sqrt(error / ACCURACY)), 4 * steps, MOST_STEPS))
         prepared = prepare(steps)
         if error > _ASTRAY:  # it climbed the approximation, to a spike between its points
-            working, searched = first, False
+            working, root, searched = first, None, False
     if steps is not None:
         finding = (
             f"Rates advance in {steps} steps an interval. The estimates, in standard errors, and "
@@ -102,13 +105,19 @@ def _annotated(
 
 
 def _error(
-    own: Objective, other: Objective, working: np.ndarray, ratio: float
-) -> tuple[np.ndarray, float]:
-    """The optimum, and how far it is from the exact one, given that errors go as 1 / steps^2."""
-    best = newton(own, own.coordinates.nearest(working))
-    point = other.point(best.point.u)
-    shift = np.linalg.norm(
-        (point.gradient - best.point.gradient) @ Spectrum(own.coordinates, best.point).root
-    )
-    error = max(float(shift), abs(point.loglik - best.point.loglik)) / abs(1 - ratio**2)
-    return own.coordinates.working(best.u), error if np.isfinite(error) else np.inf
+    own: Objective, other: Objective, working: np.ndarray, root: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The optimum, a root of its covariance, and how far it is from the `other` optimum.
+
+    Those from fewer steps serve if they are near, which spares the Hessian.
+    """
+    u = own.coordinates.nearest(working)
+    loglik, gradient = own.slope(u)
+    if root is not None and np.linalg.norm(gradient @ root) < _NEAR:
+        top = u + root @ (gradient @ root)
+    else:
+        point, top, *_ = newton(own, u)
+        (u, loglik, gradient, _), root = point, Spectrum(own.coordinates, point).root
+    other_loglik, other_gradient = other.slope(u)
+    error = max(abs(other_loglik - loglik), np.linalg.norm((other_gradient - gradient) @ root))
+    return own.coordinates.working(top), root, float(error) if np.isfinite(error) else np.inf
