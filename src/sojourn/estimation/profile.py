@@ -112,7 +112,7 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
 def _ahead(
     objective: Objective, refit: Optimum, courses: list[np.ndarray], way: float
 ) -> tuple[float, np.ndarray]:
-    """How far to go on, and to where. A long way can leave the valley, and the climb back is slow."""
+    """How far to go on, and to where. A long way can leave the valley, which is slow to regain."""
     if objective.coordinates.largest_change(way * courses[0]) < 1.0:
         return way, refit.u + way * courses[0]
     for shorter in way / np.array([1, 2, 4]):

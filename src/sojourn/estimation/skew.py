@@ -54,9 +54,10 @@ def measure(solution: Solution, root: np.ndarray) -> tuple[Skew, ...]:
         _, errors, axes = np.linalg.svd(own, full_matrices=False)
         # It is also a third moment of that error over the rows, times a third for a rate that is
         # seen directly and seldom more than twice that for any other.
-        if errors[0] * max(predictor.basis.tail, _NORMAL_TAIL) * 2 / 3 < _LEAST:
+        most = errors * max(predictor.basis.tail, _NORMAL_TAIL) * 2 / 3
+        if most[0] < _LEAST:
             continue
-        axes = axes[errors > 1e-8]
+        axes = axes[(errors > 1e-8) & (most > _LEAST / 3)]
         if np.linalg.norm(cubic := _cubic(*near.along(moves @ axes.T))) > _LEAST:
             rise = np.zeros(layout.size)
             rise[span] = predictor.basis.mean

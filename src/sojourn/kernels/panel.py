@@ -580,7 +580,7 @@ def _by_squaring(
                 f += G[levels, r, s] * M[levels, r, s]
         if order > 0:
             _adjoints(M, G, levels, work[0])
-            for r in range(K):
+            for r in range(graph.n_transient):
                 _differentiate(
                     graph, jump, stay, len(w), w, v[r], G[0, r], no_direct, order, scratch
                 )

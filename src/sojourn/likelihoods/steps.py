@@ -53,6 +53,15 @@ class ContinuousStep:
 
 
 @dataclass(frozen=True, eq=False)
+class PinnedStep(ContinuousStep):
+    """One between two known states. No doubt passes through it, so it needs no tangents."""
+
+    def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
+        tangents = np.zeros((2, len(predictors), ends.table.shape[1], len(self.gaps)))
+        return (*self.logliks(predictors, ends, order)[1:], tangents)[: 1 if order < 2 else 3]
+
+
+@dataclass(frozen=True, eq=False)
 class BarredStep(ContinuousStep):
     """Time passes, and some moves are not made. They lead to one extra state, of weight 0."""
 

@@ -9,7 +9,7 @@ from sojourn.likelihoods.designs import Designs
 from sojourn.likelihoods.hidden import ChainPart, coefficient_slots
 from sojourn.likelihoods.markov import SNAPSHOT, TRANSITION
 from sojourn.likelihoods.rows import Wiring, rows_in_a_part
-from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, Step
+from sojourn.likelihoods.steps import BarredStep, ContinuousStep, JumpStep, PinnedStep, Step
 from sojourn.models.latent.terms import DesignMaker, Emitting, refuse_impossible
 from sojourn.models.multistate.arguments import DEFAULT_STEPS
 from sojourn.models.multistate.records import ORIGIN, SURVIVAL, VISIT, VisitRecords
@@ -29,7 +29,8 @@ class _Nodes(NamedTuple):
 
 
 # A stretch of time in which any transition may be made, any but a timed entry, or none.
-_OPENS, _MOVES, _UNTIMED, _STAYS, _JUMPS = range(5)
+# One of the first kind is pinned if the states at both its ends are known.
+_OPENS, _PINNED, _MOVES, _UNTIMED, _STAYS, _JUMPS = range(6)
 
 
 class Assembly:
@@ -100,16 +101,22 @@ class Assembly:
     def _part(self, run: slice, steps: int, wired: tuple[Wiring, np.ndarray]) -> ChainPart:
         records, space, marks = self.records, self.records.space, self.records.marks
         nodes = self._nodes(run, steps)
+        role = np.where(nodes.mark >= 0, marks.kind[nodes.mark], -1)
+        row = marks.row[nodes.mark]
+        fixed_logs = self._fixed_logs(role, row, nodes.kind == _OPENS, nodes.mark)
+        is_known = np.isfinite(fixed_logs).sum(axis=0) == 1
+        nodes.kind[(nodes.kind == _MOVES) & is_known & np.roll(is_known, 1)] = _PINNED
         # Steps of a kind sit together, in order of length, as the panel kernel likes them.
         order = np.argsort(nodes.gap)
         order = order[np.argsort(nodes.kind[order].astype(np.int8), kind="stable")]
-        bounds = np.searchsorted(nodes.kind[order], range(_MOVES, _JUMPS + 2))
+        bounds = np.searchsorted(nodes.kind[order], range(_PINNED, _JUMPS + 2))
         order, bounds = order[bounds[0] :], bounds - bounds[0]
         step = np.full(len(nodes.gap), -1)
         step[order] = np.arange(len(order))
-        moves, untimed, stays, jumps = (slice(*bounds[k : k + 2]) for k in range(4))
+        pinned, moves, untimed, stays, jumps = (slice(*bounds[k : k + 2]) for k in range(5))
         optional = 1.0 * (nodes.types[order[jumps]] == TRANSITION)
         kinds: list[tuple[slice, Step]] = [
+            (pinned, PinnedStep(space.graph, nodes.gap[order[pinned]])),
             (moves, ContinuousStep(space.graph, nodes.gap[order[moves]])),
             (untimed, BarredStep(space.barring(records.timed), nodes.gap[order[untimed]])),
             (stays, BarredStep(space.barring(True), nodes.gap[order[stays]])),
@@ -118,8 +125,6 @@ class Assembly:
                 JumpStep(space.source, space.target, space.visible, len(space.latent), optional),
             ),
         ]
-        role = np.where(nodes.mark >= 0, marks.kind[nodes.mark], -1)
-        row = marks.row[nodes.mark]
         visit, start = np.where(role == VISIT, row, -1), np.where(step < 0, row, -1)
         is_divisor = np.append(marks.kind[run][1:] == SURVIVAL, False)[marks.opens[run]]
         return ChainPart(
@@ -127,7 +132,7 @@ class Assembly:
             self._rate_designs(nodes.stretch[order], nodes.share[order]),
             [(span, kind) for span, kind in kinds if span.stop > span.start] or kinds[-1:],
             step,
-            self._fixed_logs(role, row, step < 0, nodes.mark),
+            fixed_logs,
             self.emitting.terms(visit, start, space),
             np.where(is_divisor, -1.0, 1.0),
             visit,
