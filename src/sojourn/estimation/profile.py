@@ -101,8 +101,8 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
             if before is not None and distance > before[0]:
                 courses.append((refit.u - before[1]) / (distance - before[0]))
             before = distance, refit.u
-            way, u = _ahead(objective, refit, courses, target - distance)
-            distance += way
+            further, u = _ahead(objective, refit, courses, target - distance)
+            distance += further
         else:
             distance = (inside + outside) / 2
             u = inner + (distance - inside) * step

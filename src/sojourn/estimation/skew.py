@@ -78,7 +78,7 @@ class _Near:
     @cached_property
     def _rough(self) -> tuple[Objective, Point] | None:
         rough = self.solution.objective.roughened()
-        return rough and (rough, rough.point(self.solution.optimum.point.u))
+        return None if rough is None else (rough, rough.point(self.solution.optimum.point.u))
 
     def along(self, steps: np.ndarray) -> tuple[Objective, Point, np.ndarray]:
         exact = self.solution.optimum.point

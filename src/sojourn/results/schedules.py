@@ -50,6 +50,7 @@ class Donors:
         # The time that the next visit is known to have been further off than.
         self._waited = np.where(unscheduled, times[lasts] - times[self._last_visit], _ANY_GAP)
         self._is_dated = np.isin(np.arange(len(times)), lasts[unscheduled])
+        self.scheduled = np.flatnonzero(~self._is_dated)
 
         elapsed, donors = times - self._entry[self._record], np.flatnonzero(~absorbed)
         self.horizon = max(elapsed.max(), 1e-300) * (1 - 1e-9)
@@ -87,8 +88,7 @@ class Donors:
 
     def continued(self, rng: np.random.Generator) -> Planned:
         """Everyone's own visits, and more for those whose records were cut short."""
-        own = np.flatnonzero(~self._is_dated)
-        plans = [Planned(own, self._times[own], own)]
+        plans = [Planned(self.scheduled, self._times[self.scheduled], self.scheduled)]
         records = np.flatnonzero(self._cut_short)
         anchor, waited = self._times[self._last_visit[records]], self._waited[records]
         for _ in range(_MOST_DONORS):

@@ -15,6 +15,7 @@ from sojourn.data.panel import Panel
 from sojourn.data.spans import spread
 from sojourn.data.table import Table, new_rows
 from sojourn.errors import DataError, ModelError
+from sojourn.formulas.equations import columns_read
 from sojourn.formulas.path import CovariatePath, advanced
 from sojourn.notes import option
 from sojourn.processes.process import Process, Schedule, carried_on
@@ -175,15 +176,14 @@ class Simulator:
 
     def __call__(self, rng: np.random.Generator) -> Panel:
         like, panel = self.like, self.like.panel
-        plan, process = (
-            self._on_grid
-            if self._adapts
-            else self._along(self._to_the_end(self._donors.continued(rng)))
-        )
+        if self._adapts:
+            plan, process, rows = self._on_grid
+        else:
+            plan, process, rows = self._along(self._to_the_end(self._donors.continued(rng)))
         subject = panel.subject[plan.row]
         opens, states = np.diff(subject, prepend=-1) != 0, np.zeros(len(subject), dtype=np.int64)
         states[opens] = like.codes[like.firsts] if self._first is None else self._first(rng)
-        schedule = Schedule(subject, plan.times, np.arange(len(subject)), states)
+        schedule = Schedule(subject, plan.times, rows, states)
         when, states = _sampled(self.fit, process, schedule, rng)
         seen, shown = np.flatnonzero(states >= 0), like.shown[plan.like]
 
@@ -203,9 +203,25 @@ class Simulator:
         )
         return on_same_clock(drawn, panel)
 
-    def _along(self, plan: Planned) -> tuple[Planned, Process]:
-        path = self.fit.path(self._table(plan.row, plan.times), plan.times)
-        return plan, _process(self.fit, path)
+    def _along(self, plan: Planned) -> tuple[Planned, Process, np.ndarray]:
+        """With a process, and its row for each visit."""
+        if self._standing is None:
+            return plan, self._at(plan.row, plan.times), np.arange(len(plan.row))
+        rows, process = self._standing
+        return plan, process, np.searchsorted(rows, plan.row)
+
+    def _at(self, rows: np.ndarray, times: np.ndarray) -> Process:
+        return _process(self.fit, self.fit.path(self._table(rows, times), times))
+
+    @cached_property
+    def _standing(self) -> tuple[np.ndarray, Process] | None:
+        """If no covariate runs with time, the real visits and a process that serves every plan."""
+        clock, panel = self.fit.clock, self.like.panel
+        read = map(panel.table.resolve, filter(panel.table.has, columns_read(self.fit.equations)))
+        if clock.step or clock.advancing or panel.time in read:
+            return None
+        rows = self._donors.scheduled
+        return rows, self._at(rows, panel.times[rows])
 
     def _table(self, rows: np.ndarray, times: np.ndarray, clipped: bool = True) -> Table:
         """The covariates of these real visits, with any that run with time moved on to `times`."""
@@ -254,7 +270,7 @@ class Simulator:
         return spacing * np.arange(np.ceil((span + np.quantile(gaps, 0.99)) / spacing) + 1)
 
     @cached_property
-    def _on_grid(self) -> tuple[Planned, Process]:
+    def _on_grid(self) -> tuple[Planned, Process, np.ndarray]:
         like, panel = self.like, self.like.panel
         firsts = np.repeat(like.firsts, len(self._offsets))
         times = panel.times[firsts] + np.tile(self._offsets, len(like.firsts))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from sojourn.checks.proportional_hazards import proportional_hazards_test
 from sojourn.checks.result import TestResult
 from sojourn.checks.visits.assumptions import constant_rates_test, markov_test
 from sojourn.checks.visits.pearson import pearson_test
-from sojourn.checks.visits.prevalence import prevalence_check, survival_check
+from sojourn.checks.visits.prevalence import Banded
 from sojourn.checks.visits.timing import visit_timing_test
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.resampling import as_count
@@ -91,18 +92,14 @@ def _is_outside(table: pd.DataFrame) -> pd.Series:
     return (table["observed"] < table["lower"] - 1e-9) | (table["observed"] > table["upper"] + 1e-9)
 
 
-_SIMULATING: dict[str, Callable[..., Any]] = {
-    "prevalence": prevalence_check,
-    "survival": survival_check,
-    "pearson": pearson_test,
-}
-_CHECKS: dict[str, Callable[..., Any]] = _SIMULATING | {
+_UNSIMULATED: dict[str, Callable[..., Any]] = {
     "markov": markov_test,
     "constant_rates": constant_rates_test,
     "visit_timing": visit_timing_test,
     "proportional_hazards": proportional_hazards_test,
     "influence": influence,
 }
+_CHECKS = ("prevalence", "survival", "pearson", *_UNSIMULATED)
 
 
 def _usual(fit: Fit) -> list[str]:
@@ -149,12 +146,15 @@ def check_fit(
         raise ModelError(f"There is no check {unknown[0]!r}. {choices(unknown[0], list(_CHECKS))}")
     held_in_memory(fit, "Checking a fit")
     results, skipped = {}, []
+    options: dict[str, Any] = {"seed": seed}
+    if replicates is not None:
+        options["replicates"] = as_count(replicates)
+    banded = Banded(fit, names, **options)
+    checks: dict[str, Callable[..., Any]] = {"pearson": partial(pearson_test, **options)}
+    checks |= _UNSIMULATED
     for name in names:
-        options: dict[str, object] = {"seed": seed} if name in _SIMULATING else {}
-        if options and replicates is not None:
-            options["replicates"] = as_count(replicates)
         try:
-            results[name] = _CHECKS[name](fit, **options)
+            results[name] = checks[name](fit) if name in checks else banded.table(name)
         except SojournError as error:
             if only:
                 raise

@@ -1,20 +1,58 @@
 """Observed against expected numbers in each state, and survival against Kaplan-Meier."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from sojourn.arguments import Seed
+from sojourn.checks.visits.continuous_records import RecordSimulator
 from sojourn.checks.visits.observed import Visits
 from sojourn.checks.visits.replicas import Replicas, bands, replicas_of, time_grid
 from sojourn.errors import ModelError, SojournError
 from sojourn.estimation.kaplan_meier import kaplan_meier
+from sojourn.results.fit import Fit
 from sojourn.results.states import StateFit
 
 _FOLLOWED = 0.95  # by default, time runs until this share of the records has ended
 _ROUNDING = 1e-12
+
+
+class _Comparison(NamedTuple):
+    summary: Callable[[Visits], np.ndarray]
+    table: Callable[[np.ndarray], pd.DataFrame]  # from the summary's band
+
+
+@dataclass(frozen=True, eq=False)
+class Banded:
+    """The checks "prevalence" and "survival". Those that are `wanted` share their simulations."""
+
+    fit: Fit
+    wanted: Sequence[str]
+    times: ArrayLike | None = None
+    replicates: int = 200
+    level: float = 0.95
+    seed: Seed = 0
+    _tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def table(self, name: str) -> pd.DataFrame:
+        if name not in self._tables:
+            replicas = replicas_of(self.fit, f"A {name} check")
+            kinds = {"prevalence": _prevalence, "survival": _absorption}
+            chosen = {name: kinds.pop(name)(replicas, self.times)}
+            for other in kinds.keys() & self.wanted:
+                with suppress(ModelError):  # it says why when it is asked for
+                    chosen[other] = kinds[other](replicas, self.times)
+            summaries = [own.summary for own in chosen.values()]
+            found = bands(replicas, summaries, self.replicates, self.level, self.seed)
+            for (each, own), band in zip(chosen.items(), found, strict=True):
+                self._tables[each] = own.table(band)
+        return self._tables[name]
 
 
 def prevalence_check(
@@ -59,16 +97,25 @@ def prevalence_check(
     >>> sj.prevalence_check(fit, [2], replicates=19)["state"].tolist()
     ['well', 'ill', 'dead']
     """
-    replicas = replicas_of(fit, "A prevalence check")
-    visits, size = replicas.observed, len(fit.states)
+    return Banded(fit, ["prevalence"], times, replicates, level, seed).table("prevalence")
+
+
+def _prevalence(replicas: "Replicas | RecordSimulator", times: ArrayLike | None) -> _Comparison:
+    visits, size = replicas.observed, len(replicas.fit.states)
     if not (visits.codes[~visits.absorbed] >= 0).any():
         raise ModelError("The visits record measurements, not states. Use survival_check.")
     last = np.quantile(visits.times[visits.closes], _FOLLOWED, method="higher")
     grid = time_grid(times, visits.times, last)
+    return _Comparison(partial(_shares, grid, size), partial(_prevalence_table, replicas, grid))
+
+
+def _prevalence_table(
+    replicas: "Replicas | RecordSimulator", grid: np.ndarray, band: np.ndarray
+) -> pd.DataFrame:
+    fit, visits, size = replicas.fit, replicas.observed, len(replicas.fit.states)
     observed = _counts(grid, size, visits)
     subjects = observed.sum(axis=1, keepdims=True)
-    band = bands(replicas, partial(_shares, grid, size), replicates, level, seed)
-    columns = dict(zip(("expected", "lower", "upper"), subjects * np.array(band), strict=True))
+    columns = dict(zip(("expected", "lower", "upper"), subjects * band, strict=True))
     first = visits.take(visits.opens)
     together = fit.dynamics.sees_states and not np.ptp(first.times) and (first.codes >= 0).all()
     if together and isinstance(replicas, Replicas):
@@ -157,13 +204,20 @@ def survival_check(
     >>> len(sj.survival_check(fit, [2, 4], replicates=19))
     2
     """
-    replicas = replicas_of(fit, "A survival check")
+    return Banded(fit, ["survival"], times, replicates, level, seed).table("survival")
+
+
+def _absorption(replicas: "Replicas | RecordSimulator", times: ArrayLike | None) -> _Comparison:
     if not replicas.observed.absorbed.any():
         raise ModelError("Nobody reaches an absorbing state, so there is no survival to check.")
-    lengths, _, weights = _lifetimes(replicas.observed)
+    lengths = _lifetimes(replicas.observed)[0]
     last = np.quantile(lengths, _FOLLOWED, method="higher")
     grid = time_grid(times, np.append(0.0, lengths), last)
-    expected, lower, upper = bands(replicas, partial(_survival, grid), replicates, level, seed)
+    return _Comparison(partial(_survival, grid), partial(_survival_table, replicas.observed, grid))
+
+
+def _survival_table(visits: Visits, grid: np.ndarray, band: np.ndarray) -> pd.DataFrame:
+    (lengths, _, weights), (expected, lower, upper) = _lifetimes(visits), band
     order = np.argsort(lengths)
     remaining = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
     at_risk = remaining[np.searchsorted(lengths[order], grid * (1 - _ROUNDING))]
@@ -171,7 +225,7 @@ def survival_check(
         {
             "time": grid,
             "at_risk": at_risk.astype(int) if (weights == 1).all() else at_risk,
-            "observed": _survival(grid, replicas.observed),
+            "observed": _survival(grid, visits),
             "expected": expected,
             "lower": lower,
             "upper": upper,

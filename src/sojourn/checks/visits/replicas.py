@@ -1,6 +1,6 @@
 """Replicas of the real data, simulated from a fit, and bands over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -71,26 +71,35 @@ def replicas_of(fit: Any, purpose: str) -> "Replicas | RecordSimulator":
 
 def bands(
     replicas: "Replicas | RecordSimulator",
-    summary: Callable[[Visits], np.ndarray],
+    summaries: Sequence[Callable[[Visits], np.ndarray]],
     replicates: int,
     level: float,
     seed: Any,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean and pointwise intervals of a summary over the replicas in which it is defined."""
+) -> list[np.ndarray]:
+    """For each summary, its mean and pointwise limits over the replicas in which it is defined."""
     replicas.fit.estimate.critical(level)
-    each = partial(_summarised, replicas, summary)
-    values = np.array(map_replicates(each, seeds(replicates, seed), "simulating", simulates=True))
+    each = partial(_summarised, replicas, summaries)
+    found = map_replicates(each, seeds(replicates, seed), "simulating", simulates=True)
+    return [_band(np.array(values), level) for values in zip(*found, strict=True)]
+
+
+def _band(values: np.ndarray, level: float) -> np.ndarray:
     is_known = ~np.isnan(values).all(axis=0)  # elsewhere nobody is followed
     band = np.full((3, *is_known.shape), np.nan)
     tails = [(1 - level) / 2, (1 + level) / 2]
     band[0, is_known] = np.nanmean(values[:, is_known], axis=0)
     if is_known.any():
         band[1:, is_known] = np.nanquantile(values[:, is_known], tails, axis=0, method="weibull")
-    return band[0], band[1], band[2]
+    return band
 
 
-def _summarised(replicas: Any, summary: Callable[[Visits], np.ndarray], seed: int) -> np.ndarray:
-    return summary(replicas.draw(np.random.default_rng(seed)))
+def _summarised(
+    replicas: "Replicas | RecordSimulator",
+    summaries: Sequence[Callable[[Visits], np.ndarray]],
+    seed: int,
+) -> list[np.ndarray]:
+    visits = replicas.draw(np.random.default_rng(seed))
+    return [summary(visits) for summary in summaries]
 
 
 def settled_model(fit: Any, **changes: Any) -> Any:

@@ -163,7 +163,7 @@ def mixture_likelihood(
     if not alone.any():
         levels = step(graph, observed.gaps).start(observed.first, observed.seen)
         start = np.append(Layout(designs.predictors).flat_start(levels), terms.start)
-        rough = terms.mixing.rough and partial(_parts, mixed, terms.mixing.rough)
+        rough = None if terms.mixing.rough is None else partial(_parts, mixed, terms.mixing.rough)
         return Likelihood(layout, _parts(mixed, terms.mixing), units, start, records, rough=rough)
     rows = np.flatnonzero(alone)
     own = replace(designs, matrices=tuple(designs.take(rows)))

@@ -119,5 +119,6 @@ def _error(
         point, top, *_ = newton(own, u)
         (u, loglik, gradient, _), root = point, Spectrum(own.coordinates, point).root
     other_loglik, other_gradient = other.slope(u)
-    error = max(abs(other_loglik - loglik), np.linalg.norm((other_gradient - gradient) @ root))
-    return own.coordinates.working(top), root, float(error) if np.isfinite(error) else np.inf
+    shift = np.linalg.norm((other_gradient - gradient) @ root)
+    error = max(float(shift), abs(other_loglik - loglik))
+    return own.coordinates.working(top), root, error if np.isfinite(error) else np.inf

@@ -10,7 +10,7 @@ import pandas as pd
 from sojourn.arguments import Start
 from sojourn.checks.influence import influence
 from sojourn.checks.visits.pearson import pearson_test
-from sojourn.checks.visits.prevalence import prevalence_check, survival_check
+from sojourn.checks.visits.prevalence import Banded
 from sojourn.data.graph import ARROW
 from sojourn.data.intervals import ABSENT, Intervals
 from sojourn.data.labels import categorical
@@ -219,10 +219,11 @@ def against_simulations(study: Study, has_states: bool = True) -> Blocks:
             "weights that change by wave. The tests below allow for both."
         )
         return
-    if has_states:
-        yield from attempted("Observed prevalence", _banded, study, "prevalence", prevalence_check)
-    if study.fit.absorbing_states:
-        yield from attempted("Observed survival", _banded, study, "survival", survival_check)
+    names = ["prevalence"] if has_states else []
+    names += ["survival"] if study.fit.absorbing_states else []
+    checks = Banded(study.fit, names, replicates=study.replicates, seed=study.seed)
+    for name in names:
+        yield from attempted(f"Observed {name}", _banded, study, name, checks)
 
 
 def _plot_states(table: pd.DataFrame) -> Any:
@@ -242,8 +243,8 @@ def _plot_states(table: pd.DataFrame) -> Any:
     return panels
 
 
-def _banded(study: Study, name: str, check: Any) -> Blocks:
-    table = check(study.fit, replicates=study.replicates, seed=study.seed)
+def _banded(study: Study, name: str, checks: Banded) -> Blocks:
+    table = checks.table(name)
     observed = table["observed"]
     outside = (observed < table["lower"] - 1e-9) | (observed > table["upper"] + 1e-9)
     yield Heading(f"Observed {name} against the model")
