@@ -113,7 +113,7 @@ def _width(character: str) -> int:
 def _table_text(table: pd.DataFrame) -> str:
     columns = []
     for texts, dtype in zip(_columns_as_text(table), table.dtypes, strict=True):
-        widths = [sum(map(_width, t)) for t in texts]
+        widths = [len(t) if t.isascii() else sum(map(_width, t)) for t in texts]
         widest = max(widths)
         gaps = [" " * (widest - width) for width in widths]
         right = dtype.kind in "iuf"

@@ -480,6 +480,8 @@ class Fit(HidesInternals, ABC):
         ends[~np.isin(status, (FREE, FIXED, LOW, HIGH))] = np.nan
         owner = {key: equation.name for equation in self.equations for key in equation.keys}
         equations = [owner.get(key, "") for key in estimate.keys]
+        with np.errstate(invalid="ignore"):
+            pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
         table = pd.DataFrame(
             {
                 "equation": equations,
@@ -487,18 +489,17 @@ class Fit(HidesInternals, ABC):
                     k.removeprefix(e + ":") for k, e in zip(estimate.keys, equations, strict=True)
                 ],
                 "estimate": estimate.reported(ends),
-                "se": self.se,
+                "se": self.se.to_numpy(),
+                **{side: own.to_numpy() for side, own in self.confint(level).items()},
+                "pvalue": np.where(self._is_effect(), pvalues, np.nan),
+                "status": status,
             },
             self._index,
-        ).join(self.confint(level))
-        with np.errstate(invalid="ignore"):
-            pvalues = estimate.pvalues(estimate.coefficients / estimate.errors, estimate.key_df)
-        table = table.assign(pvalue=np.where(self._is_effect(), pvalues, np.nan), status=status)
+        )
         ranges = np.reshape([RANGES[link] for link in estimate.links], (-1, 2))
         table = with_scale(table, ranges[:, 0], ranges[:, 1], self.df)
-        return table.drop(
-            index=[k for e in self.equations for _, keys in e.blocks.values() for k in keys]
-        )
+        shrunk = [k for e in self.equations for _, keys in e.blocks.values() for k in keys]
+        return table.drop(index=shrunk) if shrunk else table
 
     def _is_effect(self) -> np.ndarray:
         effects = {
@@ -669,9 +670,8 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     """Without the status of free parameters, or a text column that is then blank."""
     if "status" in table:
         table = table.assign(status=table["status"].replace(FREE, ""))
-    return table.drop(
-        columns=[c for c in ("equation", "status") if c in table and not table[c].any()]
-    )
+    blank = [c for c in ("equation", "status") if c in table and not table[c].any()]
+    return table.drop(columns=blank) if blank else table
 
 
 def _plain(value: float | str) -> str:
