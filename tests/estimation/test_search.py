@@ -88,3 +88,61 @@ def test_limits_within_one_origin_are_those_of_the_whole_likelihood():
     with pytest.warns(sj.SojournWarning):
         at_limit = fit.model.fit(sj.Panel(frame), fixed=held)
     assert fit.loglik - at_limit.loglik == pytest.approx(1.9207, abs=2e-3)
+
+
+def illness(n, seed):
+    rng = np.random.default_rng(seed)
+    factor, age = rng.gamma(2, 0.5, n), rng.uniform(50, 80, n)
+    rates = {"1->2": 0.25, "1->3": 0.02, "2->1": 0.2, "2->3": 0.25}
+    truth = sj.ContinuousProcess(
+        {m: r * factor * np.exp((age - 65) / 30) for m, r in rates.items()}
+    )
+    times = rng.uniform(0.5, 1.5, (n, 6)).cumsum(axis=1)
+    frame = truth.simulate(n, times, start=1, exact_entry=3, seed=rng)
+    return list(rates), sj.Panel(frame.assign(age=age[frame["id"] - 1] + frame["time"]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(sj.MultiState, {"formula": "~ age", "advancing": "age"}), (sj.RateFrailty, {})],
+)
+def test_a_rough_likelihood_changes_neither_the_optimum_nor_the_intervals(
+    kind, options, monkeypatch
+):
+    moves, panel = illness(500, 3)
+    model = kind(moves, exact_entry=3, **options)
+    fit = model.fit(panel)
+    limits = fit.confint()
+    assert fit.source.solution.objective.roughened() is not None
+    monkeypatch.setattr(Objective, "roughened", lambda self: None)
+    exact = model.fit(panel)
+    assert fit.loglik == pytest.approx(exact.loglik, abs=1e-7)
+    np.testing.assert_allclose(fit.se, exact.se, rtol=1e-5)
+    # The intervals allow for skew, and the rough likelihood gets nearly all of that.
+    adjustment = (exact.confint() - exact.confint(method="wald")).abs().max(axis=None)
+    assert (limits - exact.confint()).abs().max(axis=None) < 0.05 * adjustment
+
+
+def hills(heights):
+    """Hills at 0, 10, 20 and so on. Restarts begin on each in turn, and are counted."""
+
+    def kernel(x, order):
+        hill = np.clip(np.rint(x[0] / 10), 0, len(heights) - 1).astype(int)
+        return np.array(heights)[hill] - (x[0] - 10 * hill) ** 2, 20 * hill - 2 * x, -2 + 0 * x
+
+    def draw(rng):
+        drawn.append(np.array([10.0 * (len(drawn) % len(heights)) + 0.1]))
+        return drawn[-1]
+
+    layout, drawn = Layout([Predictor("x", ("x",))]), []
+    part = RowPart(Wiring(layout), [np.ones((1, 1))], kernel)
+    likelihood = Likelihood(
+        layout, [part], np.zeros(1, int), np.ones(1), draw_start=draw, suspect=lambda _: True
+    )
+    return search(Objective.of(likelihood), np.ones(1), sj.Control()).optimum.loglik, len(drawn)
+
+
+def test_restarts_end_early_only_where_the_best_optimum_has_no_rival():
+    assert hills([0, -50]) == (pytest.approx(0), 5)  # the first climb and three more agree
+    assert hills([0, -2]) == (pytest.approx(0), 12)  # ten follow the one that found the rival
+    assert hills([0, -50, -2, -60, -70, 1]) == (pytest.approx(1), 16)

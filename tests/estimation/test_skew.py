@@ -128,3 +128,17 @@ def test_a_rate_with_many_terms_is_adjusted_at_their_means():
     fit = model.fit(sj.Panel(sites), fixed={"a->b:site*": 0})
     limits = fit.rates(site=3).loc[0, ["lower", "upper"]].astype(float)
     np.testing.assert_allclose(limits, cube_root_limits(10, 40), rtol=1e-3)
+
+
+def test_the_predictors_that_are_not_examined_have_no_skew_to_speak_of(monkeypatch):
+    rng = np.random.default_rng(5)
+    frame = sj.ContinuousProcess(RATES).simulate(2500, range(7), start=1, seed=rng)
+    frame["x"], frame["rare"] = rng.normal(size=2501)[frame["id"]], frame["id"] % 40 == 0
+    model = sj.MultiState(list(RATES), {"1->2": "~ x", "2->1": "~ x", "2->3": "~ rare"})
+    fit = model.fit(sj.Panel(frame))
+    screened = fit.rates(x=3, rare=True)
+    assert "2->3" in [skew.name for skew in fit.measured_skews]  # for its rare group
+    monkeypatch.setattr("sojourn.estimation.skew._NORMAL_TAIL", np.inf)
+    whole = model.fit(sj.Panel(frame)).rates(x=3, rare=True)
+    ends = ["lower", "upper"]
+    assert ((screened[ends] - whole[ends]).abs().max(axis=1) < 0.02 * whole["se"]).all()

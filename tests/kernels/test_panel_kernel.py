@@ -82,3 +82,14 @@ def test_matrices_and_their_integrals(discount):
         block = expm(gap * np.block([[q - discount * eye, eye], [0 * eye, 0 * eye]]))
         np.testing.assert_allclose(matrices[..., row], expm(q * gap), atol=1e-12)
         np.testing.assert_allclose(integrals[..., row], block[: len(q), len(q) :], atol=1e-12)
+
+
+def test_a_few_fast_rows_among_slow_ones_keep_their_places():
+    graph, log_rates, gaps, ends = random_problem(1, 1)
+    rows = np.arange(160) % len(gaps)
+    rates = np.exp(log_rates[:, rows]) * np.where(np.arange(160) % 15 == 3, 12.0, 0.3)
+    together = interval_logliks(graph, rates, gaps[rows], ends.take(rows), 2)
+    for at in (0, 3, 18, 159):
+        alone = interval_logliks(graph, rates[:, [at]], gaps[rows[[at]]], ends.take(rows[[at]]), 2)
+        for whole, own in zip(together, alone, strict=True):
+            np.testing.assert_allclose(whole[..., at], own[..., 0], atol=1e-9)

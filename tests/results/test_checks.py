@@ -95,6 +95,8 @@ def test_checks_worked_by_hand(five_lives):
 def test_checks_pass_a_true_model_and_catch_false_ones(truth, caught):
     fit = MODEL.fit(simulated(np.random.default_rng(1), 400, effects=False, **truth))
     checks = sj.check_fit(fit, replicates=19)
+    assert checks.prevalence.equals(sj.prevalence_check(fit, replicates=19))
+    assert checks.survival.equals(sj.survival_check(fit, replicates=19))
     inside = checks.prevalence.eval("lower <= observed <= upper").mean()
     assert not checks.skipped
     assert "Pearson-type test" in str(checks)
