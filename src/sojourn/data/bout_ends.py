@@ -44,7 +44,7 @@ def refuse_unused_ends(
 def _lost(table: Table, name: str, rows: Spans, states: Sequence[str]) -> np.ndarray:
     """The rows whose end the column tells otherwise."""
     key, nothing = re.sub(r"[\W_]", "", folded(name)), np.zeros(0, dtype=bool)
-    some = rows.take(np.arange(min(len(rows.row), _SAMPLE)))
+    some = rows.take(np.arange(0, len(rows.row), 1 + len(rows.row) // _SAMPLE))
     if table.take(some.row).column(name).nunique() > _MOST_VALUES + len(states):
         return nothing
     codes, labels = table.coded(name)

@@ -109,17 +109,26 @@ def jackknife(clusters: Clusters, floor: np.ndarray, prior: np.ndarray) -> tuple
     the information that is a penalty's.
     """
     r, copies = len(floor), clusters.copies
-    shares, own = np.linalg.eigh(clusters.information)
-    is_lone = shares > _LONE
-    inverse = np.where(is_lone, 0.0, 1 / (1 - np.minimum(shares, _LONE)))
-    gains = (own * (shares * inverse)[:, None]) @ own.mT
-    shifts = np.einsum("gij,gj->gi", own, inverse * np.einsum("gij,gi->gj", own, clusters.scores))
+    lone, shares, directions = _lone(clusters.information)
+    # Without a cluster, nothing is known along its lone directions, and they are held still.
+    identity, rest = np.eye(clusters.scores.shape[1]), -clusters.information
+    np.add.at(rest, lone, shares[:, None, None] * directions[:, None] * directions[..., None])
+    gains = np.linalg.inv(rest + identity) - identity
+    shifts = clusters.scores + np.einsum("gij,gj->gi", gains, clusters.scores)
+    np.subtract.at(shifts, lone, directions * np.vecdot(directions, clusters.scores[lone])[:, None])
     filling, expected = (shifts.T * copies) @ shifts, np.tensordot(copies, gains, 1)
     filling[:r, :r] += floor + prior
     expected[:r, :r] += prior
     to_lone = axes = np.eye(len(filling), r)
     if clusters.uncentred is not None:
-        shares, own = np.linalg.eigh(clusters.uncentred[0])
-        is_lone, to_lone = shares > _LONE, clusters.uncentred[1]
-    rule = Rule(axes, filling, expected, own.mT[is_lone] @ to_lone, gains, copies, np.empty(0))
-    return rule, clusters.codes[is_lone.any(axis=1)]
+        (lone, _, directions), to_lone = _lone(clusters.uncentred[0]), clusters.uncentred[1]
+    rule = Rule(axes, filling, expected, directions @ to_lone, gains, copies, np.empty(0))
+    return rule, clusters.codes[np.unique(lone)]
+
+
+def _lone(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each direction that one cluster alone informs: the cluster, its share, and the direction."""
+    large = np.flatnonzero(np.linalg.norm(information, axis=(1, 2)) > _LONE)
+    shares, axes = np.linalg.eigh(information[large])
+    is_lone = shares > _LONE
+    return large[np.nonzero(is_lone)[0]], shares[is_lone], axes.mT[is_lone]
