@@ -45,9 +45,19 @@ class Product(NamedTuple):
     values: np.ndarray
     is_area: bool = False
 
+    @property
+    def _moves(self) -> np.ndarray:
+        stays = self.stays
+        return np.unique(stays.stop[(stays.destination >= 0) & (stays.stop > self.since)])
+
     def at(self, times: np.ndarray) -> Occupancy:
         """Where times and rows are both many, variances are interpolated between some times."""
         exact = np.arange(len(times))
+        if not self.is_area:  # nothing changes between moves, as when the times are other groups'
+            passed = np.searchsorted(self._moves, times, side="right")
+            _, firsts, back = np.unique(passed, return_index=True, return_inverse=True)
+            if len(firsts) < len(times):
+                return Occupancy(*(values[back] for values in self.at(times[firsts])))
         if len(times) * len(self.stays.record) > _MOST_WORK:
             marks = (1 - np.cos(np.linspace(0, np.pi, _POINTS))) / 2  # denser at both ends
             exact = np.unique(np.rint(marks * (len(times) - 1)).astype(int))
@@ -72,7 +82,7 @@ class Product(NamedTuple):
             count, now = len(self.first), np.bincount(self.first, minlength=size) / len(self.first)
             np.add.at(influence[:, :size], self.record, (np.eye(size)[self.first] - now) / count)
             covariance[:size, :size] = (np.diag(now) - np.outer(now, now)) / count
-        moves = np.unique(stays.stop[(stays.destination >= 0) & (stays.stop > self.since)])
+        moves = self._moves
         enters, leaves = (
             np.searchsorted(moves, t, side="right") for t in (stays.start, stays.stop)
         )

@@ -2,13 +2,13 @@
 
 A block is `sd * z`. With the observed information held still, the Laplace approximation to the
 restricted likelihood of the sds costs no pass over the data: that is the working model. It is
-climbed by Fellner-Schall steps. The full criterion is not used, since it is unbounded where the
-likelihood is not concave.
+climbed by Fisher scoring in each variance or, where that overshoots, by a Fellner-Schall step. The
+full criterion is not used, since it is unbounded where the likelihood is not concave.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import cast
+from functools import cache, cached_property, partial
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,26 @@ from sojourn.estimation.priors import GaussianPenalty, PenalisedBlock
 LEAST, MOST = 1e-4, 10.0  # of an sd
 NO_SPREAD = 0.01  # a block with fewer effective degrees of freedom has an sd of 0
 _DROP = 3.841458820694124  # in twice the criterion, at a 95% limit
+
+
+class Criterion(NamedTuple):
+    """The working model at some sds. The arrays are by block."""
+
+    height: float
+    squares: np.ndarray  # of z
+    edf: np.ndarray
+    firmness: np.ndarray  # twice the expected information on the log variance
+
+
+def _inverted(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverse of a positive definite matrix, and its log determinant."""
+    from scipy.linalg.lapack import dpotrf, dpotri
+
+    root, failed = dpotrf(matrix, lower=True)
+    if failed:  # by rounding, where a tiny sd has been made huge
+        return np.linalg.inv(matrix), float(np.linalg.slogdet(matrix)[1])
+    lower = dpotri(root, lower=True)[0]
+    return lower + np.tril(lower, -1).T, 2 * float(np.log(root.diagonal()).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,22 +73,24 @@ class WorkingModel:
         given = (turns * values) @ turns.T
         return cls(given, given @ z + z, penalty.block_of, sds, is_estimated)
 
-    def evaluated(self, sds: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """At other sds: the criterion, and each block's sum of squares in z and its edf."""
+    def evaluated(self, sds: np.ndarray) -> Criterion:
         ratios = (sds / self.sds)[self.block_of]
         pull = ratios * self.pull
         if self.information.ndim == 1:
             excess = ratios**2 * self.information
             z, log_size, edf = pull / (1 + excess), np.log1p(excess).sum(), excess / (1 + excess)
+            firmness = edf**2
         else:
-            z, log_size, edf = np.empty(len(pull)), 0.0, np.empty(len(pull))
+            (z, edf, firmness), log_size = np.empty((3, len(pull))), 0.0
             for own, information in self._parts:
                 excess = ratios[own, None] * information * ratios[own]
-                inverse = np.linalg.inv(whole := excess + np.eye(len(own)))
-                z[own], edf[own] = inverse @ pull[own], (inverse * excess).sum(axis=1)
-                log_size += np.linalg.slogdet(whole)[1]
-        sums = (np.bincount(self.block_of, values, len(sds)) for values in (z * z, edf))
-        return float(z @ pull - log_size) / 2, next(sums), next(sums)
+                inverse, size = _inverted(excess + np.eye(len(own)))
+                z[own], edf[own] = inverse @ pull[own], np.vecdot(inverse, excess)
+                inverse[np.diag_indices(len(own))] = edf[own]
+                inverse *= self.block_of[own, None] == self.block_of[own]
+                firmness[own], log_size = np.vecdot(inverse, inverse), log_size + size
+        sums = (np.bincount(self.block_of, values, len(sds)) for values in (z * z, edf, firmness))
+        return Criterion(float(z @ pull - log_size) / 2, *sums)
 
     @cached_property
     def _parts(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -91,45 +113,52 @@ class WorkingModel:
         steps: int,
         low: ArrayLike = LEAST,
         high: ArrayLike = MOST,
-    ) -> np.ndarray:
-        for _ in range(steps if moving.any() else 0):
-            _, squares, edf = self.evaluated(sds)
-            with np.errstate(all="ignore"):
-                ratios = np.nan_to_num(np.sqrt(squares / edf), nan=1.0)
-            last, sds = sds, np.where(moving, np.clip(sds * ratios, low, high), sds)
-            if np.allclose(sds, last, rtol=1e-4, atol=0):
-                break
-        return sds
+        tolerance: float = 1e-4,
+    ) -> tuple[np.ndarray, float]:
+        """The sds reached, and the criterion there."""
+        now = self.at_estimate if sds is self.sds else self.evaluated(sds)
+        for _ in range(steps):
+            for scale in (now.firmness, now.edf):
+                with np.errstate(all="ignore"):
+                    squared = np.nan_to_num(1 + (now.squares - now.edf) / scale, nan=1.0)
+                    trial = np.where(moving, np.clip(sds * squared.clip(0) ** 0.5, low, high), sds)
+                if np.allclose(trial, sds, rtol=tolerance, atol=0):
+                    return sds, now.height
+                if (then := self.evaluated(trial)).height >= now.height:
+                    break
+            sds, now = trial, then
+        return sds, now.height
+
+    @cached_property
+    def at_estimate(self) -> Criterion:
+        return self.evaluated(self.sds)
 
     def drop(self, blocks: ArrayLike, sd: float) -> float:
         """Twice the fall in the criterion with some sds held, and the others estimated again."""
         is_held = np.isin(np.arange(len(self.sds)), blocks)
-        # From next to 0, a step gains only a factor.
-        start = np.where(self.is_estimated, np.maximum(self.sds, 0.03), self.sds)
-        best = self.climbed(np.where(is_held, sd, start), self.is_estimated & ~is_held, 40)
-        found = max(self.evaluated(s)[0] for s in (best, np.where(is_held, sd, self.sds)))
-        return 2 * (self.evaluated(self.sds)[0] - found)
+        start, moving = np.where(is_held, sd, self.sds), self.is_estimated & ~is_held
+        return 2 * (self.at_estimate.height - self.climbed(start, moving, 40, tolerance=5e-3)[1])
 
     def interval(self, block: int) -> tuple[float, float, float]:
         """An sd's 95% confidence interval, and the statistic that tests 0."""
         from scipy.optimize import brentq
 
-        drop = self._around(block).drop
+        drop = cache(partial(self._around(block).drop, block))
 
         def limit(end: float) -> float:
             sd = self.sds[block]
             return float(
                 brentq(
-                    lambda s: np.sqrt(max(drop(block, s), 0.0)) - _DROP**0.5,
+                    lambda s: np.sqrt(max(drop(s), 0.0)) - _DROP**0.5,
                     sd,
                     end,
                     rtol=1e-3,
                 )
             )
 
-        statistic = max(drop(block, 0.0), 0.0)
+        statistic = max(drop(0.0), 0.0)
         lower = limit(0.0) if statistic > _DROP else 0.0
-        return lower, limit(MOST) if drop(block, MOST) > _DROP else np.inf, statistic
+        return lower, limit(MOST) if drop(MOST) > _DROP else np.inf, statistic
 
 
 def smoothed(
@@ -149,8 +178,8 @@ def smoothed(
         model = WorkingModel.at(objective, optimum)
         sds = model.sds
         bounds = np.maximum(sds / 5, LEAST), np.minimum(3 * sds, MOST)
-        step = np.log(model.climbed(sds, model.is_estimated, 10, *bounds) / sds)
-        gain = model.evaluated(sds * np.exp(step))[0] - model.evaluated(sds)[0]
+        reached, height = model.climbed(sds, model.is_estimated, 10, *bounds)
+        step, gain = np.log(reached / sds), height - model.at_estimate.height
         if gain < 1e-6 and step.max() < np.log(1.01):
             return objective, newton(objective, optimum.point, max_iterations=max_iterations)
         reverses = (step * last < 0) & (np.abs(step) > np.abs(last) / 2)

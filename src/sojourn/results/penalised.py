@@ -38,7 +38,7 @@ def variances(estimate: Estimate) -> pd.DataFrame:
     smoothing = estimate.smoothing
     for number, block in enumerate(smoothing.blocks if smoothing else ()):
         model = cast(WorkingModel, cast(Smoothing, smoothing).model)
-        edf, lower, upper, statistic = model.evaluated(model.sds)[2][number], *[np.nan] * 3
+        edf, lower, upper, statistic = model.at_estimate.edf[number], *[np.nan] * 3
         if block.stated is None:
             lower, upper, statistic = model.interval(number)
         if estimate.variance is not None:  # the criterion takes rows as independent
