@@ -1,5 +1,7 @@
 """Predictions against hand calculation, differential equations and plain differences."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -268,3 +270,35 @@ def test_a_scenario_goes_on_from_each_history_while_age_advances(cohort):
         fit.predict(newdata=last.assign(treated=arm), start="state", **asked) for arm in (1, 0)
     )
     assert_allclose(ours["estimate"], treated["estimate"] - others["estimate"], atol=1e-6)
+
+
+def _with_centres():
+    frame = sj.demo_panel(400).table.frame
+    panel = sj.Panel(frame.assign(centre=frame["id"] % 12))
+    formula = {"well->ill": "~ sex + treated + (1 | centre)", "ill->dead": "~ sex + treated"}
+    return sj.MultiState(sj.illness_death(recovery=True), formula).fit(panel), panel
+
+
+def _weibull_history():
+    history = sj.demo_history(150)
+    return sj.SemiMarkov("weibull", "~ arm + age").fit(history), history
+
+
+@pytest.mark.parametrize(
+    ("study", "options"),
+    [
+        (_with_centres, {}),
+        (_with_centres, {"random": "marginal"}),
+        (_weibull_history, {"start": "treated"}),
+    ],
+)
+def test_slopes_by_predictor_are_those_by_each_direction(study, options, monkeypatch):
+    with warnings.catch_warnings(action="ignore", category=sj.SojournWarning):
+        fit, data = study()
+    quick = fit.predict(times=2, newdata=data, average=True, **options)
+    usual = type(fit).dynamics
+    slow = property(lambda own: usual.__get__(own)._replace(by_predictors=False))
+    monkeypatch.setattr(type(fit), "dynamics", slow)
+    whole = fit.predict(times=2, newdata=data, average=True, **options)
+    assert not quick.equals(whole)
+    pd.testing.assert_frame_equal(quick, whole, atol=2e-5)

@@ -74,8 +74,13 @@ class DiscreteProcess(MarkovProcess):
 
     def for_rows(self, n_rows: int) -> "DiscreteProcess":
         """A process of one row as that many, which share its matrix in memory."""
-        process = DiscreteProcess(self.matrices, self.states, step=self.step)
-        process.matrices = np.broadcast_to(self.matrices, (n_rows, *self.matrices.shape[1:]))
+        return self._with_matrices(self.matrices, n_rows)
+
+    def _with_matrices(self, matrices: np.ndarray, n_rows: int) -> "DiscreteProcess":
+        """For matrices that come from its own, and so need no checking."""
+        process = object.__new__(DiscreteProcess)
+        process.matrices = np.broadcast_to(matrices, (n_rows, *matrices.shape[1:]))
+        process.states, process.step = self.states, self.step
         return process
 
     def _stepped(
@@ -100,7 +105,7 @@ class DiscreteProcess(MarkovProcess):
 
     def stopped_at(self, targets: np.ndarray) -> "DiscreteProcess":
         matrices = np.where(targets[:, None], np.eye(len(targets)), distinct(self.matrices))
-        return DiscreteProcess(matrices, self.states, step=self.step).for_rows(self.n_rows)
+        return self._with_matrices(matrices, self.n_rows)
 
     def sample(
         self, schedule: Schedule, rng: np.random.Generator, exact: np.ndarray

@@ -25,7 +25,8 @@ from sojourn.processes.process import Process
 PREVIOUS = "previous_states"  # the optional covariate that gives the history before the start
 
 # From the predictors at subjects' last visits: their process, and its start as (subjects, K).
-Continued = Callable[[Predictors], tuple[Process, np.ndarray]]
+# Where their records say no more than their last states do, it is only that start.
+Continued = Callable[[Predictors], tuple[Process, np.ndarray]] | np.ndarray
 Draw = Callable[[np.random.Generator], Panel]
 
 
@@ -44,7 +45,8 @@ class Dynamics(NamedTuple):
     sees_states: bool  # whether a recorded state is the true one
     records_states: bool  # whether the outcome is a state at all, and not a measurement
     at_visits: bool  # whether only entries to `exact` states mark the time of a transition
-    row_wise: bool  # whether a row's process depends on the coefficients only by its predictors
+    by_predictors: bool  # whether the process depends on the coefficients only by the predictors
+    row_wise: bool  # whether, beyond that, rows may have different coefficients
     remembers_stay: bool  # whether it matters how long the first sojourn has lasted
     from_origin: tuple[str, ...]  # the states where it does, and that no transition enters
     follows_clock: bool  # whether the hazards change with time, other than by covariates or cuts

@@ -136,7 +136,9 @@ class OverEffects(NamedTuple):
 
     @classmethod
     def of(cls, keys: Sequence[np.ndarray], variances: np.ndarray) -> "OverEffects":
-        if len(keys) > _MOST_CROSSED:
+        # A small spread needs few nodes. These give about five decimals.
+        counts = np.minimum(np.ceil(1.5 + 14 * np.sqrt(variances)), _NODES).astype(int).tolist()
+        if len(keys) > _MOST_CROSSED and math.prod(counts) > _SOBOL:
             from scipy.special import ndtri
             from scipy.stats.qmc import Sobol
 
@@ -144,11 +146,11 @@ class OverEffects(NamedTuple):
             return cls(
                 tuple(keys), variances, nodes / nodes.std(axis=0), np.full(_SOBOL, 1 / _SOBOL)
             )
-        x, w = np.polynomial.hermite_e.hermegauss(_NODES)
-        picks = np.array(list(itertools.product(range(_NODES), repeat=len(keys))))
-        weights = (w / w.sum())[picks].prod(axis=1)
-        kept = weights > 1e-9
-        return cls(tuple(keys), variances, x[picks[kept]], weights[kept] / weights[kept].sum())
+        rules = zip(*map(np.polynomial.hermite_e.hermegauss, counts), strict=True)
+        nodes, each = (np.array(list(itertools.product(*own))) for own in rules)
+        weights = each.prod(axis=1)
+        kept = weights > 1e-9 * weights.sum()
+        return cls(tuple(keys), variances, nodes[kept], weights[kept] / weights[kept].sum())
 
     def mean(
         self, function: Callable[[np.ndarray], np.ndarray], coefficients: np.ndarray

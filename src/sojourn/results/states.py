@@ -41,7 +41,7 @@ class StateFit(Fit):
     _internal = (
         "dynamics process_from intervals continued simulator recorded process_columns path "
         "held_still at_estimate tabled at_stated unseen hazard_names requester usual_correction "
-        "among record_logliks"
+        "begun among record_logliks"
     )
 
     @property
@@ -124,6 +124,12 @@ class StateFit(Fit):
 
     def at_estimate(self, path: CovariatePath) -> Predictors:
         return Predictors(path, self.estimate.coefficients[None])
+
+    def begun(self, start: Continued, predictors: Predictors) -> tuple[Process, np.ndarray]:
+        """The process for these predictors, and the distribution in which it starts."""
+        if callable(start):
+            return start(predictors)
+        return self.process_from(predictors), np.tile(start, (len(predictors.points), 1))
 
     def tabled(
         self,

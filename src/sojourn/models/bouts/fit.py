@@ -1,10 +1,10 @@
 """A fitted semi-Markov regression."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,9 @@ from sojourn.results.fit import Fit
 from sojourn.results.increments import Per
 from sojourn.results.words import joined, named, regressions
 from sojourn.wording import listed, quoted
+
+# From coefficients to the embedded chain and the mean lengths.
+_WholeBouts = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _IN_WORDS = {"weibull": "Weibull", "gompertz": "Gompertz", "gengamma": "generalised gamma"}
 _ROUNDING = {
@@ -219,7 +222,8 @@ class SemiMarkovFit(StaysFit):
         **covariates
             A value for each covariate, by name.
         """
-        return self._mean_sojourn(*self.at_stated(covariates, level))
+        at, level = self.at_stated(covariates, level)
+        return self._mean_sojourn(self._whole_bouts(at), level)
 
     def jump_probabilities(self, level: float = 0.95, /, **covariates: object) -> pd.DataFrame:
         """The probability that a bout ends by each transition at the given covariates, with
@@ -232,25 +236,31 @@ class SemiMarkovFit(StaysFit):
         **covariates
             A value for each covariate, by name.
         """
-        return self._jump_probabilities(*self.at_stated(covariates, level))
+        at, level = self.at_stated(covariates, level)
+        return self._jump_probabilities(self._whole_bouts(at), level)
 
-    def _whole_bouts(self, at: CovariatePath, coefficients: np.ndarray) -> tuple[Any, Any]:
+    def _whole_bouts(self, at: CovariatePath) -> _WholeBouts:
+        """It remembers its answers, as two tables ask at the same coefficients."""
         if self.is_forward:
             raise ModelError(
                 f"On the forward clock, a {self.stay_word} depends on when it begins. Use predict."
             )
-        return jumps_and_means(self._process(Predictors(at, coefficients[None]).at()).exits)
 
-    def _mean_sojourn(self, at: CovariatePath, level: float) -> pd.DataFrame:
+        @cache
+        def solved(coefficients: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+            predictors = Predictors(at, np.array([coefficients]))
+            return jumps_and_means(self._process(predictors.at()).exits)
+
+        return lambda coefficients: solved(tuple(coefficients))
+
+    def _mean_sojourn(self, whole: _WholeBouts, level: float) -> pd.DataFrame:
         names = [part.state for part in self.parts]
         left = [self.states.index(name) for name in names]
-        return self.derived(
-            lambda c: self._whole_bouts(at, c)[1][0, left], {"state": names}, "log", level
-        )
+        return self.derived(lambda c: whole(c)[1][0, left], {"state": names}, "log", level)
 
-    def _jump_probabilities(self, at: CovariatePath, level: float) -> pd.DataFrame:
+    def _jump_probabilities(self, whole: _WholeBouts, level: float) -> pd.DataFrame:
         cells, labels = edges(self.transitions, self.states), {"transition": self.transitions}
-        return self.derived(lambda c: self._whole_bouts(at, c)[0][0][cells], labels, "logit", level)
+        return self.derived(lambda c: whole(c)[0][0][cells], labels, "logit", level)
 
     def in_words(self) -> str:
         families: dict[str, list[str]] = {}
@@ -285,16 +295,16 @@ class SemiMarkovFit(StaysFit):
             tables[f"{self.ratio_name}, with 95% CI"] = self._with_references(self.ratios())
         if self.is_forward or self.stay_word == "stay":
             return tables
-        means, where = self.held_still(), self.for_whom(self.equations)
+        whole, where = self._whole_bouts(self.held_still()), self.for_whom(self.equations)
         unit = f" in {self.time_unit}" if self.time_unit else ""
         bout = "bout" if self.rounding == "exact" else "recorded bout"
-        lengths = self._mean_sojourn(means, 0.95)
+        lengths = self._mean_sojourn(whole, 0.95)
         lengths.insert(
             1, "family", [", ".join(part.families) or part.family for part in self.parts]
         )
         return tables | {
             f"Mean length of a {bout}{unit}{where}": lengths,
-            f"Probability of each next state{where}": self._jump_probabilities(means, 0.95),
+            f"Probability of each next state{where}": self._jump_probabilities(whole, 0.95),
         }
 
     def paths(

@@ -70,6 +70,7 @@ class StaysFit(StateFit):
             sees_states=True,
             records_states=True,
             at_visits=False,
+            by_predictors=True,
             row_wise=False,  # a shape or a baseline is the same for all the rows
             remembers_stay=not self.is_forward,
             from_origin=() if self.is_forward else from_origin,

@@ -158,6 +158,7 @@ class ChainFit(StateFit):
             sees_states=True,
             records_states=True,
             at_visits=True,
+            by_predictors=bool(self.equations),
             row_wise=bool(self.equations),
             remembers_stay=False,
             from_origin=(),
@@ -230,6 +231,8 @@ class ChainFit(StateFit):
     def continued(self, history: Intervals) -> Continued:
         """Subjects go on from their last states, and from the time spent in the last."""
         initial, lasts, codes = last_states(history), history.lasts, history.codes
+        if self.memory.order == 1 and not self.lasting:
+            return initial
         back = np.arange(self.memory.order - 1, 0, -1)
         in_reach = history.waves.depth(codes >= 0)[lasts, None] >= back
         earlier = np.where(in_reach, codes[np.maximum(lasts[:, None] - back, 0)], -1)

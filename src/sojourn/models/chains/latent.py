@@ -332,6 +332,7 @@ class LatentMarkovFit(DecodingFit, TransitionLogitFit):
             absorbing=tuple(itertools.compress(self.states, final)),
             sees_states=False,
             records_states=not isinstance(hidden, Hidden),
+            by_predictors=bool(self.transitions),
             row_wise=bool(self.transitions),
         )
 

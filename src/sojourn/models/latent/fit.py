@@ -79,7 +79,7 @@ class DecodingFit(StateFit):
 
     def continued(self, history: Intervals) -> Continued:
         if self._is_seen(history.codes[history.lasts]):
-            return lambda predictors: (self.process_from(predictors), last_states(history))
+            return last_states(history)
         decoder, space = self.decoder(history), self.space
 
         def at(predictors: Predictors) -> tuple[Process, np.ndarray]:

@@ -90,6 +90,7 @@ class MarginalFit(StateFit, RiskFit):
             sees_states=True,
             records_states=True,
             at_visits=True,
+            by_predictors=not self.model.random_intercept,
             row_wise=not self.model.random_intercept,
             remembers_stay=False,
             from_origin=(),
@@ -125,7 +126,7 @@ class MarginalFit(StateFit, RiskFit):
                 "A marginal model predicts from subjects' own records only at order 0 or 1 with "
                 f"no random intercept. Give {option('start')} and {option('newdata')} instead."
             )
-        return lambda predictors: (self.process_from(predictors), last_states(history))
+        return last_states(history)
 
     def simulator(self, like: Intervals) -> Draw:
         """Every outcome is drawn anew, the first included. Missing waves stay as they are."""

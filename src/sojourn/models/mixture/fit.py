@@ -285,7 +285,7 @@ class LatentClassFit(StateFit):
             inner += first.initial_equations
         names = {prefix(n) + e.name for n in range(len(self.parts)) for e in inner}
         equations = (*(e for e in self.equations if e.name in names), *self._membership)
-        return first.dynamics._replace(equations=equations, row_wise=False)
+        return first.dynamics._replace(equations=equations, by_predictors=False, row_wise=False)
 
     def _within(self, predictors: Predictors, number: int) -> Predictors:
         fit, path = self._components[number], predictors.path
@@ -344,7 +344,10 @@ class LatentClassFit(StateFit):
         each = [fit.continued(history) for fit in self._components]
 
         def at(predictors: Predictors) -> tuple[Process, np.ndarray]:
-            found = [own(self._within(predictors, number)) for number, own in enumerate(each)]
+            found = [
+                fit.begun(start, self._within(predictors, number))
+                for number, (fit, start) in enumerate(zip(self._components, each, strict=True))
+            ]
             shares = posterior(logs(predictors.coefficients))[1].T[..., None]
             joint = shares * np.array([initial for _, initial in found])
             return self._mixed([process for process, _ in found], joint), joint.sum(axis=0)

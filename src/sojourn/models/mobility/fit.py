@@ -84,6 +84,7 @@ class MixtureFit(StateFit):
             sees_states=True,
             records_states=True,
             at_visits=True,
+            by_predictors=True,
             row_wise=True,
             remembers_stay=False,
             from_origin=(),

@@ -80,6 +80,7 @@ class MultiStateFit(DecodingFit):
             sees_states=model.hidden is None and not model.phases,
             records_states=not isinstance(model.hidden, Hidden),
             at_visits=not model.exact_times and model.observation_type is None,
+            by_predictors=True,
             row_wise=True,
             remembers_stay=False,
             from_origin=(),

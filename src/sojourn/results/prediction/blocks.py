@@ -45,7 +45,7 @@ class Block:
 
     fit: "StateFit"
     path: CovariatePath
-    start: np.ndarray | Continued
+    start: Continued
 
     @property
     def _stacks(self) -> bool:
@@ -75,11 +75,14 @@ class Block:
 
         path, centre = self.path, Predictors(self.path, points[:1])
         opened = [summed(self.values(function, replace(centre, opened=own))) for own in unseen]
-        by_predictor = self._stacks and set(self.fit.dynamics.supplied) <= {PERIOD}
+        dynamics, over = self.fit.dynamics, self.fit.over_effects
+        by_predictor = dynamics.by_predictors and not callable(self.start)
+        by_predictor &= set(dynamics.supplied) <= {PERIOD}
         by_predictor &= path.is_constant or (len(path) >= _FEW_ROWS and path.table is not None)
         moving = {e.name: path.moving_terms(e) for e in path.equations} if by_predictor else {}
-        fewer = len(moving) + sum(own.sum() for own in moving.values()) < root.shape[1]
-        if not (by_predictor and fewer) or self.fit.over_effects:
+        variances = over.keys if over else ()  # which are no terms of their predictors
+        count = len(moving) + sum(own.sum() for own in moving.values()) + len(variances)
+        if not (by_predictor and count < root.shape[1]):
             values = np.concatenate(at(np.vstack([points, points[0] + STEP * root.T])))
             slopes = (values[len(points) :] - values[0]) / STEP
             return Evaluated(np.concatenate([values[: len(points)], *opened]), slopes)
@@ -94,6 +97,12 @@ class Block:
             changes.append((self.values(function, predictors) - middle).reshape(len(path), -1))
             loadings.append(np.broadcast_to(loading, (len(path), root.shape[1])))
 
+        root = root.copy()
+        for keys in variances:
+            if step := STEP * np.linalg.norm(root[keys[0]]):
+                point = points[:1] + step * np.isin(np.arange(len(root)), keys)
+                difference(Predictors(path, point), root[keys[0]] / step)
+            root[keys] = 0.0
         for name, design in covariates.designs.items():
             slots, means = covariates.slots[name], design.mean(axis=1)
             level = np.where(moving[name], means, design.T) @ root[slots]
@@ -127,9 +136,5 @@ class Block:
         return np.array(means)
 
     def _values(self, function: Function, predictors: Predictors) -> np.ndarray:
-        copies = len(predictors.points)
-        if callable(self.start):
-            values = function(*self.start(predictors))
-        else:
-            values = function(self.fit.process_from(predictors), np.tile(self.start, (copies, 1)))
-        return values.reshape(copies, len(self.path), *values.shape[1:])
+        values = function(*self.fit.begun(self.start, predictors))
+        return values.reshape(len(predictors.points), len(self.path), *values.shape[1:])
