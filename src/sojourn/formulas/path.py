@@ -194,6 +194,8 @@ class Predictors:
         back: np.ndarray | slice = slice(None)
         if path.is_constant and not derived:
             own, later, back = np.arange(len(path)), np.zeros(len(path)), own
+        elif len(own) > len(path) and not (derived or np.ptp(later)):
+            own, later, back = np.arange(len(path)), later[: len(path)], own
         elif len(own) > len(path):  # copies and classes ask for the same rows again
             own, later, derived, back = _distinct(own, later, derived)
         made = path.encoded(equations, own, later, derived)

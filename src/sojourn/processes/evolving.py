@@ -1,7 +1,7 @@
 """A chain whose next move depends on more than the state: on history, duration or the wave."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class EvolvingProcess(Process):
     durations: np.ndarray | None = None
     openings: np.ndarray | None = None
     reads_ahead: bool = False  # a simulated move takes the row of the visit that it leads to
+    _last: dict[object, _Wave] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         causes = {
@@ -128,7 +129,13 @@ class EvolvingProcess(Process):
         return np.asarray(given * (self.openings[:, last] == np.arange(len(last))))
 
     def _at(self, initial: np.ndarray, times: np.ndarray, discount: float) -> _Wave:
-        """The three results, each as (n, times, K)."""
+        """The three results, each as (n, times, K). A corrected total asks for two in turn."""
+        if (asked := (initial.tobytes(), times.tobytes(), discount)) not in self._last:
+            self._last.clear()
+            self._last[asked] = self._followed(initial, times, discount)
+        return _Wave(*(values.copy() for values in self._last[asked]))
+
+    def _followed(self, initial: np.ndarray, times: np.ndarray, discount: float) -> _Wave:
         steps = whole_steps(times[np.isfinite(times)], self.step)
         if steps.max(initial=0) > _MOST_WAVES:
             raise ModelError(f"This process is followed for {_MOST_WAVES:,} waves at most.")
