@@ -146,3 +146,12 @@ def test_restarts_end_early_only_where_the_best_optimum_has_no_rival():
     assert hills([0, -50]) == (pytest.approx(0), 5)  # the first climb and three more agree
     assert hills([0, -2]) == (pytest.approx(0), 12)  # ten follow the one that found the rival
     assert hills([0, -50, -2, -60, -70, 1]) == (pytest.approx(1), 16)
+
+
+def test_a_profile_that_stays_level_for_ever_has_no_limit():
+    """Held anywhere from -1 to 6, this log rate costs only 1.55 in log-likelihood."""
+    phases = {"well": 2, "ill": 2}
+    model = sj.MultiState(sj.illness_death(recovery=True), exact_entry="dead", phases=phases)
+    with pytest.warns(sj.SojournWarning):
+        fit = model.fit(sj.demo_panel(80, seed=2))
+    assert fit.confint().loc["ill_a->dead:Intercept", "upper"] == np.inf

@@ -142,3 +142,11 @@ def test_the_predictors_that_are_not_examined_have_no_skew_to_speak_of(monkeypat
     whole = model.fit(sj.Panel(frame)).rates(x=3, rare=True)
     ends = ["lower", "upper"]
     assert ((screened[ends] - whole[ends]).abs().max(axis=1) < 0.02 * whole["se"]).all()
+
+
+def test_a_weak_frailty_has_the_limits_of_its_exact_likelihood(monkeypatch):
+    model = sj.RateFrailty(sj.illness_death(recovery=True), "~ treated", exact_entry="dead")
+    panel = sj.demo_panel(300, seed=2)
+    limits = model.fit(panel).confint()
+    monkeypatch.setattr("sojourn.estimation.objective.Objective.roughened", lambda self: None)
+    np.testing.assert_allclose(limits, model.fit(panel).confint(), atol=0.003)

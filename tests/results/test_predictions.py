@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr
 from support import numerical_jacobian
 
 import sojourn as sj
@@ -302,3 +302,31 @@ def test_slopes_by_predictor_are_those_by_each_direction(study, options, monkeyp
     whole = fit.predict(times=2, newdata=data, average=True, **options)
     assert not quick.equals(whole)
     pd.testing.assert_frame_equal(quick, whole, atol=2e-5)
+
+
+def _lifetimes(lengths, event="dead", **covariates):
+    rows = {"id": range(len(lengths)), "state": "entry", "start": 0.0, "stop": lengths}
+    return sj.EventHistory(pd.DataFrame(rows | {"event": event} | covariates), event="event")
+
+
+def test_a_gompertz_interval_is_the_same_in_years_and_in_seconds():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=400)
+    years = np.log1p(5 * rng.exponential(size=400) * np.exp(-0.4 * x)) * 10
+    found = [
+        sj.SemiMarkov("gompertz", "~ x")
+        .fit(_lifetimes(years * unit, x=x))
+        .predict(times=20 * unit, start="entry", newdata={"x": 0})[["lower", "upper"]]
+        for unit in (1, 31_557_600)
+    ]
+    np.testing.assert_allclose(*found, atol=1e-5)
+
+
+def test_herds_that_differ_as_much_as_their_members_add_to_the_spread_of_log_lengths():
+    rng, herd = np.random.default_rng(1), np.arange(1200) % 30
+    lengths = 280 * np.exp(0.03 * rng.normal(size=30)[herd] + 0.02 * rng.normal(size=1200))
+    fit = sj.SemiMarkov("lognormal", "~ (1 | herd)").fit(_lifetimes(lengths, herd=herd))
+    found = fit.predict(times=[267, 276, 293], start="entry", random="marginal")
+    logs = np.log(lengths)
+    expected = ndtr((logs.mean() - np.log([267, 276, 293])) / logs.std())
+    np.testing.assert_allclose(found.query("state == 'entry'")["estimate"], expected, atol=0.005)

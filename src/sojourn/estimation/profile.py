@@ -9,7 +9,6 @@ from sojourn.estimation.newton import WEAK, Optimum, newton, noise
 from sojourn.estimation.objective import Objective, Point
 
 _FARTHEST = 20.0  # past the start, in the predictors; a profile still level here has no limit
-_ASTRAY = 30.0  # a loss of log-likelihood from which a refit takes many steps to recover
 _HASTY = 8  # trials that stop once it is plain on which side of the limit they lie
 
 
@@ -63,7 +62,6 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
     unit = 1.0 / float(objective.coordinates.reach(step))
     inside, outside, inner, higher = 0.0, np.inf, base, None
     u, passed = base + distance * step, []
-    before: tuple[float, np.ndarray] | None = None  # the last trial's distance and point
 
     def is_plain(point: Point, gain: float) -> bool:
         return gain < 0.1 * min(abs(top - loss - point.loglik), 3.0)
@@ -97,30 +95,11 @@ def _limit(objective: Objective, way: Way, top: float, loss: float) -> Limit:
             return Limit(float(np.copysign(np.inf, row @ step)), inner, higher, tuple(passed[:-1]))
         target = min(distance + min(move, stride), farthest)
         if inside < target < outside:
-            courses = [tangent]
-            if before is not None and distance > before[0]:
-                courses.append((refit.u - before[1]) / (distance - before[0]))
-            before = distance, refit.u
-            further, u = _ahead(objective, refit, courses, target - distance)
-            distance += further
+            distance, u = target, refit.u + (target - distance) * tangent
         else:
             distance = (inside + outside) / 2
             u = inner + (distance - inside) * step
     return Limit(np.nan, inner, higher)
-
-
-def _ahead(
-    objective: Objective, refit: Optimum, courses: list[np.ndarray], way: float
-) -> tuple[float, np.ndarray]:
-    """How far to go on, and to where. A long way can leave the valley, which is slow to regain."""
-    if objective.coordinates.largest_change(way * courses[0]) < 1.0:
-        return way, refit.u + way * courses[0]
-    for shorter in way / np.array([1, 2, 4]):
-        points = [refit.u + shorter * course for course in courses]
-        values = [objective.value(u) for u in points]
-        if max(values) > refit.loglik - _ASTRAY:
-            break
-    return shorter, points[int(np.argmax(values))]
 
 
 def _course(

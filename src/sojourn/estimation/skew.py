@@ -84,7 +84,9 @@ class _Near:
         exact = self.solution.optimum.point
         if self._rough is not None:
             own, other = (steps.T @ at.information @ steps for at in (exact, self._rough[1]))
-            if np.linalg.norm(other - own, 2) < _ALIKE * np.linalg.eigvalsh(own)[0]:
+            # The longer a standard error, the more a mismatch can grow along it.
+            reach = max(self.solution.objective.coordinates.reach(steps).max(), 1.0)
+            if np.linalg.norm(other - own, 2) * reach**2 < _ALIKE * np.linalg.eigvalsh(own)[0]:
                 return *self._rough, steps
         return self.solution.objective, exact, steps
 

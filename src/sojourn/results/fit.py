@@ -85,6 +85,9 @@ class Fit(HidesInternals, ABC):
 
     title: ClassVar[str] = "Fitted model"
     ratio_name: ClassVar[str] = "Ratios"  # what exp(effect) is called
+    # Whether results change little over a tenth of a unit in any predictor. That holds for log
+    # rates and odds, but not for the log of a length whose own spread may be as small.
+    is_gentle: ClassVar[bool] = False
     criterion_name: ClassVar[str] = "maximum likelihood"
     limit_methods: ClassVar[tuple[str, ...]] = ("adjusted", "wald", "profile")  # the default first
 
@@ -93,7 +96,7 @@ class Fit(HidesInternals, ABC):
         "without_data summary_tables optional_parts lacks explored_region measured_skews typical "
         "for_whom stated covariate_names skews_in_use fitted_from derived coefficient_tables "
         "source findings limit_method limit_methods ratio_name criterion_name equations sample "
-        "clock estimate saved_parts"
+        "clock estimate saved_parts is_gentle"
     )
 
     def __repr__(self) -> str:

@@ -135,9 +135,12 @@ class OverEffects(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, keys: Sequence[np.ndarray], variances: np.ndarray) -> "OverEffects":
-        # A small spread needs few nodes. These give about five decimals.
-        counts = np.minimum(np.ceil(1.5 + 14 * np.sqrt(variances)), _NODES).astype(int).tolist()
+    def of(
+        cls, keys: Sequence[np.ndarray], variances: np.ndarray, is_gentle: bool
+    ) -> "OverEffects":
+        counts = [_NODES] * len(keys)
+        if is_gentle:  # then a small spread needs few nodes
+            counts = [min(math.ceil(2.5 + 25 * math.sqrt(own)), _NODES) for own in variances]
         if len(keys) > _MOST_CROSSED and math.prod(counts) > _SOBOL:
             from scipy.special import ndtri
             from scipy.stats.qmc import Sobol
@@ -232,7 +235,7 @@ def for_level(fit: Result, random: str | None) -> Result:
     elif random == "marginal":
         spread = 2 * sds[:, None] ** 2 * smoothing.sd_root[numbers]
         z_root = np.pad(z_root, ((0, 0), (0, spread.shape[1])))
-        over = OverEffects.of(firsts, np.maximum(sds**2, _LEAST_VARIANCE))
+        over = OverEffects.of(firsts, np.maximum(sds**2, _LEAST_VARIANCE), fit.is_gentle)
     more = np.zeros((len(kept), spread.shape[1]))
     for keys, row in zip(firsts, spread, strict=True):
         more[keys] = row

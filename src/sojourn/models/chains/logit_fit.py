@@ -20,6 +20,7 @@ class RegressionFit(ChainFit):
     """A chain whose probabilities depend on covariates."""
 
     ratio_name = "Odds ratios"
+    is_gentle = True
 
     _internal = "possible_moves probabilities_at"
 

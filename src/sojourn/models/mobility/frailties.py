@@ -9,7 +9,7 @@ from sojourn.estimation import jets
 from sojourn.estimation.jets import Jet
 
 EXACT = 34.0  # minus the log of a quadrature's relative error
-ROUGH = 7.0
+ROUGH = 10.0  # enough for a third derivative
 _LOG_VARIANCES = (-32.0, 16.0)  # past these the law is taken not to change
 _LOWEST = -200.0  # log z; nobody slower can be told from this
 

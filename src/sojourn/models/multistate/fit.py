@@ -44,6 +44,7 @@ class MultiStateFit(DecodingFit):
     horizon: float | None = None  # if the data were tables of counts, the shortest of theirs
 
     ratio_name = "Hazard ratios"
+    is_gentle = True
 
     _internal = "horizon"
 

@@ -218,7 +218,10 @@ def _growth_of_age(fit: "StateFit", name: str, given: float | None) -> float:
 def _as_interval(fit: "StateFit", interval: object) -> Replicates | str | None:
     if isinstance(interval, Replicates):
         if not np.array_equal(interval.estimate.coefficients, fit.estimate.coefficients):
-            raise ModelError("These replicates come from another fit.")
+            raise ModelError(
+                "These replicates come from another fit, or are for its known levels. Give "
+                f"{option('interval', 'draws')} instead."
+            )
         return interval
     if interval is None or fit.is_stated:
         return None
