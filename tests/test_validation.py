@@ -1,8 +1,12 @@
 """A quick subset of the validation study: one design of each suite, with fewer replicates."""
 
+import zlib
+
 import numpy as np
 import pytest
 
+import sojourn as sj
+from validation import penalised
 from validation.__main__ import studies, suites
 from validation.harness import Study, run
 from validation.random_problems import outcome
@@ -36,3 +40,10 @@ def test_a_wrong_rate_would_be_caught():
 
 def test_defaults_reach_the_best_optimum_of_random_problems():
     assert np.max([outcome(seed)["short"] for seed in range(5)]) < 0.01
+
+
+def test_an_sd_whose_steps_overshoot_still_settles():
+    """In this replicate the working model's sd swings from 0.17 to 0.40 about a fixed point."""
+    seed = np.random.SeedSequence(zlib.crc32(b"... with one effect pooled")).spawn(306)[-1]
+    replicate = penalised.sparse({"*": "weak", "*:dose": sj.Pooled()})
+    assert replicate(np.random.default_rng(seed))["converged", "share"]

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sojourn.estimation.newton import Optimum, eigen, newton, unlinked
+from sojourn.estimation.newton import TOLERANCE, Optimum, eigen, newton, unlinked
 from sojourn.estimation.objective import Objective
 from sojourn.estimation.priors import GaussianPenalty, PenalisedBlock
 
@@ -187,8 +187,9 @@ def smoothed(
         point = optimum.point
         for shrink in 0.5 ** np.arange(4):
             objective, point = objective.at_sds(sds * np.exp(shrink * damping * step), point)
-            # A rough climb serves until the sds have settled.
-            found = newton(objective, point, tolerance=1e-4, max_iterations=max_iterations)
+            # A rough climb serves until the sds have settled, but it must feel a damped step.
+            rough = max(1e-4 * float(damping.min()) ** 4, TOLERANCE)
+            found = newton(objective, point, tolerance=rough, max_iterations=max_iterations)
             if found.converged:
                 break
         point.information[...] = found.point.information  # one large matrix serves every round
