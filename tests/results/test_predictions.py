@@ -330,3 +330,14 @@ def test_herds_that_differ_as_much_as_their_members_add_to_the_spread_of_log_len
     logs = np.log(lengths)
     expected = ndtr((logs.mean() - np.log([267, 276, 293])) / logs.std())
     np.testing.assert_allclose(found.query("state == 'entry'")["estimate"], expected, atol=0.005)
+
+
+def test_fixed_rates_give_a_prediction_no_width_whatever_else_is_estimated():
+    rng = np.random.default_rng(0)
+    frame = sj.ContinuousProcess({"a->b": 0.3}).simulate(200, range(5), start="a", seed=rng)
+    frame["state"] = rng.normal(4.0 * frame["state"].cat.codes)
+    hidden = sj.Hidden({"a": "normal", "b": "normal"})
+    model = sj.MultiState("a->b", hidden=hidden)
+    fit = model.fit(sj.Panel(frame), fixed={"a->b:Intercept": np.log(0.3)})
+    found = fit.predict(times=2, start="a").iloc[0]
+    np.testing.assert_allclose(found[LIMITS].astype(float), np.exp(-0.6), rtol=1e-9)

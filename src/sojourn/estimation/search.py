@@ -177,7 +177,7 @@ class _Climbs:
         def cannot_win(point: Point, gain: float) -> bool:
             nonlocal left
             left, most = gain, point.loglik + 2 * gain
-            if to_beat - point.loglik > 20 * max(gain, 1.0):
+            if to_beat - point.loglik > 20 * max(gain, 1.0):  # far behind, and slowing
                 return True
             if gain < 1.0 and is_tame and (_effects(objective, point.u) > STEEP).any():
                 return most < to_beat + _SLIGHT

@@ -107,8 +107,8 @@ class Block:
             slots, means = covariates.slots[name], design.mean(axis=1)
             level = np.where(moving[name], means, design.T) @ root[slots]
             # A predictor may be per unit of time, so only its error says what a small step is.
-            if step := min(STEP * np.linalg.norm(level, axis=1).max(), _PREDICTOR_STEP):
-                difference(replace(centre, shifts={name: step}), level / step)
+            shift = min(STEP * np.linalg.norm(level, axis=1).max() or 1.0, _PREDICTOR_STEP)
+            difference(replace(centre, shifts={name: shift}), level / shift)
             # The others are taken about their means, or their errors would not cancel the level's.
             for slot, mean in zip(slots[moving[name]], means[moving[name]], strict=True):
                 if step := STEP * np.linalg.norm(root[slot]):
