@@ -334,7 +334,9 @@ def test_herds_that_differ_as_much_as_their_members_add_to_the_spread_of_log_len
 
 def test_fixed_rates_give_a_prediction_no_width_whatever_else_is_estimated():
     rng = np.random.default_rng(0)
-    frame = sj.ContinuousProcess({"a->b": 0.3}).simulate(200, range(5), start="a", seed=rng)
+    frame = sj.ContinuousProcess({"a->b": 0.3}).simulate(
+        200, range(5), start={"a": 0.8, "b": 0.2}, seed=rng
+    )
     frame["state"] = rng.normal(4.0 * frame["state"].cat.codes)
     hidden = sj.Hidden({"a": "normal", "b": "normal"})
     model = sj.MultiState("a->b", hidden=hidden)
