@@ -21,6 +21,10 @@ class Stays(NamedTuple):
     def take(self, rows: np.ndarray) -> "Stays":
         return Stays(*(array[rows] for array in self))
 
+    def moves_after(self, since: float) -> np.ndarray:
+        """The distinct times of the moves, in order."""
+        return np.unique(self.stop[(self.destination >= 0) & (self.stop > since)])
+
 
 class Occupancy(NamedTuple):
     """Arrays of (times, labels)."""
@@ -45,16 +49,11 @@ class Product(NamedTuple):
     values: np.ndarray
     is_area: bool = False
 
-    @property
-    def _moves(self) -> np.ndarray:
-        stays = self.stays
-        return np.unique(stays.stop[(stays.destination >= 0) & (stays.stop > self.since)])
-
     def at(self, times: np.ndarray) -> Occupancy:
         """Where times and rows are both many, variances are interpolated between some times."""
         exact = np.arange(len(times))
         if not self.is_area:  # nothing changes between moves, as when the times are other groups'
-            passed = np.searchsorted(self._moves, times, side="right")
+            passed = np.searchsorted(self.stays.moves_after(self.since), times, side="right")
             _, firsts, back = np.unique(passed, return_index=True, return_inverse=True)
             if len(firsts) < len(times):
                 return Occupancy(*(values[back] for values in self.at(times[firsts])))
@@ -82,7 +81,7 @@ class Product(NamedTuple):
             count, now = len(self.first), np.bincount(self.first, minlength=size) / len(self.first)
             np.add.at(influence[:, :size], self.record, (np.eye(size)[self.first] - now) / count)
             covariance[:size, :size] = (np.diag(now) - np.outer(now, now)) / count
-        moves = self._moves
+        moves = stays.moves_after(self.since)
         enters, leaves = (
             np.searchsorted(moves, t, side="right") for t in (stays.start, stays.stop)
         )

@@ -57,8 +57,11 @@ class PinnedStep(ContinuousStep):
     """One between two known states. No doubt passes through it, so it needs no tangents."""
 
     def derivatives(self, predictors: np.ndarray, ends: Ends, order: int) -> tuple[np.ndarray, ...]:
-        tangents = np.zeros((2, len(predictors), ends.table.shape[1], len(self.gaps)))
-        return (*self.logliks(predictors, ends, order)[1:], tangents)[: 1 if order < 2 else 3]
+        if order < 2:
+            return super().derivatives(predictors, ends, order)
+        _, gradient, hessian = self.logliks(predictors, ends, order)
+        shape = 2, len(predictors), ends.table.shape[1], len(self.gaps)
+        return gradient, hessian, np.zeros(shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -396,7 +396,7 @@ def _on_clock(bouts: Bouts) -> Stays:
 
 
 def _default_times(bouts: Bouts, stays: Stays, since: float) -> np.ndarray:
-    moves = np.unique(stays.stop[(stays.destination >= 0) & (stays.stop > since)])
+    moves = stays.moves_after(since)
     if isinstance(bouts, EventHistory):
         return np.unique([since, *moves, max(stays.stop.max(), since)])
     if len(moves) > _POINTS:
