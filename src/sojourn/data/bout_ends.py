@@ -10,6 +10,7 @@ from sojourn.data.labels import folded, is_number
 from sojourn.data.spans import Spans
 from sojourn.data.states import DEATH
 from sojourn.data.table import Table
+from sojourn.data.waves import thinned
 from sojourn.errors import DataError
 from sojourn.notes import in_python, option
 
@@ -44,7 +45,7 @@ def refuse_unused_ends(
 def _lost(table: Table, name: str, rows: Spans, states: Sequence[str]) -> np.ndarray:
     """The rows whose end the column tells otherwise."""
     key, nothing = re.sub(r"[\W_]", "", folded(name)), np.zeros(0, dtype=bool)
-    some = rows.take(np.arange(0, len(rows.row), 1 + len(rows.row) // _SAMPLE))
+    some = rows.take(thinned(np.arange(len(rows.row)), _SAMPLE))
     if table.take(some.row).column(name).nunique() > _MOST_VALUES + len(states):
         return nothing
     codes, labels = table.coded(name)
